@@ -4,10 +4,13 @@ BIN := .venv/bin
 # With paths made relative, another clone shares the compiler's cache.
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: setup demo test accuracy bench lint format clean
+.PHONY: setup bundle demo test accuracy bench lint format clean
 
 setup:
 	JOBS=$(JOBS) scripts/setup
+
+bundle: setup
+	scripts/bundle
 
 demo: setup
 	$(BIN)/trace run yolov3 --bs 16
@@ -32,4 +35,4 @@ format: setup
 	$(BIN)/ruff format --quiet
 
 clean:
-	rm -rf build .venv
+	rm -rf build dist .venv

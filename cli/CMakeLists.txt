@@ -7,11 +7,14 @@ add_executable(vramcast
   rerun.cpp
   simulate.cpp
   terminal.cpp
+  trace_events.cpp
   trace_info.cpp
   trace_run.cpp
   trace_view.cpp)
 target_link_libraries(vramcast PRIVATE
   vramcast_launcher vramcast_simulator CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_target_properties(vramcast PROPERTIES
+  INSTALL_RPATH "$ORIGIN/../${VRAMCAST_LIBRARY_FOLDER}/bundled")
 
 install(TARGETS vramcast DESTINATION bin)
 foreach(command trace simulate)

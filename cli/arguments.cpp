@@ -19,9 +19,9 @@ std::int64_t parse_count(std::string_view text, std::string_view flag, std::int6
   return count;
 }
 
-Bytes parse_capacity(std::string_view text) {
-  const Bytes capacity = parse_bytes(text, "--memory");
-  if (capacity == Bytes()) throw InputError("--memory must be more than 0, as in 12GiB");
+Bytes parse_capacity(std::string_view text, std::string_view flag) {
+  const Bytes capacity = parse_bytes(text, flag);
+  if (capacity == Bytes()) throw InputError("{} must be more than 0, as in 12GiB", flag);
   return capacity;
 }
 

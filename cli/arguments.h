@@ -12,7 +12,7 @@ namespace vramcast::cli {
 // A whole number from 1 to `limit`.
 std::int64_t parse_count(std::string_view text, std::string_view flag, std::int64_t limit);
 
-Bytes parse_capacity(std::string_view text);
+Bytes parse_capacity(std::string_view text, std::string_view flag = "--memory");
 Bytes parse_taken(const Flag& text);
 
 // The items of every use of a flag, split at commas.

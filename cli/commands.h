@@ -15,9 +15,10 @@ using Flag = std::optional<std::string>;
 struct TraceRunFlags {
   Flag workload;
   std::vector<std::string> command;
-  Flag output, batch, gpu, memory, taken, steps;
-  Flag size, sequence, amp, optimizer;
+  Flag output, batch, gpu, memory, taken, steps, world, devices, host_memory;
+  Flag size, sequence, amp, optimizer, parallel;
   bool enforce = false;
+  bool compute = false;
   bool json = false;
 };
 ExitCode trace_run(const TraceRunFlags& flags);
@@ -27,6 +28,7 @@ struct TraceInfoFlags {
   bool json = false;
 };
 ExitCode trace_info(const TraceInfoFlags& flags);
+ExitCode trace_events(const Flag& trace);
 
 struct SimulateFlags {
   Flag trace;

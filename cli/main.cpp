@@ -33,17 +33,24 @@ CLI::App* add_trace_run(CLI::App& trace, TraceRunFlags& flags) {
   option("--bs", flags.batch, "N", "The batch size. It replaces {bs} in a command");
   option("-o,--output", flags.output, "FILE", "Where to write (default: NAME-bsN.vtrace)");
   option("--gpu", flags.gpu, "NAME",
-         "The card that the virtual device presents (default: a100-40gb)");
+         "The card that the virtual device presents (default: a real GPU, or else a100-40gb)");
   option("--memory", flags.memory, "SIZE", "Another capacity for that card");
   option("--taken", flags.taken, "SIZE", kTakenHelp);
   app.add_flag("--enforce", flags.enforce, "Run out of memory as the card would");
   option("--steps", flags.steps, "N|all", "Stop after this many optimizer steps (default: 3)");
+  option("--world", flags.world, "N", "Be rank 0 of this many, with stand-ins for the others");
+  option("--devices", flags.devices, "N", "Present this many cards, as for DataParallel");
+  app.add_flag("--compute", flags.compute,
+               "Compute every operator on the CPU, so that no value is guessed");
+  option("--host-memory", flags.host_memory, "SIZE",
+         "Stop the command if it takes more RAM than this");
   option("--size", flags.size, "PIXELS", "A built-in workload's image size");
   option("--seq", flags.sequence, "TOKENS", "Its sequence length");
   option("--amp", flags.amp, "fp16|bf16|off", "Its mixed precision");
   option("--optimizer", flags.optimizer, "NAME",
          "sgd, sgd-momentum, adam or adamw, optionally with :single, :foreach, :fused or "
          ":in-backward");
+  option("--parallel", flags.parallel, "ddp|fsdp|dp", "How it uses --world GPUs (default: ddp)");
   app.add_flag("--json", flags.json, kJsonHelp);
   return &app;
 }
@@ -89,6 +96,8 @@ ExitCode run(std::vector<std::string> words) {
   CLI::App* info = trace.add_subcommand("info", "Say what a trace holds");
   info->add_option("trace", flags.info.trace, kTraceHelp)->type_name("");
   info->add_flag("--json", flags.info.json, kJsonHelp);
+  CLI::App* events = trace.add_subcommand("events", "Print a trace's events, one to a line");
+  events->add_option("trace", flags.info.trace, kTraceHelp)->type_name("");
   const CLI::App* simulate = add_simulate(app, flags.simulate);
   CLI::App* gpus = app.add_subcommand("gpus", "List the cards in the catalogue");
   gpus->add_flag("--json", flags.gpus_json, kJsonHelp);
@@ -113,10 +122,12 @@ ExitCode run(std::vector<std::string> words) {
 
   if (run->parsed()) return trace_run(flags.run);
   if (info->parsed()) return trace_info(flags.info);
+  if (events->parsed()) return trace_events(flags.info.trace);
   if (simulate->parsed()) return cli::simulate(flags.simulate);
   if (gpus->parsed()) return cli::gpus(flags.gpus_json);
-  say(trace.parsed() ? "name what to do: `trace run` or `trace info`; --help says more"
-                     : "name a command: trace, simulate or gpus; --help says more");
+  say(trace.parsed()
+          ? "name what to do: `trace run`, `trace info` or `trace events`; --help says more"
+          : "name a command: trace, simulate or gpus; --help says more");
   return kBadInput;
 }
 

@@ -8,6 +8,7 @@
 #include "cli/terminal.h"
 #include "simulator/search.h"
 #include "simulator/simulator.h"
+#include "tracer/launcher/recipe.h"
 
 namespace vramcast::cli {
 namespace {
@@ -39,10 +40,21 @@ Sweep parse_sweep(const SimulateFlags& flags) {
   return sweep;
 }
 
-std::vector<Scenario> scenarios_of(Sweep sweep, const pb::Provenance& traced) {
+Gpu gpu_of(const pb::Device& device) {
+  if (device.is_virtual() || !device.gpu().empty()) return find_gpu(device.gpu());
+  Card card = decode_card(device.card()).value_or(Card());
+  card.name = device.name();
+  card.multiprocessors = device.multiprocessors();
+  card.threads_per_multiprocessor = device.threads_per_multiprocessor();
+  return uncatalogued(card);
+}
+
+// The scenarios point into `traced_gpu`, which is filled in if they are of the traced card.
+std::vector<Scenario> scenarios_of(Sweep sweep, const pb::Provenance& traced, Gpu& traced_gpu) {
   if (sweep.gpus.empty()) {
     const pb::Device& device = traced.device();
-    sweep.gpus = {&find_gpu(device.gpu())};
+    traced_gpu = gpu_of(device);
+    sweep.gpus = {&traced_gpu};
     if (sweep.capacities.empty()) sweep.capacities = {Bytes(device.capacity_bytes())};
     const Bytes traced_taken = Bytes(device.unavailable_bytes()) - sweep.gpus[0]->context;
     if (!sweep.taken) sweep.taken = std::max(traced_taken, Bytes());
@@ -113,7 +125,7 @@ class Answerer {
   BatchLimits find_limits(Scenario scenario) {
     BatchLimits limits =
         flags_.retrace ? limits_by_retracing(scenario) : simulator_.batch_limits(scenario);
-    if (flags_.verify && can_rerun(traced_, traced_.batch() + 1)) {
+    if (flags_.verify && takes_batch(traced_.recipe())) {
       const std::int64_t predicted = limits.max_batch;
       limits.max_batch = largest_near(predicted, predicted, [&](std::int64_t batch) {
         scenario.batch = batch;
@@ -170,7 +182,8 @@ ExitCode simulate(const SimulateFlags& flags) {
   const Sweep sweep = parse_sweep(flags);
   const std::filesystem::path path = find_trace(flags.trace);
   const LoadedTrace trace(path);
-  const std::vector<Scenario> scenarios = scenarios_of(sweep, trace->provenance());
+  Gpu traced_gpu;
+  const std::vector<Scenario> scenarios = scenarios_of(sweep, trace->provenance(), traced_gpu);
   Answerer answerer(flags, *trace);
   Answers answers = {path, trace->provenance(), answerer.summary(), {}};
   try {

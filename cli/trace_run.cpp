@@ -7,6 +7,7 @@
 #include "cli/terminal.h"
 #include "cli/trace_view.h"
 #include "tracer/launcher/launcher.h"
+#include "tracer/launcher/real_cards.h"
 #include "tracer/launcher/recipe.h"
 
 namespace vramcast::cli {
@@ -33,7 +34,8 @@ pb::Recipe recipe_from(const TraceRunFlags& flags) {
   for (const auto& [name, value] : {std::pair{"size", &flags.size},
                                     {"seq", &flags.sequence},
                                     {"amp", &flags.amp},
-                                    {"optimizer", &flags.optimizer}}) {
+                                    {"optimizer", &flags.optimizer},
+                                    {"parallel", &flags.parallel}}) {
     if (*value) (*recipe.mutable_workload_options())[name] = lower_case(trimmed(**value));
   }
   if (!flags.steps) {
@@ -41,18 +43,39 @@ pb::Recipe recipe_from(const TraceRunFlags& flags) {
   } else if (*flags.steps != "all") {
     recipe.set_steps(static_cast<std::int32_t>(parse_count(*flags.steps, "--steps", kMostSteps)));
   }
+  if (flags.world) {
+    recipe.set_world(
+        static_cast<std::int32_t>(parse_count(*flags.world, "--world", kLargestWorld)));
+  }
+  if (flags.devices) {
+    recipe.set_devices(
+        static_cast<std::int32_t>(parse_count(*flags.devices, "--devices", kMostDevices)));
+  }
+  recipe.set_compute(flags.compute);
   check_recipe(recipe);
   return recipe;
+}
+
+bool asks_for_virtual_device(const TraceRunFlags& flags) {
+  return flags.gpu || flags.memory || flags.taken || flags.enforce || flags.world ||
+         flags.devices || flags.compute;
 }
 
 TraceRequest request_from(const TraceRunFlags& flags) {
   TraceRequest request;
   request.batch = flags.batch ? parse_count(*flags.batch, "--bs", kLargestBatch) : 0;
   request.recipe = recipe_from(flags);
-  const Gpu& gpu = find_gpu(flags.gpu.value_or(std::string(kDefaultGpu)));
-  request.gpu_id = gpu.id;
-  request.card = virtual_card(gpu, flags.memory ? parse_capacity(*flags.memory) : gpu.capacity(),
-                              parse_taken(flags.taken), flags.enforce);
+  if (flags.host_memory) request.host_memory = parse_capacity(*flags.host_memory, "--host-memory");
+  if (!asks_for_virtual_device(flags)) request.real_cards = real_cards();
+  request.is_virtual = request.real_cards.empty();
+  if (request.is_virtual) {
+    const Gpu& gpu = find_gpu(flags.gpu.value_or(std::string(kDefaultGpu)));
+    request.gpu_id = gpu.id;
+    request.card = virtual_card(gpu, flags.memory ? parse_capacity(*flags.memory) : gpu.capacity(),
+                                parse_taken(flags.taken), flags.enforce);
+  } else {
+    request.card = request.real_cards.front();
+  }
   request.output = flags.output.value_or(default_trace_name(request.recipe, request.batch));
   if (flags.json) request.program_output = STDERR_FILENO;
   return request;
@@ -66,8 +89,35 @@ std::string how_it_broke_off(const pb::Outcome& outcome) {
       return "ran out of memory";
     case pb::Outcome::SIZE_LIMIT:
       return "was stopped at the limit of a trace's size";
+    case pb::Outcome::HOST_MEMORY:
+      return fmt::format("was stopped before it used up the host's memory ({})", outcome.error());
+    case pb::Outcome::STUCK:
+      return fmt::format("was stopped in a loop on a guessed value ({})", outcome.error());
     default:
       return "was interrupted";
+  }
+}
+
+const char* way_out(const TraceRequest& request, const pb::Outcome& outcome) {
+  if (outcome.ending() == pb::Outcome::STUCK) return "bound that loop, or use --compute";
+  if (outcome.ending() != pb::Outcome::HOST_MEMORY) return nullptr;
+  if (request.recipe.compute()) return "--compute holds every tensor; use it at a smaller batch";
+  return "a model that is built or loaded on the CPU takes its full size there: build it under "
+         "`with torch.device(\"cuda\"):`, or trace its configuration as `hf:NAME`. Fewer "
+         "DataLoader "
+         "workers help too";
+}
+
+void report_guesses(const TraceSummary& summary) {
+  constexpr std::int64_t kMostShown = 8;
+  std::int64_t shaping = 0;
+  for (const GuessSite& guess : summary.guesses) {
+    if (guess.decides_shape && ++shaping <= kMostShown) {
+      say("guessed a value at " + describe_guess(guess));
+    }
+  }
+  if (shaping > kMostShown) {
+    say(fmt::format("and at {} more, which `trace info` lists", shaping - kMostShown));
   }
 }
 
@@ -80,15 +130,16 @@ void report(const TraceRequest& request, const TraceResult& result) {
                     result.earlier_trace->filename().string()));
   }
   for (const std::string& name : summary.unmodelled) {
-    say(fmt::format("the virtual device does not model {}, and refused it", name));
+    say(request.is_virtual
+            ? fmt::format("the virtual device does not model {}, and refused it", name)
+            : fmt::format("{} failed, so the trace lacks kernels or their times", name));
   }
-  for (const GuessSite& guess : summary.guesses) {
-    if (guess.decides_shape) say("guessed a value at " + describe_guess(guess));
-  }
+  report_guesses(summary);
   if (!ran_to_its_end(outcome)) {
     say(fmt::format("the program {} after {}; {} holds what was recorded until then",
                     how_it_broke_off(outcome), counted(summary.steps, "step"),
                     request.output.string()));
+    if (const char* advice = way_out(request, outcome)) say(advice);
     return;
   }
   say(fmt::format("wrote {}: {}; {} allocated and {} reserved at the peak", request.output.string(),
@@ -102,7 +153,9 @@ void report(const TraceRequest& request, const TraceResult& result) {
 ExitCode trace_run(const TraceRunFlags& flags) {
   const TraceRequest request = request_from(flags);
   if (::isatty(STDERR_FILENO) != 0) {
-    say(fmt::format("tracing {} on a virtual {}", recipe_line(request.recipe), request.gpu_id));
+    say(fmt::format(
+        "tracing {} on {}", recipe_line(request.recipe),
+        request.is_virtual ? "a virtual " + request.gpu_id : "the " + request.card.name));
   }
   const TraceResult result = run_traced(request);
   report(request, result);

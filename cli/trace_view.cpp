@@ -16,8 +16,11 @@ std::optional<Bytes> if_measured(const pb::Outcome& outcome, std::int64_t bytes)
 std::string what_was_traced(const pb::Provenance& provenance) {
   const std::string batch =
       provenance.batch() > 0 ? fmt::format(" at batch {}", provenance.batch()) : "";
-  return fmt::format("{}{} on a {}{}", recipe_line(provenance.recipe()), batch,
-                     provenance.device().is_virtual() ? "virtual " : "", provenance.device().gpu());
+  const std::string rank =
+      provenance.world() > 1 ? fmt::format(", as rank 0 of {}", provenance.world()) : "";
+  return fmt::format("{}{} on a {} {}{}", recipe_line(provenance.recipe()), batch,
+                     provenance.device().is_virtual() ? "virtual" : "real",
+                     gpu_label(provenance.device()), rank);
 }
 
 std::string what_was_seen(const TraceSummary& summary) {
@@ -56,6 +59,21 @@ void print_trace_text(const std::filesystem::path& path, const pb::Trace& trace)
                                          to_string(Bytes(outcome.peak_allocated_bytes())),
                                          to_string(Bytes(outcome.peak_reserved_bytes())))});
   }
+  for (const pb::Outcome::Peaks& peaks : outcome.devices()) {
+    if (outcome.devices_size() == 1) break;
+    rows.push_back(
+        {fmt::format("cuda:{}", peaks.device()),
+         fmt::format("{} allocated, {} reserved", to_string(Bytes(peaks.allocated_bytes())),
+                     to_string(Bytes(peaks.reserved_bytes())))});
+  }
+  if (summary.step_kernel_ms) {
+    rows.push_back(
+        {"kernels", fmt::format("{:.2f} ms in a step, as measured", *summary.step_kernel_ms)});
+  }
+  if (summary.repeated_passes > 0) {
+    rows.push_back({"left out", fmt::format("{} of the passes, which repeated earlier ones",
+                                            summary.repeated_passes)});
+  }
   for (const auto& [name, value] : settings_of(trace.provenance())) {
     rows.push_back({"setting", fmt::format("{}={}", name, value)});
   }
@@ -76,10 +94,16 @@ void print_trace_json(const std::filesystem::path& path, const pb::Trace& trace)
                        {"count", guess.count},
                        {"decides_shape", guess.decides_shape}});
   }
+  Json devices = Json::array();
+  for (const pb::Outcome::Peaks& peaks : outcome.devices()) {
+    devices.push_back({{"device", peaks.device()},
+                       {"peak_allocated_bytes", peaks.allocated_bytes()},
+                       {"peak_reserved_bytes", peaks.reserved_bytes()}});
+  }
   print_json(
       {{"trace", path.string()},
        {"recipe", recipe_line(provenance.recipe())},
-       {"gpu", provenance.device().gpu()},
+       {"gpu", gpu_label(provenance.device())},
        {"virtual", provenance.device().is_virtual()},
        {"batch", or_null(provenance.batch())},
        {"pytorch", or_null(provenance.software().pytorch())},
@@ -94,6 +118,10 @@ void print_trace_json(const std::filesystem::path& path, const pb::Trace& trace)
        {"allocations", summary.allocations},
        {"operators", summary.operators},
        {"kernels", summary.kernels},
+       {"step_kernel_ms", summary.step_kernel_ms ? Json(*summary.step_kernel_ms) : Json()},
+       {"repeated_passes", summary.repeated_passes},
+       {"world", or_null(provenance.world())},
+       {"devices", devices},
        {"saved_tensors", summary.saved_tensors},
        {"peak_allocated_bytes", or_null(if_measured(outcome, outcome.peak_allocated_bytes()))},
        {"peak_reserved_bytes", or_null(if_measured(outcome, outcome.peak_reserved_bytes()))},

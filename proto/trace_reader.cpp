@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <zstd.h>
 
+#include <unordered_map>
+
 #include "base/bytes.h"
 #include "base/input_error.h"
 #include "proto/trace_file.h"
@@ -27,6 +29,20 @@ bool decompress(const std::string& chunk, std::string& data) {
   if (size > kLargestChunk) return false;
   data.resize(size);
   return ZSTD_decompress(data.data(), data.size(), chunk.data(), chunk.size()) == size;
+}
+
+// A graph's kernels, and the parts of a large copy, share one launch.
+void give_kernels_their_times(pb::Trace& trace) {
+  const pb::KernelTimes& times = trace.kernel_times();
+  if (times.launches().empty()) return;
+  std::unordered_map<std::uint32_t, std::int64_t> by_launch;
+  for (int i = 0; i < times.launches_size(); ++i)
+    by_launch[times.launches(i)] += times.nanoseconds(i);
+  for (pb::Event& event : *trace.mutable_events()) {
+    if (event.kernel().launch() == 0) continue;
+    const auto found = by_launch.find(event.kernel().launch());
+    if (found != by_launch.end()) event.mutable_kernel()->set_nanoseconds(found->second);
+  }
 }
 
 }  // namespace
@@ -64,6 +80,7 @@ LoadedTrace::LoadedTrace(const std::filesystem::path& path)
   if (const auto flaw = find_flaw(*trace_)) {
     throw InputError("{} is not a valid trace: {}; record it again", name, *flaw);
   }
+  give_kernels_their_times(*trace_);
 }
 
 }  // namespace vramcast

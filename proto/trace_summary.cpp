@@ -41,6 +41,20 @@ std::vector<GuessSite> gather_guesses(const pb::Trace& trace) {
   return sites;
 }
 
+// Timing stops in a long run, so a step counts only if its last kernel was timed too.
+std::optional<double> last_step_kernel_ms(const pb::Trace& trace) {
+  std::optional<double> last;
+  double milliseconds = 0;
+  bool timed = false;
+  for (const pb::Event& event : trace.events()) {
+    if (event.has_kernel()) timed = event.kernel().has_nanoseconds();
+    milliseconds += static_cast<double>(event.kernel().nanoseconds()) / 1e6;
+    if (event.has_step_end() && timed) last = milliseconds;
+    if (event.has_step_end()) milliseconds = 0;
+  }
+  return last;
+}
+
 }  // namespace
 
 TraceSummary summarize(const pb::Trace& trace) {
@@ -50,12 +64,15 @@ TraceSummary summarize(const pb::Trace& trace) {
     ++counts[event.kind_case()];
     summary.has_backward |= event.phase() == pb::BACKWARD;
     summary.has_validation |= event.phase() == pb::VALIDATION;
+    summary.steps += event.repeats().steps();
+    summary.repeated_passes += event.repeats().passes();
     if (event.has_notice()) {
       const bool refused = event.notice().kind() == pb::Notice::UNMODELLED;
       (refused ? summary.unmodelled : summary.approximated).push_back(event.notice().name());
     }
   }
-  summary.steps = counts[pb::Event::kStepEnd];
+  summary.steps += counts[pb::Event::kStepEnd];
+  summary.step_kernel_ms = last_step_kernel_ms(trace);
   summary.allocations = counts[pb::Event::kAllocate];
   summary.failed_allocations = counts[pb::Event::kFailedAllocation];
   summary.operators = counts[pb::Event::kOperatorBegin];
@@ -76,6 +93,10 @@ std::string ending_name(const pb::Outcome& outcome) {
   return hyphenated(pb::Outcome::Ending_Name(outcome.ending()));
 }
 
+const std::string& gpu_label(const pb::Device& device) {
+  return device.gpu().empty() ? device.name() : device.gpu();
+}
+
 std::string cudnn_version_name(std::int64_t version) {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
@@ -90,6 +111,13 @@ std::string recipe_line(const pb::Recipe& recipe) {
   const std::map<std::string, std::string> options(recipe.workload_options().begin(),
                                                    recipe.workload_options().end());
   for (const auto& [flag, value] : options) words.insert(words.end(), {"--" + flag, value});
+  std::vector<std::string> flags;
+  if (recipe.world() > 0) flags.insert(flags.end(), {"--world", std::to_string(recipe.world())});
+  if (recipe.devices() > 0)
+    flags.insert(flags.end(), {"--devices", std::to_string(recipe.devices())});
+  if (recipe.compute()) flags.emplace_back("--compute");
+  if (recipe.workload().empty() && !flags.empty()) flags.emplace_back("--");
+  words.insert(recipe.workload().empty() ? words.begin() : words.end(), flags.begin(), flags.end());
   return shell_line(words);
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,9 @@ struct TraceSummary {
   std::int64_t failed_allocations = 0;
   std::int64_t operators = 0;
   std::int64_t kernels = 0;
+  // The sum of the measured kernel times in the last step that has any.
+  std::optional<double> step_kernel_ms;
+  std::int64_t repeated_passes = 0;  // left out of the trace
   std::int64_t stream_uses = 0;
   std::int64_t parameters = 0;  // elements, not tensors
   std::int64_t saved_tensors = 0;
@@ -41,6 +45,9 @@ bool ran_to_its_end(const pb::Outcome& outcome);
 
 // "out-of-memory" and the like.
 std::string ending_name(const pb::Outcome& outcome);
+
+// Its id in the catalogue, or else its name.
+const std::string& gpu_label(const pb::Device& device);
 
 // "9.28.1" for 92801.
 std::string cudnn_version_name(std::int64_t version);

@@ -1,6 +1,6 @@
 #include "proto/trace_tables.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -47,6 +47,11 @@ std::string source_line(const pb::Trace& trace, std::uint32_t stack) {
 std::string module_label(const pb::Module& module) {
   if (module.path().empty()) return module.class_name();
   return fmt::format("{} ({})", module.path(), module.class_name());
+}
+
+std::string shape_label(const pb::Trace& trace, const pb::Tensor& tensor) {
+  return fmt::format("{}[{}]", entry(trace.strings(), tensor.type()),
+                     fmt::join(tensor.sizes(), ","));
 }
 
 std::string phase_name(pb::Phase phase) { return hyphenated(pb::Phase_Name(phase)); }

@@ -44,6 +44,9 @@ std::string source_line(const pb::Trace& trace, std::uint32_t stack);
 // "layer1.0.conv1 (Conv2d)", or only the class for a root.
 std::string module_label(const pb::Module& module);
 
+// "Float[16,3,224,224]".
+std::string shape_label(const pb::Trace& trace, const pb::Tensor& tensor);
+
 std::string phase_name(pb::Phase phase);
 
 std::int64_t element_count(const pb::Tensor& tensor);

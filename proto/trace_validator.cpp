@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <limits>
 #include <stdexcept>
 #include <unordered_map>
 #include <vector>
@@ -22,6 +23,20 @@ void require(bool condition, const char* otherwise) {
 }
 
 bool is_size(std::int64_t number) { return number >= 0 && number <= kLargestSize.count(); }
+
+bool is_count(std::int32_t number) {
+  return number >= 0 && number <= std::numeric_limits<std::uint16_t>::max();
+}
+
+bool is_duration(std::int64_t nanoseconds) {
+  constexpr std::int64_t kOneHour = 3'600'000'000'000;
+  return nanoseconds >= 0 && nanoseconds <= kOneHour;
+}
+
+void check_device(std::int32_t ordinal) {
+  constexpr std::int32_t kMostOrdinals = 128;  // PyTorch keeps one in a signed byte
+  require(ordinal >= 0 && ordinal < kMostOrdinals, "it names an impossible device");
+}
 
 // Whether all offsets into such a tensor can be computed without overflow.
 template <typename Shape>
@@ -48,12 +63,19 @@ class Validator {
     require(trace_.provenance().has_device(), "it names no device");
     const pb::Device& device = trace_.provenance().device();
     require(is_size(device.capacity_bytes()) && is_size(device.unavailable_bytes()) &&
-                device.multiprocessors() >= 0 && device.threads_per_multiprocessor() >= 0,
+                is_count(device.multiprocessors()) && is_count(device.threads_per_multiprocessor()),
             "its device is impossible");
     require(is_size(trace_.provenance().batch()), "its batch size is impossible");
     require(is_size(trace_.outcome().peak_reserved_bytes()) &&
                 is_size(trace_.outcome().other_process_bytes()),
             "its peak is impossible");
+    for (const pb::Outcome::Peaks& peaks : trace_.outcome().devices()) {
+      require(is_size(peaks.reserved_bytes()), "its peak is impossible");
+    }
+    const pb::KernelTimes& times = trace_.kernel_times();
+    require(times.launches_size() == times.nanoseconds_size() &&
+                std::ranges::all_of(times.nanoseconds(), is_duration),
+            "its kernel times are impossible");
     std::uint32_t id = 0;
     for (const pb::Frame& frame : trace_.frames()) {
       require(frame.caller() < ++id, "a stack frame comes before its caller");
@@ -74,6 +96,8 @@ class Validator {
         scopes_ = &threads_[event.thread()];
         return;
       case pb::Event::kAllocate:
+        check_device(event.allocate().device());
+        check_storage(event.allocate().like());
         take(event.allocate().bytes());
         sizes_.push_back(event.allocate().bytes());
         return;
@@ -85,10 +109,9 @@ class Validator {
       case pb::Event::kFailedAllocation:
         return require(event.failed_allocation().bytes() > 0, "it requests nothing");
       case pb::Event::kExternalBytes:
-        require(event.external_bytes() >= -external_ && is_size(event.external_bytes() + external_),
-                "it gives back more memory than was taken, or takes an impossible amount");
-        external_ += event.external_bytes();
-        return;
+        return change_external(0, event.external_bytes());
+      case pb::Event::kExternal:
+        return change_external(event.external().device(), event.external().bytes());
       case pb::Event::kMemoryFraction:
         return require(event.memory_fraction() >= 0 && event.memory_fraction() <= 1,
                        "its memory fraction is not between 0 and 1");
@@ -115,7 +138,13 @@ class Validator {
       case pb::Event::kUnheld:
         return check_storage(event.unheld());
       case pb::Event::kKernel:
+        require(is_duration(event.kernel().nanoseconds()), "its duration is impossible");
         return check_string(event.kernel().name());
+      case pb::Event::kRepeats:
+        return require(event.repeats().steps() >= 0 &&
+                           event.repeats().passes() >= event.repeats().steps() &&
+                           event.repeats().passes() <= std::numeric_limits<std::uint32_t>::max(),
+                       "it stands for an impossible number of passes");
       case pb::Event::kLibraryCall:
         require(in(trace_.convolutions(), event.library_call().convolution()),
                 "it names an unknown convolution");
@@ -150,6 +179,14 @@ class Validator {
   void check_site(std::uint32_t op, std::uint32_t stack) const {
     require(in(trace_.operators(), op), "it names an unknown operator");
     require(in(trace_.frames(), stack), "it names an unknown stack");
+  }
+
+  void change_external(std::int32_t device, std::int64_t bytes) {
+    check_device(device);
+    std::int64_t& taken = external_[device];
+    require(bytes >= -taken && bytes <= kLargestSize.count() - taken,
+            "it gives back more memory than was taken, or takes an impossible amount");
+    taken += bytes;
   }
 
   void take(std::int64_t bytes) {
@@ -215,7 +252,7 @@ class Validator {
   std::vector<int> tensor_counts_{0};   // by values id
   std::vector<std::int64_t> sizes_{0};  // by storage; 0 once freed
   std::int64_t held_ = 0;
-  std::int64_t external_ = 0;
+  std::unordered_map<std::int32_t, std::int64_t> external_;  // by device
   std::unordered_map<std::uint32_t, Scopes> threads_;
   Scopes* scopes_ = &threads_[0];
 };

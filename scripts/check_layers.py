@@ -14,8 +14,10 @@ MAY_USE = {
     "simulator/": ["base/", "proto/"],
     "simulator/catalogue/": ["base/"],
     "tracer/": ["base/", "proto/", "simulator/catalogue/"],
-    "tracer/device/": ["tracer/cudnn/", CARD],
-    "tracer/probe/": ["tracer/device/observer.h", "tracer/recorder/recorder.h"],
+    "tracer/preload/": ["tracer/cudnn/"],
+    "tracer/device/": ["tracer/cudnn/", "tracer/preload/", CARD],
+    "tracer/watch/": ["tracer/preload/"],
+    "tracer/probe/": ["tracer/preload/observer.h", "tracer/recorder/recorder.h"],
     "cli/": ["base/", "proto/", "simulator/", "tracer/launcher/"],
 }
 LIBTORCH = re.compile(r"(ATen|c10|torch)/")

@@ -1,9 +1,9 @@
 """The models that accuracy is measured on, and the errors that the simulator states."""
 
 import tomllib
+from pathlib import Path
 
-from harness import ROOT
-
+ROOT = Path(__file__).resolve().parents[1]
 STATED_ERRORS = tomllib.loads((ROOT / "simulator/rules.toml").read_text())["error"]
 
 # EfficientNet-B0 has layers of 16 channels, as many as the batch that is traced.

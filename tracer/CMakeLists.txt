@@ -1,18 +1,38 @@
 add_library(vramcast_launcher STATIC
-  launcher/launcher.cpp launcher/pending_trace.cpp launcher/recipe.cpp launcher/supervisor.cpp)
-target_link_libraries(vramcast_launcher PUBLIC vramcast_proto vramcast_catalogue)
+  launcher/environment.cpp
+  launcher/host_memory.cpp
+  launcher/launcher.cpp
+  launcher/pending_trace.cpp
+  launcher/real_cards.cpp
+  launcher/recipe.cpp
+  launcher/supervisor.cpp)
+target_link_libraries(vramcast_launcher PUBLIC vramcast_proto vramcast_catalogue ${CMAKE_DL_LIBS})
 
 if(NOT VRAMCAST_TRACER)
   return()
 endif()
 
 include("${PROJECT_SOURCE_DIR}/cmake/nvidia_headers.cmake")
-set(CMAKE_INSTALL_RPATH "$ORIGIN")
 
-add_library(vramcast_cudnn STATIC cudnn/deviceless_cudnn.cpp cudnn/workspace_ladder.cpp)
+add_library(vramcast_cudnn STATIC cudnn/cudnn_library.cpp cudnn/workspace_ladder.cpp)
 target_link_libraries(vramcast_cudnn PUBLIC vramcast_card nvidia_headers ${CMAKE_DL_LIBS})
 add_library(vramcast_convolution_codec STATIC cudnn/convolution_codec.cpp)
 target_link_libraries(vramcast_convolution_codec PUBLIC vramcast_proto)
+
+# A preloaded libstdc++ would displace a newer one that the user's PyTorch needs.
+function(make_preloadable target exports)
+  target_link_options(${target} PRIVATE
+    -static-libstdc++ -Wl,-Bsymbolic -Wl,-z,defs "-Wl,--version-script=${exports}")
+endfunction()
+
+add_library(vramcast_preload OBJECT
+  preload/cudnn_backend.cpp preload/cudnn_descriptors.cpp preload/listeners.cpp)
+target_link_libraries(vramcast_preload PUBLIC vramcast_cudnn)
+set(PRELOAD_EXPORTS "${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map")
+
+add_library(vramcast_watch SHARED watch/driver_calls.cpp watch/kernel_times.cpp watch/libraries.cpp)
+target_link_libraries(vramcast_watch PRIVATE vramcast_preload)
+make_preloadable(vramcast_watch "${PRELOAD_EXPORTS}")
 
 add_subdirectory(device)
 
@@ -20,15 +40,17 @@ add_subdirectory(device)
 add_executable(vramcast-cudnn cudnn/workspace_server.cpp)
 target_link_libraries(vramcast-cudnn PRIVATE
   vramcast_cudnn vramcast_convolution_codec -Wl,--no-as-needed vramcast_device)
+set_target_properties(vramcast-cudnn PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/bundled")
 
+# It finds vramcast_device_* in whichever library is preloaded.
 add_library(vramcast_recorder SHARED
   recorder/chunk_stream.cpp recorder/device_events.cpp recorder/recorder.cpp recorder/recording.cpp)
-target_link_libraries(vramcast_recorder PRIVATE
-  vramcast_convolution_codec vramcast_device Threads::Threads)
+target_link_libraries(vramcast_recorder PRIVATE vramcast_convolution_codec Threads::Threads)
+set_target_properties(vramcast_recorder PROPERTIES INSTALL_RPATH "$ORIGIN/bundled")
 target_link_options(vramcast_recorder PRIVATE
   "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/recorder/exports.map")
 
-install(TARGETS vramcast_device vramcast_nvml vramcast_recorder vramcast-cudnn
+install(TARGETS vramcast_device vramcast_nvml vramcast_watch vramcast_recorder vramcast-cudnn
   DESTINATION "${VRAMCAST_LIBRARY_FOLDER}")
 install(DIRECTORY python DESTINATION "${VRAMCAST_LIBRARY_FOLDER}" PATTERN __pycache__ EXCLUDE)
 
@@ -36,5 +58,5 @@ install(DIRECTORY python DESTINATION "${VRAMCAST_LIBRARY_FOLDER}" PATTERN __pyca
 set(probe_root "${VRAMCAST_LIBRARY_FOLDER}/src/tracer")
 install(DIRECTORY probe DESTINATION "${probe_root}")
 install(FILES cudnn/convolution.h DESTINATION "${probe_root}/cudnn")
-install(FILES device/observer.h DESTINATION "${probe_root}/device")
+install(FILES preload/observer.h DESTINATION "${probe_root}/preload")
 install(FILES recorder/recorder.h DESTINATION "${probe_root}/recorder")

@@ -8,6 +8,8 @@
 namespace vramcast {
 
 inline constexpr const char* kCardVariable = "VRAMCAST_CARD";
+inline constexpr const char* kDevicesVariable = "VRAMCAST_DEVICES";  // how many of that card
+inline constexpr int kMostDevices = 16;
 inline constexpr std::int64_t kAmpere = 80;  // a compute capability
 
 // A GPU as CUDA describes it. It reaches the virtual device as text in kCardVariable, so this

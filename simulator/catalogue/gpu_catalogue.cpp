@@ -42,23 +42,21 @@ Card read_card(const toml::table& entry, const toml::table& file) {
   return card;
 }
 
-Gpu read_gpu(const toml::table& entry, const toml::table& file) {
-  Gpu gpu;
+const toml::table& catalogue_file() {
+  static const toml::table file = toml::parse(kGpusToml);
+  return file;
+}
+
+Gpu read_gpu(const toml::table& entry) {
+  Gpu gpu = uncatalogued(read_card(entry, catalogue_file()));
   gpu.id = entry["id"].value<std::string>().value();
-  gpu.card = read_card(entry, file);
   if (const toml::array* aliases = entry["aliases"].as_array()) {
     for (const toml::node& alias : *aliases) gpu.aliases.push_back(*alias.value<std::string>());
   }
-
-  const TomlNode line = file["context"];
-  const std::int64_t threads = gpu.card.multiprocessors * gpu.card.threads_per_multiprocessor;
-  const Bytes estimate =
-      mebibytes(integer(line["base_mib"])) + Bytes(threads * integer(line["bytes_per_thread"]));
   gpu.context_measured = entry.contains("context_mib");
-  gpu.context = gpu.context_measured ? mebibytes(integer(entry["context_mib"]))
-                                     : estimate.rounded_up(mebibytes(1));
+  if (gpu.context_measured) gpu.context = mebibytes(integer(entry["context_mib"]));
   const Bytes lowest(entry["lowest_capacity_bytes"].value_or(gpu.card.capacity_bytes));
-  gpu.error = mebibytes(integer(line["error_mib"])) + gpu.capacity() - lowest;
+  gpu.error += gpu.capacity() - lowest;
   return gpu;
 }
 
@@ -93,10 +91,9 @@ std::string listed(const std::vector<const Gpu*>& gpus) {
 
 const std::vector<Gpu>& gpu_catalogue() {
   static const std::vector<Gpu> catalogue = [] {
-    const toml::table file = toml::parse(kGpusToml);
     std::vector<Gpu> gpus;
-    for (const toml::node& entry : *file["gpu"].as_array()) {
-      gpus.push_back(read_gpu(*entry.as_table(), file));
+    for (const toml::node& entry : *catalogue_file()["gpu"].as_array()) {
+      gpus.push_back(read_gpu(*entry.as_table()));
     }
     return gpus;
   }();
@@ -125,6 +122,30 @@ const Gpu& find_gpu(std::string_view name) {
       "unknown GPU '{}'; the nearest are {}. `vramcast gpus` lists all, and --memory gives a card "
       "another capacity",
       name.substr(0, kLongestName), listed(nearest));
+}
+
+const Gpu* catalogued(const Card& card) {
+  for (const Gpu& gpu : gpu_catalogue()) {
+    // Drivers and error correction move a card's capacity by a few percent.
+    const bool same_size =
+        std::abs(gpu.card.capacity_bytes - card.capacity_bytes) * 8 < card.capacity_bytes;
+    if (same_size && gpu.card.multiprocessors == card.multiprocessors &&
+        distance(gpu, essence(card.name)) == 0) {
+      return &gpu;
+    }
+  }
+  return nullptr;
+}
+
+Gpu uncatalogued(const Card& card) {
+  const TomlNode line = catalogue_file()["context"];
+  const std::int64_t threads = card.multiprocessors * card.threads_per_multiprocessor;
+  const Bytes context =
+      mebibytes(integer(line["base_mib"])) + Bytes(threads * integer(line["bytes_per_thread"]));
+  return {.id = card.name,
+          .card = card,
+          .context = context.rounded_up(mebibytes(1)),
+          .error = mebibytes(integer(line["error_mib"]))};
 }
 
 std::string compute_capability_name(const Card& card) {

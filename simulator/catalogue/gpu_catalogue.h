@@ -29,6 +29,12 @@ const std::vector<Gpu>& gpu_catalogue();
 // cards, for an unknown or ambiguous name.
 const Gpu& find_gpu(std::string_view name);
 
+// The entry for a real card, or null. A partition of a card, or another size of it, is not it.
+const Gpu* catalogued(const Card& card);
+
+// A real card that has no entry, with its context judged by those that have.
+Gpu uncatalogued(const Card& card);
+
 // "8.6" for 86.
 std::string compute_capability_name(const Card& card);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "proto/trace_summary.h"
 #include "simulator/rules.h"
 #include "simulator/workspaces/attention_layout.h"
 #include "simulator/workspaces/reduction_scratch.h"
@@ -55,7 +56,7 @@ SizedRequests RequestSizer::as_recorded() {
 
 SizedRequests RequestSizer::size(const Gpu& gpu, std::int64_t batch, Effort effort) {
   const pb::Provenance& traced = tree_.trace().provenance();
-  const bool same_gpu = gpu.id == traced.device().gpu();
+  const bool same_gpu = gpu.id == gpu_label(traced.device());
   if (same_gpu && batch == traced.batch()) return as_recorded();
   const double ratio = batch == traced.batch()
                            ? 1

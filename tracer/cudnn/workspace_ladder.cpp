@@ -13,8 +13,8 @@ using Descriptor = cudnnBackendDescriptor_t;
 // descriptor makes every one that is built on it invalid, and the heuristic then lists nothing.
 class Question {
  public:
-  Question(const DevicelessCudnn& cudnn, const Convolution& convolution)
-      : cudnn_(cudnn), convolution_(convolution), graph_(graph()) {}
+  Question(const CudnnLibrary& cudnn, const Convolution& convolution, cudnnHandle_t handle)
+      : cudnn_(cudnn), convolution_(convolution), graph_(graph(handle)) {}
   Question(const Question&) = delete;
   Question& operator=(const Question&) = delete;
   ~Question() { std::for_each(owned_.rbegin(), owned_.rend(), cudnn_.destroy); }
@@ -86,7 +86,7 @@ class Question {
     }
   }
 
-  Descriptor graph() {
+  Descriptor graph(cudnnHandle_t handle) {
     const auto& names = kConvolutionAttributes.at(static_cast<size_t>(convolution_.direction));
     Descriptor operation = create(names.operation);
     link(operation, names.input, tensor(convolution_.input, 'x'));
@@ -98,6 +98,7 @@ class Question {
     cudnn_.finalize(operation);
     Descriptor graph = create(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
     link(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, operation);
+    cudnn_.set(graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &handle);
     cudnn_.finalize(graph);
     return graph;
   }
@@ -134,7 +135,7 @@ class Question {
     });
   }
 
-  const DevicelessCudnn& cudnn_;
+  const CudnnLibrary& cudnn_;
   const Convolution& convolution_;
   std::vector<Descriptor> owned_;
   Descriptor graph_;
@@ -142,9 +143,9 @@ class Question {
 
 }  // namespace
 
-std::vector<std::int64_t> workspace_ladder(const DevicelessCudnn& cudnn,
-                                           const Convolution& convolution) {
-  Question question(cudnn, convolution);
+std::vector<std::int64_t> workspace_ladder(const CudnnLibrary& cudnn,
+                                           const Convolution& convolution, cudnnHandle_t handle) {
+  Question question(cudnn, convolution, handle);
   std::vector<std::int64_t> ladder;
   question.add_workspaces(convolution.heuristic_mode, ladder);
   question.add_workspaces(CUDNN_HEUR_MODE_FALLBACK, ladder);

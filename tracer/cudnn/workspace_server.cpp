@@ -19,12 +19,12 @@ bool serve(const char* library) {
   const int answers = ::dup(STDOUT_FILENO);
   ::dup2(STDERR_FILENO, STDOUT_FILENO);
 
-  std::map<std::string, std::unique_ptr<DevicelessCudnn>> by_card;
+  std::map<std::string, std::unique_ptr<CudnnLibrary>> by_card;
   for (pb::WorkspaceQuestion question; receive_message(STDIN_FILENO, question);) {
     const std::optional<Card> card = decode_card(question.card());
     if (!card) return false;
-    std::unique_ptr<DevicelessCudnn>& cudnn = by_card[question.card()];
-    if (!cudnn) cudnn = DevicelessCudnn::open(library, *card);
+    std::unique_ptr<CudnnLibrary>& cudnn = by_card[question.card()];
+    if (!cudnn) cudnn = CudnnLibrary::open(library, *card);
     if (!cudnn) return false;
 
     pb::WorkspaceAnswer answer;

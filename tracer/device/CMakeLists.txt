@@ -15,8 +15,6 @@ add_library(vramcast_device SHARED
   "${stubs}"
   attributes.cpp
   cublas.cpp
-  cudnn_backend.cpp
-  cudnn_descriptors.cpp
   cudnn_legacy.cpp
   cupti.cpp
   device.cpp
@@ -34,14 +32,11 @@ add_library(vramcast_device SHARED
   runtime_streams.cpp
   streams.cpp)
 set_target_properties(vramcast_device PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
-target_link_libraries(vramcast_device PRIVATE vramcast_device_cuda12 vramcast_cudnn)
-# A preloaded libstdc++ would displace a newer one that the user's PyTorch needs.
-target_link_options(vramcast_device PRIVATE
-  -static-libstdc++ -Wl,-Bsymbolic -Wl,-z,defs
-  "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+target_link_libraries(vramcast_device PRIVATE vramcast_device_cuda12 vramcast_preload)
+make_preloadable(vramcast_device "${PRELOAD_EXPORTS}")
 
 # Only a second name: looking a symbol up in a library also searches those that it needs.
 file(CONFIGURE OUTPUT nvml_name.c CONTENT "typedef int nothing;\n")
 add_library(vramcast_nvml SHARED "${CMAKE_CURRENT_BINARY_DIR}/nvml_name.c")
-set_target_properties(vramcast_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
+set_target_properties(vramcast_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1 INSTALL_RPATH "$ORIGIN")
 target_link_libraries(vramcast_nvml PRIVATE -Wl,--no-as-needed vramcast_device)

@@ -72,8 +72,7 @@ std::optional<std::int64_t> attribute_of(const Card& card, CUdevice_attribute wh
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
       return 1;
 
-    // A single card, alone on its bus, with none of the features that the device leaves out.
-    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+    // Each card is alone on its bus, with none of the features that the device leaves out.
     case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
     case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
     case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
@@ -98,7 +97,8 @@ std::optional<std::int64_t> attribute_of(const Card& card, CUdevice_attribute wh
 int driver_version() { return CUDA_VERSION; }
 
 std::optional<int> attribute(int which, int device) {
-  if (card() == nullptr || device != 0) return std::nullopt;
+  if (card() == nullptr || !is_device(device)) return std::nullopt;
+  if (which == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) return device;
   if (const auto value = attribute_of(*card(), static_cast<CUdevice_attribute>(which))) {
     return static_cast<int>(*value);
   }

@@ -19,6 +19,6 @@ inline constexpr int kRegistersPerThread = 32;
 int resident_blocks(int threads_per_block, size_t shared_bytes);
 
 inline constexpr std::array<char, 16> kUuid = {'v', 'r', 'a', 'm', 'c', 'a', 's', 't'};
-inline constexpr const char* kPciBusId = "0000:00:00.0";
+inline constexpr const char* kPciBusIdFormat = "0000:%02x:00.0";
 
 }  // namespace vramcast::device

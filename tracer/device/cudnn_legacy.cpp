@@ -1,8 +1,9 @@
-// cuDNN's handle, and the calls outside the backend API that take one.
+// cuDNN's handle, the running of plans, and batch norm.
 
 #include "tracer/device/cudnn_handle.h"
 #include "tracer/device/device.h"
 #include "tracer/device/streams.h"
+#include "tracer/preload/cudnn_backend.h"
 
 using namespace vramcast::device;  // NOLINT(google-build-using-namespace)
 
@@ -19,6 +20,17 @@ cudnnStatus_t batch_norm_bytes(const char* name, cudnnBatchNormMode_t mode, size
 
 }  // namespace
 
+std::unique_ptr<vramcast::CudnnLibrary> vramcast::device::open_cudnn() {
+  return card() == nullptr ? nullptr : CudnnLibrary::open("libcudnn.so.9", *card());
+}
+
+cudnnStatus_t vramcast::device::run_plan(const CudnnLibrary& /*cudnn*/, cudnnHandle_t handle,
+                                         cudnnBackendDescriptor_t /*plan*/,
+                                         cudnnBackendDescriptor_t /*variant_pack*/) {
+  launch("cudnnBackendExecute", handle->stream);
+  return CUDNN_STATUS_SUCCESS;
+}
+
 // NOLINTBEGIN(readability-named-parameter): what is not named is not looked at.
 extern "C" {
 
@@ -31,7 +43,7 @@ cudnnStatus_t vramcast_cudnn_launch(cudnnHandle_t handle, const char* name) {
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   // The real library would take our handle for one of its own.
-  if (card() == nullptr || handle == nullptr || InsideCudnn::now()) {
+  if (card() == nullptr || handle == nullptr || InsideLibrary::now()) {
     return CUDNN_STATUS_NOT_INITIALIZED;
   }
   *handle = new cudnnContext;

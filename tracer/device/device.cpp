@@ -1,72 +1,82 @@
 #include "tracer/device/device.h"
 
-#include <atomic>
+#include <algorithm>
 #include <cstdlib>
-#include <map>
+#include <sstream>
+#include <vector>
 
 #include "tracer/device/memory.h"
 
 namespace vramcast::device {
 namespace {
 
-std::atomic<const DeviceObserver*> current_observer = nullptr;
-std::atomic<const Framework*> current_framework = nullptr;
-thread_local int cudnn_depth = 0;
-
-struct Notices {
-  std::map<std::string, NoticeKind> by_name;
-};
-
 const Card* read_card() {
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (visible != nullptr && (*visible == '\0' || *visible == '-')) return nullptr;
   const char* text = std::getenv(kCardVariable);
   std::optional<Card> card = decode_card(text == nullptr ? "" : text);
   return card ? new Card(std::move(*card)) : nullptr;
 }
 
+int presented_devices() {
+  const char* text = std::getenv(kDevicesVariable);
+  return std::clamp(text == nullptr ? 1 : std::atoi(text), 1, kMostDevices);
+}
+
+// As the driver reads it: up to the first entry that is not valid. Nothing if it is unset.
+std::optional<std::vector<int>> chosen_devices() {
+  const char* text = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (text == nullptr) return std::nullopt;
+  std::vector<int> chosen;
+  std::istringstream entries(text);
+  for (std::string one; std::getline(entries, one, ',') && !one.empty() && one[0] != '-';) {
+    chosen.push_back(std::clamp(std::atoi(one.c_str()), 0, kMostDevices - 1));
+  }
+  return chosen;
+}
+
 }  // namespace
 
 const Card* card() {
-  static const Card* const instance = read_card();
+  static const Card* const instance = visible_devices() > 0 ? read_card() : nullptr;
   return instance;
 }
 
-const DeviceObserver* observer() { return current_observer; }
-
-const Framework* framework() { return current_framework; }
-
-void notice(NoticeKind kind, const std::string& name) {
-  if (InsideCudnn::now() || !Locked<Notices>()->by_name.emplace(name, kind).second) return;
-  if (const DeviceObserver* listener = observer()) listener->notice(kind, name.c_str());
+int visible_devices() {
+  static const int count = [] {
+    if (std::getenv(kCardVariable) == nullptr) return 0;
+    const auto chosen = chosen_devices();
+    return chosen ? std::min(static_cast<int>(chosen->size()), kMostDevices) : presented_devices();
+  }();
+  return count;
 }
 
-InsideCudnn::InsideCudnn() { ++cudnn_depth; }
+// NVML is asked before the runtime has started, when a program may still change the variable.
+int installed_devices() {
+  int count = std::getenv(kCardVariable) == nullptr ? 0 : presented_devices();
+  for (const int ordinal : chosen_devices().value_or(std::vector<int>())) {
+    count = std::max(count, ordinal + 1);
+  }
+  return count;
+}
 
-InsideCudnn::~InsideCudnn() { --cudnn_depth; }
-
-bool InsideCudnn::now() { return cudnn_depth > 0; }
-
-std::uintptr_t new_handle_value() {
-  static std::atomic<std::uintptr_t> next = 0x1000;
-  // PyTorch keeps flags in the low bits of a stream.
-  return next += 0x100;
+int& current_device() {
+  thread_local int ordinal = 0;
+  return ordinal;
 }
 
 }  // namespace vramcast::device
 
-void vramcast_device_observe(const vramcast::DeviceObserver* observer) {
+bool vramcast_device_observe(const vramcast::DeviceObserver* observer) {
   namespace device = vramcast::device;
-  device::current_observer = observer;
-  if (observer == nullptr) return;
-  const auto notices = device::Locked<device::Notices>()->by_name;
-  for (const auto& [name, kind] : notices) observer->notice(kind, name.c_str());
-  if (const std::int64_t taken = device::taken_bytes(); taken > 0) observer->memory(taken);
+  device::set_observer(observer);
+  for (int ordinal = 0; ordinal < device::visible_devices(); ++ordinal) {
+    const std::int64_t taken = device::taken_bytes(ordinal);
+    if (taken > 0) observer->memory(ordinal, taken);
+  }
+  return true;
 }
 
-void vramcast_device_serve(const vramcast::Framework* framework) {
-  vramcast::device::current_framework = framework;
-}
+// All work is complete at once.
+void vramcast_device_settle() {}
 
 // Called by the generated stubs; see generate_stubs.py.
 extern "C" void vramcast_refuse(const char* name) {

@@ -1,4 +1,5 @@
-// The CUDA driver: the device, its one context, and looking entry points up by name.
+// The CUDA driver: the devices, the one context that serves them all, and looking entry points up
+// by name.
 
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
@@ -90,10 +91,10 @@ CUresult cuInit(unsigned /*flags*/) {
 
 CUresult cuDriverGetVersion(int* version) { return reply(version, driver_version()); }
 
-CUresult cuDeviceGetCount(int* count) { return reply(count, card() != nullptr ? 1 : 0); }
+CUresult cuDeviceGetCount(int* count) { return reply(count, visible_devices()); }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
-  return card() != nullptr && ordinal == 0 ? reply(device, 0) : CUDA_ERROR_INVALID_DEVICE;
+  return is_device(ordinal) ? reply(device, ordinal) : CUDA_ERROR_INVALID_DEVICE;
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice device) {
@@ -102,29 +103,29 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice dev
 }
 
 CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
-  if (card() == nullptr || device != 0) return CUDA_ERROR_INVALID_DEVICE;
+  if (card() == nullptr || !is_device(device)) return CUDA_ERROR_INVALID_DEVICE;
   if (name == nullptr || length <= 0) return CUDA_ERROR_INVALID_VALUE;
   std::snprintf(name, static_cast<size_t>(length), "%s", card()->name.c_str());
   return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
-  if (card() == nullptr || device != 0) return CUDA_ERROR_INVALID_DEVICE;
+  if (card() == nullptr || !is_device(device)) return CUDA_ERROR_INVALID_DEVICE;
   return reply(bytes, card()->capacity_bytes);
 }
 
 // The primary context is always active, and current in every thread.
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-  return device == 0 ? reply(context, primary_context()) : CUDA_ERROR_INVALID_DEVICE;
+  return is_device(device) ? reply(context, primary_context()) : CUDA_ERROR_INVALID_DEVICE;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
-  return device == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+  return is_device(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
   reply(flags, 0);
-  return reply(active, device == 0 ? 1 : 0);
+  return reply(active, is_device(device) ? 1 : 0);
 }
 
 CUresult cuCtxGetCurrent(CUcontext* context) { return reply(context, primary_context()); }
@@ -141,7 +142,7 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuCtxGetDevice(CUdevice* device) { return reply(device, 0); }
+CUresult cuCtxGetDevice(CUdevice* device) { return reply(device, current_device()); }
 
 CUresult cuCtxSynchronize() {
   return synchronize_device() ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;

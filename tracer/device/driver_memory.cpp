@@ -11,7 +11,7 @@ using namespace vramcast::device;  // NOLINT(google-build-using-namespace)
 namespace {
 
 struct PhysicalMemory {
-  std::map<CUmemGenericAllocationHandle, size_t> bytes_by_handle;
+  std::map<CUmemGenericAllocationHandle, std::pair<int, size_t>> by_handle;  // device and bytes
 };
 
 void* pointer(CUdeviceptr address) {
@@ -42,7 +42,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 }
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
-  reply(free, free_bytes());
+  reply(free, free_bytes(current_device()));
   return cuDeviceTotalMem(total, 0);
 }
 
@@ -55,7 +55,8 @@ CUresult cuMemGetAddressRange(CUdeviceptr* start, size_t* bytes, CUdeviceptr add
 }
 
 CUresult cuPointerGetAttribute(void* value, CUpointer_attribute which, CUdeviceptr address) {
-  const bool on_device = device_range(pointer(address)).has_value();
+  const std::optional<Range> range = device_range(pointer(address));
+  const bool on_device = range.has_value();
   if (!on_device && !is_pinned(pointer(address))) return CUDA_ERROR_INVALID_VALUE;
   switch (which) {
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
@@ -64,7 +65,7 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute which, CUdevicep
       return reply(static_cast<unsigned*>(value),
                    on_device ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-      return reply(static_cast<int*>(value), 0);
+      return reply(static_cast<int*>(value), on_device ? range->device : 0);
     case CU_POINTER_ATTRIBUTE_CONTEXT:
       return cuCtxGetCurrent(static_cast<CUcontext*>(value));
     default:
@@ -89,18 +90,19 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t /*bytes*/) {
 }
 
 CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
-                     const CUmemAllocationProp* /*kind*/, unsigned long long /*flags*/) {
-  if (handle == nullptr || bytes == 0 || bytes % kPageBytes != 0) return CUDA_ERROR_INVALID_VALUE;
-  if (!take_capacity(bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
+                     const CUmemAllocationProp* kind, unsigned long long /*flags*/) {
+  if (handle == nullptr || kind == nullptr || bytes == 0 || bytes % kPageBytes != 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  if (!take_capacity(kind->location.id, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
   *handle = new_handle_value();
-  Locked<PhysicalMemory>()->bytes_by_handle[*handle] = bytes;
+  Locked<PhysicalMemory>()->by_handle[*handle] = {kind->location.id, bytes};
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
-  const auto released = Locked<PhysicalMemory>()->bytes_by_handle.extract(handle);
+  const auto released = Locked<PhysicalMemory>()->by_handle.extract(handle);
   if (released.empty()) return CUDA_ERROR_INVALID_VALUE;
-  return_capacity(released.mapped());
+  return_capacity(released.mapped().first, released.mapped().second);
   return CUDA_SUCCESS;
 }
 

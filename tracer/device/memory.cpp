@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 
@@ -19,13 +20,13 @@ constexpr size_t kLargestMove = size_t{64} << 10U;
 constexpr std::uintptr_t kFirstAddress = std::uintptr_t{1} << 44U;
 constexpr std::uintptr_t kLastAddress = kFirstAddress * 5;
 
-using Ranges = std::map<std::uintptr_t, size_t>;
+using Ranges = std::map<std::uintptr_t, Range>;
 
 struct Memory {
   Ranges device;
   Ranges pinned;
   std::uintptr_t next = kFirstAddress;
-  std::int64_t taken = 0;
+  std::array<std::int64_t, kMostDevices> taken{};
 };
 
 std::uintptr_t number(const void* address) { return reinterpret_cast<std::uintptr_t>(address); }
@@ -40,8 +41,8 @@ std::optional<Range> find(const Ranges& ranges, const void* address) {
   auto range = ranges.upper_bound(number(address));
   if (range == ranges.begin()) return std::nullopt;
   --range;
-  if (number(address) - range->first >= range->second) return std::nullopt;
-  return Range{pointer(range->first), range->second};
+  if (number(address) - range->first >= range->second.bytes) return std::nullopt;
+  return range->second;
 }
 
 // The first gap at or after `from`, or 0.
@@ -49,34 +50,35 @@ std::uintptr_t find_gap(const Ranges& ranges, std::uintptr_t from, size_t bytes)
   if (const auto inside = find(ranges, pointer(from))) from = number(inside->start) + inside->bytes;
   for (auto range = ranges.lower_bound(from); range != ranges.end(); ++range) {
     if (range->first - from >= bytes) break;
-    from = range->first + range->second;
+    from = range->first + range->second.bytes;
   }
   return bytes <= kLastAddress - from ? from : 0;
 }
 
-void report(std::int64_t change) {
-  if (const DeviceObserver* listener = observer()) listener->memory(change);
+void report(int device, std::int64_t change) {
+  if (const DeviceObserver* listener = observer()) listener->memory(device, change);
 }
 
 }  // namespace
 
-bool take_capacity(size_t bytes) {
-  if (card() == nullptr || bytes > kLastAddress) return false;
+bool take_capacity(int device, size_t bytes) {
+  if (card() == nullptr || !is_device(device) || bytes > kLastAddress) return false;
   const auto change = static_cast<std::int64_t>(bytes);
   {
     const Locked<Memory> memory;
-    const std::int64_t room = card()->capacity_bytes - card()->unavailable_bytes - memory->taken;
+    std::int64_t& taken = memory->taken.at(device);
+    const std::int64_t room = card()->capacity_bytes - card()->unavailable_bytes - taken;
     if (card()->enforced != 0 && change > room) return false;
-    memory->taken += change;
+    taken += change;
   }
-  report(change);
+  report(device, change);
   return true;
 }
 
-void return_capacity(size_t bytes) {
+void return_capacity(int device, size_t bytes) {
   const auto change = static_cast<std::int64_t>(bytes);
-  Locked<Memory>()->taken -= change;
-  report(-change);
+  Locked<Memory>()->taken.at(device) -= change;
+  report(device, -change);
 }
 
 void* reserve_addresses(size_t bytes) {
@@ -92,43 +94,46 @@ void* reserve_addresses(size_t bytes) {
   // One computed scalar must not cost a huge page, nor a crash a dump the size of the card.
   ::madvise(start, bytes, MADV_NOHUGEPAGE);
   ::madvise(start, bytes, MADV_DONTDUMP);
-  memory->device[number(start)] = bytes;
+  memory->device[number(start)] = {pointer(address), bytes, current_device()};
   memory->next = address + bytes;
   return start;
 }
 
-std::optional<size_t> release_addresses(void* address) {
+bool release_addresses(void* address) {
   const Locked<Memory> memory;
   const auto range = memory->device.extract(number(address));
-  if (range.empty()) return std::nullopt;
-  ::munmap(address, range.mapped());
-  return range.mapped();
+  if (range.empty()) return false;
+  ::munmap(address, range.mapped().bytes);
+  return true;
 }
 
 void discard_contents(void* address, size_t bytes) { ::madvise(address, bytes, MADV_DONTNEED); }
 
 void* allocate(size_t bytes) {
   void* address = reserve_addresses(bytes);
-  if (address == nullptr || take_capacity(whole_pages(bytes))) return address;
+  if (address == nullptr || take_capacity(current_device(), whole_pages(bytes))) return address;
   release_addresses(address);
   return nullptr;
 }
 
 bool deallocate(void* address) {
-  const std::optional<size_t> bytes = release_addresses(address);
-  if (bytes) return_capacity(*bytes);
-  return bytes.has_value();
+  const std::optional<Range> range = device_range(address);
+  if (!range || !release_addresses(address)) return false;
+  return_capacity(range->device, range->bytes);
+  return true;
 }
 
-std::int64_t taken_bytes() { return Locked<Memory>()->taken; }
+std::int64_t taken_bytes(int device) { return Locked<Memory>()->taken.at(device); }
 
-std::int64_t free_bytes() {
+std::int64_t free_bytes(int device) {
   if (card() == nullptr) return 0;
-  return std::max<std::int64_t>(card()->capacity_bytes - card()->unavailable_bytes - taken_bytes(),
-                                0);
+  return std::max<std::int64_t>(
+      card()->capacity_bytes - card()->unavailable_bytes - taken_bytes(device), 0);
 }
 
-void pin(void* address, size_t bytes) { Locked<Memory>()->pinned[number(address)] = bytes; }
+void pin(void* address, size_t bytes) {
+  Locked<Memory>()->pinned[number(address)] = {static_cast<char*>(address), bytes, 0};
+}
 
 bool unpin(void* address) { return Locked<Memory>()->pinned.erase(number(address)) == 1; }
 
@@ -142,7 +147,7 @@ void copy(void* destination, const void* source, size_t bytes) {
   const bool from_device = device_range(source).has_value();
   const bool to_device = device_range(destination).has_value();
   if (from_device && !to_device) {
-    if (framework() != nullptr && framework()->read_back(destination, bytes)) return;
+    if (framework() != nullptr && framework()->read_back(destination, source, bytes)) return;
   }
   if (!to_device || bytes <= kLargestMove) std::memmove(destination, source, bytes);
 }

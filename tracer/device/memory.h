@@ -13,18 +13,18 @@ namespace vramcast::device {
 inline constexpr size_t kPageBytes = size_t{2} << 20U;
 
 // Capacity and addresses are separate, as they are for cuMemCreate and cuMemAddressReserve.
-bool take_capacity(size_t bytes);
-void return_capacity(size_t bytes);
+bool take_capacity(int device, size_t bytes);
+void return_capacity(int device, size_t bytes);
 void* reserve_addresses(size_t bytes);
-std::optional<size_t> release_addresses(void* address);
+bool release_addresses(void* address);
 void discard_contents(void* address, size_t bytes);
 
-// Both together, as cudaMalloc and cudaFree. Null, or false, on failure.
+// Both together, as cudaMalloc and cudaFree, on the current device. Null, or false, on failure.
 void* allocate(size_t bytes);
 bool deallocate(void* address);
 
-std::int64_t taken_bytes();
-std::int64_t free_bytes();
+std::int64_t taken_bytes(int device);
+std::int64_t free_bytes(int device);
 
 // Page-locked host memory is ordinary memory that is remembered.
 void pin(void* address, size_t bytes);
@@ -33,6 +33,7 @@ bool unpin(void* address);
 struct Range {
   char* start;
   size_t bytes;
+  int device;
 };
 std::optional<Range> device_range(const void* address);
 bool is_pinned(const void* address);

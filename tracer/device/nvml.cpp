@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
+#include <cstring>
 #include <string>
 
 #include "tracer/device/attributes.h"
@@ -28,18 +30,23 @@ nvmlReturn_t tell_text(char* buffer, unsigned length, const std::string& text) {
   return NVML_SUCCESS;
 }
 
-nvmlDevice_t the_device() {
-  static auto* const device = new_handle<nvmlDevice_t>();
-  return device;
+// A handle is the device's index plus one. NVML counts the machine's devices, of which the runtime
+// may show any; the figures of one that it does not show are those of the first.
+int index_of(nvmlDevice_t device) {
+  return static_cast<int>(reinterpret_cast<std::uintptr_t>(device)) - 1;
 }
 
-bool exists(nvmlDevice_t device) { return card() != nullptr && device == the_device(); }
+int ordinal_of(nvmlDevice_t device) { return is_device(index_of(device)) ? index_of(device) : 0; }
+
+bool exists(nvmlDevice_t device) {
+  return card() != nullptr && index_of(device) >= 0 && index_of(device) < installed_devices();
+}
 
 template <typename Memory>
 nvmlReturn_t tell_memory(nvmlDevice_t device, Memory* memory) {
   if (!exists(device) || memory == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
   tell(&memory->total, card()->capacity_bytes);
-  tell(&memory->free, free_bytes());
+  tell(&memory->free, free_bytes(ordinal_of(device)));
   return tell(&memory->used, memory->total - memory->free);
 }
 
@@ -51,7 +58,8 @@ nvmlReturn_t tell_processes(nvmlDevice_t device, unsigned* count, Process* proce
   *count = 1;
   if (!has_room) return NVML_ERROR_INSUFFICIENT_SIZE;
   tell(&processes->pid, ::getpid());
-  return tell(&processes->usedGpuMemory, card()->unavailable_bytes + taken_bytes());
+  return tell(&processes->usedGpuMemory,
+              card()->unavailable_bytes + taken_bytes(ordinal_of(device)));
 }
 
 }  // namespace
@@ -71,16 +79,18 @@ nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int* version) {
   return tell(version, driver_version());
 }
 
-nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) {
-  return tell(count, card() != nullptr ? 1 : 0);
-}
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) { return tell(count, installed_devices()); }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device) {
-  return card() != nullptr && index == 0 ? tell(device, the_device()) : NVML_ERROR_INVALID_ARGUMENT;
+  if (index >= static_cast<unsigned>(installed_devices())) return NVML_ERROR_INVALID_ARGUMENT;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return tell(device, reinterpret_cast<nvmlDevice_t>(std::uintptr_t{index} + 1));
 }
 
-nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* /*id*/, nvmlDevice_t* device) {
-  return nvmlDeviceGetHandleByIndex_v2(0, device);
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* id, nvmlDevice_t* device) {
+  const char* bus = id == nullptr ? nullptr : std::strchr(id, ':');
+  if (bus == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
+  return nvmlDeviceGetHandleByIndex_v2(std::strtoul(bus + 1, nullptr, 16), device);
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned length) {
@@ -90,7 +100,9 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned length)
 // kUuid, as NVML spells it.
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned length) {
   if (!exists(device)) return NVML_ERROR_INVALID_ARGUMENT;
-  return tell_text(uuid, length, "GPU-7672616d-6361-7374-0000-000000000000");
+  return tell_text(uuid, length,
+                   std::string("GPU-7672616d-6361-7374-0000-00000000000") +
+                       "0123456789abcdef"[index_of(device)]);
 }
 
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int* major, int* minor) {

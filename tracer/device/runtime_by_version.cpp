@@ -37,7 +37,7 @@ cudaError_t capture_info(cudaStream_t stream, cudaStreamCaptureStatus* status,
 extern "C" {
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  if (card() == nullptr || device != 0) return fail(cudaErrorInvalidDevice);
+  if (card() == nullptr || !is_device(device)) return fail(cudaErrorInvalidDevice);
   if (properties == nullptr) return fail(cudaErrorInvalidValue);
   cudaDeviceProp& p = *properties;
   // The structure's reserved tail shrinks as fields are added, and its size varies a little
@@ -45,6 +45,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   std::memset(&p, 0, offsetof(cudaDeviceProp, reserved));
   std::snprintf(p.name, sizeof p.name, "%s", card()->name.c_str());
   std::memcpy(p.uuid.bytes, kUuid.data(), kUuid.size());
+  p.uuid.bytes[kUuid.size() - 1] = static_cast<char>(device);
+  p.pciBusID = device;
   p.totalGlobalMem = static_cast<size_t>(card()->capacity_bytes);
   read(p.major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
   read(p.minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);

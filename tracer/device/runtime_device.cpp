@@ -53,16 +53,18 @@ cudaError_t cudaPeekAtLastError() { return last_error; }
 cudaError_t cudaDriverGetVersion(int* version) { return answer(version, driver_version()); }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  answer(count, card() != nullptr ? 1 : 0);
+  answer(count, visible_devices());
   return succeed_if(card() != nullptr, cudaErrorNoDevice);
 }
 
 cudaError_t cudaGetDevice(int* device) {
-  return card() != nullptr ? answer(device, 0) : fail(cudaErrorNoDevice);
+  return card() != nullptr ? answer(device, current_device()) : fail(cudaErrorNoDevice);
 }
 
 cudaError_t cudaSetDevice(int device) {
-  return succeed_if(card() != nullptr && device == 0, cudaErrorInvalidDevice);
+  if (!is_device(device)) return fail(cudaErrorInvalidDevice);
+  current_device() = device;
+  return cudaSuccess;
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int device) {
@@ -71,8 +73,8 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int device)
 }
 
 cudaError_t cudaDeviceGetPCIBusId(char* id, int length, int device) {
-  if (device != 0 || id == nullptr || length <= 0) return fail(cudaErrorInvalidValue);
-  std::snprintf(id, static_cast<size_t>(length), "%s", kPciBusId);
+  if (!is_device(device) || id == nullptr || length <= 0) return fail(cudaErrorInvalidValue);
+  std::snprintf(id, static_cast<size_t>(length), kPciBusIdFormat, device);
   return cudaSuccess;
 }
 

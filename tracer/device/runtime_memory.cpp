@@ -24,7 +24,7 @@ cudaError_t cudaFree(void* address) {
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   if (card() == nullptr) return fail(cudaErrorNoDevice);
-  if (free != nullptr) *free = static_cast<size_t>(free_bytes());
+  if (free != nullptr) *free = static_cast<size_t>(free_bytes(current_device()));
   if (total != nullptr) *total = static_cast<size_t>(card()->capacity_bytes);
   return cudaSuccess;
 }
@@ -61,11 +61,15 @@ cudaError_t cudaHostUnregister(void* address) {
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
   if (attributes == nullptr) return fail(cudaErrorInvalidValue);
-  const bool on_device = device_range(address).has_value();
+  const std::optional<Range> range = device_range(address);
+  const bool on_device = range.has_value();
   const bool pinned = is_pinned(address);
   attributes->type = pinned ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered;
-  if (on_device) attributes->type = cudaMemoryTypeDevice;
-  attributes->device = on_device || pinned ? 0 : cudaInvalidDeviceId;
+  attributes->device = pinned ? 0 : cudaInvalidDeviceId;
+  if (on_device) {
+    attributes->type = cudaMemoryTypeDevice;
+    attributes->device = range->device;
+  }
   attributes->devicePointer = on_device || pinned ? const_cast<void*>(address) : nullptr;
   attributes->hostPointer = on_device ? nullptr : const_cast<void*>(address);
   return cudaSuccess;
@@ -89,6 +93,11 @@ cudaError_t cudaMemcpyAsync(void* destination, const void* source, size_t bytes,
 
 cudaError_t cudaMemcpy(void* destination, const void* source, size_t bytes, cudaMemcpyKind kind) {
   return cudaMemcpyAsync(destination, source, bytes, kind, nullptr);
+}
+
+cudaError_t cudaMemcpyPeerAsync(void* destination, int /*to*/, const void* source, int /*from*/,
+                                size_t bytes, cudaStream_t stream) {
+  return cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDeviceToDevice, stream);
 }
 
 cudaError_t cudaMemsetAsync(void* destination, int byte, size_t bytes, cudaStream_t stream) {

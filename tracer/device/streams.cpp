@@ -52,7 +52,7 @@ void launch(const char* name, Stream stream) {
     const Locked<Streams> streams;
     if (const std::uint64_t graph = streams->graph_of(stream)) ++streams->graphs[graph].launches;
   }
-  if (const DeviceObserver* listener = observer()) listener->kernel(name, stream);
+  if (const DeviceObserver* listener = observer()) listener->kernel(name, stream, 0);
 }
 
 std::uint64_t launches_in(std::uint64_t graph) { return Locked<Streams>()->graphs[graph].launches; }

@@ -1,16 +1,14 @@
-// tracer/python/vramcast/launcher.py is the other end of the variables and files here.
-
 #include "tracer/launcher/launcher.h"
 
 #include <sys/wait.h>
-#include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/file.h"
 #include "base/input_error.h"
-#include "base/installation.h"
 #include "proto/trace_summary.h"
+#include "tracer/launcher/environment.h"
 #include "tracer/launcher/pending_trace.h"
 #include "tracer/launcher/recipe.h"
 #include "tracer/launcher/supervisor.h"
@@ -18,60 +16,41 @@
 namespace vramcast {
 namespace {
 
-namespace fs = std::filesystem;
-
-pb::Provenance provenance_of(const TraceRequest& request) {
-  pb::Provenance provenance;
-  provenance.set_vramcast_version(VRAMCAST_VERSION);
-  provenance.set_batch(request.batch);
-  *provenance.mutable_recipe() = request.recipe;
-  const Card& card = request.card;
-  pb::Device& device = *provenance.mutable_device();
-  device.set_gpu(request.gpu_id);
+pb::Device device_of(const Card& card) {
+  pb::Device device;
   device.set_name(card.name);
-  device.set_is_virtual(true);
   device.set_enforced(card.enforced != 0);
   device.set_capacity_bytes(card.capacity_bytes);
   device.set_unavailable_bytes(card.unavailable_bytes);
   device.set_compute_capability(static_cast<std::int32_t>(card.compute_capability));
   device.set_multiprocessors(static_cast<std::int32_t>(card.multiprocessors));
   device.set_threads_per_multiprocessor(static_cast<std::int32_t>(card.threads_per_multiprocessor));
+  return device;
+}
+
+pb::Provenance provenance_of(const TraceRequest& request) {
+  pb::Provenance provenance;
+  provenance.set_vramcast_version(VRAMCAST_VERSION);
+  provenance.set_batch(request.batch);
+  *provenance.mutable_recipe() = request.recipe;
+  pb::Device& device = *provenance.mutable_device() = device_of(request.card);
+  device.set_is_virtual(request.is_virtual);
+  if (request.is_virtual) {
+    device.set_gpu(request.gpu_id);
+  } else {
+    device.set_card(encode_card(request.card));
+  }
   return provenance;
 }
 
-std::string ahead_of(const char* variable, const std::string& ours) {
-  const auto theirs = environment_variable(variable);
-  return theirs ? ours + ":" + *theirs : ours;
-}
-
-ProcessOptions process_for(const TraceRequest& request, const fs::path& run_folder) {
-  if (!fs::exists(library_folder() / "libcuda.so.1")) {
-    throw InputError("the virtual device is not in {}; run `make setup`",
-                     library_folder().string());
-  }
-  // Through a link, because the installation's own path may hold spaces or colons.
-  const fs::path library = run_folder / "lib";
-  fs::create_directory_symlink(library_folder(), library);
-
-  ProcessOptions process;
-  process.arguments = command_for(request.recipe, request.batch);
-  process.folder = request.recipe.folder();
-  process.output = process.errors = request.program_output;
-  process.environment = {
-      {"LD_PRELOAD", ahead_of("LD_PRELOAD", fmt::format("{0}/libcuda.so.1:{0}/libnvidia-ml.so.1",
-                                                        library.string()))},
-      {"PYTHONPATH", ahead_of("PYTHONPATH", library / "python")},
-      {"TRITON_LIBCUDA_PATH", library},
-      {kCardVariable, encode_card(request.card)},
-      {"VRAMCAST_RUN", run_folder},
-      {"VRAMCAST_LAUNCHER", std::to_string(::getpid())},
-      {"VRAMCAST_BATCH", std::to_string(request.batch)},
-      {"VRAMCAST_STEPS", std::to_string(request.recipe.steps())},
-      {"VRAMCAST_CACHE", cache_folder()}};
-  process.environment.insert(request.settings.begin(), request.settings.end());
-  // A built-in workload must not import a file of the same name from the current folder.
-  if (!request.recipe.workload().empty()) process.environment["PYTHONSAFEPATH"] = "1";
-  return process;
+// Which of the machine's cards the program used is known only once it has run.
+pb::Device real_device_used(const TraceRequest& request, const std::string& name) {
+  const auto used = std::ranges::find(request.real_cards, name, &Card::name);
+  const Card& card = used == request.real_cards.end() ? request.card : *used;
+  pb::Device device = device_of(card);
+  device.set_card(encode_card(card));
+  if (const Gpu* known = catalogued(card)) device.set_gpu(known->id);
+  return device;
 }
 
 // The recording process knows most about its own end, but it may have had no time to say, and it
@@ -79,7 +58,10 @@ ProcessOptions process_for(const TraceRequest& request, const fs::path& run_fold
 pb::Outcome final_outcome(pb::Outcome outcome, const Supervised& run) {
   if (outcome.ending() == pb::Outcome::STEP_LIMIT) return outcome;
   const bool explained = !ran_to_its_end(outcome) && outcome.ending() != pb::Outcome::UNKNOWN;
-  if (run.interrupted) {
+  if (run.host_memory_taken) {
+    outcome.set_ending(pb::Outcome::HOST_MEMORY);
+    outcome.set_error(fmt::format("it had taken {}", to_string(*run.host_memory_taken)));
+  } else if (run.interrupted) {
     outcome.set_ending(pb::Outcome::INTERRUPTED);
   } else if (!explained && run.status.value_or(0) != 0) {
     outcome.set_ending(pb::Outcome::FAILED);
@@ -95,20 +77,28 @@ pb::Outcome final_outcome(pb::Outcome outcome, const Supervised& run) {
 TraceResult run_traced(const TraceRequest& request) {
   check_recipe(request.recipe);
   const ScratchFolder run_folder;
-  const ProcessOptions process = process_for(request, run_folder.path());
+  const ProcessOptions process = traced_process(request, run_folder.path());
   PendingTrace pending(request.output, provenance_of(request));
-  fs::create_symlink(pending.beginning(), run_folder.path() / "trace");
+  std::filesystem::create_symlink(pending.beginning(), run_folder.path() / "trace");
 
-  const Supervised run = supervise(process);
+  const Supervised run = supervise(process, request.host_memory);
   if (const auto refusal = read_file(run_folder.path() / "refusal"))
     throw InputError("{}", *refusal);
-  const std::optional<pb::Outcome> recorded = pending.choose_recording();
+  const std::optional<pb::Trace> recorded = pending.choose_recording();
   if (!recorded && run.status == 0 && !run.interrupted) {
     throw InputError(
         "the command ended without using CUDA through PyTorch, so there is nothing to trace. Move "
         "the model to \"cuda\", and do not start Python with -I, -E or -S");
   }
-  auto earlier = pending.finish(final_outcome(recorded.value_or(pb::Outcome()), run));
+  const pb::Trace& known = recorded ? *recorded : pb::Trace::default_instance();
+  pb::Trace last;
+  *last.mutable_outcome() = final_outcome(known.outcome(), run);
+  last.mutable_outcome()->clear_devices();  // the file has them, and merging would repeat them
+  if (!request.is_virtual) {
+    *last.mutable_provenance()->mutable_device() =
+        real_device_used(request, known.provenance().device().name());
+  }
+  auto earlier = pending.finish(last);
   return {LoadedTrace(request.output), std::move(earlier)};
 }
 

@@ -11,8 +11,11 @@ namespace vramcast {
 struct TraceRequest {
   pb::Recipe recipe;
   std::int64_t batch = 0;  // 0: not stated
+  bool is_virtual = true;
   std::string gpu_id;
   Card card;
+  std::vector<Card> real_cards;      // those that the program may choose from, when not virtual
+  std::optional<Bytes> host_memory;  // the most that the command may take
   std::map<std::string, std::string> settings;  // variables, on top of our own environment
   std::filesystem::path output;
   std::optional<int> program_output;  // a descriptor for what it prints; unset: passes through
@@ -23,7 +26,7 @@ struct TraceResult {
   std::optional<std::filesystem::path> earlier_trace;  // where one that was in the way now is
 };
 
-// Runs the recipe on the virtual device. A program that fails still leaves a trace, whose outcome
+// Runs the recipe. A program that fails still leaves a trace, whose outcome
 // says so. Throws InputError if it could not be traced at all, and then writes nothing.
 TraceResult run_traced(const TraceRequest& request);
 

@@ -63,8 +63,8 @@ std::vector<fs::path> PendingTrace::recordings() const {
   return found;
 }
 
-std::optional<pb::Outcome> PendingTrace::choose_recording() {
-  std::optional<pb::Outcome> chosen;
+std::optional<pb::Trace> PendingTrace::choose_recording() {
+  std::optional<pb::Trace> chosen;
   std::pair<std::int64_t, std::int64_t> best;
   std::int64_t reserved_by_all = 0;
   const std::uintmax_t beginning_bytes = fs::file_size(beginning_);
@@ -76,16 +76,17 @@ std::optional<pb::Outcome> PendingTrace::choose_recording() {
     std::pair<std::int64_t, std::int64_t> rank;
     auto& [steps, peak] = rank;
     for (const pb::Event& event : trace->events()) {
-      steps += event.has_step_end() ? 1 : 0;
+      steps = std::max<std::int64_t>(steps, event.step_end());
       peak = std::max(peak, reserved += event.segment().bytes());
     }
     reserved_by_all += peak;
     if (chosen && rank <= best) continue;
     best = rank;
-    chosen = trace->outcome();
+    *chosen.emplace().mutable_outcome() = trace->outcome();
+    *chosen->mutable_provenance() = trace->provenance();
     fs::rename(recording, beginning_);
   }
-  if (chosen) chosen->set_other_process_bytes(reserved_by_all - best.second);
+  if (chosen) chosen->mutable_outcome()->set_other_process_bytes(reserved_by_all - best.second);
   return chosen;
 }
 
@@ -103,15 +104,13 @@ bool PendingTrace::repeats_existing() const {
   }
 }
 
-std::optional<fs::path> PendingTrace::finish(const pb::Outcome& outcome) {
-  pb::Trace chunk;
-  *chunk.mutable_outcome() = outcome;
+std::optional<fs::path> PendingTrace::finish(const pb::Trace& last) {
   TraceWriter writer(beginning_);
-  writer.append(chunk);
+  writer.append(last);
   writer.seal();
 
   std::optional<fs::path> backup;
-  if (holds_something(output_) && !(ran_to_its_end(outcome) && repeats_existing())) {
+  if (holds_something(output_) && !(ran_to_its_end(last.outcome()) && repeats_existing())) {
     backup = unused_backup_name(output_);
     fs::rename(output_, *backup);
   }

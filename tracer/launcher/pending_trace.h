@@ -20,13 +20,13 @@ class PendingTrace {
 
   [[nodiscard]] const std::filesystem::path& beginning() const { return beginning_; }
 
-  // Picks the process that took the most steps, or else the most memory, and returns how it
-  // ended. Nothing if no process used CUDA.
-  std::optional<pb::Outcome> choose_recording();
+  // Picks the process that took the most steps, or else the most memory, and returns its
+  // provenance and outcome. Nothing if no process used CUDA.
+  std::optional<pb::Trace> choose_recording();
 
-  // Gives the trace its name. One that is there already is moved aside, to the returned path,
-  // unless it is a run of the same built-in workload, which this one repeats.
-  std::optional<std::filesystem::path> finish(const pb::Outcome& outcome);
+  // Appends a last chunk, and gives the trace its name. One that is there already is moved aside,
+  // to the returned path, unless it is a run of the same built-in workload, which this one repeats.
+  std::optional<std::filesystem::path> finish(const pb::Trace& last);
 
  private:
   [[nodiscard]] std::vector<std::filesystem::path> recordings() const;

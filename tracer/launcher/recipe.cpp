@@ -8,6 +8,8 @@
 
 #include "base/input_error.h"
 #include "base/installation.h"
+#include "base/limits.h"
+#include "simulator/catalogue/card.h"
 
 namespace vramcast {
 namespace {
@@ -26,6 +28,7 @@ const std::map<std::string, WorkloadFlag>& workload_flags() {
       {"size", {"[1-9][0-9]{0,4}", "a number of pixels from 1 to 99999"}},
       {"seq", {"[1-9][0-9]{0,6}", "a number of tokens from 1 to 9999999"}},
       {"amp", {"fp16|bf16|off", "fp16, bf16 or off"}},
+      {"parallel", {"ddp|fsdp|dp", "ddp, fsdp or dp"}},
       {"optimizer",
        {"(sgd|sgd-momentum|adam|adamw)(:(single|foreach|fused|in-backward))?",
         "sgd, sgd-momentum, adam or adamw, optionally with :single, :foreach, :fused or "
@@ -73,6 +76,13 @@ void check_recipe(const pb::Recipe& recipe) {
       throw InputError("--{} must be {}, not '{}'", name, flag->second.expected, value);
     }
   }
+  if (recipe.world() < 0 || recipe.world() > kLargestWorld || recipe.devices() < 0 ||
+      recipe.devices() > kMostDevices) {
+    throw InputError("--world is limited to {}, and --devices to {}", kLargestWorld, kMostDevices);
+  }
+  if (recipe.workload_options().contains("parallel") && recipe.world() + recipe.devices() == 0) {
+    throw InputError("--parallel needs the number of GPUs; add --world N");
+  }
   if (!recipe.workload().empty() && recipe.steps() <= 0) {
     throw InputError("a built-in workload has no end of its own; give --steps a number");
   }
@@ -82,6 +92,14 @@ bool takes_batch(const pb::Recipe& recipe) {
   return !recipe.workload().empty() || std::ranges::any_of(recipe.command(), [](const auto& word) {
     return word.find(kBatchPlaceholder) != std::string::npos;
   });
+}
+
+int devices_of(const pb::Recipe& recipe) {
+  if (recipe.devices() > 0) return recipe.devices();
+  constexpr int kUsualNode = 8;
+  int devices = std::clamp(recipe.world(), 1, kUsualNode);
+  while (recipe.world() % devices != 0) --devices;
+  return devices;
 }
 
 std::vector<std::string> command_for(const pb::Recipe& recipe, std::int64_t batch) {

@@ -10,6 +10,8 @@
 #include <sstream>
 #include <utility>
 
+#include "tracer/launcher/host_memory.h"
+
 namespace vramcast {
 namespace {
 
@@ -78,11 +80,11 @@ class BlockedSignals {
     pthread_sigmask(SIG_SETMASK, &before_, nullptr);
   }
 
-  [[nodiscard]] siginfo_t next() const {
+  // Nothing if none comes in a twentieth of a second.
+  [[nodiscard]] std::optional<siginfo_t> next() const {
+    const timespec patience = {.tv_nsec = 50'000'000};
     siginfo_t info{};
-    while (sigwaitinfo(&blocked_, &info) < 0) {
-    }
-    return info;
+    return sigtimedwait(&blocked_, &info, &patience) < 0 ? std::nullopt : std::optional(info);
   }
 
  private:
@@ -90,16 +92,29 @@ class BlockedSignals {
   sigset_t before_{};
 };
 
+std::optional<Bytes> excess(std::optional<Bytes> limit, const std::vector<pid_t>& spared) {
+  const bool running_out = host_memory_is_running_out();
+  if (!running_out && !limit) return std::nullopt;
+  // Stopping a command that holds little would not save a machine that others have filled.
+  const Bytes most = running_out ? mebibytes(512) : *limit;
+  const std::vector<pid_t> command = descendants(spared);
+  if (host_memory_of(command, false) <= most) return std::nullopt;
+  const Bytes taken = host_memory_of(command, true);
+  return taken > most ? std::optional(taken) : std::nullopt;
+}
+
 }  // namespace
 
-Supervised supervise(const ProcessOptions& options) {
+Supervised supervise(const ProcessOptions& options, std::optional<Bytes> host_memory) {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   const std::vector<pid_t> earlier = descendants({});
   const BlockedSignals signals;
   const pid_t command = start_process(options);
   Supervised result;
   while (true) {
-    const siginfo_t signal = signals.next();
+    if ((result.host_memory_taken = excess(host_memory, earlier))) break;
+    const siginfo_t signal = signals.next().value_or(siginfo_t{});
+    if (signal.si_signo == 0) continue;
     if (signal.si_signo == SIGUSR1) break;
     if (signal.si_signo == SIGCHLD) {
       int status = 0;

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "base/bytes.h"
 #include "base/process.h"
 
 namespace vramcast {
@@ -9,11 +10,12 @@ namespace vramcast {
 struct Supervised {
   std::optional<int> status;  // of waitpid(2); nothing if the command asked to be ended
   bool interrupted = false;
+  std::optional<Bytes> host_memory_taken;  // only if it was stopped for that
 };
 
 // Runs a command until it exits or one of its processes sends us SIGUSR1, then kills whatever is
 // left of it. An interruption is passed on and waited out, so that the trace can still be
-// finished; a second one kills.
-Supervised supervise(const ProcessOptions& options);
+// finished; a second one kills. So does taking more than `host_memory`, or nearly all there is.
+Supervised supervise(const ProcessOptions& options, std::optional<Bytes> host_memory);
 
 }  // namespace vramcast

@@ -16,7 +16,7 @@ namespace caching = c10::cuda::CUDACachingAllocator;
 using caching::CUDAAllocator;
 using caching::TraceEntry;
 
-Peaks peaks_before_reset;
+std::map<int, Peaks> peaks_before_reset;
 
 std::uint32_t pool_id(const c10::MempoolId_t& pool) {
   return pool == c10::MempoolId_t{0, 0} ? 0 : vramcast_pool(pool.first, pool.second);
@@ -47,10 +47,10 @@ void on_allocator_event(const TraceEntry& entry) {
       return vramcast_free(address);
     case TraceEntry::SEGMENT_ALLOC:
     case TraceEntry::SEGMENT_MAP:
-      return vramcast_segment(entry.addr_, bytes);
+      return vramcast_segment(entry.device_, entry.addr_, bytes);
     case TraceEntry::SEGMENT_FREE:
     case TraceEntry::SEGMENT_UNMAP:
-      return vramcast_segment(entry.addr_, -bytes);
+      return vramcast_segment(entry.device_, entry.addr_, -bytes);
     default:
       return;
   }
@@ -132,10 +132,16 @@ void hook_allocator() {
   listen_to_retained_pools<CUDAAllocator>();
 }
 
-Peaks allocator_peaks() {
-  const auto stats = caching::getDeviceStats(0);
-  return {std::max(peaks_before_reset.allocated, stats.allocated_bytes[0].peak),
-          std::max(peaks_before_reset.reserved, stats.reserved_bytes[0].peak)};
+std::map<int, Peaks> allocator_peaks() {
+  std::map<int, Peaks> all = peaks_before_reset;
+  for (c10::DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
+    const auto stats = caching::getDeviceStats(device);
+    if (stats.reserved_bytes[0].peak == 0) continue;
+    Peaks& peaks = all[device];
+    peaks.allocated = std::max(peaks.allocated, stats.allocated_bytes[0].peak);
+    peaks.reserved = std::max(peaks.reserved, stats.reserved_bytes[0].peak);
+  }
+  return all;
 }
 
 }  // namespace vramcast::probe

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 
 namespace vramcast::probe {
 
@@ -12,7 +13,8 @@ struct Peaks {
   std::int64_t reserved = 0;
 };
 
-// PyTorch's own counters, over the whole run however often the program reset them.
-Peaks allocator_peaks();
+// PyTorch's own counters, over the whole run however often the program reset them. By device, for
+// those that were used.
+std::map<int, Peaks> allocator_peaks();
 
 }  // namespace vramcast::probe

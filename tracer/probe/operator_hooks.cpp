@@ -6,7 +6,7 @@
 #include <torch/csrc/autograd/graph_task.h>
 #include <torch/version.h>
 
-#include "tracer/device/observer.h"
+#include "tracer/preload/observer.h"
 #include "tracer/probe/holders.h"
 #include "tracer/probe/operands.h"
 #include "tracer/probe/phase.h"
@@ -17,6 +17,7 @@ namespace vramcast::probe {
 namespace {
 
 std::atomic<bool> recording_operators = false;
+bool shadowing = false;
 
 // Dispatched operators that this thread is in. Python can call one only where there is none.
 thread_local int dispatch_depth = 0;
@@ -100,7 +101,8 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& call) {
     open->recorded = true;
   }
   if (op.kind == OperatorKind::kDispatched) ++dispatch_depth;
-  if (op.treatment != OperatorInfo::Treatment::kIgnore) open->shadow.emplace(op, arguments);
+  if (shadowing && op.treatment != OperatorInfo::Treatment::kIgnore)
+    open->shadow.emplace(op, arguments);
   return open;
 }
 
@@ -133,9 +135,10 @@ Convolution::Settings convolution_settings() {
 
 }  // namespace
 
-void hook_operators(bool record) {
-  recording_operators = record;
-  static constexpr Framework kFramework = {ShadowedCall::read_back, convolution_settings};
+void hook_operators(OperatorHooks hooks) {
+  recording_operators = hooks.record;
+  shadowing = hooks.shadow;
+  static constexpr Framework kFramework = {convolution_settings, ShadowedCall::read_back};
   vramcast_device_serve(&kFramework);
   at::addGlobalCallback(
       at::RecordFunctionCallback(on_start, on_end)

@@ -4,8 +4,11 @@
 
 namespace vramcast::probe {
 
-// Starts shadow execution, and with `record`, the recording of operators.
-void hook_operators(bool record);
+struct OperatorHooks {
+  bool record;
+  bool shadow;  // only for the virtual device
+};
+void hook_operators(OperatorHooks hooks);
 
 // From here on operators are only shadowed. Python may be shutting down.
 void stop_recording_operators();

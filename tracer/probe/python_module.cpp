@@ -81,18 +81,22 @@ void define(py::module_& module) {
 
   module.def("start_shadow", [] {
     hook_allocator();
-    hook_operators(/*record=*/false);
+    hook_operators({.record = false, .shadow = true});
   });
-  module.def("start_recording", [](std::int64_t batch, py::handle describe_file) {
+  module.def("start_recording", [](std::int64_t batch, py::handle describe_file, bool shadow) {
     set_batch_size(batch);
     set_file_describer(describe_file.ptr());
     hook_allocator();
-    hook_operators(/*record=*/true);
+    hook_operators({.record = true, .shadow = shadow});
   });
   module.def("stop_recording", [] {
     stop_recording_operators();
-    const Peaks peaks = allocator_peaks();
-    return py::make_tuple(peaks.allocated, peaks.reserved);
+    py::dict reserved;
+    for (const auto& [device, peaks] : allocator_peaks()) {
+      vramcast_peaks(device, peaks.allocated, peaks.reserved);
+      reserved[py::int_(device)] = peaks.reserved;
+    }
+    return reserved;
   });
 
   module.def("add_module", [](const py::bytes& path, const py::bytes& type, std::uint32_t parent) {

@@ -107,7 +107,7 @@ void ShadowedCall::finish(Values results) {
   for (const WrittenPart& part : written_) part.now_holds(contents);
 }
 
-bool ShadowedCall::read_back(void* destination, size_t bytes) {
+bool ShadowedCall::read_back(void* destination, const void*, size_t bytes) {
   return innermost_shadowed != nullptr && innermost_shadowed->serve(destination, bytes);
 }
 

@@ -24,7 +24,7 @@ class ShadowedCall {
   void finish(Values results);
 
   // The virtual device's Framework::read_back.
-  static bool read_back(void* destination, size_t bytes);
+  static bool read_back(void* destination, const void* source, size_t bytes);
 
  private:
   void survey(Values arguments);

@@ -1,5 +1,5 @@
 #include "tracer/cudnn/convolution_codec.h"
-#include "tracer/device/observer.h"
+#include "tracer/preload/observer.h"
 #include "tracer/recorder/recording.h"
 
 namespace vramcast {
@@ -25,17 +25,26 @@ std::uint32_t convolution_id(Recording& recording, const PlannedConvolution& pla
   return id = known->second;
 }
 
-void on_memory(std::int64_t change) {
-  Recording::with([&](Recording& recording) { recording.add_unclaimed(change); });
+void on_memory(int device, std::int64_t change) {
+  Recording::with([&](Recording& recording) { recording.add_unclaimed(device, change); });
 }
 
-void on_kernel(const char* name, const void* stream) {
+void on_kernel(const char* name, const void* stream, std::uint32_t launch) {
   Recording::with([&](Recording& recording) {
     std::uint32_t& id = recording.kernel_names[name];
     if (id == 0) id = recording.string(name);
     pb::Kernel& kernel = *recording.event().mutable_kernel();
     kernel.set_name(id);
     kernel.set_stream(recording.stream(stream));
+    kernel.set_launch(launch);
+  });
+}
+
+void on_kernel_times(const std::uint32_t* launches, const std::int64_t* nanoseconds, size_t count) {
+  Recording::with([&](Recording& recording) {
+    pb::KernelTimes& times = *recording.chunk().mutable_kernel_times();
+    times.mutable_launches()->Add(launches, launches + count);
+    times.mutable_nanoseconds()->Add(nanoseconds, nanoseconds + count);
   });
 }
 
@@ -80,9 +89,11 @@ void on_notice(NoticeKind kind, const char* name) {
 }  // namespace
 
 void observe_device() {
-  static constexpr DeviceObserver kObserver = {on_memory,      on_kernel,  on_library_call,
-                                               on_synchronize, on_capture, on_notice};
-  vramcast_device_observe(&kObserver);
+  static constexpr DeviceObserver kObserver = {on_memory,       on_kernel,      on_kernel_times,
+                                               on_library_call, on_synchronize, on_capture,
+                                               on_notice};
+  const bool hears = vramcast_device_observe(&kObserver);
+  Recording::with([&](Recording& recording) { recording.hears_of_memory = hears; });
 }
 
 }  // namespace vramcast

@@ -1,5 +1,6 @@
 #include "tracer/recorder/recorder.h"
 
+#include "tracer/preload/observer.h"
 #include "tracer/recorder/recording.h"
 
 using vramcast::EncodedOperands;
@@ -42,19 +43,49 @@ const char* vramcast_open(const char* path, const char* pytorch, const char* cud
   return nullptr;
 }
 
-void vramcast_close(const char* ending, const char* error, std::int64_t peak_allocated,
-                    std::int64_t peak_reserved) {
+void vramcast_close(const char* ending, const char* error) {
+  vramcast_device_settle();
   Recording::with([&](Recording& recording) {
     pb::Outcome& outcome = *recording.chunk().mutable_outcome();
     pb::Outcome::Ending parsed = pb::Outcome::UNKNOWN;
     pb::Outcome::Ending_Parse(ending, &parsed);
     outcome.set_ending(parsed);
     outcome.set_error(error);
-    outcome.set_peak_allocated_bytes(peak_allocated);
-    outcome.set_peak_reserved_bytes(peak_reserved);
+    *outcome.mutable_devices() = {recording.peaks.begin(), recording.peaks.end()};
+    for (const pb::Outcome::Peaks& peaks : recording.peaks) {
+      if (outcome.has_peak_reserved_bytes() &&
+          peaks.reserved_bytes() <= outcome.peak_reserved_bytes()) {
+        continue;
+      }
+      outcome.set_peak_allocated_bytes(peaks.allocated_bytes());
+      outcome.set_peak_reserved_bytes(peaks.reserved_bytes());
+    }
     recording.settle_unclaimed();
   });
   Recording::close();
+}
+
+void vramcast_peaks(int device, std::int64_t allocated, std::int64_t reserved) {
+  Recording::with([&](Recording& recording) {
+    pb::Outcome::Peaks& peaks = recording.peaks.emplace_back();
+    peaks.set_device(device);
+    peaks.set_allocated_bytes(allocated);
+    peaks.set_reserved_bytes(reserved);
+  });
+}
+
+void vramcast_set_real_device(int device, const char* name, std::int64_t outside_bytes) {
+  Recording::with([&](Recording& recording) {
+    pb::Device& real = *recording.chunk().mutable_provenance()->mutable_device();
+    real.set_name(name);
+    real.set_unavailable_bytes(
+        std::max<std::int64_t>(outside_bytes - recording.external_bytes(device), 0));
+  });
+}
+
+void vramcast_set_world(int world) {
+  Recording::with(
+      [&](Recording& recording) { recording.chunk().mutable_provenance()->set_world(world); });
 }
 
 void vramcast_set_setting(const char* name, const char* value) {
@@ -125,7 +156,9 @@ void vramcast_phase(vramcast::Phase phase) {
 
 void vramcast_step_end(std::uint32_t step) {
   Recording::with([&](Recording& recording) { recording.event().set_step_end(step); });
-  Recording::flush();
+  // The first steps are what an answer needs most. Later ones must not hold the GPU up.
+  constexpr std::uint32_t kStepsWaitedFor = 2;
+  if (step <= kStepsWaitedFor) Recording::flush();
 }
 
 void vramcast_allocate(const vramcast::MemoryRequest* request) {
@@ -148,12 +181,13 @@ void vramcast_free(const void* address) {
   });
 }
 
-void vramcast_segment(std::uint64_t address, std::int64_t change) {
+void vramcast_segment(int device, std::uint64_t address, std::int64_t change) {
   Recording::with([&](Recording& recording) {
-    recording.add_unclaimed(-change);
+    if (recording.hears_of_memory) recording.add_unclaimed(device, -change);
     pb::Segment& segment = *recording.event_before_settling().mutable_segment();
     segment.set_address(address);
     segment.set_bytes(change);
+    segment.set_device(device);
   });
 }
 

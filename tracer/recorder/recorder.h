@@ -75,8 +75,12 @@ extern "C" {
 const char* vramcast_open(const char* path, const char* pytorch, const char* cuda,
                           std::int64_t cudnn, const char* python);
 // `ending` names a value of Outcome.Ending.
-void vramcast_close(const char* ending, const char* error, std::int64_t peak_allocated,
-                    std::int64_t peak_reserved);
+void vramcast_close(const char* ending, const char* error);
+// PyTorch's own counters, for each device that was used.
+void vramcast_peaks(int device, std::int64_t allocated, std::int64_t reserved);
+// Of the real device that was used most: its name, and its memory in use outside the allocator.
+void vramcast_set_real_device(int device, const char* name, std::int64_t outside_bytes);
+void vramcast_set_world(int world);
 void vramcast_set_setting(const char* name, const char* value);
 void vramcast_set_inferred_batch(std::int64_t batch);
 
@@ -93,7 +97,7 @@ void vramcast_step_end(std::uint32_t step);
 
 void vramcast_allocate(const vramcast::MemoryRequest* request);
 void vramcast_free(const void* address);
-void vramcast_segment(std::uint64_t address, std::int64_t change);
+void vramcast_segment(int device, std::uint64_t address, std::int64_t change);
 void vramcast_stream_use(const void* address, const void* stream);
 void vramcast_empty_cache(std::uint32_t pool);
 void vramcast_pool_change(vramcast::PoolAction action, std::uint32_t pool);

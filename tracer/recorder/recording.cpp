@@ -81,7 +81,7 @@ std::uint32_t Recording::thread_number() {
   thread_local std::optional<std::uint32_t> number;
   if (!number) {
     number = static_cast<std::uint32_t>(unclaimed_.size());
-    unclaimed_.push_back(0);
+    unclaimed_.emplace_back();
   }
   return *number;
 }
@@ -92,9 +92,26 @@ pb::Event& Recording::event_before_settling() {
   return stream_.add_event();
 }
 
+void Recording::add_unclaimed(int device, std::int64_t bytes) {
+  const std::uint32_t thread = thread_number();
+  unclaimed_[thread][device] += bytes;
+}
+
 void Recording::settle_unclaimed() {
-  if (const std::int64_t bytes = std::exchange(unclaimed_[thread_number()], 0); bytes != 0) {
-    event_before_settling().set_external_bytes(bytes);
+  const std::uint32_t thread = thread_number();
+  if (unclaimed_[thread].empty()) return;
+  for (auto [device, bytes] : std::exchange(unclaimed_[thread], {})) {
+    // The program's own profiler can end CUPTI's reports, and leave segments unmatched.
+    bytes = std::max(bytes, -external_[device]);
+    if (bytes == 0) continue;
+    external_[device] += bytes;
+    pb::Event& event = event_before_settling();
+    if (device == 0) {
+      event.set_external_bytes(bytes);
+    } else {
+      event.mutable_external()->set_bytes(bytes);
+      event.mutable_external()->set_device(device);
+    }
   }
 }
 

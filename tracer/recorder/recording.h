@@ -48,9 +48,12 @@ class Recording {
 
   // The device reports all memory that changes hands, and the allocator, just before or after, its
   // own segments. What is left over by the thread's next other event was someone else's.
-  void add_unclaimed(std::int64_t bytes) { unclaimed_[thread_number()] += bytes; }
+  void add_unclaimed(int device, std::int64_t bytes);
   void settle_unclaimed();
+  std::int64_t external_bytes(int device) { return external_[device]; }
 
+  bool hears_of_memory = true;
+  std::vector<pb::Outcome::Peaks> peaks;
   std::uint32_t frame_count = 0;
   std::uint32_t operator_count = 0;
   std::uint32_t module_count = 0;
@@ -75,12 +78,13 @@ class Recording {
   std::uint32_t storage_count_ = 0;
   std::unordered_map<const void*, std::uint32_t> streams_{{nullptr, 0}};
   std::map<std::pair<std::uint64_t, std::uint64_t>, std::uint32_t> pools_{{{0, 0}, 0}};
-  std::vector<std::int64_t> unclaimed_;  // by thread
+  std::vector<std::map<int, std::int64_t>> unclaimed_;  // by thread and device
+  std::map<int, std::int64_t> external_;
   std::uint32_t last_thread_ = 0;
   ChunkStream stream_;
 };
 
-// Adds what the virtual device reports to the recording.
+// Adds what the preloaded library reports to the recording.
 void observe_device();
 
 }  // namespace vramcast

@@ -1,6 +1,6 @@
 """What the traced process is told by `trace run`, and how it answers.
 
-tracer/launcher/launcher.cpp is the other end.
+tracer/launcher/environment.cpp is the other end.
 """
 
 from __future__ import annotations
@@ -31,6 +31,11 @@ def stated_batch() -> int:
 def step_limit() -> int:
     """The value of --steps, or 0 for all."""
     return int(os.environ.get("VRAMCAST_STEPS", "0"))
+
+
+def is_virtual() -> bool:
+    """Whether the device is the virtual one."""
+    return "VRAMCAST_CARD" in os.environ
 
 
 def say(message: str) -> None:

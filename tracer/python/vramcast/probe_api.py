@@ -15,12 +15,12 @@ class Probe(Protocol):
         """Computes small values and records nothing, for comparisons with a traced run."""
 
     def start_recording(
-        self, batch: int, describe_file: Callable[[str], tuple[bytes, int] | None], /
+        self, batch: int, describe_file: Callable[[str], tuple[bytes, int] | None], shadow: bool, /
     ) -> None:
-        """Computes small values, and reports operators and allocations to the recorder."""
+        """Reports operators and allocations to the recorder; with `shadow`, computes values too."""
 
-    def stop_recording(self) -> tuple[int, int]:
-        """Returns PyTorch's own allocated and reserved peaks."""
+    def stop_recording(self) -> dict[int, int]:
+        """Records PyTorch's own peaks, and returns the reserved one of each device used."""
 
     def pack(self, tensor: Tensor, /) -> object:
         """A saved-tensor hook."""

@@ -144,7 +144,7 @@ def load() -> tuple[Probe, ctypes.CDLL]:
     """The probe, and the recorder that it reports to."""
     path = build()
     if not hasattr(ctypes.CDLL(None), "vramcast_device_observe"):
-        launcher.refuse("the command dropped the virtual device from LD_PRELOAD; append to it")
+        launcher.refuse("the command dropped vramcast's libraries from LD_PRELOAD; append to it")
     # Not into the global scope, where its protobuf would meet those of the program's libraries.
     recorder = ctypes.CDLL(str(launcher.LIBRARY_FOLDER / "libvramcast_recorder.so"))
     spec = importlib.util.spec_from_file_location("vramcast_probe", path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import os
 import platform
@@ -65,7 +66,7 @@ class Recording:
         for name in RECORDED_VARIABLES:
             if name in os.environ:
                 self._recorder.vramcast_set_setting(name.encode(), os.fsencode(os.environ[name]))
-        self._probe.start_recording(launcher.stated_batch(), describe_file)
+        self._probe.start_recording(launcher.stated_batch(), describe_file, launcher.is_virtual())
         self._owner = os.getpid()
         self._modules.active = self._optimizers.active = True
         checkpoints.divert_saves()
@@ -103,9 +104,19 @@ class Recording:
             return
         self._owner = None
         self._modules.active = self._optimizers.active = False
-        allocated, reserved = map(ctypes.c_int64, self._probe.stop_recording())
-        message = error.encode(errors="backslashreplace")
-        self._recorder.vramcast_close(ending.encode(), message, allocated, reserved)
+        reserved = self._probe.stop_recording()
+        if reserved and not launcher.is_virtual():
+            self._describe_real_device(max(reserved, key=reserved.__getitem__))
+        self._recorder.vramcast_close(ending.encode(), error.encode(errors="backslashreplace"))
+
+    def _describe_real_device(self, device: int) -> None:
+        # After a fault on the GPU, every call to it fails.
+        with contextlib.suppress(RuntimeError):
+            torch.cuda.synchronize(device)  # so that the last kernels have their times
+            free, total = torch.cuda.mem_get_info(device)
+            outside = ctypes.c_int64(total - free - torch.cuda.memory_reserved(device))
+            name = torch.cuda.get_device_name(device).encode()
+            self._recorder.vramcast_set_real_device(device, name, outside)
 
 
 def prepare() -> None:

@@ -46,7 +46,7 @@ class Trainer:
         move_to_gpu(workload.model.train())
         self._workload = workload
         self._autocast_type = AUTOCAST_TYPES[options.amp]
-        self._scaler = torch.amp.GradScaler(enabled=options.amp == "fp16")
+        self.scaler = torch.amp.GradScaler(enabled=options.amp == "fp16")
         self._batch: tuple[Tensor, ...] = ()
         self._loss: Tensor | None = None
 
@@ -64,7 +64,7 @@ class Trainer:
             self.optimizer.zero_grad()
         with torch.autocast("cuda", self._autocast_type, enabled=self._autocast_type is not None):
             self._loss = self._workload.loss(self._workload.model, *self._batch)
-        self._scaler.scale(self._loss).backward()  # type: ignore[no-untyped-call]
+        self.scaler.scale(self._loss).backward()  # type: ignore[no-untyped-call]
         if self.optimizer is not None:
-            self._scaler.step(self.optimizer)
-            self._scaler.update()
+            self.scaler.step(self.optimizer)
+            self.scaler.update()

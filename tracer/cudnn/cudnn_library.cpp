@@ -1,4 +1,4 @@
-#include "tracer/cudnn/deviceless_cudnn.h"
+#include "tracer/cudnn/cudnn_library.h"
 
 #include <dlfcn.h>
 
@@ -59,20 +59,26 @@ bool load(void* library, const char* name, Function& function) {
 
 }  // namespace
 
-std::unique_ptr<DevicelessCudnn> DevicelessCudnn::open(const char* library, const Card& card) {
+std::unique_ptr<CudnnLibrary> CudnnLibrary::open(const char* library) {
   void* handle = dlopen(library, RTLD_LAZY);
-  auto cudnn = std::make_unique<DevicelessCudnn>();
+  auto cudnn = std::make_unique<CudnnLibrary>();
   decltype(&cudnnGetVersion) get_version = nullptr;
   if (handle == nullptr || !load(handle, "cudnnGetVersion", get_version) ||
       !load(handle, "cudnnBackendCreateDescriptor", cudnn->create_) ||
-      !load(handle, "cudnnBackendSetAttribute", cudnn->set) ||
+      !load(handle, "cudnnBackendSetAttribute", cudnn->set_) ||
+      !load(handle, "cudnnBackendExecute", cudnn->execute) ||
       !load(handle, "cudnnBackendGetAttribute", cudnn->get) ||
       !load(handle, "cudnnBackendFinalize", cudnn->finalize) ||
       !load(handle, "cudnnBackendDestroyDescriptor", cudnn->destroy)) {
     return nullptr;
   }
   cudnn->version = get_version();
-  if (cudnn->version < kFirstDeviceless) return nullptr;
+  return cudnn;
+}
+
+std::unique_ptr<CudnnLibrary> CudnnLibrary::open(const char* library, const Card& card) {
+  std::unique_ptr<CudnnLibrary> cudnn = open(library);
+  if (!cudnn || cudnn->version < kFirstDeviceless) return nullptr;
 
   Card described = card;
   described.compute_capability =
@@ -93,10 +99,10 @@ std::unique_ptr<DevicelessCudnn> DevicelessCudnn::open(const char* library, cons
   return cudnn;
 }
 
-cudnnStatus_t DevicelessCudnn::create(cudnnBackendDescriptorType_t type,
-                                      cudnnBackendDescriptor_t* created) const {
+cudnnStatus_t CudnnLibrary::create(cudnnBackendDescriptorType_t type,
+                                   cudnnBackendDescriptor_t* created) const {
   const cudnnStatus_t status = create_(type, created);
-  if (status != CUDNN_STATUS_SUCCESS) return status;
+  if (status != CUDNN_STATUS_SUCCESS || description_ == nullptr) return status;
   const auto describe_to = [&](cudnnBackendAttributeName_t attribute) {
     return set(*created, attribute, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &description_);
   };
@@ -110,6 +116,13 @@ cudnnStatus_t DevicelessCudnn::create(cudnnBackendDescriptorType_t type,
     default:
       return status;
   }
+}
+
+cudnnStatus_t CudnnLibrary::set(cudnnBackendDescriptor_t descriptor,
+                                cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                                std::int64_t count, const void* values) const {
+  if (type == CUDNN_TYPE_HANDLE && description_ != nullptr) return CUDNN_STATUS_SUCCESS;
+  return set_(descriptor, name, type, count, values);
 }
 
 }  // namespace vramcast

@@ -8,17 +8,20 @@
 
 namespace vramcast {
 
-// The real cuDNN, answering for a card that is described to it and not present. NVIDIA added this
-// "deviceless" mode in 9.8.
-class DevicelessCudnn {
+// The real cuDNN's backend API. It answers for the GPU that is there, or for a card that is
+// described to it and not present. NVIDIA added that "deviceless" mode in 9.8.
+class CudnnLibrary {
  public:
   // `library` is a path or a soname. Null if it is missing, too old, or rejects the description.
-  static std::unique_ptr<DevicelessCudnn> open(const char* library, const Card& card);
+  static std::unique_ptr<CudnnLibrary> open(const char* library);
+  static std::unique_ptr<CudnnLibrary> open(const char* library, const Card& card);
 
-  // Descriptors that would ask a handle about the device get the card's description.
+  // With a described card, descriptors get the description, and handles are left out.
   cudnnStatus_t create(cudnnBackendDescriptorType_t type, cudnnBackendDescriptor_t* created) const;
+  cudnnStatus_t set(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name,
+                    cudnnBackendAttributeType_t type, std::int64_t count, const void* values) const;
 
-  decltype(&cudnnBackendSetAttribute) set = nullptr;
+  decltype(&cudnnBackendExecute) execute = nullptr;
   decltype(&cudnnBackendGetAttribute) get = nullptr;
   decltype(&cudnnBackendFinalize) finalize = nullptr;
   decltype(&cudnnBackendDestroyDescriptor) destroy = nullptr;
@@ -29,6 +32,7 @@ class DevicelessCudnn {
 
  private:
   decltype(&cudnnBackendCreateDescriptor) create_ = nullptr;
+  decltype(&cudnnBackendSetAttribute) set_ = nullptr;
   cudnnBackendDescriptor_t description_ = nullptr;
 };
 

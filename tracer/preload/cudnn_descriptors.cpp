@@ -1,4 +1,4 @@
-#include "tracer/device/cudnn_descriptors.h"
+#include "tracer/preload/cudnn_descriptors.h"
 
 #include <algorithm>
 #include <map>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "tracer/cudnn/convolution_attributes.h"
-#include "tracer/device/device.h"
+#include "tracer/preload/listeners.h"
 
 namespace vramcast::device {
 namespace {

@@ -1,0 +1,82 @@
+// tracer/python/vramcast/launcher.py is the other end of the variables here.
+
+#include "tracer/launcher/environment.h"
+
+#include <unistd.h>
+
+#include "base/input_error.h"
+#include "base/installation.h"
+#include "tracer/launcher/recipe.h"
+
+namespace vramcast {
+namespace {
+
+namespace fs = std::filesystem;
+using Variables = std::map<std::string, std::string>;
+
+std::string ahead_of(const char* variable, const std::string& ours) {
+  const auto theirs = environment_variable(variable);
+  return theirs ? ours + ":" + *theirs : ours;
+}
+
+Variables trackers_off(const fs::path& run_folder) {
+  return {{"WANDB_MODE", "disabled"},
+          {"COMET_MODE", "DISABLED"},
+          {"COMET_START_ONLINE", "0"},
+          {"COMET_OFFLINE_DIRECTORY", run_folder / "comet"},
+          {"NEPTUNE_MODE", "debug"},
+          {"CLEARML_OFFLINE_MODE", "1"},
+          {"SWANLAB_MODE", "disabled"},
+          {"DISABLE_MLFLOW_INTEGRATION", "TRUE"},
+          {"MLFLOW_TRACKING_URI", "sqlite:///" + (run_folder / "mlflow.db").string()},
+          {"TRACKIO_DIR", run_folder / "trackio"}};
+}
+
+Variables virtual_device(const TraceRequest& request, const fs::path& library) {
+  // Kernels that are tuned here are tuned on made-up times, which a real run must never reuse.
+  const fs::path compiled = cache_folder() / "compiled";
+  return {{kCardVariable, encode_card(request.card)},
+          {kDevicesVariable, std::to_string(devices_of(request.recipe))},
+          {"VRAMCAST_WORLD", std::to_string(request.recipe.world())},
+          {"VRAMCAST_COMPUTE", request.recipe.compute() ? "1" : "0"},
+          {"TRITON_LIBCUDA_PATH", library},
+          {"TRITON_CACHE_DIR", compiled / "triton"},
+          {"TORCHINDUCTOR_CACHE_DIR", compiled / "inductor"},
+          {"TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE", "0"},
+          {"TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE", "0"}};
+}
+
+}  // namespace
+
+ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_folder) {
+  if (!fs::exists(library_folder() / "libcuda.so.1")) {
+    throw InputError("the virtual device is not in {}; run `make setup`",
+                     library_folder().string());
+  }
+  // Through a link, because the installation's own path may hold spaces or colons.
+  const fs::path library = run_folder / "lib";
+  fs::create_directory_symlink(library_folder(), library);
+  const char* device =
+      request.is_virtual ? "{0}/libcuda.so.1:{0}/libnvidia-ml.so.1" : "{0}/libvramcast_watch.so";
+  const std::string preloads = fmt::format(fmt::runtime(device), library.string());
+
+  ProcessOptions process;
+  process.arguments = command_for(request.recipe, request.batch);
+  process.folder = request.recipe.folder();
+  process.output = process.errors = request.program_output;
+  process.environment = {{"LD_PRELOAD", ahead_of("LD_PRELOAD", preloads)},
+                         {"PYTHONPATH", ahead_of("PYTHONPATH", library / "python")},
+                         {"VRAMCAST_RUN", run_folder},
+                         {"VRAMCAST_LAUNCHER", std::to_string(::getpid())},
+                         {"VRAMCAST_BATCH", std::to_string(request.batch)},
+                         {"VRAMCAST_STEPS", std::to_string(request.recipe.steps())},
+                         {"VRAMCAST_CACHE", cache_folder()}};
+  process.environment.merge(trackers_off(run_folder));
+  if (request.is_virtual) process.environment.merge(virtual_device(request, library));
+  process.environment.insert(request.settings.begin(), request.settings.end());
+  // A built-in workload must not import a file of the same name from the current folder.
+  if (!request.recipe.workload().empty()) process.environment["PYTHONSAFEPATH"] = "1";
+  return process;
+}
+
+}  // namespace vramcast
