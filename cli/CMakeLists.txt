@@ -2,6 +2,7 @@ add_executable(vramcast
   answer_json.cpp
   answer_text.cpp
   arguments.cpp
+  doctor.cpp
   gpus.cpp
   main.cpp
   rerun.cpp

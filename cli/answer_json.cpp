@@ -13,7 +13,25 @@ Json to_json(const OutOfMemory& oom) {
           {"requested_bytes", oom.request.requested.count()},
           {"allocated_bytes", oom.request.allocated.count()},
           {"reserved_bytes", oom.request.reserved.count()},
-          {"free_bytes", oom.request.free.count()}};
+          {"free_bytes", oom.request.free.count()},
+          {"device", oom.request.device},
+          {"shapes", oom.shapes}};
+}
+
+Json to_json(const WorstStep& worst) {
+  return {{"step", worst.site.step}, {"phase", worst.site.phase}, {"shapes", worst.shapes}};
+}
+
+Json devices_of(const Prediction& prediction) {
+  Json devices = Json::array();
+  for (const DevicePeaks& peaks : prediction.devices) {
+    devices.push_back(
+        {{"device", peaks.device},
+         {"peak_allocated_bytes", peaks.allocated.count()},
+         {"peak_reserved_bytes", peaks.reserved.count()},
+         {"peak_device_bytes", (peaks.taken + prediction.scenario.gpu->context).count()}});
+  }
+  return devices;
 }
 
 Json to_json(const Verified& verified) {
@@ -40,6 +58,8 @@ Json to_json(const Answer& answer, const TraceSummary& summary) {
           {"peak_allocated_bytes", prediction.peak_allocated.count()},
           {"peak_reserved_bytes", prediction.peak_reserved.count()},
           {"peak_device_bytes", prediction.peak_device.count()},
+          {"devices", devices_of(prediction)},
+          {"worst_step", to_json(prediction.worst_step)},
           {"steps", summary.steps},
           {"validation", summary.has_validation},
           {"step_ms", nullptr},

@@ -35,6 +35,26 @@ void print_limits(const BatchLimits& limits) {
                                limits.safe_batch > 0 ? std::to_string(limits.safe_batch) : "none"));
 }
 
+std::string inputs_line(const std::vector<std::string>& shapes) {
+  constexpr size_t kMostShown = 4;
+  const std::string line =
+      joined(std::span(shapes).first(std::min(shapes.size(), kMostShown)), ", ");
+  return shapes.size() > kMostShown
+             ? fmt::format("{} and {} more", line, shapes.size() - kMostShown)
+             : line;
+}
+
+void print_devices(const Prediction& prediction) {
+  std::vector<Row> rows = {{"", "allocated", "reserved", "device"}};
+  for (const DevicePeaks& peaks : prediction.devices) {
+    rows.push_back({fmt::format("cuda:{}", peaks.device), to_string(peaks.allocated),
+                    to_string(peaks.reserved),
+                    to_string(peaks.taken + prediction.scenario.gpu->context)});
+  }
+  print_line("Each device; the figures above are the fullest one's");
+  print_table(rows, "lrrr", "  ");
+}
+
 void print_peaks(const Answer& answer) {
   const Prediction& prediction = answer.prediction;
   const std::string range = prediction.device_high
@@ -51,6 +71,12 @@ void print_peaks(const Answer& answer) {
                            counted(prediction.flushes, "time"),
                            counted(prediction.smaller_workspaces, "smaller workspace")));
   }
+  if (const WorstStep& worst = prediction.worst_step; worst.stands_out) {
+    print_line(fmt::format("  The worst is step {}, {} phase{}{}.", worst.site.step,
+                           worst.site.phase, worst.shapes.empty() ? "" : ", traced with ",
+                           inputs_line(worst.shapes)));
+  }
+  if (prediction.devices.size() > 1) print_devices(prediction);
   if (answer.verified) {
     print_line(fmt::format("Verified on the virtual device: {} {} allocated and {} reserved",
                            answer.verified->fits ? "it fits, with" : "it runs out of memory, after",
@@ -66,6 +92,8 @@ void print_failure(const OutOfMemory& oom) {
       {"module", oom.site.module},
       {"operator", oom.site.op},
       {"source", oom.site.source},
+      {"traced with", inputs_line(oom.shapes)},
+      {"device", request.device == 0 ? "" : fmt::format("cuda:{}", request.device)},
       {"request", fmt::format("tried to allocate {}, with {} free", to_string(request.requested),
                               to_string(request.free))},
       {"PyTorch",

@@ -43,4 +43,10 @@ ExitCode simulate(const SimulateFlags& flags);
 
 ExitCode gpus(bool json);
 
+struct DoctorFlags {
+  Flag python;
+  bool json = false;
+};
+ExitCode doctor(const DoctorFlags& flags);
+
 }  // namespace vramcast::cli

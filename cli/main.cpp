@@ -12,6 +12,7 @@ struct Flags {
   TraceRunFlags run;
   TraceInfoFlags info;
   SimulateFlags simulate;
+  DoctorFlags doctor;
   bool gpus_json = false;
 };
 
@@ -101,6 +102,10 @@ ExitCode run(std::vector<std::string> words) {
   const CLI::App* simulate = add_simulate(app, flags.simulate);
   CLI::App* gpus = app.add_subcommand("gpus", "List the cards in the catalogue");
   gpus->add_flag("--json", flags.gpus_json, kJsonHelp);
+  CLI::App* doctor = app.add_subcommand("doctor", "Check what tracing needs, and say what to do");
+  doctor->add_option("--python", flags.doctor.python, "The interpreter that you train with")
+      ->type_name("PATH");
+  doctor->add_flag("--json", flags.doctor.json, kJsonHelp);
 
   // The traced command's words are not ours to parse.
   const auto dashes = std::ranges::find(words, "--");
@@ -125,9 +130,10 @@ ExitCode run(std::vector<std::string> words) {
   if (events->parsed()) return trace_events(flags.info.trace);
   if (simulate->parsed()) return cli::simulate(flags.simulate);
   if (gpus->parsed()) return cli::gpus(flags.gpus_json);
+  if (doctor->parsed()) return cli::doctor(flags.doctor);
   say(trace.parsed()
           ? "name what to do: `trace run`, `trace info` or `trace events`; --help says more"
-          : "name a command: trace, simulate or gpus; --help says more");
+          : "name a command: trace, simulate, gpus or doctor; --help says more");
   return kBadInput;
 }
 

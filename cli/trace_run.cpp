@@ -121,6 +121,14 @@ void report_guesses(const TraceSummary& summary) {
   }
 }
 
+void report_files(const std::vector<fs::path>& paths, std::string_view what) {
+  if (paths.empty()) return;
+  const std::string others =
+      paths.size() > 1 ? fmt::format(" and {}", counted(std::ssize(paths) - 1, "other")) : "";
+  std::error_code ignored;
+  say(fmt::format("{}{}: {}", fs::proximate(paths.back(), ignored).string(), others, what));
+}
+
 // On standard error, so that standard output is the program's alone.
 void report(const TraceRequest& request, const TraceResult& result) {
   const pb::Outcome& outcome = result.trace->outcome();
@@ -134,6 +142,8 @@ void report(const TraceRequest& request, const TraceResult& result) {
             ? fmt::format("the virtual device does not model {}, and refused it", name)
             : fmt::format("{} failed, so the trace lacks kernels or their times", name));
   }
+  report_files(result.checkpoints.kept, "left as before, though the program wrote or removed them");
+  report_files(result.checkpoints.discarded, "not kept, so that no run resumes from a traced one");
   report_guesses(summary);
   if (!ran_to_its_end(outcome)) {
     say(fmt::format("the program {} after {}; {} holds what was recorded until then",

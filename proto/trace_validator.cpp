@@ -107,6 +107,7 @@ class Validator {
         held_ -= std::exchange(sizes_[event.free()], 0);
         return;
       case pb::Event::kFailedAllocation:
+        check_device(event.failed_allocation().device());
         return require(event.failed_allocation().bytes() > 0, "it requests nothing");
       case pb::Event::kExternalBytes:
         return change_external(0, event.external_bytes());

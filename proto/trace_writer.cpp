@@ -37,8 +37,9 @@ TraceWriter::TraceWriter(const std::filesystem::path& path)
   file_.seek(length_);
 }
 
-void TraceWriter::append(const pb::Trace& chunk) {
-  const std::string data = chunk.SerializeAsString();
+void TraceWriter::append(const pb::Trace& chunk) { append_serialized(chunk.SerializeAsString()); }
+
+void TraceWriter::append_serialized(const std::string& data) {
   if (data.size() > kLargestChunk) {
     throw InputError("a chunk of {} bytes is past the format's limit", data.size());
   }

@@ -16,6 +16,7 @@ class TraceWriter {
   explicit TraceWriter(const std::filesystem::path& path);
 
   void append(const pb::Trace& chunk);
+  void append_serialized(const std::string& data);
 
   // Marks the file as finished.
   void seal();

@@ -16,6 +16,7 @@ MAY_USE = {
     "tracer/": ["base/", "proto/", "simulator/catalogue/"],
     "tracer/preload/": ["tracer/cudnn/"],
     "tracer/device/": ["tracer/cudnn/", "tracer/preload/", CARD],
+    "tracer/guard/": [],
     "tracer/watch/": ["tracer/preload/"],
     "tracer/probe/": ["tracer/preload/observer.h", "tracer/recorder/recorder.h"],
     "cli/": ["base/", "proto/", "simulator/", "tracer/launcher/"],

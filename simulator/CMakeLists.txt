@@ -22,6 +22,7 @@ add_library(vramcast_simulator STATIC
   batch/batch_seeds.cpp
   batch/dimension_rules.cpp
   call_tree.cpp
+  model_inputs.cpp
   replay/memory_program.cpp
   replay/replay.cpp
   replay/request_sizer.cpp

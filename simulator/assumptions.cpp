@@ -46,19 +46,28 @@ Bytes guessed_at_once(const CallTree& tree, const MemoryProgram& program,
 }  // namespace
 
 AssumptionFinder::AssumptionFinder(const CallTree& tree, const MemoryProgram& program,
-                                   const TraceSummary& summary, Bytes replayed_reserved)
+                                   const TraceSummary& summary, const ModelInputs& inputs,
+                                   Bytes replayed_reserved)
     : tree_(tree),
       program_(program),
       trace_(tree.trace()),
       summary_(summary),
+      inputs_(inputs),
       replayed_reserved_(replayed_reserved) {
   for (const Call& call : tree.calls()) {
-    if (call.op->name() == "aten::scaled_dot_product_attention") attention_calls_.push_back(&call);
+    if (call.op->name() != "aten::scaled_dot_product_attention") continue;
+    // Autocast calls it again from within, with the types that it runs on.
+    if (!attention_calls_.empty() && attention_calls_.back() == &tree.call(call.place.call)) {
+      attention_calls_.pop_back();
+    }
+    attention_calls_.push_back(&call);
   }
 }
 
 std::vector<Assumption> AssumptionFinder::find(const Scenario& scenario, const SizedRequests& sized,
-                                               const BatchAnalysis* growth, Bytes used) const {
+                                               const BatchAnalysis* growth,
+                                               const DevicePeaks& peaks) const {
+  const Bytes used = peaks.taken;
   const Gpu& gpu = *scenario.gpu;
   List list;
   list.push_back(either_way(
@@ -75,7 +84,7 @@ std::vector<Assumption> AssumptionFinder::find(const Scenario& scenario, const S
   about_attention(gpu, sized.batch_ratio, list);
   about_coverage(sized, list);
   about_allocator(sized, used, list);
-  about_device(list);
+  about_device(peaks, list);
   return list;
 }
 
@@ -208,6 +217,16 @@ void AssumptionFinder::about_coverage(const SizedRequests& sized, List& list) co
                      to_string(growth), rules().growth_steps),
          growth.times(static_cast<double>(rules().growth_steps))});
   }
+  if (outcome.ending() != pb::Outcome::PROGRAM_ENDED && inputs_.vary()) {
+    list.push_back({"shapes-vary",
+                    "the inputs differ from step to step, and a later one may be larger; "
+                    "`trace run --steps all` sees them all"});
+  }
+  if (summary_.repeated_passes > 0) {
+    list.push_back(
+        {"repeats", fmt::format("{} of the passes repeated earlier ones, and are not replayed",
+                                summary_.repeated_passes)});
+  }
   if (outcome.other_process_bytes() > 0) {
     const Bytes others(outcome.other_process_bytes());
     list.push_back({"other-processes",
@@ -250,7 +269,30 @@ void AssumptionFinder::about_allocator(const SizedRequests& sized, Bytes used, L
                   largest_of(shared_by_step)});
 }
 
-void AssumptionFinder::about_device(List& list) const {
+void AssumptionFinder::about_device(const DevicePeaks& peaks, List& list) const {
+  if (!trace_.provenance().device().is_virtual()) {
+    if (summary_.unmodelled.empty()) return;
+    list.push_back(
+        {"unmodelled", "CUPTI was not to be had, so the trace lacks kernels or their times"});
+    return;
+  }
+  std::vector<std::string> approximated = summary_.approximated;
+  if (std::erase(approximated, "ncclCommInitRank") > 0) {
+    const auto [usual, largest] = nccl_buffers();
+    const std::int64_t communicators = peaks.external.count() / usual.count();
+    list.push_back(
+        {"nccl",
+         fmt::format("NCCL is allowed {} for each communicator, of which there {}, and can take {}",
+                     to_string(usual),
+                     communicators == 1 ? "is one" : fmt::format("are {}", communicators),
+                     to_string(largest)),
+         (largest - usual).times(static_cast<double>(communicators)),
+         usual.times(static_cast<double>(communicators))});
+  }
+  if (trace_.provenance().world() > 1) {
+    list.push_back(
+        {"ranks", "this is rank 0; the others are taken to hold the same data and need no more"});
+  }
   if (!summary_.guesses.empty()) {
     const auto shaping = std::ranges::find(summary_.guesses, true, &GuessSite::decides_shape);
     const bool shapes = shaping != summary_.guesses.end();
@@ -264,9 +306,9 @@ void AssumptionFinder::about_device(List& list) const {
                                       joined(summary_.unmodelled, ", ") +
                                       ", so the program may go another way on a GPU"});
   }
-  if (!summary_.approximated.empty()) {
-    list.push_back({"approximated", "the virtual device made up its answers to " +
-                                        joined(summary_.approximated, ", ")});
+  if (!approximated.empty()) {
+    list.push_back({"approximated",
+                    "the virtual device made up its answers to " + joined(approximated, ", ")});
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "proto/trace_summary.h"
+#include "simulator/model_inputs.h"
 #include "simulator/prediction.h"
 #include "simulator/replay/request_sizer.h"
 
@@ -12,12 +13,13 @@ class AssumptionFinder {
  public:
   // `replayed_reserved` is the peak of the trace replayed as recorded.
   AssumptionFinder(const CallTree& tree, const MemoryProgram& program, const TraceSummary& summary,
-                   Bytes replayed_reserved);
+                   const ModelInputs& inputs, Bytes replayed_reserved);
 
-  // `used` is how much of the card the job takes, on which relative errors act. `growth` is null
+  // Relative errors act on `peaks`, which are those of the fullest device. `growth` is null
   // at the traced batch size.
   [[nodiscard]] std::vector<Assumption> find(const Scenario& scenario, const SizedRequests& sized,
-                                             const BatchAnalysis* growth, Bytes used) const;
+                                             const BatchAnalysis* growth,
+                                             const DevicePeaks& peaks) const;
 
  private:
   using List = std::vector<Assumption>;
@@ -28,12 +30,13 @@ class AssumptionFinder {
   void about_attention(const Gpu& gpu, double batch_ratio, List& list) const;
   void about_coverage(const SizedRequests& sized, List& list) const;
   void about_allocator(const SizedRequests& sized, Bytes used, List& list) const;
-  void about_device(List& list) const;
+  void about_device(const DevicePeaks& peaks, List& list) const;
 
   const CallTree& tree_;
   const MemoryProgram& program_;
   const pb::Trace& trace_;
   const TraceSummary& summary_;
+  const ModelInputs& inputs_;
   Bytes replayed_reserved_;
   std::vector<const Call*> attention_calls_;
 };

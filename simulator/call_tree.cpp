@@ -46,6 +46,9 @@ CallTree::CallTree(const pb::Trace& trace) : trace_(trace) {
         ++now.step;
         step_ends_.push_back(i);
         break;
+      case pb::Event::kRepeats:
+        now.step += static_cast<std::uint32_t>(event.repeats().steps());
+        break;
       case pb::Event::kAllocate:
         allocations_.push_back({Bytes(event.allocate().bytes()), i, event_count});
         break;

@@ -32,14 +32,25 @@ struct Assumption {
 struct OutOfMemory {
   Site site;
   FailedRequest request;
+  std::vector<std::string> shapes;  // of the model's inputs there, as traced
+};
+
+// Where most is allocated.
+struct WorstStep {
+  Site site;
+  std::vector<std::string> shapes;
+  bool stands_out = false;  // the steps differ, so it is worth naming
 };
 
 struct Prediction {
   Scenario scenario;
   Verdict verdict = Verdict::kOom;
   Bytes margin;
-  // Of the run on this card; for one that fails, of the run with no limit.
+  // Of the run on this card; for one that fails, of the run with no limit. With several devices,
+  // of the fullest.
   Bytes peak_allocated, peak_reserved, peak_device;
+  std::vector<DevicePeaks> devices;
+  WorstStep worst_step;
   Bytes device_low;
   std::optional<Bytes> device_high;
   std::int64_t flushes = 0;

@@ -32,7 +32,7 @@ class Simulator::Trial {
   [[nodiscard]] bool surely_fits() const {
     const ReplayResult result = run_with(Bytes());
     if (result.failure) return false;
-    const Error error = sum(assumptions(result.peak_taken));
+    const Error error = sum(assumptions(result.fullest));
     return error.more && !first_change(-*error.more, true);
   }
 
@@ -40,19 +40,22 @@ class Simulator::Trial {
     const ReplayResult actual = run_with(Bytes());
     const ReplayResult peaks = actual.failure ? run_in(kUnlimitedRoom) : actual;
     Prediction prediction = {.scenario = scenario_,
-                             .peak_allocated = peaks.peak_allocated,
-                             .peak_reserved = peaks.peak_reserved,
-                             .peak_device = peaks.peak_taken + scenario_.gpu->context,
+                             .peak_allocated = peaks.fullest.allocated,
+                             .peak_reserved = peaks.fullest.reserved,
+                             .peak_device = peaks.fullest.taken + scenario_.gpu->context,
+                             .devices = peaks.devices,
+                             .worst_step = worst_step(peaks.fullest.allocated_event),
                              .flushes = peaks.flushes,
                              .smaller_workspaces = peaks.smaller_workspaces,
-                             .assumptions = assumptions(peaks.peak_taken)};
+                             .assumptions = assumptions(peaks.fullest)};
     const Error error = sum(prediction.assumptions);
     prediction.device_low = std::max(prediction.peak_device - error.less, Bytes());
     if (error.more) prediction.device_high = prediction.peak_device + *error.more;
 
     if (actual.failure) {
       const CallTree& tree = simulator_.tree_;
-      prediction.oom = {tree.describe(tree.place(actual.failure->event)), *actual.failure};
+      prediction.oom = {tree.describe(tree.place(actual.failure->event)), *actual.failure,
+                        simulator_.inputs_.at(actual.failure->event)};
       const std::optional<Bytes> enough = first_change(error.less, false);
       prediction.verdict = enough ? Verdict::kClose : Verdict::kOom;
       prediction.margin = -least_change(enough ? Bytes() : error.less, enough);
@@ -81,8 +84,14 @@ class Simulator::Trial {
     return total;
   }
 
-  [[nodiscard]] std::vector<Assumption> assumptions(Bytes used) const {
-    return simulator_.assumptions_.find(scenario_, sized_, growth_, used);
+  [[nodiscard]] WorstStep worst_step(int event) const {
+    const CallTree& tree = simulator_.tree_;
+    return {tree.describe(tree.place(event)), simulator_.inputs_.at(event),
+            simulator_.inputs_.vary() || simulator_.summary_.has_validation};
+  }
+
+  [[nodiscard]] std::vector<Assumption> assumptions(const DevicePeaks& peaks) const {
+    return simulator_.assumptions_.find(scenario_, sized_, growth_, peaks);
   }
 
   [[nodiscard]] ReplayResult run_in(Room room) const {
@@ -130,9 +139,10 @@ class Simulator::Trial {
 Simulator::Simulator(const pb::Trace& trace, CudnnOracle& oracle)
     : summary_(summarize(trace)),
       tree_(trace),
+      inputs_(tree_),
       program_(lower(tree_)),
       sizer_(tree_, program_, oracle),
-      assumptions_(tree_, program_, summary_, replay_as_recorded()) {
+      assumptions_(tree_, program_, summary_, inputs_, replay_as_recorded()) {
   if (program_.instructions.empty()) {
     throw InputError("the trace holds no GPU allocation: the program ended ({}) before making one",
                      ending_name(trace.outcome()));
@@ -145,13 +155,23 @@ Bytes Simulator::replay_as_recorded() {
   const bool limited = device.enforced() || !device.is_virtual();
   const Room room = {
       limited ? capacity - Bytes(device.unavailable_bytes()) : kUnlimitedRoom.available, capacity};
-  return replay(tree_.trace(), program_, sizer_.as_recorded().sizes, room).peak_reserved;
+  Bytes most;
+  for (const DevicePeaks& peaks :
+       replay(tree_.trace(), program_, sizer_.as_recorded().sizes, room).devices) {
+    most = std::max(most, peaks.reserved);
+  }
+  return most;
 }
 
 const BatchAnalysis* Simulator::growth_for(std::int64_t batch) {
+  if (batch == tree_.trace().provenance().batch()) return nullptr;
+  require_batch();
+  return &sizer_.batch_analysis();
+}
+
+void Simulator::require_batch() {
+  if (can_change_batch()) return;
   const std::int64_t traced = tree_.trace().provenance().batch();
-  if (batch == traced) return nullptr;
-  if (can_change_batch()) return &sizer_.batch_analysis();
   const std::string cause = traced == 0
                                 ? "it does not know its own batch size"
                                 : fmt::format("no nn.Module in it was given a batch of {}", traced);
@@ -176,7 +196,7 @@ BatchLimits Simulator::batch_limits(Scenario scenario) {
     return start;
   };
   const std::int64_t traced = tree_.trace().provenance().batch();
-  growth_for(traced + 1);
+  require_batch();
   const std::int64_t max_batch = largest(traced, kLargestBatch, &Trial::succeeds);
   return {max_batch, largest(max_batch, max_batch, &Trial::surely_fits)};
 }

@@ -25,10 +25,12 @@ class Simulator {
   class Trial;
 
   Bytes replay_as_recorded();
+  void require_batch();
   const BatchAnalysis* growth_for(std::int64_t batch);
 
   TraceSummary summary_;
   CallTree tree_;
+  ModelInputs inputs_;
   MemoryProgram program_;
   RequestSizer sizer_;
   AssumptionFinder assumptions_;

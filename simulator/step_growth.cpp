@@ -25,8 +25,13 @@ Bytes growth_per_step(const CallTree& tree, std::span<const Bytes> sizes) {
     }
   }
   const auto& [first, second, third] = alive;
-  const Bytes earlier = second.bytes - first.bytes;
-  const Bytes later = third.bytes - second.bytes;
+  // Steps that were left out of the trace lie between some of these.
+  const auto each_step = [&](Bytes rise, size_t from_last) {
+    const auto step = [&](size_t back) { return tree.place(ends[ends.size() - 1 - back]).step; };
+    return Bytes(rise.count() / std::max(step(from_last) - step(from_last + 1), 1U));
+  };
+  const Bytes earlier = each_step(second.bytes - first.bytes, 1);
+  const Bytes later = each_step(third.bytes - second.bytes, 0);
   const bool steady = third.count > second.count || earlier == later;
   return steady && earlier > Bytes() && later > Bytes() ? later : Bytes();
 }

@@ -1,12 +1,15 @@
+add_library(vramcast_ledger STATIC guard/checkpoint_files.cpp guard/ledger.cpp)
+
 add_library(vramcast_launcher STATIC
   launcher/environment.cpp
+  launcher/guarded_files.cpp
   launcher/host_memory.cpp
   launcher/launcher.cpp
   launcher/pending_trace.cpp
   launcher/real_cards.cpp
   launcher/recipe.cpp
   launcher/supervisor.cpp)
-target_link_libraries(vramcast_launcher PUBLIC vramcast_proto vramcast_catalogue ${CMAKE_DL_LIBS})
+target_link_libraries(vramcast_launcher PUBLIC vramcast_proto vramcast_catalogue vramcast_ledger ${CMAKE_DL_LIBS})
 
 if(NOT VRAMCAST_TRACER)
   return()
@@ -35,6 +38,7 @@ target_link_libraries(vramcast_watch PRIVATE vramcast_preload)
 make_preloadable(vramcast_watch "${PRELOAD_EXPORTS}")
 
 add_subdirectory(device)
+add_subdirectory(guard)
 
 # It links the virtual device for its driver, without which parts of cuDNN do not load.
 add_executable(vramcast-cudnn cudnn/workspace_server.cpp)
@@ -44,13 +48,18 @@ set_target_properties(vramcast-cudnn PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/b
 
 # It finds vramcast_device_* in whichever library is preloaded.
 add_library(vramcast_recorder SHARED
-  recorder/chunk_stream.cpp recorder/device_events.cpp recorder/recorder.cpp recorder/recording.cpp)
+  recorder/chunk_stream.cpp
+  recorder/device_events.cpp
+  recorder/pass_signatures.cpp
+  recorder/recorder.cpp
+  recorder/recording.cpp
+  recorder/repeat_filter.cpp)
 target_link_libraries(vramcast_recorder PRIVATE vramcast_convolution_codec Threads::Threads)
 set_target_properties(vramcast_recorder PROPERTIES INSTALL_RPATH "$ORIGIN/bundled")
 target_link_options(vramcast_recorder PRIVATE
   "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/recorder/exports.map")
 
-install(TARGETS vramcast_device vramcast_nvml vramcast_watch vramcast_recorder vramcast-cudnn
+install(TARGETS vramcast_device vramcast_nvml vramcast_watch vramcast_guard vramcast_recorder vramcast-cudnn
   DESTINATION "${VRAMCAST_LIBRARY_FOLDER}")
 install(DIRECTORY python DESTINATION "${VRAMCAST_LIBRARY_FOLDER}" PATTERN __pycache__ EXCLUDE)
 

@@ -232,8 +232,12 @@ void BatchAnalysis::settle_growth() {
     const auto id = static_cast<StorageId>(storage);
     if (axes_.is_fixed(id) || is_data_set_[storage]) continue;
     const int axis_count = axes_.axis_count(id);
-    growth_[storage] =
-        axis_count > 0 ? Growth{axis_count, !axes_.is_settled(id)} : guess_growth(id);
+    const std::uint32_t like = tree_.trace().events(tree_.allocation(id).event).allocate().like();
+    if (axis_count > 0) {
+      growth_[storage] = {axis_count, !axes_.is_settled(id)};
+    } else {
+      growth_[storage] = like != 0 ? growth_[like] : guess_growth(id);
+    }
   }
 }
 

@@ -148,6 +148,11 @@ Gpu uncatalogued(const Card& card) {
           .error = mebibytes(integer(line["error_mib"]))};
 }
 
+NcclBuffers nccl_buffers() {
+  const TomlNode nccl = catalogue_file()["nccl"];
+  return {mebibytes(integer(nccl["usual_mib"])), mebibytes(integer(nccl["largest_mib"]))};
+}
+
 std::string compute_capability_name(const Card& card) {
   return fmt::format("{}.{}", card.compute_capability / 10, card.compute_capability % 10);
 }

@@ -35,6 +35,12 @@ const Gpu* catalogued(const Card& card);
 // A real card that has no entry, with its context judged by those that have.
 Gpu uncatalogued(const Card& card);
 
+// For each communicator.
+struct NcclBuffers {
+  Bytes usual, largest;
+};
+NcclBuffers nccl_buffers();
+
 // "8.6" for 86.
 std::string compute_capability_name(const Card& card);
 

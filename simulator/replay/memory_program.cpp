@@ -12,8 +12,9 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-Arena arena_of(const pb::Allocate& request) {
-  return {static_cast<StreamId>(request.stream()), static_cast<PoolId>(request.pool())};
+Target target_of(const pb::Allocate& request) {
+  return {{static_cast<StreamId>(request.stream()), static_cast<PoolId>(request.pool())},
+          static_cast<size_t>(request.device())};
 }
 
 class Lowering {
@@ -94,8 +95,9 @@ class Lowering {
            !call.begin->arguments().storages().empty() && !call.results->storages().empty();
   }
 
-  void add(Kind kind, int event, std::int64_t operand = 0, Arena arena = {}) {
-    program_.instructions.push_back({kind, arena, event, operand});
+  void add(Kind kind, int event, std::int64_t operand = 0, Target target = {}) {
+    program_.instructions.push_back({kind, target, event, operand});
+    program_.devices = std::max(program_.devices, target.device + 1);
   }
 
   void lower_event(int i) {
@@ -105,22 +107,26 @@ class Lowering {
         thread_ = event.thread();
         return;
       case pb::Event::kAllocate:
-        last_arena_[thread_] = arena_of(event.allocate());
-        if (!lifted_[++storage_]) add(Kind::kAllocate, i, storage_, last_arena_[thread_]);
+        last_target_[thread_] = target_of(event.allocate());
+        if (!lifted_[++storage_]) add(Kind::kAllocate, i, storage_, last_target_[thread_]);
         return;
       case pb::Event::kFree:
-        if (!lifted_[event.free()]) add(Kind::kFree, i, event.free());
-        return;
+        if (lifted_[event.free()]) return;
+        return add(Kind::kFree, i, event.free(),
+                   target_of(trace_.events(tree_.allocations()[event.free()].event).allocate()));
       case pb::Event::kFailedAllocation:
         return lower_failure(i, event.failed_allocation());
       case pb::Event::kLibraryCall:
         return lower_convolution(i, event.library_call());
       case pb::Event::kKernel:
         if (pending_reductions_.erase(tree_.place(i).call) == 0) return;
-        add(Kind::kReduction, i, std::ssize(program_.reductions), last_arena_[thread_]);
+        add(Kind::kReduction, i, std::ssize(program_.reductions), last_target_[thread_]);
         return program_.reductions.push_back(tree_.place(i).call);
       case pb::Event::kExternalBytes:
         return add(Kind::kExternal, i, event.external_bytes());
+      case pb::Event::kExternal:
+        return add(Kind::kExternal, i, event.external().bytes(),
+                   {.device = static_cast<size_t>(event.external().device())});
       case pb::Event::kEmptyCache:
         if (event.empty_cache() == 0) add(Kind::kEmptyCache, i);
         return;
@@ -144,7 +150,7 @@ class Lowering {
     // The replay goes down a convolution's ladder by itself.
     if (convolving_.contains(tree_.place(i).call) && !is_fatal(i)) return;
     add(is_fatal(i) ? Kind::kLastRequest : Kind::kAttempt, i,
-        std::min(request.bytes(), kLargestSize.count()), arena_of(request));
+        std::min(request.bytes(), kLargestSize.count()), target_of(request));
   }
 
   [[nodiscard]] bool is_fatal(int event) const {
@@ -158,10 +164,10 @@ class Lowering {
     const auto workspace = static_cast<StorageId>(call.workspace());
     if (workspace != StorageId::kNone && workspace_uses_[workspace] != 1) {
       const bool is_first_trial = std::exchange(workspace_uses_[workspace], 0) != 0;
-      if (is_first_trial) add(Kind::kBenchmark, i, call.workspace(), last_arena_[thread_]);
+      if (is_first_trial) add(Kind::kBenchmark, i, call.workspace(), last_target_[thread_]);
       return;
     }
-    add(Kind::kConvolution, i, std::ssize(program_.convolutions), last_arena_[thread_]);
+    add(Kind::kConvolution, i, std::ssize(program_.convolutions), last_target_[thread_]);
     program_.convolutions.push_back(
         {call.convolution(), tree_.place(i).call, Bytes(call.workspace_bytes()), thread_});
   }
@@ -177,7 +183,7 @@ class Lowering {
   int last_failure_ = -1;
   std::uint32_t storage_ = 0;
   std::uint32_t thread_ = 0;
-  std::map<std::uint32_t, Arena> last_arena_;  // by thread
+  std::map<std::uint32_t, Target> last_target_;  // by thread
 };
 
 }  // namespace

@@ -12,6 +12,11 @@
 
 namespace vramcast {
 
+struct Target {
+  Arena arena;
+  size_t device = 0;
+};
+
 struct Instruction {
   enum class Kind : std::uint8_t {
     kAllocate,     // operand: a storage
@@ -29,7 +34,7 @@ struct Instruction {
     kReleasePool,
   };
   Kind kind;
-  Arena arena;
+  Target target;
   int event;
   std::int64_t operand = 0;
 };
@@ -46,6 +51,7 @@ struct MemoryProgram {
   std::vector<ConvolutionUse> convolutions;
   std::vector<CallId> reductions;
   std::set<StorageId> cublas_workspaces;  // and cuBLASLt's
+  size_t devices = 1;                     // one more than the highest that is named
 };
 
 MemoryProgram lower(const CallTree& tree);

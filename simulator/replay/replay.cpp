@@ -14,18 +14,29 @@ class Replay {
         program_(program),
         sizes_(sizes),
         room_(room),
-        allocator_(room.available),
+        allocators_(program.devices, CachingAllocator(room.available)),
+        peaks_(program.devices),
         blocks_(sizes.storages.size()),
         rungs_(sizes.ladders.size()) {}
 
   ReplayResult run() {
     for (const Instruction& instruction : program_.instructions) {
+      current_ = &instruction;
       if (execute(instruction)) continue;
-      result_.failure = {instruction.event, last_asked_, allocator_.allocated(),
-                         allocator_.reserved(), std::max(allocator_.device_free(), Bytes())};
+      result_.failure = {instruction.event,
+                         instruction.target.device,
+                         last_asked_,
+                         allocator().allocated(),
+                         allocator().reserved(),
+                         std::max(allocator().device_free(), Bytes())};
       break;
     }
-    result_.flushes = allocator_.flushes();
+    for (size_t device = 0; device < peaks_.size(); ++device) {
+      result_.flushes += allocators_[device].flushes();
+      peaks_[device].device = device;
+      if (peaks_[device].taken > Bytes()) result_.devices.push_back(peaks_[device]);
+    }
+    result_.fullest = *std::ranges::max_element(peaks_, {}, &DevicePeaks::taken);
     return result_;
   }
 
@@ -34,69 +45,73 @@ class Replay {
     const auto index = static_cast<size_t>(instruction.operand);
     switch (instruction.kind) {
       case Kind::kAllocate:
-        blocks_[index] = allocate(sizes_.storages[index], instruction.arena);
+        blocks_[index] = allocate(sizes_.storages[index], instruction.target.arena);
         return blocks_[index] != BlockId::kNone;
       case Kind::kFree:
-        allocator_.free(blocks_[index]);
+        allocator().free(blocks_[index]);
         break;
       case Kind::kConvolution:
-        return convolve(sizes_.ladder_of[index], instruction.arena);
+        return convolve(sizes_.ladder_of[index], instruction.target.arena);
       case Kind::kBenchmark:
-        benchmark(sizes_.storages[index], instruction.arena);
+        benchmark(sizes_.storages[index], instruction.target.arena);
         break;
       case Kind::kReduction:
-        return borrow_together(sizes_.reductions[index], instruction.arena);
+        return borrow_together(sizes_.reductions[index], instruction.target.arena);
       case Kind::kAttempt:
-        borrow(Bytes(instruction.operand), instruction.arena);
+        borrow(Bytes(instruction.operand), instruction.target.arena);
         break;
       case Kind::kLastRequest:
-        return borrow(Bytes(instruction.operand), instruction.arena);
+        return borrow(Bytes(instruction.operand), instruction.target.arena);
       case Kind::kExternal:
         last_asked_ = Bytes(instruction.operand);
-        if (!allocator_.change_external(last_asked_)) return false;
+        if (!allocator().change_external(last_asked_)) return false;
         note_peaks();
         break;
-      case Kind::kEmptyCache:
-        allocator_.empty_cache();
-        break;
-      case Kind::kFraction:
-        if (room_.capacity) {
-          const double fraction = trace_.events(instruction.event).memory_fraction();
-          allocator_.limit_reserved(room_.capacity->times(fraction));
-        }
-        break;
-      case Kind::kCaptures:
-        allocator_.change_captures(static_cast<int>(instruction.operand));
-        break;
-      case Kind::kRetainPool:
-      case Kind::kReleasePool:
-        allocator_.change_pool_users(static_cast<PoolId>(instruction.operand),
-                                     instruction.kind == Kind::kRetainPool ? 1 : -1);
-        break;
+      default:
+        for (CachingAllocator& each : allocators_) configure(each, instruction);
     }
     return true;
   }
 
+  void configure(CachingAllocator& each, const Instruction& instruction) const {
+    if (instruction.kind == Kind::kEmptyCache) {
+      each.empty_cache();
+    } else if (instruction.kind == Kind::kFraction) {
+      const double fraction = trace_.events(instruction.event).memory_fraction();
+      if (room_.capacity) each.limit_reserved(room_.capacity->times(fraction));
+    } else if (instruction.kind == Kind::kCaptures) {
+      each.change_captures(static_cast<int>(instruction.operand));
+    } else {
+      each.change_pool_users(static_cast<PoolId>(instruction.operand),
+                             instruction.kind == Kind::kRetainPool ? 1 : -1);
+    }
+  }
+
+  CachingAllocator& allocator() { return allocators_[current_->target.device]; }
+
   BlockId allocate(Bytes bytes, Arena arena) {
     // PyTorch's message gives the size of the segment, not of the tensor.
     last_asked_ = CachingAllocator::segment_size(bytes);
-    const std::optional<BlockId> block = allocator_.allocate(bytes, arena);
+    const std::optional<BlockId> block = allocator().allocate(bytes, arena);
     note_peaks();
     return block.value_or(BlockId::kNone);
   }
 
   void note_peaks() {
-    result_.peak_allocated = std::max(result_.peak_allocated, allocator_.allocated());
-    result_.peak_reserved = std::max(result_.peak_reserved, allocator_.reserved());
-    result_.peak_taken =
-        std::max(result_.peak_taken, allocator_.reserved() + allocator_.external());
+    DevicePeaks& peaks = peaks_[current_->target.device];
+    const CachingAllocator& own = allocator();
+    if (own.allocated() > peaks.allocated) peaks.allocated_event = current_->event;
+    peaks.allocated = std::max(peaks.allocated, own.allocated());
+    peaks.reserved = std::max(peaks.reserved, own.reserved());
+    peaks.taken = std::max(peaks.taken, own.reserved() + own.external());
+    peaks.external = std::max(peaks.external, own.external());
   }
 
   bool borrow_together(std::span<const Bytes> buffers, Arena arena) {
     if (buffers.empty()) return true;
     const BlockId block = allocate(buffers.front(), arena);
     if (block == BlockId::kNone || !borrow_together(buffers.subspan(1), arena)) return false;
-    allocator_.free(block);
+    allocator().free(block);
     return true;
   }
 
@@ -122,7 +137,7 @@ class Replay {
   // No more than looks within reach, halved until it is.
   void benchmark(Bytes wanted, Arena arena) {
     wanted =
-        std::min(wanted, std::max(allocator_.device_free(), allocator_.largest_cached_block()));
+        std::min(wanted, std::max(allocator().device_free(), allocator().largest_cached_block()));
     while (!borrow(wanted, arena)) wanted = Bytes(wanted.count() / 2);
   }
 
@@ -130,7 +145,9 @@ class Replay {
   const MemoryProgram& program_;
   const RequestSizes& sizes_;
   Room room_;
-  CachingAllocator allocator_;
+  std::vector<CachingAllocator> allocators_;  // by device
+  std::vector<DevicePeaks> peaks_;
+  const Instruction* current_ = nullptr;
   std::vector<BlockId> blocks_;  // by storage
   std::vector<size_t> rungs_;    // by ladder
   Bytes last_asked_;

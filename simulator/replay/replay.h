@@ -18,12 +18,21 @@ struct RequestSizes {
 // The figures of PyTorch's own message.
 struct FailedRequest {
   int event = 0;
+  size_t device = 0;
   Bytes requested, allocated, reserved, free;
 };
 
+struct DevicePeaks {
+  size_t device = 0;
+  Bytes allocated, reserved;
+  Bytes taken;              // reserved, plus what was taken outside the allocator
+  Bytes external;           // that alone
+  int allocated_event = 0;  // the first at which `allocated` was reached
+};
+
 struct ReplayResult {
-  Bytes peak_allocated, peak_reserved;
-  Bytes peak_taken;  // reserved, plus what was taken outside the allocator
+  std::vector<DevicePeaks> devices;  // those that were used
+  DevicePeaks fullest;
   std::int64_t flushes = 0;
   std::int64_t smaller_workspaces = 0;
   std::optional<FailedRequest> failure;
@@ -36,7 +45,8 @@ struct Room {
 
 inline constexpr Room kUnlimitedRoom = {Bytes(std::int64_t{1} << 56), std::nullopt};
 
-// Runs the program through the allocator until it ends or a request fails.
+// Runs the program until it ends or a request fails. Each device has its own allocator, and that
+// much room.
 ReplayResult replay(const pb::Trace& trace, const MemoryProgram& program, const RequestSizes& sizes,
                     Room room);
 

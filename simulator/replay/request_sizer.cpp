@@ -13,14 +13,14 @@ namespace vramcast {
 namespace {
 
 // Most workspaces hold a copy of the operands in another layout, so this is their usual limit.
-Bytes operand_bytes(const pb::ConvolutionProblem& problem) {
+void allow_for_estimate(const pb::ConvolutionProblem& problem, SizedRequests& sized) {
   Bytes total;
   for (const auto* operand : {&problem.input(), &problem.filter(), &problem.output()}) {
     Bytes bytes(sizeof(float));
     for (const std::int64_t size : operand->sizes()) bytes = bytes.times(static_cast<double>(size));
     total += bytes;
   }
-  return total;
+  sized.estimated_workspace = std::max(sized.estimated_workspace.value_or(Bytes()), total);
 }
 
 // A plan can fail to build after the heuristic has listed it, so the one that was taken goes first,
@@ -47,9 +47,7 @@ const BatchAnalysis& RequestSizer::batch_analysis() {
 SizedRequests RequestSizer::as_recorded() {
   SizedRequests sized = size(nullptr, 1);
   for (const pb::ConvolutionProblem& problem : size_convolutions(sized)) {
-    if (!sized.cudnn_lacks_card) break;
-    sized.estimated_workspace =
-        std::max(sized.estimated_workspace.value_or(Bytes()), operand_bytes(problem));
+    if (sized.cudnn_lacks_card) allow_for_estimate(problem, sized);
   }
   return sized;
 }
@@ -158,10 +156,7 @@ void RequestSizer::ask_cudnn(const Gpu& gpu, const std::vector<pb::ConvolutionPr
         answer ? answer->workspaces(static_cast<int>(i)) : pb::Workspaces::default_instance();
     if (!asked.bytes().empty()) sized.sizes.ladders[i] = recorded_ladder(asked, std::nullopt);
     sized.cudnn_lacks_card |= asked.estimated();
-    if (asked.bytes().empty() || asked.estimated()) {
-      sized.estimated_workspace =
-          std::max(sized.estimated_workspace.value_or(Bytes()), operand_bytes(problems[i]));
-    }
+    if (asked.bytes().empty() || asked.estimated()) allow_for_estimate(problems[i], sized);
   }
 }
 

@@ -27,7 +27,9 @@ def recurrent(kind, steps, batch, *sizes, dtype=torch.float32, packed=False, **o
 def ctc(steps, batch, classes, length, where, dtype):
     scores = random(steps, batch, classes, requires_grad=True).log_softmax(2)
     labels = (torch.arange(batch * length) % (classes - 1) + 1).to(where, dtype)
-    lengths = [torch.full((batch,), n, dtype=dtype, device=where) for n in (steps, length)]
+    lengths = [[steps] * batch, [length] * batch]
+    if where == "cuda":
+        lengths = [torch.tensor(one, dtype=dtype, device=where) for one in lengths]
     nn.functional.ctc_loss(scores, labels, *lengths).backward()
 
 

@@ -6,6 +6,8 @@ add_custom_command(
   DEPENDS generate_stubs.py
   VERBATIM)
 
+set_source_files_properties("${stubs}" PROPERTIES COMPILE_OPTIONS -Wno-unused-parameter)
+
 add_library(vramcast_device_cuda12 OBJECT runtime_by_version.cpp)
 target_include_directories(vramcast_device_cuda12 SYSTEM BEFORE PRIVATE "${CUDA12_INCLUDE_FOLDER}")
 target_link_libraries(vramcast_device_cuda12 PRIVATE nvidia_headers)
@@ -14,9 +16,14 @@ target_link_libraries(vramcast_device_cuda12 PRIVATE nvidia_headers)
 add_library(vramcast_device SHARED
   "${stubs}"
   attributes.cpp
+  cubin.cpp
   cublas.cpp
   cudnn_legacy.cpp
+  cudnn_sequences.cpp
+  cufft.cpp
   cupti.cpp
+  cusolver.cpp
+  cusparse.cpp
   device.cpp
   driver_device.cpp
   driver_kernels.cpp
@@ -24,6 +31,7 @@ add_library(vramcast_device SHARED
   fat_binary.cpp
   kernel_registry.cpp
   memory.cpp
+  nccl.cpp
   nvml.cpp
   runtime_by_version.cpp
   runtime_device.cpp

@@ -1,9 +1,12 @@
 // The CUDA driver: kernels that are compiled at run time, by NVRTC, Triton or cuDNN. Their images
-// are accepted unread.
+// are read only for where the pointers are among a kernel's arguments.
 
 #include <cstring>
+#include <fstream>
+#include <sstream>
 
 #include "tracer/device/attributes.h"
+#include "tracer/device/cubin.h"
 #include "tracer/device/device.h"
 #include "tracer/device/driver_status.h"
 #include "tracer/device/kernel_registry.h"
@@ -13,14 +16,46 @@ using namespace vramcast::device;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
+// Behind CUfunction and CUkernel. Traces name it, so it lasts as long as the process.
+struct LoadedKernel {
+  std::string name;
+  std::vector<std::uint16_t> pointer_positions;  // empty: not known
+};
+
+struct Images {
+  std::map<const void*, PointerParameters> by_handle;
+  std::map<std::pair<const void*, std::string>, LoadedKernel> kernels;
+};
+
 template <typename Handle>
-CUresult reply_kernel(Handle* handle, const char* name) {
-  if (name == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  return reply(handle, reinterpret_cast<Handle>(const_cast<char*>(intern_kernel_name(name))));
+CUresult load(Handle* handle, const void* image) {
+  auto* loaded = new_handle<Handle>();
+  if (!InsideLibrary::now()) Locked<Images>()->by_handle[loaded] = pointer_parameters(image);
+  return reply(handle, loaded);
 }
 
-CUresult launch_kernel(CUfunction function, CUstream stream) {
-  launch(find_kernel(function).name, stream);
+template <typename Handle>
+CUresult reply_kernel(Handle* handle, const void* image, const char* name) {
+  if (name == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  const Locked<Images> images;
+  const auto found = images->kernels.try_emplace(
+      {image, name}, LoadedKernel{name, images->by_handle[image][name]});
+  return reply(handle, reinterpret_cast<Handle>(&found.first->second));
+}
+
+CUresult launch_kernel(CUfunction function, CUstream stream, void** arguments) {
+  if (function == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  if (const RegisteredKernel registered = find_kernel(function); registered.fat_binary != nullptr) {
+    launch(registered.name, stream);
+    return CUDA_SUCCESS;
+  }
+  const auto& kernel = *reinterpret_cast<const LoadedKernel*>(function);
+  std::vector<const void*> pointers;
+  for (const std::uint16_t position : kernel.pointer_positions) {
+    if (arguments != nullptr) pointers.push_back(*static_cast<void**>(arguments[position]));
+  }
+  launch(kernel.name.c_str(), stream,
+         pointers.empty() ? std::nullopt : std::optional<std::span<const void* const>>(pointers));
   return CUDA_SUCCESS;
 }
 
@@ -29,11 +64,13 @@ CUresult launch_kernel(CUfunction function, CUstream stream) {
 // NOLINTBEGIN(readability-named-parameter): what is not named is not looked at.
 extern "C" {
 
-CUresult cuModuleLoadData(CUmodule* module, const void*) {
-  return reply(module, new_handle<CUmodule>());
-}
+CUresult cuModuleLoadData(CUmodule* module, const void* image) { return load(module, image); }
 
-CUresult cuModuleLoad(CUmodule* module, const char*) { return cuModuleLoadData(module, nullptr); }
+CUresult cuModuleLoad(CUmodule* module, const char* path) {
+  std::ostringstream image;
+  if (!(image << std::ifstream(path, std::ios::binary).rdbuf())) return CUDA_ERROR_FILE_NOT_FOUND;
+  return load(module, image.str().c_str());
+}
 
 CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned, CUjit_option*, void**) {
   return cuModuleLoadData(module, image);
@@ -41,19 +78,19 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned, CUjit
 
 CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
 
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
-  return reply_kernel(function, name);
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  return reply_kernel(function, module, name);
 }
 
-CUresult cuLibraryLoadData(CUlibrary* library, const void*, CUjit_option*, void**, unsigned,
+CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option*, void**, unsigned,
                            CUlibraryOption*, void**, unsigned) {
-  return reply(library, new_handle<CUlibrary>());
+  return load(library, image);
 }
 
 CUresult cuLibraryUnload(CUlibrary) { return CUDA_SUCCESS; }
 
-CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary, const char* name) {
-  return reply_kernel(kernel, name);
+CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* name) {
+  return reply_kernel(kernel, library, name);
 }
 
 CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
@@ -103,17 +140,20 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned,
-                        unsigned, unsigned, CUstream stream, void**, void**) {
-  return launch_kernel(function, stream);
+                        unsigned, unsigned, CUstream stream, void** arguments, void**) {
+  return launch_kernel(function, stream, arguments);
 }
 
 CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned,
-                                   unsigned, unsigned, unsigned, CUstream stream, void**) {
-  return launch_kernel(function, stream);
+                                   unsigned, unsigned, unsigned, CUstream stream,
+                                   void** arguments) {
+  return launch_kernel(function, stream, arguments);
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void**, void**) {
-  return config == nullptr ? CUDA_ERROR_INVALID_VALUE : launch_kernel(function, config->hStream);
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
+                          void**) {
+  return config == nullptr ? CUDA_ERROR_INVALID_VALUE
+                           : launch_kernel(function, config->hStream, arguments);
 }
 
 }  // extern "C"

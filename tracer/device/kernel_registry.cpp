@@ -1,8 +1,6 @@
 #include "tracer/device/kernel_registry.h"
 
-#include <string>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "tracer/device/device.h"
 
@@ -11,7 +9,6 @@ namespace {
 
 struct Kernels {
   std::unordered_map<const void*, RegisteredKernel> by_handle;
-  std::unordered_set<std::string> interned;
 };
 
 }  // namespace
@@ -25,13 +22,6 @@ RegisteredKernel find_kernel(const void* host_function) {
   const auto found = kernels->by_handle.find(host_function);
   return found == kernels->by_handle.end() ? RegisteredKernel{"unregistered kernel"}
                                            : found->second;
-}
-
-const char* intern_kernel_name(std::string_view name) {
-  const Locked<Kernels> kernels;
-  const char* interned = kernels->interned.emplace(name).first->c_str();
-  kernels->by_handle[interned] = {interned};
-  return interned;
 }
 
 }  // namespace vramcast::device

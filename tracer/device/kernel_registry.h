@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string_view>
-
 namespace vramcast::device {
 
 struct RegisteredKernel {
@@ -12,8 +10,5 @@ struct RegisteredKernel {
 // For kernels compiled into a library, which registers them as it loads.
 void register_kernel(const void* host_function, RegisteredKernel kernel);
 RegisteredKernel find_kernel(const void* host_function);
-
-// For kernels loaded at run time. The handle is the name.
-const char* intern_kernel_name(std::string_view name);
 
 }  // namespace vramcast::device

@@ -86,7 +86,7 @@ cudaError_t cudaMemcpyAsync(void* destination, const void* source, size_t bytes,
     return fail(cudaErrorStreamCaptureUnsupported);
   }
   const char* towards_device = from_device ? "Memcpy DtoD" : "Memcpy HtoD";
-  launch(to_device ? towards_device : "Memcpy DtoH", stream);
+  launch_transfer(to_device ? towards_device : "Memcpy DtoH", stream);
   copy(destination, source, bytes);
   return cudaSuccess;
 }
@@ -103,7 +103,7 @@ cudaError_t cudaMemcpyPeerAsync(void* destination, int /*to*/, const void* sourc
 cudaError_t cudaMemsetAsync(void* destination, int byte, size_t bytes, cudaStream_t stream) {
   if (bytes == 0) return cudaSuccess;
   if (destination == nullptr) return fail(cudaErrorInvalidValue);
-  launch("Memset", stream);
+  launch_transfer("Memset", stream);
   fill(destination, byte, bytes);
   return cudaSuccess;
 }

@@ -47,12 +47,22 @@ void report_capture(CaptureAction action, Stream stream, std::uint64_t graph) {
 
 }  // namespace
 
-void launch(const char* name, Stream stream) {
+void launch(const char* name, Stream stream, std::optional<std::span<const void* const>> pointers) {
+  std::uint64_t graph = 0;
   {
     const Locked<Streams> streams;
-    if (const std::uint64_t graph = streams->graph_of(stream)) ++streams->graphs[graph].launches;
+    graph = streams->graph_of(stream);
+    if (graph != 0) ++streams->graphs[graph].launches;
   }
   if (const DeviceObserver* listener = observer()) listener->kernel(name, stream, 0);
+  if (framework() == nullptr) return;
+  framework()->launched(pointers ? pointers->data() : nullptr, pointers ? pointers->size() : 0,
+                        graph);
+}
+
+void launch_transfer(const char* name, Stream stream) {
+  const void* none = nullptr;
+  launch(name, stream, std::span(&none, 0));
 }
 
 std::uint64_t launches_in(std::uint64_t graph) { return Locked<Streams>()->graphs[graph].launches; }
@@ -141,6 +151,7 @@ std::optional<Capture> capture_of(Stream stream) {
 
 void replay(std::uint64_t graph, Stream stream) {
   report_capture(CaptureAction::kReplay, stream, graph);
+  if (framework() != nullptr) framework()->replayed(graph);
 }
 
 }  // namespace vramcast::device

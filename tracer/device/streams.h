@@ -4,14 +4,20 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 namespace vramcast::device {
 
 using Stream = const void*;
 using Event = const void*;
 
-// `name` must last as long as the process.
-void launch(const char* name, Stream stream);
+// `name` must last as long as the process. `pointers` are the arguments through which the kernel
+// could write, where they are known.
+void launch(const char* name, Stream stream,
+            std::optional<std::span<const void* const>> pointers = std::nullopt);
+
+// For copies and collectives, whose writes the framework learns of in another way.
+void launch_transfer(const char* name, Stream stream);
 
 // What cudaGraphGetNodes counts.
 std::uint64_t launches_in(std::uint64_t graph);

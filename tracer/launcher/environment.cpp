@@ -37,6 +37,7 @@ Variables virtual_device(const TraceRequest& request, const fs::path& library) {
   const fs::path compiled = cache_folder() / "compiled";
   return {{kCardVariable, encode_card(request.card)},
           {kDevicesVariable, std::to_string(devices_of(request.recipe))},
+          {kNcclVariable, std::to_string(nccl_buffers().usual.count())},
           {"VRAMCAST_WORLD", std::to_string(request.recipe.world())},
           {"VRAMCAST_COMPUTE", request.recipe.compute() ? "1" : "0"},
           {"TRITON_LIBCUDA_PATH", library},
@@ -58,7 +59,8 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
   fs::create_directory_symlink(library_folder(), library);
   const char* device =
       request.is_virtual ? "{0}/libcuda.so.1:{0}/libnvidia-ml.so.1" : "{0}/libvramcast_watch.so";
-  const std::string preloads = fmt::format(fmt::runtime(device), library.string());
+  const std::string preloads = fmt::format(fmt::runtime(device), library.string()) + ":" +
+                               (library / "libvramcast_guard.so").string();
 
   ProcessOptions process;
   process.arguments = command_for(request.recipe, request.batch);
@@ -71,7 +73,11 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
                          {"VRAMCAST_BATCH", std::to_string(request.batch)},
                          {"VRAMCAST_STEPS", std::to_string(request.recipe.steps())},
                          {"VRAMCAST_CACHE", cache_folder()}};
-  process.environment.merge(trackers_off(run_folder));
+  // A whole run on a real GPU is the real thing, and its results are the user's to keep.
+  if (request.is_virtual || request.recipe.steps() > 0) {
+    process.environment.merge(trackers_off(run_folder));
+    process.environment[guard::kLedgerVariable] = fs::canonical(run_folder) / kLedgerFolder;
+  }
   if (request.is_virtual) process.environment.merge(virtual_device(request, library));
   process.environment.insert(request.settings.begin(), request.settings.end());
   // A built-in workload must not import a file of the same name from the current folder.

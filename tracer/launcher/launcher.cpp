@@ -81,7 +81,9 @@ TraceResult run_traced(const TraceRequest& request) {
   PendingTrace pending(request.output, provenance_of(request));
   std::filesystem::create_symlink(pending.beginning(), run_folder.path() / "trace");
 
+  const GuardedFiles files(run_folder.path() / kLedgerFolder);
   const Supervised run = supervise(process, request.host_memory);
+  CheckpointReport checkpoints = files.finish();
   if (const auto refusal = read_file(run_folder.path() / "refusal"))
     throw InputError("{}", *refusal);
   const std::optional<pb::Trace> recorded = pending.choose_recording();
@@ -99,7 +101,7 @@ TraceResult run_traced(const TraceRequest& request) {
         real_device_used(request, known.provenance().device().name());
   }
   auto earlier = pending.finish(last);
-  return {LoadedTrace(request.output), std::move(earlier)};
+  return {LoadedTrace(request.output), std::move(earlier), std::move(checkpoints)};
 }
 
 Card virtual_card(const Gpu& gpu, Bytes capacity, Bytes taken, bool enforced) {

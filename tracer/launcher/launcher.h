@@ -5,6 +5,7 @@
 
 #include "proto/trace_reader.h"
 #include "simulator/catalogue/gpu_catalogue.h"
+#include "tracer/launcher/guarded_files.h"
 
 namespace vramcast {
 
@@ -24,6 +25,7 @@ struct TraceRequest {
 struct TraceResult {
   LoadedTrace trace;
   std::optional<std::filesystem::path> earlier_trace;  // where one that was in the way now is
+  CheckpointReport checkpoints;
 };
 
 // Runs the recipe. A program that fails still leaves a trace, whose outcome

@@ -1,5 +1,8 @@
 #include "tracer/launcher/pending_trace.h"
 
+#include <map>
+#include <tuple>
+
 #include "base/file.h"
 #include "base/input_error.h"
 #include "proto/trace_file.h"
@@ -65,19 +68,21 @@ std::vector<fs::path> PendingTrace::recordings() const {
 
 std::optional<pb::Trace> PendingTrace::choose_recording() {
   std::optional<pb::Trace> chosen;
-  std::pair<std::int64_t, std::int64_t> best;
+  using Rank = std::tuple<std::int64_t, bool, std::int64_t>;
+  Rank best;
   std::int64_t reserved_by_all = 0;
   const std::uintmax_t beginning_bytes = fs::file_size(beginning_);
   for (const fs::path& recording : recordings()) {
     if (fs::file_size(recording) <= beginning_bytes) continue;  // killed as it began
     const LoadedTrace trace(recording);
     // From the segments, because a process that was killed left no figures of its own.
-    std::int64_t reserved = 0;
-    std::pair<std::int64_t, std::int64_t> rank;
-    auto& [steps, peak] = rank;
+    std::map<std::int32_t, std::int64_t> reserved;
+    Rank rank;
+    auto& [steps, ended_the_run, peak] = rank;
+    ended_the_run = trace->outcome().ending() == pb::Outcome::STEP_LIMIT;
     for (const pb::Event& event : trace->events()) {
       steps = std::max<std::int64_t>(steps, event.step_end());
-      peak = std::max(peak, reserved += event.segment().bytes());
+      peak = std::max(peak, reserved[event.segment().device()] += event.segment().bytes());
     }
     reserved_by_all += peak;
     if (chosen && rank <= best) continue;
@@ -86,7 +91,10 @@ std::optional<pb::Trace> PendingTrace::choose_recording() {
     *chosen->mutable_provenance() = trace->provenance();
     fs::rename(recording, beginning_);
   }
-  if (chosen) chosen->mutable_outcome()->set_other_process_bytes(reserved_by_all - best.second);
+  // On real GPUs, the other ranks of a job have cards of their own.
+  if (chosen && (provenance_.device().is_virtual() || chosen->provenance().world() <= 1)) {
+    chosen->mutable_outcome()->set_other_process_bytes(reserved_by_all - std::get<2>(best));
+  }
   return chosen;
 }
 

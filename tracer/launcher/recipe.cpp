@@ -36,12 +36,6 @@ const std::map<std::string, WorkloadFlag>& workload_flags() {
   return flags;
 }
 
-std::string python_for_workloads() {
-  if (const auto chosen = environment_variable("VRAMCAST_PYTHON")) return *chosen;
-  const fs::path beside = program_folder() / "python";
-  return fs::exists(beside) ? beside.string() : "python3";
-}
-
 std::string subject_of(const pb::Recipe& recipe) {
   if (!recipe.workload().empty()) {
     fs::path model = recipe.workload().substr(recipe.workload().find(':') + 1);
@@ -92,6 +86,12 @@ bool takes_batch(const pb::Recipe& recipe) {
   return !recipe.workload().empty() || std::ranges::any_of(recipe.command(), [](const auto& word) {
     return word.find(kBatchPlaceholder) != std::string::npos;
   });
+}
+
+std::string python_for_workloads() {
+  if (const auto chosen = environment_variable("VRAMCAST_PYTHON")) return *chosen;
+  const fs::path beside = program_folder() / "python";
+  return fs::exists(beside) ? beside.string() : "python3";
 }
 
 int devices_of(const pb::Recipe& recipe) {

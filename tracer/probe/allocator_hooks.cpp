@@ -6,7 +6,7 @@
 
 #include <bit>
 
-#include "tracer/probe/known_values.h"
+#include "tracer/probe/foreign_writes.h"
 #include "tracer/recorder/recorder.h"
 
 namespace vramcast::probe {
@@ -17,6 +17,7 @@ using caching::CUDAAllocator;
 using caching::TraceEntry;
 
 std::map<int, Peaks> peaks_before_reset;
+bool follows_blocks = false;
 
 std::uint32_t pool_id(const c10::MempoolId_t& pool) {
   return pool == c10::MempoolId_t{0, 0} ? 0 : vramcast_pool(pool.first, pool.second);
@@ -33,17 +34,18 @@ std::uint32_t pool_of(const Entry& entry) {
 
 // Runs under the allocator's lock.
 void on_allocator_event(const TraceEntry& entry) {
-  const auto* address = reinterpret_cast<const void*>(entry.addr_);  // NOLINT(*-no-int-to-ptr)
+  auto* address = reinterpret_cast<char*>(entry.addr_);  // NOLINT(*-no-int-to-ptr)
   const auto bytes = static_cast<std::int64_t>(entry.size_);
   switch (entry.action_) {
     case TraceEntry::ALLOC:
     case TraceEntry::OOM: {
       const MemoryRequest request = {entry.action_ == TraceEntry::ALLOC ? address : nullptr, bytes,
                                      entry.stream_, pool_of(entry), entry.device_};
+      if (follows_blocks && request.address != nullptr) block_allocated({address, address + bytes});
       return vramcast_allocate(&request);
     }
     case TraceEntry::FREE_REQUESTED:
-      forget_storage(address);
+      if (follows_blocks) block_freed({address, address + bytes});
       return vramcast_free(address);
     case TraceEntry::SEGMENT_ALLOC:
     case TraceEntry::SEGMENT_MAP:
@@ -119,7 +121,8 @@ void listen_to_retained_pools() {
 
 }  // namespace
 
-void hook_allocator() {
+void hook_allocator(bool shadow) {
+  follows_blocks = shadow;
   caching::attachAllocatorTraceTracker(on_allocator_event);
   using RecordStreamMethod = void (CUDAAllocator::*)(const c10::DataPtr&, c10::cuda::CUDAStream);
   listen_before<RecordStream>(static_cast<RecordStreamMethod>(&CUDAAllocator::recordStream));

@@ -6,7 +6,7 @@
 namespace vramcast::probe {
 
 // Call once CUDA is initialized, before the first allocation.
-void hook_allocator();
+void hook_allocator(bool shadow);
 
 struct Peaks {
   std::int64_t allocated = 0;

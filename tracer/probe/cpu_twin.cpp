@@ -1,32 +1,85 @@
 #include "tracer/probe/cpu_twin.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/_sparse_coo_tensor_unsafe.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/from_blob.h>
 
-#include "tracer/probe/operands.h"
+#include "tracer/probe/made_up_values.h"
 
 namespace vramcast::probe {
 namespace {
 
-thread_local bool twin_running = false;
+thread_local bool on_host = false;
+Substitute& substitute_kernel = *new Substitute;
 
-// Dispatches straight to the CPU's kernels, past autograd, autocast and the program's modes.
-class TwinScope {
+// Seeded, so that a trace is the same on every run.
+at::Generator& own_generator() {
+  static auto& generator = *new at::Generator(at::detail::createCPUGenerator(0));
+  return generator;
+}
+
+// For an operator that takes no generator, and would draw from the program's.
+class BorrowedGenerator {
  public:
-  TwinScope() { twin_running = true; }
-  TwinScope(const TwinScope&) = delete;
-  TwinScope& operator=(const TwinScope&) = delete;
-  ~TwinScope() { twin_running = was_running_; }
+  BorrowedGenerator() { exchange_states(); }
+  BorrowedGenerator(const BorrowedGenerator&) = delete;
+  BorrowedGenerator& operator=(const BorrowedGenerator&) = delete;
+  ~BorrowedGenerator() { exchange_states(); }
 
  private:
-  bool was_running_ = twin_running;
-  c10::impl::ForceDispatchKeyGuard keys_{
-      c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
-      c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView};
+  static void exchange_states() {
+    at::Generator programs = at::detail::getDefaultCPUGenerator();
+    const std::scoped_lock lock(programs.mutex(), own_generator().mutex());
+    const at::Tensor state = programs.get_state();
+    programs.set_state(own_generator().get_state());
+    own_generator().set_state(state);
+  }
 };
 
+bool copy_result(const c10::IValue& real, const c10::IValue& computed) {
+  if (computed.isNone()) return true;
+  if (real.isList() && computed.isList()) {
+    const auto real_items = real.toListRef();
+    const auto items = computed.toListRef();
+    return real_items.empty() || std::equal(real_items.begin(), real_items.end(), items.begin(),
+                                            items.end(), copy_result);
+  }
+  if (!real.isTensor() || !real.toTensor().defined() || !real.toTensor().is_cuda()) return true;
+  const at::Tensor& tensor = real.toTensor();
+  if (tensor.numel() == 0) return true;
+  if (!computed.toTensor().defined() || tensor.sizes() != computed.toTensor().sizes()) return false;
+  if (!tensor.is_sparse()) {
+    host_view(tensor).copy_(computed.toTensor());
+    return true;
+  }
+  const auto [indices, values] = sparse_parts(tensor);
+  const auto [computed_indices, computed_values] = sparse_parts(computed.toTensor());
+  return copy_result(indices, computed_indices) && copy_result(values, computed_values);
+}
+
+}  // namespace
+
+HostScope::HostScope(bool keep_autograd)
+    : was_active_(std::exchange(on_host, true)),
+      keys_(keep_autograd ? c10::default_included_set
+                          : c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
+            keep_autograd
+                ? c10::default_excluded_set
+                : c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView) {}
+
+HostScope::~HostScope() { on_host = was_active_; }
+
+bool HostScope::active() { return on_host; }
+
 at::Tensor host_view(const at::Tensor& tensor) {
+  if (tensor.is_sparse() && tensor.is_cuda()) {
+    const auto [indices, values] = sparse_parts(tensor);
+    return at::_sparse_coo_tensor_unsafe(
+        host_view(indices), host_view(values), tensor.sizes(),
+        at::TensorOptions(tensor.scalar_type()).layout(at::kSparse), tensor.is_coalesced());
+  }
   if (!tensor.is_cuda()) return tensor;
   const auto options = at::TensorOptions().dtype(tensor.scalar_type());
   if (tensor.numel() == 0) return at::empty(tensor.sizes(), options);
@@ -37,42 +90,30 @@ at::Tensor host_view(const at::Tensor& tensor) {
   return view;
 }
 
-// Seeded, so that a trace is the same on every run.
-const at::Generator& own_generator() {
-  static const auto& generator = *new at::Generator(at::detail::createCPUGenerator(0));
-  return generator;
-}
-
-std::vector<at::Tensor> tensors_among(Values values) {
-  std::vector<at::Tensor> tensors;
-  for (const c10::IValue& value : values) {
-    for_each_tensor(value, [&](const at::Tensor& tensor) { tensors.push_back(tensor); });
-  }
-  return tensors;
-}
-
-}  // namespace
-
-bool is_small(const at::Tensor& tensor) {
-  constexpr size_t kMostFloatingBytes = size_t{1} << 20U;
-  constexpr size_t kMostIntegralBytes = size_t{32} << 20U;
-  const bool integral = c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true);
-  return is_plain(tensor) &&
-         tensor.nbytes() <= (integral ? kMostIntegralBytes : kMostFloatingBytes);
-}
-
-bool in_cpu_twin() { return twin_running; }
+void set_substitute(Substitute substitute) { substitute_kernel = std::move(substitute); }
 
 CpuTwin::CpuTwin(const OperatorInfo& op, Values arguments) : op_(op) {
-  const TwinScope scope;
+  const HostScope scope;
+  stack_.resize(arguments.size());
   try {
     for (size_t i = 0; i < arguments.size(); ++i) {
       const bool is_generator = op.handle->schema().arguments()[i].name() == "generator";
-      stack_.push_back(is_generator ? own_generator() : on_cpu(arguments[i], i));
+      stack_[i] = is_generator ? own_generator() : on_cpu(arguments[i], i);
     }
   } catch (const std::exception&) {
     succeeded_ = false;
   }
+}
+
+CpuTwin CpuTwin::on_samples(const OperatorInfo& op, Values arguments) {
+  const HostScope scope;
+  CpuTwin twin(op);
+  for (const c10::IValue& value : arguments) {
+    const bool is_sampled =
+        value.isTensor() && value.toTensor().defined() && value.toTensor().is_cuda();
+    twin.stack_.push_back(is_sampled ? made_up_sample(value.toTensor().scalar_type()) : value);
+  }
+  return twin;
 }
 
 c10::IValue CpuTwin::on_cpu(const c10::IValue& value, size_t argument) {
@@ -85,22 +126,33 @@ c10::IValue CpuTwin::on_cpu(const c10::IValue& value, size_t argument) {
   if (!value.isTensor() || !value.toTensor().defined()) return value;
   const at::Tensor& tensor = value.toTensor();
   if (!op_.writes(argument)) return host_view(tensor);
+  TORCH_CHECK(is_plain(tensor));
   // An `out` argument may yet be resized, so its values are delivered through the results.
-  if (op_.handle->schema().arguments()[argument].is_out()) {
+  const bool is_result = !op_.handle->schema().returns().empty();
+  if (is_result && op_.handle->schema().arguments()[argument].is_out()) {
     return at::empty(op_.dynamic_shape ? at::IntArrayRef{0} : tensor.sizes(),
                      at::TensorOptions().dtype(tensor.scalar_type()));
   }
   const at::Tensor view = host_view(tensor);
-  at::Tensor copy = view.clone();
-  if (tensor.is_cuda()) written_.emplace_back(view, copy);
+  at::Tensor copy = op_.overwrites(argument) ? at::empty_like(view) : view.clone();
+  if (tensor.is_cuda() && !(is_result && argument == 0 && op_.returns_self)) {
+    written_.emplace_back(view, copy);
+  }
   return copy;
 }
 
 bool CpuTwin::run() {
   if (succeeded_) return *succeeded_;
-  const TwinScope scope;
+  const bool substitutes = op_.treatment == OperatorInfo::Treatment::kSubstitute;
+  const HostScope scope(substitutes);
   try {
-    op_.handle->callBoxed(stack_);
+    std::optional<BorrowedGenerator> generator;
+    if (op_.draws_from_default_generator) generator.emplace();
+    if (substitutes) {
+      substitute_kernel(op_, stack_);
+    } else {
+      op_.handle->callBoxed(stack_);
+    }
     succeeded_ = true;
   } catch (const std::exception&) {
     succeeded_ = false;
@@ -109,21 +161,14 @@ bool CpuTwin::run() {
 }
 
 bool CpuTwin::deliver(Values real_results) {
-  const TwinScope scope;
-  const std::vector<at::Tensor> real = tensors_among(real_results);
-  const std::vector<at::Tensor> computed = tensors_among(stack_);
-  if (real.size() != computed.size()) return false;
+  const HostScope scope;
   try {
     for (auto& [memory, copy] : written_) memory.copy_(copy);
-    for (size_t i = 0; i < real.size(); ++i) {
-      if (!real[i].is_cuda() || real[i].numel() == 0) continue;
-      if (real[i].sizes() != computed[i].sizes()) return false;
-      host_view(real[i]).copy_(computed[i]);
-    }
+    return std::equal(real_results.begin(), real_results.end(), stack_.begin(), stack_.end(),
+                      copy_result);
   } catch (const std::exception&) {
     return false;
   }
-  return true;
 }
 
 }  // namespace vramcast::probe

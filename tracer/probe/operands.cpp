@@ -1,5 +1,7 @@
 #include "tracer/probe/operands.h"
 
+#include <ATen/SparseTensorImpl.h>
+
 #include <array>
 #include <atomic>
 #include <bit>
@@ -29,6 +31,12 @@ const void* storage_address(const at::Tensor& tensor) {
   if (!is_plain(tensor) || !has_cuda_key(tensor)) return nullptr;
   const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
   return storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get();
+}
+
+std::pair<at::Tensor, at::Tensor> sparse_parts(const at::Tensor& tensor) {
+  const auto* impl = dynamic_cast<const at::SparseTensorImpl*>(tensor.unsafeGetTensorImpl());
+  if (impl == nullptr) return {};
+  return {impl->indices(), impl->values()};
 }
 
 std::uint32_t type_name_id(c10::ScalarType type) {

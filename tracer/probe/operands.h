@@ -21,6 +21,9 @@ bool is_plain(const at::Tensor& tensor);
 // out. Null for any other tensor.
 const void* storage_address(const at::Tensor& tensor);
 
+// The indices and the values of a sparse COO tensor, without an operator call.
+std::pair<at::Tensor, at::Tensor> sparse_parts(const at::Tensor& tensor);
+
 template <typename Visit>
 void for_each_tensor(const c10::IValue& value, const Visit& visit) {
   if (value.isTensor()) {

@@ -7,6 +7,7 @@
 #include <torch/version.h>
 
 #include "tracer/preload/observer.h"
+#include "tracer/probe/foreign_writes.h"
 #include "tracer/probe/holders.h"
 #include "tracer/probe/operands.h"
 #include "tracer/probe/phase.h"
@@ -82,7 +83,7 @@ void record_gradient() {
 }
 
 std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& call) {
-  if (in_cpu_twin()) return nullptr;
+  if (HostScope::active()) return nullptr;
   const OperatorInfo& op = OperatorInfo::of(call);
   const Values arguments = own_values(op, {call.inputs().data(), call.inputs().size()}, false);
   const bool on_gpu = OperandEncoder::fresh().add(arguments).mentions_cuda();
@@ -100,9 +101,9 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& call) {
     record_begin(call, op);
     open->recorded = true;
   }
-  if (op.kind == OperatorKind::kDispatched) ++dispatch_depth;
-  if (shadowing && op.treatment != OperatorInfo::Treatment::kIgnore)
-    open->shadow.emplace(op, arguments);
+  if (op.kind != OperatorKind::kDispatched) return open;
+  ++dispatch_depth;
+  if (shadowing) open->shadow.emplace(op, arguments);
   return open;
 }
 
@@ -138,7 +139,8 @@ Convolution::Settings convolution_settings() {
 void hook_operators(OperatorHooks hooks) {
   recording_operators = hooks.record;
   shadowing = hooks.shadow;
-  static constexpr Framework kFramework = {convolution_settings, ShadowedCall::read_back};
+  static constexpr Framework kFramework = {convolution_settings, ShadowedCall::read_back,
+                                           ShadowedCall::launched, forget_writes_of, carry_out};
   vramcast_device_serve(&kFramework);
   at::addGlobalCallback(
       at::RecordFunctionCallback(on_start, on_end)

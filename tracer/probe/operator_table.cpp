@@ -23,35 +23,74 @@ constexpr std::array<std::pair<at::Tag, const char*>, 5> kRecordedTags = {{
     {at::Tag::inplace_view, "inplace_view"},
 }};
 
-OperatorInfo::Treatment treatment_of(const c10::OperatorHandle& op, bool returns_view) {
+bool has_part(std::string_view name, std::initializer_list<std::string_view> parts) {
+  return std::any_of(parts.begin(), parts.end(), [&](std::string_view part) {
+    return name.find(part) != std::string_view::npos;
+  });
+}
+
+bool takes(const c10::FunctionSchema& schema, const char* argument) {
+  return schema.argumentIndexWithName(argument).has_value();
+}
+
+OperatorInfo::Treatment treatment_of(const OperatorInfo& info) {
   using Treatment = OperatorInfo::Treatment;
-  const std::string& name = op.schema().name();
+  const c10::OperatorHandle& op = *info.handle;
+  const std::string& name = info.name;
   const auto& arguments = op.schema().arguments();
   if (name == "aten::copy_") return Treatment::kCopy;
   if (name == "aten::_local_scalar_dense") return Treatment::kReadScalar;
-  if (name == "aten::isfinite" || name == "aten::_is_all_true") return Treatment::kAssumeTrue;
-  // GradScaler's overflow flag must keep its 0, or the optimizer would never step. The gradients
-  // that this also writes are unknown already.
-  if (name == "aten::_amp_foreach_non_finite_check_and_unscale_") return Treatment::kIgnore;
-  if (returns_view || op.hasTag(at::Tag::inplace_view) || name.starts_with("aten::empty") ||
+  if (name == "aten::_amp_foreach_non_finite_check_and_unscale_") return Treatment::kUnscale;
+  if (name == "aten::empty" || name == "aten::empty_strided") return Treatment::kAllocate;
+  // The stand-in for NCCL says what collectives write.
+  if (info.returns_view || op.hasTag(at::Tag::inplace_view) || name.starts_with("aten::empty") ||
+      has_part(name, {"c10d"}) ||
       is_among(name, {"aten::set_", "aten::resize_", "aten::record_stream", "aten::is_set_to"})) {
     return Treatment::kIgnore;
   }
+  // The kernels that this is made of are cuDNN's alone.
+  if (name == "aten::convolution" && computing_everything) return Treatment::kCompute;
   const bool writes = std::any_of(arguments.begin(), arguments.end(), is_written);
   const bool has_kernel =
-      op.hasKernelForDispatchKey(c10::DispatchKey::CUDA) ||
+      op.hasKernelForDispatchKey(c10::DispatchKey::CUDA) || name == "aten::_coalesce" ||
       (writes && !op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd));
   if (!has_kernel) return Treatment::kIgnore;
 
-  // Without a generator argument, a random operator would draw from the program's own.
-  const bool takes_generator = std::any_of(arguments.begin(), arguments.end(), [](const auto& one) {
-    return one.name() == "generator";
-  });
-  if (op.hasTag(at::Tag::nondeterministic_seeded) && !takes_generator) return Treatment::kForget;
   // Other namespaces' CPU kernels may have side effects.
-  const bool trusted = name.starts_with("aten::") || name.starts_with("torchvision::");
-  return trusted && op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU) ? Treatment::kCompute
-                                                                              : Treatment::kForget;
+  if (!name.starts_with("aten::") && !name.starts_with("torchvision::")) return Treatment::kForget;
+  if (!op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU) && name != "aten::_coalesce") {
+    return computing_everything ? Treatment::kSubstitute : Treatment::kForget;
+  }
+  return info.draws_from_default_generator && !computing_everything ? Treatment::kForget
+                                                                    : Treatment::kCompute;
+}
+
+OperatorInfo::Purpose purpose_of(const c10::FunctionSchema& schema) {
+  using Purpose = OperatorInfo::Purpose;
+  std::string_view name = schema.name();
+  if (name == "torchvision::nms") return Purpose::kSuppress;
+  if (!name.starts_with("aten::")) return Purpose::kOther;
+  name.remove_prefix(std::string_view("aten::").size());
+  if (is_among(name, {"lt", "le", "gt", "ge", "signbit", "logical_not", "logical_and", "logical_or",
+                      "logical_xor", "isin"})) {
+    return Purpose::kCompare;
+  }
+  if (is_among(name, {"eq", "ne"})) return Purpose::kMatch;
+  if (is_among(name, {"isnan", "isposinf", "isneginf"})) return Purpose::kFindNan;
+  if (name == "all") return Purpose::kAll;
+  if (name == "any") return Purpose::kAny;
+  if (is_among(name, {"sum", "count_nonzero", "cumsum"})) return Purpose::kAddUp;
+  if (is_among(name, {"argmax", "argmin", "kthvalue", "mode"}) ||
+      (is_among(name, {"max", "min", "median", "nanmedian"}) && takes(schema, "dim"))) {
+    return Purpose::kSelect;
+  }
+  if (is_among(name, {"topk", "sort", "multinomial"})) return Purpose::kRank;
+  if (name == "equal") return Purpose::kEqual;
+  if (name == "nonzero") return Purpose::kNonzero;
+  if (has_part(name, {"unique"})) return Purpose::kUnique;
+  if (name == "_coalesce") return Purpose::kCoalesce;
+  if (name == "repeat_interleave" && !takes(schema, "self")) return Purpose::kRepeat;
+  return name == "bincount" ? Purpose::kHistogram : Purpose::kOther;
 }
 
 }  // namespace
@@ -89,26 +128,45 @@ const OperatorInfo& OperatorInfo::of(const at::RecordFunction& call) {
 }
 
 void OperatorInfo::classify() {
-  const auto& returns = handle->schema().returns();
+  const c10::FunctionSchema& schema = handle->schema();
+  const auto& returns = schema.returns();
   kind = OperatorKind::kDispatched;
   returns_view = !returns.empty() && returns[0].alias_info() != nullptr && !is_written(returns[0]);
-  treatment = treatment_of(*handle, returns_view);
-  dynamic_shape = handle->hasTag(at::Tag::dynamic_output_shape) || name.find("unique") != name.npos;
-  counts_on_device = is_among(name, {"aten::nonzero", "aten::_unique", "aten::_unique2",
-                                     "aten::unique_consecutive", "aten::equal"});
-  keeps_truth = is_among(name, {"aten::all", "aten::any", "aten::logical_and", "aten::bitwise_and",
-                                "aten::cat", "aten::copy_"});
-  fills_self_ =
+  returns_self = returns.size() == 1 && is_written(returns[0]) && name.ends_with('_');
+  draws_from_default_generator =
+      handle->hasTag(at::Tag::nondeterministic_seeded) && !takes(schema, "generator");
+  treatment = treatment_of(*this);
+  purpose = purpose_of(schema);
+  // Only the CPU's solvers give lstsq a result whose shape follows the rank.
+  dynamic_shape = purpose >= Purpose::kNonzero ||
+                  (handle->hasTag(at::Tag::dynamic_output_shape) && name != "aten::linalg_lstsq");
+  is_costly =
+      handle->hasTag(at::Tag::nondeterministic_seeded) ||
+      has_part(name, {"mm", "conv", "linalg", "fft", "dist", "pool", "norm", "sample", "softmax"});
+
+  const bool fills_self =
       is_among(name, {"aten::copy_", "aten::fill_", "aten::zero_", "aten::normal_",
-                      "aten::uniform_", "aten::random_", "aten::bernoulli_", "aten::exponential_"});
+                      "aten::uniform_", "aten::random_", "aten::bernoulli_", "aten::exponential_",
+                      "aten::_foreach_copy_", "aten::_foreach_zero_"});
+  std::uint64_t bit = 1;
+  for (const c10::Argument& one : schema.arguments()) {
+    if (is_written(one)) written_ |= bit;
+    if (one.is_out() || (fills_self && bit == 1)) overwritten_ |= bit;
+    if (is_among(one.name(),
+                 {"size", "shape", "end", "length", "split_size", "split_sizes", "k", "n",
+                  "repeats", "steps", "num_samples", "num_classes", "output_size"})) {
+      lengths_ |= bit;
+    }
+    bit <<= 1U;
+  }
 }
 
-bool OperatorInfo::writes(size_t argument) const {
-  return is_written(handle->schema().arguments()[argument]);
-}
-
-bool OperatorInfo::overwrites(size_t argument) const {
-  return (fills_self_ && argument == 0) || handle->schema().arguments()[argument].is_out();
+c10::IValue OperatorInfo::argument(Values arguments, std::string_view argument_name) const {
+  const auto& all = handle->schema().arguments();
+  for (size_t i = 0; i < std::min(all.size(), arguments.size()); ++i) {
+    if (all[i].name() == argument_name) return arguments[i];
+  }
+  return {};
 }
 
 std::uint32_t OperatorInfo::trace_id() const {

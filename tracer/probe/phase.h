@@ -8,6 +8,11 @@ namespace vramcast::probe {
 
 inline std::atomic<Phase> current_phase = Phase::kSetup;
 
+// In the backward pass or an optimizer's step.
+inline bool is_updating() {
+  return current_phase == Phase::kBackward || current_phase == Phase::kOptimizer;
+}
+
 inline void enter_phase(Phase phase) {
   if (current_phase.exchange(phase) != phase) vramcast_phase(phase);
 }

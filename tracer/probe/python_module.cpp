@@ -5,12 +5,14 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "tracer/probe/allocator_hooks.h"
+#include "tracer/probe/guess_log.h"
 #include "tracer/probe/holders.h"
 #include "tracer/probe/module_scopes.h"
 #include "tracer/probe/operands.h"
 #include "tracer/probe/operator_hooks.h"
 #include "tracer/probe/phase.h"
 #include "tracer/probe/python_stack.h"
+#include "tracer/probe/python_substitute.h"
 
 namespace vramcast::probe {
 namespace {
@@ -80,14 +82,24 @@ void define(py::module_& module) {
   PyModule_AddFunctions(module.ptr(), hooks.data());
 
   module.def("start_shadow", [] {
-    hook_allocator();
+    hook_allocator(/*shadow=*/true);
     hook_operators({.record = false, .shadow = true});
   });
   module.def("start_recording", [](std::int64_t batch, py::handle describe_file, bool shadow) {
     set_batch_size(batch);
     set_file_describer(describe_file.ptr());
-    hook_allocator();
+    hook_allocator(shadow);
     hook_operators({.record = true, .shadow = shadow});
+  });
+  module.def("compute_everything", [](py::handle substitute) {
+    computing_everything = true;
+    set_substitute(substitute_in_python(substitute));
+  });
+  module.def("on_endless_guessing", [](py::handle handler) {
+    on_endless_guessing([handler = handler.inc_ref()](std::int64_t guesses) {
+      const py::gil_scoped_acquire gil;
+      handler(guesses);
+    });
   });
   module.def("stop_recording", [] {
     stop_recording_operators();
@@ -120,7 +132,10 @@ void define(py::module_& module) {
 
   module.def("enter_optimizer", [] { enter_phase(Phase::kOptimizer); });
   module.def("exit_optimizer", [] { enter_phase(Phase::kInput); });
-  module.def("end_step", vramcast_step_end);
+  module.def("end_step", [](std::uint32_t step) {
+    note_progress();
+    vramcast_step_end(step);
+  });
 }
 
 }  // namespace

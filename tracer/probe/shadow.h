@@ -1,19 +1,20 @@
 #pragma once
 
 // Shadow execution. No kernel runs on the virtual device, yet shapes and branches depend on values.
-// So an operator whose inputs are all known and small is also run by its CPU kernel; any other
-// leaves its results unknown. Reading an unknown value gives a guess, which is recorded.
-
-#include <c10/util/SmallVector.h>
+// So an operator whose inputs all have values, and are small, is also run on the CPU; any other
+// leaves its results unknown. Values are made up only when the program is about to decide
+// something by them, and from then on are computed like the rest, so guesses agree with each other.
+//
+// shadow.cpp follows the calls, and shadow_guesses.cpp has the rules for guessing.
 
 #include <optional>
 
 #include "tracer/probe/cpu_twin.h"
-#include "tracer/probe/known_values.h"
+#include "tracer/probe/shadow_limits.h"
 
 namespace vramcast::probe {
 
-// Lives from an operator's start to its end.
+// Lives from a dispatched operator's start to its end.
 class ShadowedCall {
  public:
   ShadowedCall(const OperatorInfo& op, Values arguments);
@@ -23,23 +24,64 @@ class ShadowedCall {
 
   void finish(Values results);
 
-  // The virtual device's Framework::read_back.
+  // For the virtual device's Framework.
   static bool read_back(void* destination, const void* source, size_t bytes);
+  static void launched(const void* const* pointers, size_t count, std::uint64_t graph);
 
  private:
+  using Purpose = OperatorInfo::Purpose;
+  using Treatment = OperatorInfo::Treatment;
+
+  // A copy to the host, which we make ourselves, since the device's goes through temporaries.
+  struct Reading {
+    at::Tensor destination, source;  // host views
+    std::int64_t source_offset;
+  };
+
+  // What an operator that selects or ranks chooses from.
+  struct Choice {
+    std::int64_t count;
+    std::optional<std::int64_t> dimension;
+    bool descending;
+  };
+
+  void begin(Values arguments);
   void survey(Values arguments);
-  [[nodiscard]] bool only_reads_back() const { return source_type_.has_value(); }
-  bool serve(void* destination, size_t bytes) const;
-  void record_guess(double value) const;
+  void begin_reading(const at::Tensor& source, const at::Tensor* destination);
+  void finish_reading();
+  void finish_allocation(Values results);
+  void settle(const Region& region, Contents contents) const;
+  void log(double value) const;
+
+  void prepare_guess(Values arguments);
+  void prepare_predicate(Values arguments);
+  void prepare_count(Values arguments);
+  void bound_mask(const at::Tensor& mask);
+  void count_distinct(Values arguments);
+  void count_coalesced(const at::Tensor& sparse);
+  // Returns whether it has settled the results.
+  bool finish_guess(Values results);
 
   const OperatorInfo& op_;
   ShadowedCall* outer_;
+  size_t first_settled_;  // among what the calls of this thread have given values
+  bool launched_ = false;
+  std::uint64_t graph_ = 0;
+
+  Room room_ = Room::kUsual;
   Contents inputs_ = Contents::kKnown;
   bool small_ = true;
-  c10::SmallVector<WrittenPart, 2> written_;
+  c10::SmallVector<Region, 2> written_;
   std::optional<CpuTwin> twin_;
-  std::optional<c10::ScalarType> source_type_;  // of a copy to the host
-  std::optional<std::int64_t> count_;           // of an operator that counts on the device
+  bool reads_ = false;
+  std::optional<Reading> reading_;
+
+  std::optional<Contents> outcome_;    // of the results, where it is not that of the inputs
+  std::optional<std::int64_t> count_;  // of an operator that counts on the device
+  std::optional<std::int64_t> fill_;   // every element of the result, where there is no twin
+  std::optional<Choice> choice_;
+  at::Tensor coalesced_indices_;
+  std::int64_t added_up_ = 0;  // elements of a mask that is taken to be all true
 };
 
 }  // namespace vramcast::probe

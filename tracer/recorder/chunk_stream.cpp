@@ -35,14 +35,6 @@ ChunkStream::ChunkStream(const std::filesystem::path& path, std::mutex& guard)
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-ChunkStream::Chunk ChunkStream::new_chunk() {
-  google::protobuf::ArenaOptions options;
-  options.max_block_size = size_t{64} << 10U;
-  auto arena = std::make_unique<google::protobuf::Arena>(options);
-  auto* trace = google::protobuf::Arena::CreateMessage<pb::Trace>(arena.get());
-  return {std::move(arena), trace};
-}
-
 pb::Event& ChunkStream::add_event() {
   if (chunk().events_size() == kEventsPerChunk) wake_.notify_one();
   return *chunk().add_events();
@@ -50,19 +42,24 @@ pb::Event& ChunkStream::add_event() {
 
 void ChunkStream::flush() {
   const std::lock_guard in_order(writing_);
-  Chunk full = new_chunk();
+  auto full = std::make_shared<Chunk>();
   {
     const std::lock_guard lock(guard_);
     std::swap(full, current_);
   }
-  const size_t bytes = full.trace->ByteSizeLong();
-  if (bytes == 0 || written_ > kMostRecorded) return;
-  written_ += bytes;
+  if (written_ > kMostRecorded) return;
+  std::string data = filter_.filter(full);
+  if (data.empty()) return;
+  written_ += data.size();
   // Not by the chunk that closes the trace, which has an outcome of its own.
-  const bool overflows = written_ > kMostRecorded && !full.trace->has_outcome();
-  if (overflows) full.trace->mutable_outcome()->set_ending(pb::Outcome::SIZE_LIMIT);
+  const bool overflows = written_ > kMostRecorded && !full->trace.has_outcome();
+  if (overflows) {
+    pb::Trace last;
+    last.mutable_outcome()->set_ending(pb::Outcome::SIZE_LIMIT);
+    data += last.SerializeAsString();
+  }
   try {
-    writer_.append(*full.trace);
+    writer_.append_serialized(data);
   } catch (const std::exception& error) {
     // Later chunks would make no sense without this one, so there is no point in going on.
     std::fprintf(stderr, "vramcast: %s\n", error.what());

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <google/protobuf/arena.h>
-
 #include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <thread>
 
 #include "proto/trace_writer.h"
+#include "tracer/recorder/repeat_filter.h"
 
 namespace vramcast {
 
@@ -18,7 +17,8 @@ class ChunkStream {
   // `guard` is the lock that callers hold while they use chunk().
   ChunkStream(const std::filesystem::path& path, std::mutex& guard);
 
-  pb::Trace& chunk() { return *current_.trace; }
+  pb::Trace& chunk() { return current_->trace; }
+  void start_values_anew(std::uint32_t first_id) { current_->values_start_anew = first_id; }
   pb::Event& add_event();
 
   // Call these without the lock.
@@ -26,19 +26,15 @@ class ChunkStream {
   void stop();
 
  private:
-  struct Chunk {
-    std::unique_ptr<google::protobuf::Arena> arena;
-    pb::Trace* trace;
-  };
-  static Chunk new_chunk();
   void write_periodically();
 
   std::mutex& guard_;
-  Chunk current_ = new_chunk();
+  std::shared_ptr<Chunk> current_ = std::make_shared<Chunk>();
   bool stopping_ = false;
   std::condition_variable wake_;
 
   std::mutex writing_;
+  RepeatFilter filter_;
   TraceWriter writer_;
   std::uint64_t written_ = 0;  // before compression
   std::thread thread_;

@@ -155,9 +155,12 @@ void vramcast_phase(vramcast::Phase phase) {
 }
 
 void vramcast_step_end(std::uint32_t step) {
-  Recording::with([&](Recording& recording) { recording.event().set_step_end(step); });
+  Recording::with([&](Recording& recording) {
+    recording.event().set_step_end(step);
+    recording.trim_values();
+  });
   // The first steps are what an answer needs most. Later ones must not hold the GPU up.
-  constexpr std::uint32_t kStepsWaitedFor = 2;
+  constexpr std::uint32_t kStepsWaitedFor = 3;
   if (step <= kStepsWaitedFor) Recording::flush();
 }
 

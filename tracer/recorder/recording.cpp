@@ -138,12 +138,22 @@ void Recording::fill(pb::Operands& operands, const EncodedOperands& encoded) {
     for (const std::int64_t* word = encoded.words; word < end;) {
       word = decode(word, *values.add_items());
     }
-    found = values_.emplace(key, values_.size() + 1).first;
+    found = values_.emplace(key, ++value_count_).first;
+    value_bytes_ += key.size();
   }
   operands.set_values(found->second);
   for (size_t i = 0; i < encoded.storage_count; ++i) {
     operands.add_storages(storage(encoded.storages[i]));
   }
+}
+
+// An optimizer's arguments differ at every step, so the table would grow for as long as the run.
+void Recording::trim_values() {
+  constexpr size_t kMostBytes = size_t{32} << 20U;
+  if (value_bytes_ < kMostBytes) return;
+  values_.clear();
+  value_bytes_ = 0;
+  stream_.start_values_anew(value_count_ + 1);
 }
 
 std::uint32_t Recording::storage(const void* address) const {

@@ -40,6 +40,7 @@ class Recording {
   std::uint32_t stream(const void* handle);
   std::uint32_t pool(std::uint64_t first, std::uint64_t second);
   void fill(pb::Operands& operands, const EncodedOperands& encoded);
+  void trim_values();  // between steps
 
   // 0 for memory that the allocator did not hand out.
   [[nodiscard]] std::uint32_t storage(const void* address) const;
@@ -74,6 +75,8 @@ class Recording {
   std::mutex mutex_;
   Table strings_;
   Table values_;
+  std::uint32_t value_count_ = 0;
+  size_t value_bytes_ = 0;
   std::unordered_map<const void*, std::uint32_t> storages_;
   std::uint32_t storage_count_ = 0;
   std::unordered_map<const void*, std::uint32_t> streams_{{nullptr, 0}};

@@ -8,8 +8,8 @@
 #include <unordered_set>
 
 #include "tracer/preload/listeners.h"
+#include "tracer/preload/real_function.h"
 #include "tracer/watch/kernel_times.h"
-#include "tracer/watch/real_function.h"
 
 namespace vramcast::device {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tracer/preload/listeners.h"
-#include "tracer/watch/real_function.h"
+#include "tracer/preload/real_function.h"
 
 namespace vramcast::device {
 namespace {

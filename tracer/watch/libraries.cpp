@@ -6,7 +6,7 @@
 
 #include "tracer/preload/cudnn_backend.h"
 #include "tracer/preload/listeners.h"
-#include "tracer/watch/real_function.h"
+#include "tracer/preload/real_function.h"
 
 using namespace vramcast::device;  // NOLINT(google-build-using-namespace)
 

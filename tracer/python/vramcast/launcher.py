@@ -38,6 +38,16 @@ def is_virtual() -> bool:
     return "VRAMCAST_CARD" in os.environ
 
 
+def computes_everything() -> bool:
+    """Whether --compute was given."""
+    return os.environ.get("VRAMCAST_COMPUTE") == "1"
+
+
+def world() -> int:
+    """The number of ranks that this process is the first of, with stand-ins for the rest; or 0."""
+    return int(os.environ.get("VRAMCAST_WORLD", "0"))
+
+
 def say(message: str) -> None:
     """Tells the user something that they need to know."""
     print(f"vramcast: {message}", file=sys.stderr, flush=True)
@@ -64,10 +74,17 @@ def end_run() -> NoReturn:
     _exit(0)
 
 
+class Refusal(SystemExit):
+    """What refuse() raises where there is no run to end."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"vramcast: {reason}")
+        self.reason = reason
+
+
 def refuse(reason: str) -> NoReturn:
     """Ends the run as bad input: the launcher prints the reason and exits with code 2."""
     if "VRAMCAST_RUN" not in os.environ:
-        say(reason)
-        sys.exit(2)
+        raise Refusal(reason)
     (run_folder() / "refusal").write_bytes(os.fsencode(reason))
     end_run()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -18,6 +18,14 @@ class Probe(Protocol):
         self, batch: int, describe_file: Callable[[str], tuple[bytes, int] | None], shadow: bool, /
     ) -> None:
         """Reports operators and allocations to the recorder; with `shadow`, computes values too."""
+
+    def compute_everything(
+        self, substitute: Callable[[str, str, list[Any]], Sequence[Any]], /
+    ) -> None:
+        """Lifts the limits on what is computed. Call it before starting."""
+
+    def on_endless_guessing(self, handler: Callable[[int], None], /) -> None:
+        """Has `handler` told how often a line has guessed, once that is too often."""
 
     def stop_recording(self) -> dict[int, int]:
         """Records PyTorch's own peaks, and returns the reserved one of each device used."""

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, cast
 
 import torch
 
-from vramcast import launcher
+from vramcast import launcher, requirements
 
 if TYPE_CHECKING:
     from vramcast.probe_api import Probe
@@ -35,18 +35,9 @@ LIBRARIES = ("-lvramcast_recorder", "-ltorch_python", "-ltorch_cpu", "-lc10_cuda
 
 
 def check_pytorch() -> None:
-    """Refuses a PyTorch that the virtual device cannot run."""
-    cuda = torch.version.cuda
-    if cuda is None:
-        launcher.refuse(
-            f"PyTorch {torch.__version__} in {sys.executable} is a CPU-only build, with no CUDA. "
-            "Tracing needs the CUDA build, though no GPU: `pip install --force-reinstall torch`"
-        )
-    if cuda.split(".")[0] not in ("12", "13"):
-        launcher.refuse(
-            f"PyTorch {torch.__version__} is built for CUDA {cuda}; "
-            "install a build for CUDA 12 or 13"
-        )
+    """Refuses a PyTorch that cannot be traced."""
+    if problem := requirements.pytorch_problem(torch.__version__, torch.version.cuda):
+        launcher.refuse(problem)
 
 
 def _cache_folder() -> Path:
@@ -116,9 +107,13 @@ def _compile(target: Path) -> None:
         if result.returncode != 0 or not built.exists():
             log = target.with_suffix(".log")
             log.write_bytes(result.stdout + result.stderr)
+            newest = requirements.NEWEST_TESTED_PYTORCH
+            way_out = "Set CXX to g++ 11 or later"
+            if requirements.release_of(torch.__version__) > newest:
+                way_out = f"The newest PyTorch that this vramcast knows is {newest[0]}.{newest[1]}"
             launcher.refuse(
                 f"the compiler '{command[0]}' could not build the probe for PyTorch "
-                f"{torch.__version__}; its output is in {log}. Set CXX to g++ 11 or later"
+                f"{torch.__version__}; its output is in {log}. {way_out}"
             )
         built.replace(target)
 

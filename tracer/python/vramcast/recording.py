@@ -13,11 +13,11 @@ from typing import NoReturn
 
 import torch
 
-from vramcast import checkpoints, launcher, probe_build
+from vramcast import launcher, probe_build, user_files
 from vramcast.module_scopes import ModuleScopes
 from vramcast.optimizer_scopes import OptimizerScopes
 from vramcast.saved_tensors import follow_saved_tensors
-from vramcast.source_files import describe_file
+from vramcast.source_files import calling_line, describe_file
 
 # The only part of the environment that a trace holds.
 RECORDED_VARIABLES = (
@@ -66,10 +66,15 @@ class Recording:
         for name in RECORDED_VARIABLES:
             if name in os.environ:
                 self._recorder.vramcast_set_setting(name.encode(), os.fsencode(os.environ[name]))
+        if launcher.computes_everything():
+            from vramcast.cpu_substitutes import substitute
+
+            self._probe.compute_everything(substitute)
+        self._probe.on_endless_guessing(self._on_endless_guessing)
         self._probe.start_recording(launcher.stated_batch(), describe_file, launcher.is_virtual())
         self._owner = os.getpid()
         self._modules.active = self._optimizers.active = True
-        checkpoints.divert_saves()
+        user_files.note_device_in_use()
         self._close_before_hard_exit()
 
     def _close_before_hard_exit(self) -> None:
@@ -82,11 +87,20 @@ class Recording:
         os._exit = close_then_exit
 
     def _on_step(self, step: int) -> None:
+        self._note_world()  # the group may be gone by the end
         limit = launcher.step_limit()
         launcher.show_progress(f"traced step {step}" + (f" of {limit}" if limit else ""))
         if limit and step >= limit:
             self._close("STEP_LIMIT")
             launcher.end_run()
+
+    def _note_world(self) -> None:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            self._recorder.vramcast_set_world(torch.distributed.get_world_size())
+
+    def _on_endless_guessing(self, guesses: int) -> None:
+        self._close("STUCK", f"read {guesses} times at {calling_line()}")
+        launcher.end_run()
 
     def _on_exit(self) -> None:
         error = getattr(sys, "last_value", None)  # set for an uncaught exception
@@ -104,6 +118,7 @@ class Recording:
             return
         self._owner = None
         self._modules.active = self._optimizers.active = False
+        self._note_world()
         reserved = self._probe.stop_recording()
         if reserved and not launcher.is_virtual():
             self._describe_real_device(max(reserved, key=reserved.__getitem__))
@@ -121,4 +136,5 @@ class Recording:
 
 def prepare() -> None:
     """Called once PyTorch is imported, before the program can build on it."""
+    user_files.guard_saves()
     torch.cuda._lazy_call(Recording().start)  # type: ignore[no-untyped-call]

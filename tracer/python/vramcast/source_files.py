@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import os
 import re
+import sys
 import sysconfig
+import traceback
 
 USER, LIBRARY, PYTORCH = range(3)  # Frame.Origin in trace.proto
 
@@ -31,3 +33,13 @@ def describe_file(path: str) -> tuple[bytes, int] | None:
     if name == "torch/nn/modules/module.py" or os.path.dirname(name) == "vramcast":
         return None
     return os.fsencode(name), PYTORCH if name.startswith("torch/") else LIBRARY
+
+
+def calling_line() -> str:
+    """The innermost line of the stack that is the user's, or else a library's: "train.py:41"."""
+    lines = [
+        (described[1], depth, f"{os.fsdecode(described[0])}:{line}")
+        for depth, (frame, line) in enumerate(traceback.walk_stack(sys._getframe()))
+        if (described := describe_file(frame.f_code.co_filename))
+    ]
+    return min(lines)[2] if lines else "an unknown line"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import sys
 
 TYPE_CHECKING = False  # importing `typing` would slow every interpreter's start
@@ -15,8 +16,11 @@ if TYPE_CHECKING:
 class _AfterImport:
     """An import finder that finds nothing itself, but acts once a module has been run."""
 
-    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
+    def __init__(
+        self, name: str, action: Callable[[ModuleType], None], before: Callable[[str], None] | None
+    ) -> None:
         self._name = name
+        self._before = before
         self._action = action
         self._searching = False
 
@@ -32,9 +36,11 @@ class _AfterImport:
             self._searching = False
         if spec is None or spec.loader is None or spec.origin is None:
             return spec
-        run_module = spec.loader.exec_module
+        run_module, origin = spec.loader.exec_module, spec.origin
 
         def run_then_act(module: ModuleType) -> None:
+            if self._before is not None and self in sys.meta_path:
+                self._before(origin)
             run_module(module)
             if self in sys.meta_path:
                 sys.meta_path.remove(self)
@@ -44,23 +50,42 @@ class _AfterImport:
         return spec
 
 
-def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
-    """Calls `action` with the module once it is imported, which may be now."""
+def after_import(
+    name: str, action: Callable[[ModuleType], None], before: Callable[[str], None] | None = None
+) -> None:
+    """Calls `action` with the module once it is imported, which may be now.
+
+    `before` is given the module's path, ahead of its first line.
+    """
     if name in sys.modules:
         action(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _AfterImport(name, action))
+        sys.meta_path.insert(0, _AfterImport(name, action, before))
 
 
-def _on_torch(_torch: ModuleType) -> None:
+def _before_torch(origin: str) -> None:
+    from vramcast import launcher, spare_cudnn
+
+    if launcher.is_virtual():
+        spare_cudnn.replace_old_cudnn(origin)
+
+
+def _on_torch(torch: ModuleType) -> None:
     from vramcast import probe_build
 
     probe_build.check_pytorch()  # before code that an old PyTorch could not even import
-    from vramcast import recording
+    from vramcast import launcher, ranks, recording
 
     recording.prepare()
+    if launcher.is_virtual():
+        ranks.stand_in_for_other_ranks(torch)
 
 
 def install() -> None:
     """Arranges for this process to be recorded if it uses CUDA."""
-    after_import("torch", _on_torch)
+    after_import("torch", _on_torch, _before_torch)
+    world = int(os.environ.get("VRAMCAST_WORLD", "0"))
+    if world and "VRAMCAST_IS_RANK" not in os.environ:
+        from vramcast import ranks
+
+        ranks.become_rank(world, min(int(os.environ["VRAMCAST_DEVICES"]), world))

@@ -18,8 +18,9 @@ def main() -> None:
         parser.add_argument(flag, type=int)
     parser.add_argument("--amp", default="off")
     parser.add_argument("--optimizer")
+    parser.add_argument("--parallel")
     given = parser.parse_args()
-    options = Options(given.bs, given.size, given.seq, given.amp, given.optimizer)
+    options = Options(given.bs, given.size, given.seq, given.amp, given.optimizer, given.parallel)
     build = find_workload(given.name)
     try:
         from vramcast.workloads.training import Trainer

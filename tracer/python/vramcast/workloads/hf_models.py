@@ -51,12 +51,12 @@ def _build_model(name: str, auto_class: Any, config: Any) -> nn.Module:
 
 def _token_loss(model: nn.Module, tokens: Tensor) -> Tensor:
     loss: Tensor = model(input_ids=tokens, labels=tokens).loss
-    return loss
+    return loss.mean() if loss.dim() else loss  # DataParallel gives one for each device
 
 
 def _image_loss(model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
     loss: Tensor = model(pixel_values=images, labels=labels).loss
-    return loss
+    return loss.mean() if loss.dim() else loss
 
 
 def build(name: str, options: Options) -> Workload:

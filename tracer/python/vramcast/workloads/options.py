@@ -16,6 +16,7 @@ class Options:
     sequence: int | None = None
     amp: str = "off"
     optimizer: str | None = None
+    parallel: str | None = None
 
     def image_size(self, default: int) -> int:
         """For a workload that takes images."""

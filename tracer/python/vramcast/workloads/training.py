@@ -11,7 +11,7 @@ from torch import Tensor, optim
 
 from vramcast import launcher
 from vramcast.workloads.options import Options
-from vramcast.workloads.weightless import move_to_gpu
+from vramcast.workloads.parallel import place
 from vramcast.workloads.workload import Workload
 
 OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
@@ -43,7 +43,7 @@ class Trainer:
         if implementation == "in-backward" and options.amp == "fp16":
             launcher.refuse("stepping in backward cannot unscale fp16 gradients; use --amp bf16")
         torch.manual_seed(0)
-        move_to_gpu(workload.model.train())
+        self._model = place(workload.model.train(), options.parallel)
         self._workload = workload
         self._autocast_type = AUTOCAST_TYPES[options.amp]
         self.scaler = torch.amp.GradScaler(enabled=options.amp == "fp16")
@@ -63,7 +63,7 @@ class Trainer:
         if self.optimizer is not None:
             self.optimizer.zero_grad()
         with torch.autocast("cuda", self._autocast_type, enabled=self._autocast_type is not None):
-            self._loss = self._workload.loss(self._workload.model, *self._batch)
+            self._loss = self._workload.loss(self._model, *self._batch)
         self.scaler.scale(self._loss).backward()  # type: ignore[no-untyped-call]
         if self.optimizer is not None:
             self.scaler.step(self.optimizer)

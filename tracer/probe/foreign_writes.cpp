@@ -1,0 +1,98 @@
+#include "tracer/probe/foreign_writes.h"
+
+#include <ATen/ops/from_blob.h>
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "tracer/probe/cpu_twin.h"
+#include "tracer/probe/shadow_limits.h"
+
+namespace vramcast::probe {
+namespace {
+
+struct GraphWrites {
+  std::set<std::pair<char*, char*>> certain, possible;
+  bool anywhere = false;
+};
+
+std::mutex foreign_mutex;
+auto& block_starts_by_end = *new std::map<const char*, char*>;
+auto& writes_by_graph = *new std::map<std::uint64_t, GraphWrites>;
+
+std::optional<c10::ScalarType> scalar_type(Transfer::Element element) {
+  constexpr std::array kTypes = {at::kByte,     at::kInt,   at::kLong,  at::kHalf,
+                                 at::kBFloat16, at::kFloat, at::kDouble};
+  if (element == Transfer::Element::kOther) return std::nullopt;
+  return kTypes.at(static_cast<size_t>(element) - 1);
+}
+
+}  // namespace
+
+void block_allocated(Span block) {
+  const std::lock_guard lock(foreign_mutex);
+  block_starts_by_end[block.end] = block.begin;
+}
+
+void block_freed(Span block) {
+  forget(block);
+  const std::lock_guard lock(foreign_mutex);
+  block_starts_by_end.erase(block.end);
+}
+
+void doubt_arguments(const void* const* pointers, size_t count, std::uint64_t graph) {
+  const std::lock_guard lock(foreign_mutex);
+  if (pointers == nullptr) {
+    if (graph != 0) writes_by_graph[graph].anywhere = true;
+    return doubt_everything();
+  }
+  for (size_t i = 0; i < count; ++i) {
+    const auto* address = static_cast<const char*>(pointers[i]);
+    const auto block = block_starts_by_end.upper_bound(address);
+    if (block == block_starts_by_end.end() || block->second > address) continue;
+    const Span span = {block->second, const_cast<char*>(block->first)};
+    if (graph != 0) writes_by_graph[graph].possible.emplace(span.begin, span.end);
+    doubt(span);
+  }
+}
+
+void written_by_graph(std::uint64_t graph, Span span) {
+  const std::lock_guard lock(foreign_mutex);
+  writes_by_graph[graph].certain.emplace(span.begin, span.end);
+}
+
+void forget_writes_of(std::uint64_t graph) {
+  const std::lock_guard lock(foreign_mutex);
+  const GraphWrites& writes = writes_by_graph[graph];
+  if (writes.anywhere) doubt_everything();
+  for (const auto& [begin, end] : writes.possible) doubt({begin, end});
+  for (const auto& [begin, end] : writes.certain)
+    Region({begin, end}, false).now_holds(Contents::kUnknown);
+}
+
+void carry_out(const Transfer* transfer) {
+  const std::optional<c10::ScalarType> type = scalar_type(transfer->element);
+  const bool integral = type && c10::isIntegralType(*type, /*includeBool=*/true);
+  char* from = static_cast<char*>(const_cast<void*>(transfer->source));
+  char* to = static_cast<char*>(transfer->destination);
+  const size_t bytes = transfer->bytes;
+  const Region written({to, to + bytes * transfer->copies}, integral);
+  if (from == to && transfer->copies == 1 && transfer->factor == 1) return;
+  const Contents contents =
+      from == nullptr ? Contents::kUnknown : Region({from, from + bytes}, integral).contents();
+  if (!has_values(contents) || !is_small(bytes * transfer->copies, integral, Room::kUsual) ||
+      (transfer->factor != 1 && !type)) {
+    return written.now_holds(Contents::kUnknown);
+  }
+  for (int copy = 0; copy < transfer->copies; ++copy) std::memmove(to + copy * bytes, from, bytes);
+  if (transfer->factor != 1) {
+    const HostScope scope;
+    const auto count = static_cast<std::int64_t>(bytes / c10::elementSize(*type));
+    at::from_blob(to, {count}, *type).mul_(transfer->factor);
+  }
+  written.now_holds(contents);
+}
+
+}  // namespace vramcast::probe

@@ -1,0 +1,24 @@
+#pragma once
+
+// Writes to the virtual device that no operator accounts for: kernels of Triton and of extensions,
+// replayed graphs, and collectives.
+
+#include "tracer/preload/observer.h"
+#include "tracer/probe/known_values.h"
+
+namespace vramcast::probe {
+
+// The allocator's blocks, since a kernel may write anywhere in one that it is pointed into.
+void block_allocated(Span block);
+void block_freed(Span block);
+
+// As Framework::launched, for a kernel that may have written through any of its arguments.
+void doubt_arguments(const void* const* pointers, size_t count, std::uint64_t graph);
+
+// What a captured kernel writes is forgotten again at each replay.
+void written_by_graph(std::uint64_t graph, Span span);
+void forget_writes_of(std::uint64_t graph);
+
+void carry_out(const Transfer* transfer);
+
+}  // namespace vramcast::probe

@@ -1,0 +1,36 @@
+#pragma once
+
+// How much is computed. Activations are floating-point, and free only while they are not computed.
+// Labels, masks and indices are not, and decide shapes, so they get far more room. So do floats
+// that take no gradient and come from known ones by cheap steps, as anchors and overlaps do.
+
+#include "tracer/probe/known_values.h"
+#include "tracer/probe/operands.h"
+#include "tracer/probe/operator_table.h"
+
+namespace vramcast::probe {
+
+enum class Room { kUsual, kAmple };
+
+inline bool is_small(size_t bytes, bool integral, Room room) {
+  constexpr size_t kUsualBytes = size_t{1} << 20U;
+  constexpr size_t kAmpleBytes = size_t{32} << 20U;
+  // Of all that is held at once. Floats give way first.
+  constexpr std::int64_t kFloatingBudget = std::int64_t{256} << 20U;
+  constexpr std::int64_t kIntegralBudget = std::int64_t{1024} << 20U;
+  if (bytes <= kUsualBytes || computing_everything) return true;
+  return bytes <= kAmpleBytes && (integral || room == Room::kAmple) &&
+         bytes_with_values() < (integral ? kIntegralBudget : kFloatingBudget);
+}
+
+inline bool is_small(const at::Tensor& tensor, Room room = Room::kUsual) {
+  if (tensor.is_sparse()) {
+    const auto [indices, values] = sparse_parts(tensor);
+    return indices.defined() && is_small(indices, room) && is_small(values, room);
+  }
+  return is_plain(tensor) &&
+         is_small(tensor.nbytes(), c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true),
+                  tensor.requires_grad() ? Room::kUsual : room);
+}
+
+}  // namespace vramcast::probe
