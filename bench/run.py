@@ -50,7 +50,7 @@ def report(what: str, figure: str, target: str, met: bool) -> bool:
 
 def step_against_memtracker(name: str, folder: str) -> bool:
     """Both run on the virtual device, since fake CUDA tensors need one for their backward pass."""
-    launch: list[str | Path] = [BIN / "trace", "run", "--steps", "all", "--"]
+    launch: list[str | Path] = [BIN / "trace", "run", "--gpu", "a100-40gb", "--steps", "all", "--"]
     program: list[str | Path] = [BIN / "python", ROOT / "bench/step_time.py"]
     traced = float(measure([*launch, *program, "traced", name, "16"], folder).output)
     unrecorded = [*launch, "env", "-u", "VRAMCAST_RUN", *program, "memtracker", name, "16"]
@@ -61,13 +61,61 @@ def step_against_memtracker(name: str, folder: str) -> bool:
     )
 
 
+def probe_against_profiler(name: str, folder: str) -> bool:
+    """All on the virtual device, so the probe's cost includes shadow execution and the recorder."""
+    launch: list[str | Path] = [BIN / "trace", "run", "--gpu", "a100-40gb", "--steps", "all", "--"]
+    unrecorded = [*launch, "env", "-u", "VRAMCAST_RUN"]
+    program: list[str | Path] = [BIN / "python", ROOT / "bench/operator_cost.py"]
+    rounds = [
+        (
+            float(measure([*unrecorded, *program, "plain", name], folder, expect=2).output),
+            float(measure([*launch, *program, "plain", name], folder).output),
+            float(measure([*unrecorded, *program, "profiled", name], folder, expect=2).output),
+        )
+        for _ in range(3)
+    ]
+    plain, traced, profiled = (1e6 * statistics.median(one) for one in zip(*rounds, strict=True))
+    ours, theirs = traced - plain, profiled - plain
+    figure = f"{ours:.2f} / {theirs:.2f} us = {ours / theirs:.2f}"
+    return report(f"probe / profiler, {name}", figure, "at most 0.5", ours <= theirs / 2)
+
+
+def ranks(folder: str) -> list[bool]:
+    """Llama 2 with fp32 parameters and AdamW, on 1,024 tokens."""
+
+    def trace(*arguments: str) -> Run:
+        return measure([BIN / "trace", "run", "--bs", "1", "--gpu", "h100", *arguments], folder)
+
+    single = trace("hf:llama2-7b")
+    few, many = (trace("hf:llama2-70b", "--parallel", "fsdp", "--world", n) for n in ("2", "1024"))
+    met = [
+        report(
+            f"host memory, {what}",
+            f"{run.peak_bytes / 2**30:.2f} GiB",
+            "under 3 GiB",
+            run.peak_bytes < 3 << 30,
+        )
+        for what, run in (("7B", single), ("70B, FSDP of 2", few), ("70B, FSDP of 1,024", many))
+    ]
+    figure = f"{many.seconds:.1f} / {few.seconds:.1f} s = {many.seconds / few.seconds:.2f}"
+    return [
+        *met,
+        report(
+            "a rank of 1,024 / of 2, 70B",
+            figure,
+            "at most 1.25",
+            many.seconds <= 1.25 * few.seconds,
+        ),
+    ]
+
+
 def main_job(folder: str) -> list[bool]:
     """The three commands take turns, so that a drift in the machine's speed touches all alike."""
     package = str(ROOT / ".venv/lib/vramcast/python")
     rounds = [
         (
             measure([BIN / "python", "-c", BUILD_MODEL], folder, PYTHONPATH=package),
-            measure([BIN / "trace", "run", "yolov3", "--bs", "16"], folder),
+            measure([BIN / "trace", "run", "yolov3", "--bs", "16", "--gpu", "a100-40gb"], folder),
             measure([BIN / "simulate", "--gpu", "2080ti", "--bs", "8"], folder),
         )
         for _ in range(1 + ROUNDS)
@@ -101,6 +149,9 @@ def main() -> int:
         met = main_job(folder)
         for name in ("torchvision:resnet50", "torchvision:vit_b_16", "hf:gpt2"):
             met.append(step_against_memtracker(name, folder))
+        for name in ("torchvision:resnet50", "torchvision:vit_b_16"):
+            met.append(probe_against_profiler(name, folder))
+        met += ranks(folder)
     return 0 if all(met) else 1
 
 

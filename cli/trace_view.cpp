@@ -29,9 +29,9 @@ std::string what_was_seen(const TraceSummary& summary) {
 }
 
 std::string describe_guess(const GuessSite& guess) {
-  return fmt::format("{} ({}, {}{})", guess.source.empty() ? "inside PyTorch" : guess.source,
-                     guess.op, counted(guess.count, "time"),
-                     guess.decides_shape ? ", decides a shape" : "");
+  return fmt::format("{}{} ({}, {}{})", guess.source.empty() ? "inside PyTorch" : guess.source,
+                     guess.within.empty() ? "" : ", within " + guess.within, guess.op,
+                     counted(guess.count, "time"), guess.decides_shape ? ", decides a shape" : "");
 }
 
 void print_trace_text(const std::filesystem::path& path, const pb::Trace& trace) {
@@ -90,6 +90,7 @@ void print_trace_json(const std::filesystem::path& path, const pb::Trace& trace)
   Json guesses = Json::array();
   for (const GuessSite& guess : summary.guesses) {
     guesses.push_back({{"source", or_null(guess.source)},
+                       {"within", or_null(guess.within)},
                        {"operator", guess.op},
                        {"count", guess.count},
                        {"decides_shape", guess.decides_shape}});

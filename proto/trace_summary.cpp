@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <set>
 
 #include "base/text.h"
@@ -25,15 +26,26 @@ std::int64_t count_parameters(const pb::Trace& trace) {
   return static_cast<std::int64_t>(elements);
 }
 
+// Empty unless it is the innermost line outside PyTorch, and the user's own code led to it.
+std::string library_line(const pb::Trace& trace, std::uint32_t stack) {
+  std::uint32_t id = stack;
+  while (entry(trace.frames(), id).origin() == pb::Frame::PYTORCH)
+    id = entry(trace.frames(), id).caller();
+  const pb::Frame& frame = entry(trace.frames(), id);
+  const std::string line = fmt::format("{}:{}", entry(trace.strings(), frame.file()), frame.line());
+  return frame.origin() == pb::Frame::LIBRARY && line != source_line(trace, stack) ? line : "";
+}
+
 std::vector<GuessSite> gather_guesses(const pb::Trace& trace) {
-  std::map<std::pair<std::string, std::string>, size_t> places;
+  std::map<std::array<std::string, 3>, size_t> places;
   std::vector<GuessSite> sites;
   for (const pb::Event& event : trace.events()) {
     if (!event.has_guess()) continue;
     const pb::Guess& guess = event.guess();
-    const GuessSite site = {source_line(trace, guess.stack()),
+    const GuessSite site = {source_line(trace, guess.stack()), library_line(trace, guess.stack()),
                             entry(trace.operators(), guess.operator_()).name()};
-    const auto [place, is_new] = places.emplace(std::pair{site.source, site.op}, sites.size());
+    const auto [place, is_new] =
+        places.emplace(std::array{site.source, site.within, site.op}, sites.size());
     if (is_new) sites.push_back(site);
     ++sites[place->second].count;
     sites[place->second].decides_shape |= guess.decides_shape();

@@ -13,6 +13,7 @@ namespace vramcast {
 // Reads of unknown values at one source line, by one operator.
 struct GuessSite {
   std::string source;
+  std::string within;  // the line of a library that it called, if the read was there
   std::string op;
   std::int64_t count = 0;
   bool decides_shape = false;

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import typing
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -15,6 +16,7 @@ PROGRAMS = ROOT / "tests/programs"
 SAMPLE = ROOT / "traces/yolov3-bs16.vtrace"
 # The interpreter that is traced; scripts/test-with-pytorch names another.
 PYTHON = os.environ.get("VRAMCAST_PYTHON", sys.executable)
+FRAMEWORKS = ROOT / "tests/frameworks/programs"
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 
@@ -87,6 +89,27 @@ class Script:
         lines = self.path.read_text().splitlines()
         (number,) = (i for i, line in enumerate(lines, 1) if marker in line)
         return f"{self.path}:{number}"
+
+
+class Traced(typing.NamedTuple):
+    result: subprocess.CompletedProcess
+    trace: Path
+
+
+def trace_command(folder, flags, *command, **options):
+    """A word that names a program in FRAMEWORKS stands for its path."""
+    words = [FRAMEWORKS / one if (FRAMEWORKS / str(one)).is_file() else one for one in command]
+    trace = folder / "out.vtrace"
+    result = run("trace", "run", "-o", trace, *flags.split(), "--", *words, cwd=folder, **options)
+    return Traced(result, trace)
+
+
+def files_in(folder):
+    """All but traces, with their contents and times."""
+    paths = (one for one in folder.rglob("*") if one.is_file() and ".vtrace" not in one.name)
+    return {
+        one.relative_to(folder).as_posix(): (one.read_bytes(), one.stat().st_mtime) for one in paths
+    }
 
 
 def run_untraced(folder, program, *arguments):

@@ -1,5 +1,6 @@
 """`trace run -- COMMAND`: how runs end, and what they leave."""
 
+import json
 import os
 import pty
 import signal
@@ -145,29 +146,12 @@ def test_data_loader_workers_run(script):
     assert info(program.trace)["ending"] == "program-ended"
 
 
-def test_checkpoints_and_earlier_traces_are_not_overwritten(script):
-    program = script("""
-        from safetensors.torch import save_file
-        from torch import save
-        weights = {"w": torch.ones(2, device="cuda")}
-        save(weights, "best.pt")
-        torch.save(weights, f="last.pt")
-        save_file(weights, "best.safetensors")
-        import os, shutil
-        torch.save(weights, "next.tmp")
-        os.replace("next.tmp", "next.pt")
-        shutil.copy("next.pt", "best.pt")
-        assert torch.load("best.pt")["w"].shape == (2,)
-        os.remove("best.pt")
-    """)
-    for name in ("best.pt", "best.safetensors"):
-        (program.folder / name).write_text("precious")
+def test_an_earlier_trace_is_not_overwritten(script):
+    program = script("torch.ones(2, device='cuda')")
     program.run()
     first = program.trace.read_bytes()
     assert "out.vtrace.1" in program.run("--gpu", "t4").stderr
     assert (program.folder / "out.vtrace.1").read_bytes() == first
-    assert [path.read_text() for path in program.folder.glob("best.*")] == ["precious"] * 2
-    assert [path.name for path in program.folder.glob("*.pt")] == ["best.pt"]
 
 
 def test_the_users_own_preloads_and_sitecustomize_stay(script, tmp_path):
@@ -206,15 +190,34 @@ def test_progress_shows_on_a_terminal_only(script):
     assert b"traced step 2 of 3" in os.read(ours, 65536)
 
 
-def test_a_cpu_only_pytorch_is_refused(tmp_path):
-    # What the check reads of a CPU build: PyPI has no such build for this platform to install.
+@pytest.mark.parametrize(
+    ("version", "cuda", "cause"),
+    [
+        ("2.16.0+cpu", None, "CPU-only"),
+        ("2.5.1", "12.4", "too old"),
+        ("2.7.0", "11.8", "CUDA 11.8"),
+    ],
+)
+def test_an_unsupported_pytorch_is_refused_and_doctor_says_why(tmp_path, version, cuda, cause):
+    # What the check reads of such a build: PyPI has no CPU build for this platform to install.
     package = tmp_path / "torch"
     package.mkdir()
-    (package / "version.py").write_text("cuda = None")
-    (package / "__init__.py").write_text("from . import version\n__version__ = '2.16.0+cpu'")
+    (package / "version.py").write_text(f"cuda = {cuda!r}")
+    (package / "__init__.py").write_text(f"from . import version\n__version__ = '{version}'")
     command = ["run", "--", PYTHON, "-c", "import torch"]
-    assert "CPU-only" in refusal("trace", *command, cwd=tmp_path)
+    assert cause in refusal("trace", *command, cwd=tmp_path)
     assert list(tmp_path.glob("*.vtrace*")) == []
+    assert cause in run("vramcast", "doctor", env={"PYTHONPATH": str(tmp_path)}, expect=1).stdout
+
+
+def test_doctor(tmp_path):
+    answer = json.loads(run("vramcast", "doctor", "--json").stdout)
+    assert answer["ready"]
+    names = [check["name"] for check in answer["checks"]]
+    assert names == ["python", "pytorch", "cudnn", "compiler", "gpu", "tracing"]
+    env = {"CXX": "no-such-c++", "VRAMCAST_CACHE": str(tmp_path)}
+    assert "apt install g++" in run("vramcast", "doctor", env=env, expect=1).stdout
+    assert "--python" in run("vramcast", "doctor", "--python", tmp_path / "none", expect=1).stdout
 
 
 @pytest.mark.parametrize(

@@ -59,26 +59,48 @@ def test_what_is_not_modelled_fails_and_is_named(script):
         x = torch.ones(8, 8, device="cuda")
         assert ctypes.CDLL("libcuda.so.1").cuMipmappedArrayDestroy(None) == 801
         assert ctypes.CDLL("libnvidia-ml.so.1").nvmlDeviceGetFanSpeed(None, None) == 3
-        failures = 0
-        for call in (
-            lambda: torch.fft.fft(x),
-            lambda: torch.linalg.eigh(x),
-            lambda: nn.LSTM(8, 8).cuda()(x),
-        ):
-            try:
-                call()
-            except RuntimeError:
-                failures += 1
-        print(failures)
+        sparse = x.to_sparse_csr()
+        try:
+            sparse @ sparse
+        except RuntimeError:
+            print(json.dumps("refused"))
     """)
     result = program.run()
-    assert printed(result) == 3
+    assert printed(result) == "refused"
     named = info(program.trace)["unmodelled"]
-    assert {"cuMipmappedArrayDestroy", "nvmlDeviceGetFanSpeed", "cufftCreate"} <= set(named)
-    assert "cusolverDnCreate" in named
-    assert any(name.startswith("cudnn") for name in named)
-    assert "cufftCreate" in result.stderr
+    assert {
+        "cuMipmappedArrayDestroy",
+        "nvmlDeviceGetFanSpeed",
+        "cusparseSpGEMM_workEstimation",
+    } <= set(named)
+    assert "cusparseSpGEMM" in result.stderr
     assert "unmodelled" in assumption_names(simulate(program.trace))
+
+
+def test_transforms_and_solvers_run_and_have_the_cpus_values_when_small(script):
+    program = script("""
+        from torch import fft, linalg
+        def work(device, size):
+            x = (torch.arange(size * size).view(size, size).sin() + 4 * torch.eye(size)).to(device)
+            square = x @ x.T
+            results = [
+                fft.irfft2(fft.rfft2(x)), fft.fft(x).abs(), linalg.solve(x, x), linalg.inv(x),
+                linalg.cholesky(square), linalg.eigh(square)[0], linalg.svd(x)[1], linalg.qr(x)[1],
+                linalg.slogdet(x)[1], linalg.pinv(x), linalg.inv(x.expand(3, -1, -1)),
+                linalg.eigvals(x).abs(), nn.init.orthogonal_(x.clone()).square(),
+            ]
+            nn.functional.grid_sample(x[None, None], x[None, :, None, :2], align_corners=True)
+            return [one.sum().item() for one in results]
+        print(json.dumps([work("cuda", 12), work("cpu", 12)]), flush=True)
+        work("cuda", 1024)  # large
+    """)
+    on_device, on_cpu = printed(program.run())
+    assert on_device == pytest.approx(on_cpu, rel=1e-4)
+    summary = info(program.trace)
+    assert summary["unmodelled"] == []
+    assert not any(guess["decides_shape"] for guess in summary["guesses"])
+    assert "cufftXtMakePlanMany" in summary["approximated"]
+    assert peaks(simulate(program.trace)) == peaks(summary)
 
 
 def test_the_profiler_runs_without_the_device(script):

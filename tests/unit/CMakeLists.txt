@@ -13,3 +13,9 @@ add_executable(unit_tests EXCLUDE_FROM_ALL
   trace_validator_test.cpp)
 target_link_libraries(unit_tests PRIVATE vramcast_launcher vramcast_simulator GTest::gtest_main)
 gtest_discover_tests(unit_tests)
+
+if(VRAMCAST_TRACER)
+  # For tests/tracer/test_real_gpu_path.py.
+  add_library(mock_cupti SHARED mock_cupti.cpp)
+  target_link_libraries(mock_cupti PRIVATE nvidia_headers ${CMAKE_DL_LIBS})
+endif()

@@ -51,25 +51,21 @@ std::string describe(const Card& card) {
   return json + "}";
 }
 
-template <typename Function>
-bool load(void* library, const char* name, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, name));
-  return function != nullptr;
-}
-
 }  // namespace
 
-std::unique_ptr<CudnnLibrary> CudnnLibrary::open(const char* library) {
-  void* handle = dlopen(library, RTLD_LAZY);
+std::unique_ptr<CudnnLibrary> CudnnLibrary::from(const std::function<void*(const char*)>& find) {
+  const auto load = [&]<typename Function>(const char* name, Function& function) {
+    return (function = reinterpret_cast<Function>(find(name))) != nullptr;
+  };
   auto cudnn = std::make_unique<CudnnLibrary>();
   decltype(&cudnnGetVersion) get_version = nullptr;
-  if (handle == nullptr || !load(handle, "cudnnGetVersion", get_version) ||
-      !load(handle, "cudnnBackendCreateDescriptor", cudnn->create_) ||
-      !load(handle, "cudnnBackendSetAttribute", cudnn->set_) ||
-      !load(handle, "cudnnBackendExecute", cudnn->execute) ||
-      !load(handle, "cudnnBackendGetAttribute", cudnn->get) ||
-      !load(handle, "cudnnBackendFinalize", cudnn->finalize) ||
-      !load(handle, "cudnnBackendDestroyDescriptor", cudnn->destroy)) {
+  if (!load("cudnnGetVersion", get_version) ||
+      !load("cudnnBackendCreateDescriptor", cudnn->create_) ||
+      !load("cudnnBackendSetAttribute", cudnn->set_) ||
+      !load("cudnnBackendExecute", cudnn->execute) ||
+      !load("cudnnBackendGetAttribute", cudnn->get) ||
+      !load("cudnnBackendFinalize", cudnn->finalize) ||
+      !load("cudnnBackendDestroyDescriptor", cudnn->destroy)) {
     return nullptr;
   }
   cudnn->version = get_version();
@@ -77,7 +73,9 @@ std::unique_ptr<CudnnLibrary> CudnnLibrary::open(const char* library) {
 }
 
 std::unique_ptr<CudnnLibrary> CudnnLibrary::open(const char* library, const Card& card) {
-  std::unique_ptr<CudnnLibrary> cudnn = open(library);
+  void* handle = dlopen(library, RTLD_LAZY);
+  if (handle == nullptr) return nullptr;
+  std::unique_ptr<CudnnLibrary> cudnn = from([&](const char* name) { return dlsym(handle, name); });
   if (!cudnn || cudnn->version < kFirstDeviceless) return nullptr;
 
   Card described = card;

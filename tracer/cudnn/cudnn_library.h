@@ -2,6 +2,7 @@
 
 #include <cudnn.h>
 
+#include <functional>
 #include <memory>
 
 #include "simulator/catalogue/card.h"
@@ -13,8 +14,10 @@ namespace vramcast {
 class CudnnLibrary {
  public:
   // `library` is a path or a soname. Null if it is missing, too old, or rejects the description.
-  static std::unique_ptr<CudnnLibrary> open(const char* library);
   static std::unique_ptr<CudnnLibrary> open(const char* library, const Card& card);
+
+  // For the GPU that is there. `find` gives an entry point by its name, or null.
+  static std::unique_ptr<CudnnLibrary> from(const std::function<void*(const char*)>& find);
 
   // With a described card, descriptors get the description, and handles are left out.
   cudnnStatus_t create(cudnnBackendDescriptorType_t type, cudnnBackendDescriptor_t* created) const;

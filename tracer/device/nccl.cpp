@@ -27,12 +27,12 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
 
 namespace {
 
-// The calls of one group. A send is answered with itself, and a broadcast among the devices of one
-// process reaches the others.
+// The calls of one group. A send is answered with itself, and another root's broadcast with ours,
+// which is how PyTorch gathers a list.
 struct Group {
   int depth = 0;
   std::map<int, std::deque<std::pair<const void*, size_t>>> sent;
-  const void* broadcast = nullptr;
+  Transfer broadcast{};
   std::vector<std::pair<int, Transfer>> receives;  // by peer; -1 for a broadcast
 };
 thread_local Group group;
@@ -86,7 +86,9 @@ Transfer gathered(Transfer transfer, ncclComm_t communicator) {
 void finish_group() {
   if (group.depth > 0) return;
   for (auto& [peer, transfer] : group.receives) {
-    transfer.source = peer < 0 ? group.broadcast : nullptr;
+    if (peer < 0 && group.broadcast.source != nullptr) {
+      transfer.source = group.broadcast.bytes == transfer.bytes ? group.broadcast.source : nullptr;
+    }
     if (auto& sent = group.sent[peer]; !sent.empty()) {
       if (sent.front().second == transfer.bytes) transfer.source = sent.front().first;
       sent.pop_front();
@@ -234,12 +236,11 @@ ncclResult_t ncclAlltoAll(const void* source, void* destination, size_t count, n
   return run("ncclAlltoAll", stream, gathered(own, communicator));
 }
 
-// A root among the stand-ins would send what this rank has already.
+// Alone in its group, one from a stand-in gives what this rank has already.
 ncclResult_t ncclBroadcast(const void* source, void* destination, size_t count, ncclDataType_t type,
                            int root, ncclComm_t communicator, cudaStream_t stream) {
   const Transfer transfer = transfer_of(source, destination, count, type);
-  if (!communicator->has_local_peers) return run("ncclBroadcast", stream, transfer);
-  if (root == communicator->rank) group.broadcast = source;
+  if (root == communicator->rank) group.broadcast = transfer;
   return receive("ncclBroadcast", stream, -1, transfer);
 }
 

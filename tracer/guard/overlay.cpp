@@ -82,6 +82,7 @@ void Overlay::keep(const Path& path, bool hidden) {
 }
 
 fs::path Overlay::prepare_to_write(const Path& path, bool needs_content) {
+  if (is_hidden(path.parent_path())) return ledger_.stand_in(path.parent_path()) / "nowhere";
   if (!must_keep(path, Threat::kOverwrite)) return {};
   Path stand_in = ledger_.stand_in(path);
   if (needs_content && !ledger_.has(Mark::kKept, path)) copy_over(path, stand_in);
@@ -95,6 +96,7 @@ void Overlay::note_written(const Path& path, bool is_new) {
 }
 
 int Overlay::make_folder(const Path& path, mode_t mode) {
+  if (is_hidden(path.parent_path())) return ENOENT;
   if (is_hidden(path) && is_folder(path)) {
     ledger_.clear(Mark::kGone, path);
     ledger_.clear(Mark::kKept, path);
@@ -134,9 +136,13 @@ int Overlay::rename_really(const Path& from, const Path& to) {
   const bool is_suspect = ledger_.has(Mark::kSuspect, from);
   // A file that the command has replaced is no more ours to remove than one that it has rewritten.
   const bool replaces_theirs = is_file(to) && !ledger_.has(Mark::kMade, to);
+  const bool replaces_ours = ledger_.has(Mark::kMade, to);
   ledger_.clear(Mark::kMade, to);
   ledger_.clear(Mark::kSuspect, to);
-  if (std::rename(from.c_str(), to.c_str()) != 0) return errno;
+  if (const int error = result_of(std::rename(from.c_str(), to.c_str()))) {
+    if (replaces_ours) note_written(to, /*is_new=*/true);
+    return error;
+  }
   if (replaces_theirs) {
     ledger_.clear(Mark::kMade, to);
     ledger_.clear(Mark::kSuspect, to);
@@ -158,7 +164,7 @@ int Overlay::rename_by_entries(const Path& from, const Path& to) {
 }
 
 int Overlay::rename(const Path& from, const Path& to) {
-  if (is_hidden(from)) return ENOENT;
+  if (is_hidden(from) || is_hidden(to.parent_path())) return ENOENT;
   if (from == to) return result_of(std::rename(from.c_str(), to.c_str()));
   if (is_folder(from)) {
     // What the command has written in a folder of the user's must also be found again.

@@ -79,6 +79,7 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
     process.environment[guard::kLedgerVariable] = fs::canonical(run_folder) / kLedgerFolder;
   }
   if (request.is_virtual) process.environment.merge(virtual_device(request, library));
+  process.environment["VRAMCAST_VIRTUAL"] = request.is_virtual ? "1" : "0";
   process.environment.insert(request.settings.begin(), request.settings.end());
   // A built-in workload must not import a file of the same name from the current folder.
   if (!request.recipe.workload().empty()) process.environment["PYTHONSAFEPATH"] = "1";

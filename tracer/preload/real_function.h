@@ -6,10 +6,11 @@
 
 namespace vramcast::device {
 
-// An entry point of the first of these libraries that the program has loaded; null if none has it.
-// RTLD_NEXT would miss a library that was loaded outside the global scope.
+// The entry point that the program would have got without us, so that its own preloads still
+// count; or else that of a library loaded outside the global scope. Null if there is none.
 template <typename Function>
 Function real_function(std::initializer_list<const char*> libraries, const char* name) {
+  if (void* next = dlsym(RTLD_NEXT, name)) return reinterpret_cast<Function>(next);
   for (const char* library : libraries) {
     void* handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
     if (void* found = handle == nullptr ? nullptr : dlsym(handle, name)) {

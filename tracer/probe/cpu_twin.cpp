@@ -141,6 +141,24 @@ c10::IValue CpuTwin::on_cpu(const c10::IValue& value, size_t argument) {
   return copy;
 }
 
+// The CPU lacks some of the GPU's types: half precision for transforms, integers for histograms.
+void CpuTwin::call_kernel() {
+  torch::jit::Stack widened = stack_;
+  try {
+    op_.handle->callBoxed(stack_);
+  } catch (const c10::Error&) {
+    if (!written_.empty()) throw;
+    for (c10::IValue& value : widened) {
+      if (!value.isTensor() || !value.toTensor().defined()) continue;
+      const c10::ScalarType type = value.toTensor().scalar_type();
+      if (op_.name == "aten::histc") value = value.toTensor().to(at::kDouble);
+      if (type == at::kHalf || type == at::kBFloat16) value = value.toTensor().to(at::kFloat);
+    }
+    stack_ = std::move(widened);
+    op_.handle->callBoxed(stack_);
+  }
+}
+
 bool CpuTwin::run() {
   if (succeeded_) return *succeeded_;
   const bool substitutes = op_.treatment == OperatorInfo::Treatment::kSubstitute;
@@ -151,7 +169,7 @@ bool CpuTwin::run() {
     if (substitutes) {
       substitute_kernel(op_, stack_);
     } else {
-      op_.handle->callBoxed(stack_);
+      call_kernel();
     }
     succeeded_ = true;
   } catch (const std::exception&) {
@@ -164,6 +182,11 @@ bool CpuTwin::deliver(Values real_results) {
   const HostScope scope;
   try {
     for (auto& [memory, copy] : written_) memory.copy_(copy);
+    // The GPU's kernels also return the counts that were not asked for.
+    for (c10::IValue& result : stack_) {
+      const bool is_empty = result.isTensor() && result.toTensor().numel() == 0;
+      if (is_empty && op_.purpose == OperatorInfo::Purpose::kUnique) result = c10::IValue();
+    }
     return std::equal(real_results.begin(), real_results.end(), stack_.begin(), stack_.end(),
                       copy_result);
   } catch (const std::exception&) {

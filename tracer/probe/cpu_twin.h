@@ -55,6 +55,7 @@ class CpuTwin {
 
  private:
   explicit CpuTwin(const OperatorInfo& op) : op_(op) {}
+  void call_kernel();
   c10::IValue on_cpu(const c10::IValue& value, size_t argument);
 
   const OperatorInfo& op_;

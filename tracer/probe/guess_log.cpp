@@ -46,9 +46,8 @@ void log_guess(const OperatorInfo& op, double value, bool decides_shape) {
 }
 
 void watch_for_lengths(const OperatorInfo& reader, const at::Tensor& host) {
-  if (!c10::isIntegralType(host.scalar_type(), /*includeBool=*/false) ||
-      host.numel() > kMostLengths)
-    return;
+  const bool counts = host.scalar_type() == at::kLong || host.scalar_type() == at::kInt;
+  if (!counts || host.numel() > kMostLengths) return;
   const at::Tensor numbers = host.to(at::kLong).contiguous();
   const auto* first = numbers.const_data_ptr<std::int64_t>();
   watched = {

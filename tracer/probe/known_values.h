@@ -15,6 +15,7 @@ namespace vramcast::probe {
 enum class Contents : std::uint8_t {
   kKnown,
   kGuessed,    // follows from a guess that keeps the totals right, such as a spread of indices
+  kMarked,     // a mask with the right number of marks, at made-up places
   kUndecided,  // follows from made-up numbers, so a count of it can only be bounded
   // The rest have no values in memory.
   kNoneTrue,  // a mask that made-up numbers would leave empty

@@ -43,13 +43,16 @@ void find_batch_inputs(const std::vector<at::Tensor>& arguments, bool may_be_sec
   }
 }
 
-// A model that has never been given gradients is a teacher, not one being validated.
+// A model that has never been given gradients is a teacher, not one being validated, if it took
+// part in the first step. One that appears later is a copy to validate, such as a moving average.
 bool was_trained(const ModuleCall& call) {
   static std::mutex mutex;
   static auto& trained = *new std::unordered_set<std::uint32_t>;
+  static auto& teachers = *new std::unordered_set<std::uint32_t>;
   const std::lock_guard lock(mutex);
+  if (!has_stepped) teachers.insert(call.module);
   if (call.trainable && c10::GradMode::is_enabled()) trained.insert(call.module);
-  return trained.contains(call.module);
+  return trained.contains(call.module) || !teachers.contains(call.module);
 }
 
 void begin_pass(const ModuleCall& call) {

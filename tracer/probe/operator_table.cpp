@@ -71,12 +71,14 @@ OperatorInfo::Purpose purpose_of(const c10::FunctionSchema& schema) {
   if (name == "torchvision::nms") return Purpose::kSuppress;
   if (!name.starts_with("aten::")) return Purpose::kOther;
   name.remove_prefix(std::string_view("aten::").size());
-  if (is_among(name, {"lt", "le", "gt", "ge", "signbit", "logical_not", "logical_and", "logical_or",
+  if (is_among(name, {"lt", "le", "gt", "ge", "signbit", "logical_not", "logical_and",
                       "logical_xor", "isin"})) {
     return Purpose::kCompare;
   }
   if (is_among(name, {"eq", "ne"})) return Purpose::kMatch;
   if (is_among(name, {"isnan", "isposinf", "isneginf"})) return Purpose::kFindNan;
+  if (is_among(name, {"_index_put_impl_", "index_fill_"})) return Purpose::kMark;
+  if (is_among(name, {"bitwise_or", "logical_or"})) return Purpose::kUnite;
   if (name == "all") return Purpose::kAll;
   if (name == "any") return Purpose::kAny;
   if (is_among(name, {"sum", "count_nonzero", "cumsum"})) return Purpose::kAddUp;
@@ -140,6 +142,7 @@ void OperatorInfo::classify() {
   // Only the CPU's solvers give lstsq a result whose shape follows the rank.
   dynamic_shape = purpose >= Purpose::kNonzero ||
                   (handle->hasTag(at::Tag::dynamic_output_shape) && name != "aten::linalg_lstsq");
+  keeps_marks = is_among(name, {"aten::cat", "aten::copy_", "aten::index_put_"});
   is_costly =
       handle->hasTag(at::Tag::nondeterministic_seeded) ||
       has_part(name, {"mm", "conv", "linalg", "fft", "dist", "pool", "norm", "sample", "softmax"});

@@ -37,6 +37,8 @@ class OperatorInfo {
     kFindNan,  // gives a mask that is empty when all is well
     kAll,      // .all()
     kAny,      // .any()
+    kMark,     // writes given values at given places
+    kUnite,    // `or` of two masks
     kAddUp,    // counts a mask, when it is given one
     kSelect,   // gives the place of one element in each row
     kRank,     // gives the places of several
@@ -74,7 +76,8 @@ class OperatorInfo {
   bool returns_self = false;
   bool dynamic_shape = false;
   bool draws_from_default_generator = false;
-  bool is_costly = false;  // it does much arithmetic for each element, or is a model's layer
+  bool keeps_marks = false;  // the number of true elements stays the same
+  bool is_costly = false;    // it does much arithmetic for each element, or is a model's layer
 
  private:
   static bool has_bit(std::uint64_t bits, size_t at) { return at < 64 && (bits >> at & 1U) != 0; }

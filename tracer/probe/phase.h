@@ -8,6 +8,8 @@ namespace vramcast::probe {
 
 inline std::atomic<Phase> current_phase = Phase::kSetup;
 
+inline std::atomic<bool> has_stepped = false;
+
 // In the backward pass or an optimizer's step.
 inline bool is_updating() {
   return current_phase == Phase::kBackward || current_phase == Phase::kOptimizer;

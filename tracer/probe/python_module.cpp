@@ -133,6 +133,7 @@ void define(py::module_& module) {
   module.def("enter_optimizer", [] { enter_phase(Phase::kOptimizer); });
   module.def("exit_optimizer", [] { enter_phase(Phase::kInput); });
   module.def("end_step", [](std::uint32_t step) {
+    has_stepped = true;
     note_progress();
     vramcast_step_end(step);
   });

@@ -167,6 +167,12 @@ void ShadowedCall::finish(Values results) {
   }
   const bool computed = twin_ && small_ && !threw && graph_ == 0 && !written_.empty() &&
                         twin_->run() && twin_->deliver(results);
+  if (computed && marks_) complete_marks(results[0].toTensor());
+  if (computing_everything && wrote_ && !computed && inputs_ == Contents::kKnown &&
+      !is_within_twin()) {
+    vramcast_approximated(op_.name.c_str());
+  }
+  if (!computed && !wrote_) return;  // the calls within it have said what they wrote
   for (const Region& region : written_) {
     settle(region, computed ? outcome_.value_or(inputs_) : Contents::kUnknown);
   }
@@ -187,7 +193,9 @@ void ShadowedCall::launched(const void* const* pointers, size_t count, std::uint
   for (ShadowedCall* open = call; open != nullptr && graph != 0; open = open->outer_)
     open->graph_ = graph;
   const bool writes_nothing_unseen = pointers != nullptr && count == 0;
-  if (call == nullptr || writes_nothing_unseen) return;
+  if (call == nullptr) return;
+  call->wrote_ = true;
+  if (writes_nothing_unseen) return;
   call->launched_ = true;
   for (; settled_within.size() > call->first_settled_; settled_within.pop_back()) {
     settled_within.back().now_holds(Contents::kUnknown);
@@ -212,6 +220,10 @@ bool ShadowedCall::read_back(void* destination, const void* source, size_t bytes
   }
   if (!has_values(contents)) std::memset(destination, 0, bytes);
   return !has_values(contents);
+}
+
+bool ShadowedCall::is_within_twin() const {
+  return outer_ != nullptr && (outer_->twin_ || outer_->is_within_twin());
 }
 
 // In the name of the nearest operator whose shape depends on values, if there is one.

@@ -50,11 +50,15 @@ class ShadowedCall {
   void begin_reading(const at::Tensor& source, const at::Tensor* destination);
   void finish_reading();
   void finish_allocation(Values results);
+  void complete_marks(const at::Tensor& mask) const;
   void settle(const Region& region, Contents contents) const;
+  [[nodiscard]] bool is_within_twin() const;
   void log(double value) const;
 
   void prepare_guess(Values arguments);
   void prepare_predicate(Values arguments);
+  void prepare_marking(Values arguments);
+  void prepare_union(Values arguments);
   void prepare_count(Values arguments);
   void bound_mask(const at::Tensor& mask);
   void count_distinct(Values arguments);
@@ -64,8 +68,9 @@ class ShadowedCall {
 
   const OperatorInfo& op_;
   ShadowedCall* outer_;
-  size_t first_settled_;  // among what the calls of this thread have given values
-  bool launched_ = false;
+  size_t first_settled_;   // among what the calls of this thread have given values
+  bool launched_ = false;  // a kernel of its own
+  bool wrote_ = false;     // that, or a copy or a fill
   std::uint64_t graph_ = 0;
 
   Room room_ = Room::kUsual;
@@ -80,6 +85,7 @@ class ShadowedCall {
   std::optional<std::int64_t> count_;  // of an operator that counts on the device
   std::optional<std::int64_t> fill_;   // every element of the result, where there is no twin
   std::optional<Choice> choice_;
+  std::optional<std::int64_t> marks_;  // how many the resulting mask must have
   at::Tensor coalesced_indices_;
   std::int64_t added_up_ = 0;  // elements of a mask that is taken to be all true
 };

@@ -42,6 +42,7 @@ std::optional<std::int64_t> dimension_of(const OperatorInfo& op, Values argument
 }  // namespace
 
 void ShadowedCall::prepare_guess(Values arguments) {
+  if (inputs_ == Contents::kMarked && !op_.keeps_marks) inputs_ = Contents::kUndecided;
   const bool casts_to_mask = op_.treatment == Treatment::kCopy &&
                              is_mask(arguments[0].toTensor()) && !is_mask(arguments[1].toTensor());
   if (casts_to_mask &&
@@ -64,7 +65,12 @@ void ShadowedCall::prepare_guess(Values arguments) {
     case Purpose::kFindNan:
     case Purpose::kAny:
       return prepare_predicate(arguments);
+    case Purpose::kMark:
+      return prepare_marking(arguments);
+    case Purpose::kUnite:
+      return prepare_union(arguments);
     case Purpose::kAddUp:
+      if (contents_of(self) == Contents::kMarked) return;
       if (!is_mask(self)) return;
       bound_mask(self);
       if (!has_values(inputs_) && op_.name != "aten::cumsum" && !is_updating()) {
@@ -130,6 +136,46 @@ void ShadowedCall::prepare_predicate(Values arguments) {
   }
 }
 
+// Samplers, as in a detector's heads, mark a fixed number of places in an empty mask. Which places
+// they draw is a guess, but not how many.
+void ShadowedCall::prepare_marking(Values arguments) {
+  const at::Tensor& mask = arguments[0].toTensor();
+  std::vector<at::Tensor> indices;
+  for_each_tensor(arguments[op_.name == "aten::index_fill_" ? 2 : 1],
+                  [&](const at::Tensor& one) { indices.push_back(one); });
+  const c10::IValue& mark = op_.name == "aten::index_fill_" ? arguments[3] : arguments[2];
+  if (inputs_ != Contents::kUndecided || mask.dim() != 1 || mask.is_floating_point() ||
+      indices.size() != 1 || is_mask(indices[0]) || contents_of(mask) != Contents::kKnown ||
+      host_view(mask).any().item<bool>() ||
+      (mark.isTensor() &&
+       (mark.toTensor().numel() != 1 || contents_of(mark.toTensor()) != Contents::kKnown))) {
+    return;
+  }
+  marks_ = std::min(indices[0].numel(), mask.numel());
+  outcome_ = Contents::kMarked;
+}
+
+// The marks of two such masks are taken not to overlap.
+void ShadowedCall::prepare_union(Values arguments) {
+  const at::Tensor& self = arguments[0].toTensor();
+  const bool both_marked = arguments[1].isTensor() && contents_of(self) == Contents::kMarked &&
+                           contents_of(arguments[1].toTensor()) == Contents::kMarked;
+  if (!both_marked) return;
+  const at::Tensor count =
+      at::count_nonzero(host_view(self)) + at::count_nonzero(host_view(arguments[1].toTensor()));
+  marks_ = count.item<std::int64_t>();
+  outcome_ = Contents::kMarked;
+}
+
+void ShadowedCall::complete_marks(const at::Tensor& mask) const {
+  const HostScope scope;
+  const at::Tensor view = host_view(mask);
+  const at::Tensor unmarked = view.logical_not();
+  const std::int64_t missing = *marks_ - at::count_nonzero(view).item<std::int64_t>();
+  view.masked_fill_(
+      unmarked.logical_and(unmarked.flatten().cumsum(0).le(missing).view(view.sizes())), 1);
+}
+
 // A mask that selects anything is taken to select everything, from the first time that it is
 // counted, so that all later counts of it agree.
 void ShadowedCall::bound_mask(const at::Tensor& mask) {
@@ -160,7 +206,8 @@ void ShadowedCall::prepare_count(Values arguments) {
     count_ = call->count_;
     return;
   }
-  if (inputs_ == Contents::kKnown || (inputs_ == Contents::kGuessed && !self.is_floating_point())) {
+  if (inputs_ == Contents::kKnown ||
+      (contents_of(self) <= Contents::kMarked && !self.is_floating_point())) {
     count_ = at::count_nonzero(host_view(self)).item<std::int64_t>();
   } else {
     count_ = self.numel();  // the most memory that it could take

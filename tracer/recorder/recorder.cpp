@@ -283,3 +283,12 @@ void vramcast_guess(std::uint32_t op, std::uint32_t stack, double value, bool de
     guess.set_decides_shape(decides_shape);
   });
 }
+
+void vramcast_approximated(const char* name) {
+  Recording::with([&](Recording& recording) {
+    if (!recording.approximated.emplace(name).second) return;
+    pb::Notice& notice = *recording.event().mutable_notice();
+    notice.set_kind(pb::Notice::APPROXIMATED);
+    notice.set_name(name);
+  });
+}

@@ -117,5 +117,7 @@ void vramcast_saved_released(const void* address);
 void vramcast_unheld(const void* address);
 
 void vramcast_guess(std::uint32_t op, std::uint32_t stack, double value, bool decides_shape);
+// An operator that --compute could not compute.
+void vramcast_approximated(const char* name);
 }
 #pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <unordered_map>
 
@@ -53,6 +54,7 @@ class Recording {
   void settle_unclaimed();
   std::int64_t external_bytes(int device) { return external_[device]; }
 
+  std::set<std::string> approximated;
   bool hears_of_memory = true;
   std::vector<pb::Outcome::Peaks> peaks;
   std::uint32_t frame_count = 0;

@@ -27,7 +27,8 @@ Status pass_on(Status (*function)(Parameters...), Status missing, Arguments... a
 }  // namespace
 
 std::unique_ptr<vramcast::CudnnLibrary> vramcast::device::open_cudnn() {
-  return CudnnLibrary::open("libcudnn.so.9");
+  return CudnnLibrary::from(
+      [](const char* name) { return real_function<void*>({"libcudnn.so.9"}, name); });
 }
 
 cudnnStatus_t vramcast::device::run_plan(const CudnnLibrary& cudnn, cudnnHandle_t handle,

@@ -17,9 +17,9 @@ class Recognizer(nn.Module):
 model = Recognizer().cuda()
 optimizer = torch.optim.Adam(model.parameters())
 for step in range(10):
-    # cuDNN's loss takes only whole sequences, and 32-bit labels.
-    lengths = torch.tensor([200] * 8) - (torch.arange(8) if step % 2 else 0)
-    labels = torch.randint(1, 30, (8 * 20,), dtype=torch.int32).cuda()
+    lengths = 200 - torch.arange(8) * (step % 2)
+    # cuDNN computes the loss for 32-bit labels, and PyTorch for others.
+    labels = torch.randint(1, 30, (8 * 20,), dtype=(torch.int32, torch.int64)[step % 2]).cuda()
     scores = model(torch.randn(8, 200, 80).cuda(), lengths)
     counts = torch.full((8,), 20, dtype=torch.int32).cuda()
     loss = nn.functional.ctc_loss(scores, labels, lengths.int().cuda(), counts)

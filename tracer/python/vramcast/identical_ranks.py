@@ -97,7 +97,7 @@ class IdenticalRanks(ProcessGroup):
         pass
 
     def _backend_name(self) -> str:
-        return "gloo"
+        return "identical ranks"  # DDP would look inside one that is called gloo
 
 
 # By the names of every supported release.

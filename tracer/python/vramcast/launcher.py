@@ -35,7 +35,7 @@ def step_limit() -> int:
 
 def is_virtual() -> bool:
     """Whether the device is the virtual one."""
-    return "VRAMCAST_CARD" in os.environ
+    return os.environ.get("VRAMCAST_VIRTUAL") == "1"
 
 
 def computes_everything() -> bool:

@@ -107,7 +107,7 @@ def _patch_process_groups(distributed: Any) -> None:
     c10d.ProcessGroupGloo = either(gloo, identical_ranks)
     distributed.TCPStore = either(tcp_store, OwnStore)
     # A split's size is known only to its ranks together; a new communicator is told its own.
-    c10d._get_split_source = lambda _group: None
+    c10d._get_split_source = lambda *_arguments: None
 
 
 def stand_in_for_other_ranks(torch: ModuleType) -> None:

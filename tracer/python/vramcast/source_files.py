@@ -13,6 +13,7 @@ USER, LIBRARY, PYTORCH = range(3)  # Frame.Origin in trace.proto
 
 _OWN = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 _STANDARD = os.path.realpath(sysconfig.get_paths()["stdlib"])
+_COMMANDS = sysconfig.get_paths()["scripts"]  # `yolo` and the like only call into a library
 _INSTALLED = re.compile(
     rf"(?:.*/(?:site|dist)-packages|{re.escape(_OWN)}|{re.escape(_STANDARD)})/(.*)", re.DOTALL
 )
@@ -24,7 +25,7 @@ def describe_file(path: str) -> tuple[bytes, int] | None:
 
     A library's file is named from its package, as in "torchvision/models/resnet.py".
     """
-    if path.startswith("<frozen"):
+    if path.startswith("<frozen") or os.path.dirname(path) == _COMMANDS:
         return None
     installed = _INSTALLED.fullmatch(os.path.realpath(path))
     if installed is None:
