@@ -1,7 +1,7 @@
-"""Prints the seconds of host time that an operator takes: plain, traced or under torch.profiler.
+"""Trains a workload whenever it is given a line, and answers with the seconds for each operator.
 
 Usage, under `trace run`: operator_cost.py plain|profiled WORKLOAD. It is traced if `trace run`
-is left to do so.
+is left to do so. Programs that take turns in this way meet the same drift in the machine's speed.
 """
 
 import contextlib
@@ -15,8 +15,6 @@ from vramcast.workloads.catalogue import find_workload
 from vramcast.workloads.options import Options
 from vramcast.workloads.training import Trainer
 
-STEPS = 15
-
 
 def main() -> None:
     """The profiler is timed while it records; what it does once it is stopped is left out."""
@@ -24,15 +22,18 @@ def main() -> None:
     options = Options(16)
     step = Trainer(find_workload(name)(options), options).step
     step()
-    host = [profiler.ProfilerActivity.CPU]
-    everything = profiler.profile(
-        activities=host, record_shapes=True, profile_memory=True, with_stack=True
-    )
-    with everything if mode == "profiled" else contextlib.nullcontext():
-        seconds = median_seconds(step, STEPS)
     with torch.autograd.profiler.profile() as counted:  # type: ignore[no-untyped-call]
         step()
-    print(seconds / len(counted.function_events))
+    operators = len(counted.function_events)
+    everything = profiler.profile(
+        activities=[profiler.ProfilerActivity.CPU],
+        record_shapes=True,
+        profile_memory=True,
+        with_stack=True,
+    )
+    with everything if mode == "profiled" else contextlib.nullcontext():
+        for _ in sys.stdin:
+            print(median_seconds(step, 3) / operators, flush=True)
 
 
 if __name__ == "__main__":

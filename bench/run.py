@@ -12,6 +12,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 BIN = ROOT / ".venv/bin"
 ROUNDS = 7
+TURNS = 30
 
 # What any training script does before it can begin: ordinary parameters, initialized on the CPU.
 BUILD_MODEL = "import torch; from vramcast.workloads.darknet import YoloV3; YoloV3(pooling=False)"
@@ -61,21 +62,41 @@ def step_against_memtracker(name: str, folder: str) -> bool:
     )
 
 
+def take_turn(process: "subprocess.Popen[bytes]") -> float:
+    """One answer of operator_cost.py."""
+    assert process.stdin is not None
+    assert process.stdout is not None
+    process.stdin.write(b"\n")
+    process.stdin.flush()
+    return float(process.stdout.readline())
+
+
 def probe_against_profiler(name: str, folder: str) -> bool:
-    """All on the virtual device, so the probe's cost includes shadow execution and the recorder."""
+    """The probe and the recorder as they run on a GPU, where no values need computing."""
     launch: list[str | Path] = [BIN / "trace", "run", "--gpu", "a100-40gb", "--steps", "all", "--"]
     unrecorded = [*launch, "env", "-u", "VRAMCAST_RUN"]
     program: list[str | Path] = [BIN / "python", ROOT / "bench/operator_cost.py"]
-    rounds = [
-        (
-            float(measure([*unrecorded, *program, "plain", name], folder, expect=2).output),
-            float(measure([*launch, *program, "plain", name], folder).output),
-            float(measure([*unrecorded, *program, "profiled", name], folder, expect=2).output),
-        )
-        for _ in range(3)
+    commands = [
+        [*unrecorded, *program, "plain", name],
+        [*launch, *program, "plain", name],
+        [*launch, "env", "VRAMCAST_VIRTUAL=0", *program, "plain", name],
+        [*unrecorded, *program, "profiled", name],
     ]
-    plain, traced, profiled = (1e6 * statistics.median(one) for one in zip(*rounds, strict=True))
-    ours, theirs = traced - plain, profiled - plain
+    pipe = subprocess.PIPE
+    processes = [
+        subprocess.Popen(one, cwd=folder, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+        for one in commands
+    ]
+    rounds = [[take_turn(one) for one in processes] for _ in range(1 + TURNS)][1:]
+    for process in processes:
+        process.terminate()
+        process.communicate()
+    shadowed, ours, theirs = (
+        1e6 * statistics.median(one[i] - one[0] for one in rounds) for i in (1, 2, 3)
+    )
+    print(
+        f"  with shadow execution too: {shadowed:.2f} / {theirs:.2f} us = {shadowed / theirs:.2f}"
+    )
     figure = f"{ours:.2f} / {theirs:.2f} us = {ours / theirs:.2f}"
     return report(f"probe / profiler, {name}", figure, "at most 0.5", ours <= theirs / 2)
 

@@ -46,6 +46,7 @@ target_link_libraries(vramcast-cudnn PRIVATE
   vramcast_cudnn vramcast_convolution_codec -Wl,--no-as-needed vramcast_device)
 set_target_properties(vramcast-cudnn PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/bundled")
 
+find_package(tsl-robin-map REQUIRED)
 # It finds vramcast_device_* in whichever library is preloaded.
 add_library(vramcast_recorder SHARED
   recorder/chunk_stream.cpp
@@ -54,7 +55,7 @@ add_library(vramcast_recorder SHARED
   recorder/recorder.cpp
   recorder/recording.cpp
   recorder/repeat_filter.cpp)
-target_link_libraries(vramcast_recorder PRIVATE vramcast_convolution_codec Threads::Threads)
+target_link_libraries(vramcast_recorder PRIVATE vramcast_convolution_codec tsl::robin_map Threads::Threads)
 set_target_properties(vramcast_recorder PROPERTIES INSTALL_RPATH "$ORIGIN/bundled")
 target_link_options(vramcast_recorder PRIVATE
   "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/recorder/exports.map")

@@ -1,12 +1,9 @@
 #include "tracer/probe/allocator_hooks.h"
 
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <bit>
 
 #include "tracer/probe/foreign_writes.h"
+#include "tracer/probe/virtual_table.h"
 #include "tracer/recorder/recorder.h"
 
 namespace vramcast::probe {
@@ -58,27 +55,12 @@ void on_allocator_event(const TraceEntry& entry) {
   }
 }
 
-// The allocator's trace hook says nothing of flushes, streams or pools. Subclassing it would mean
-// forwarding some fifty methods that change with each release, so instead `Listener::before` is put
-// in front of one slot of its virtual table. Under the Itanium ABI, a pointer to a virtual method
-// holds the slot's byte offset plus one.
+// The allocator's trace hook says nothing of flushes, streams or pools, so `Listener::before` is
+// put in front of one of its methods.
 template <typename Listener, typename Class, typename... Arguments>
 void listen_before(void (Class::*method)(Arguments...)) {
-  using Function = void (*)(Class*, Arguments...);
-  struct MethodPointer {
-    std::uintptr_t offset_plus_one;
-    std::ptrdiff_t adjustment;
-  };
-  static Function original = nullptr;
-  char* table = *reinterpret_cast<char**>(static_cast<Class*>(caching::get()));
-  auto* slot =
-      reinterpret_cast<Function*>(table + std::bit_cast<MethodPointer>(method).offset_plus_one - 1);
-
-  const auto page_bytes = static_cast<std::uintptr_t>(::sysconf(_SC_PAGESIZE));
-  char* page = reinterpret_cast<char*>(slot) - reinterpret_cast<std::uintptr_t>(slot) % page_bytes;
-  TORCH_CHECK(::mprotect(page, page_bytes, PROT_READ | PROT_WRITE) == 0,
-              "vramcast cannot hook PyTorch's allocator");
-  original = std::exchange(*slot, [](Class* self, Arguments... arguments) {
+  static void (*original)(Class*, Arguments...) = nullptr;
+  original = replace_method<Class>(caching::get(), method, [](Class* self, Arguments... arguments) {
     Listener::before(arguments...);
     original(self, std::forward<Arguments>(arguments)...);
   });

@@ -1,6 +1,7 @@
 #include "tracer/probe/foreign_writes.h"
 
 #include <ATen/ops/from_blob.h>
+#include <c10/util/flat_hash_map.h>
 
 #include <cstring>
 #include <map>
@@ -19,7 +20,7 @@ struct GraphWrites {
 };
 
 std::mutex foreign_mutex;
-auto& block_starts_by_end = *new std::map<const char*, char*>;
+auto& block_ends = *new ska::flat_hash_map<char*, char*>;
 auto& writes_by_graph = *new std::map<std::uint64_t, GraphWrites>;
 
 std::optional<c10::ScalarType> scalar_type(Transfer::Element element) {
@@ -33,13 +34,13 @@ std::optional<c10::ScalarType> scalar_type(Transfer::Element element) {
 
 void block_allocated(Span block) {
   const std::lock_guard lock(foreign_mutex);
-  block_starts_by_end[block.end] = block.begin;
+  block_ends[block.begin] = block.end;
 }
 
 void block_freed(Span block) {
   forget(block);
   const std::lock_guard lock(foreign_mutex);
-  block_starts_by_end.erase(block.end);
+  block_ends.erase(block.begin);
 }
 
 void doubt_arguments(const void* const* pointers, size_t count, std::uint64_t graph) {
@@ -49,10 +50,15 @@ void doubt_arguments(const void* const* pointers, size_t count, std::uint64_t gr
     return doubt_everything();
   }
   for (size_t i = 0; i < count; ++i) {
-    const auto* address = static_cast<const char*>(pointers[i]);
-    const auto block = block_starts_by_end.upper_bound(address);
-    if (block == block_starts_by_end.end() || block->second > address) continue;
-    const Span span = {block->second, const_cast<char*>(block->first)};
+    auto* address = static_cast<char*>(const_cast<void*>(pointers[i]));
+    auto block = block_ends.find(address);
+    if (block == block_ends.end() && address != nullptr) {
+      block = std::find_if(block_ends.begin(), block_ends.end(), [&](const auto& one) {
+        return one.first < address && address < one.second;
+      });
+    }
+    if (block == block_ends.end()) continue;
+    const Span span = {block->first, block->second};
     if (graph != 0) writes_by_graph[graph].possible.emplace(span.begin, span.end);
     doubt(span);
   }

@@ -11,24 +11,12 @@
 
 namespace vramcast::probe {
 
-class SavedTensor {
- public:
-  // With `as_is`, the tensor itself is kept, and its holders are not followed. That is for
-  // parameters, whose data a program may swap between forward and backward.
-  SavedTensor(const at::Tensor& tensor, bool as_is);
-  SavedTensor(const SavedTensor&) = delete;
-  SavedTensor& operator=(const SavedTensor&) = delete;
-  ~SavedTensor();
+// In every thread. The program's own hooks, and checkpointing's, take precedence.
+void follow_saved_tensors();
 
-  // Throws if the tensor was changed in place, a check that autograd leaves to whoever packs.
-  [[nodiscard]] at::Tensor unpack() const;
-
- private:
-  at::Tensor tensor_;
-  std::optional<std::int64_t> version_;
-  const void* address_;
-  const c10::StorageImpl* followed_ = nullptr;
-};
+// A program may swap a parameter's data between forward and backward, so autograd must keep the
+// parameter itself. Its holders are not followed.
+void keep_as_it_is(const at::Tensor& parameter);
 
 // Records the storages whose last other holder has gone since the previous call.
 void report_unheld();

@@ -1,6 +1,7 @@
 #include "tracer/probe/operands.h"
 
 #include <ATen/SparseTensorImpl.h>
+#include <c10/util/flat_hash_map.h>
 
 #include <array>
 #include <atomic>
@@ -11,6 +12,18 @@ namespace {
 
 bool has_cuda_key(const at::Tensor& tensor) {
   return tensor.key_set().has_backend(c10::BackendComponent::CUDABit);
+}
+
+const void* start_of_storage(const at::Tensor& tensor) {
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  return storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get();
+}
+
+// Asking the recorder takes the lock that its own thread works under.
+std::uint32_t text_id(const std::string& text) {
+  thread_local ska::flat_hash_map<std::string, std::uint32_t> known;
+  std::uint32_t& id = known[text];
+  return id != 0 ? id : id = string_id(text);
 }
 
 }  // namespace
@@ -28,9 +41,7 @@ bool is_plain(const at::Tensor& tensor) {
 }
 
 const void* storage_address(const at::Tensor& tensor) {
-  if (!is_plain(tensor) || !has_cuda_key(tensor)) return nullptr;
-  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
-  return storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get();
+  return is_plain(tensor) && has_cuda_key(tensor) ? start_of_storage(tensor) : nullptr;
 }
 
 std::pair<at::Tensor, at::Tensor> sparse_parts(const at::Tensor& tensor) {
@@ -67,16 +78,28 @@ OperandEncoder& OperandEncoder::add(const at::Tensor& tensor) {
   const bool on_gpu = has_cuda_key(tensor);
   mentions_cuda_ |= on_gpu;
   if (!is_plain(tensor)) {
-    add_word(kTextTag, string_id("Tensor"));
+    add_word(kTextTag, text_id("Tensor"));
     return *this;
   }
-  words_.insert(words_.end(),
-                {kTensorTag, type_name_id(tensor.scalar_type()), tensor.element_size(),
-                 tensor.storage_offset(), tensor.requires_grad() ? 1 : 0,
-                 on_gpu ? tensor.device().index() : -1, tensor.dim()});
-  words_.insert(words_.end(), tensor.sizes().begin(), tensor.sizes().end());
-  words_.insert(words_.end(), tensor.strides().begin(), tensor.strides().end());
-  storages_.push_back(storage_address(tensor));
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  const at::IntArrayRef sizes = impl.sizes();
+  const at::IntArrayRef strides = impl.strides();
+  constexpr size_t kFixedWords = 7;
+  const size_t start = words_.size();
+  words_.resize_for_overwrite(start + kFixedWords + 2 * sizes.size());
+  std::int64_t* word = &words_[start];
+  *word++ = kTensorTag;
+  *word++ = type_name_id(tensor.scalar_type());
+  *word++ = tensor.element_size();
+  *word++ = impl.storage_offset();
+  *word++ = impl.requires_grad() ? 1 : 0;
+  *word++ = on_gpu ? impl.device().index() : -1;
+  *word++ = std::ssize(sizes);
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    word[i] = sizes[i];
+    word[sizes.size() + i] = strides[i];
+  }
+  storages_.push_back(on_gpu ? start_of_storage(tensor) : nullptr);
   return *this;
 }
 
@@ -102,9 +125,12 @@ void OperandEncoder::add_value(const c10::IValue& value) {
     for (const c10::IValue& item : items) add_value(item);
   } else if (value.isDevice()) {
     mentions_cuda_ |= value.toDevice().is_cuda();
-    add_word(kTextTag, string_id(value.toDevice().str()));
+    thread_local std::pair<c10::Device, std::uint32_t> last = {c10::kCPU, 0};
+    if (last.second == 0 || last.first != value.toDevice())
+      last = {value.toDevice(), string_id(value.toDevice().str())};
+    add_word(kTextTag, last.second);
   } else {
-    add_word(kTextTag, string_id(value.isString() ? value.toStringRef() : value.tagKind()));
+    add_word(kTextTag, text_id(value.isString() ? value.toStringRef() : value.tagKind()));
   }
 }
 

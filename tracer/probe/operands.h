@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
+#include <c10/util/SmallVector.h>
 
 #include <span>
 #include <string_view>
@@ -57,9 +58,12 @@ class OperandEncoder {
 
  private:
   void add_value(const c10::IValue& value);
-  void add_word(ValueTag tag, std::int64_t word) { words_.insert(words_.end(), {tag, word}); }
+  void add_word(ValueTag tag, std::int64_t word) {
+    words_.push_back(tag);
+    words_.push_back(word);
+  }
 
-  std::vector<std::int64_t> words_;
+  c10::SmallVector<std::int64_t, 0> words_;
   std::vector<const void*> storages_;
   bool mentions_cuda_ = false;
   EncodedOperands encoded_{};

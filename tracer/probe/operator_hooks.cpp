@@ -24,8 +24,19 @@ bool shadowing = false;
 thread_local int dispatch_depth = 0;
 thread_local std::uint32_t outermost_stack = 0;
 
+thread_local void* spare_calls = nullptr;  // a linked list
+
 struct OpenCall : at::ObserverContext {
   explicit OpenCall(const OperatorInfo& info) : op(info) {}
+
+  // One is made for every operator, and they nest, so a few serve a whole run.
+  static void* operator new(size_t bytes) {
+    if (spare_calls == nullptr) return ::operator new(bytes);
+    return std::exchange(spare_calls, *static_cast<void**>(spare_calls));
+  }
+  static void operator delete(void* memory) {
+    *static_cast<void**>(memory) = std::exchange(spare_calls, memory);
+  }
 
   const OperatorInfo& op;
   bool recorded = false;
@@ -46,9 +57,7 @@ std::int64_t sequence_of(const at::RecordFunction& call) {
 // values on top.
 Values own_values(const OperatorInfo& op, Values stack, bool are_results) {
   if (!op.handle) return stack;
-  const c10::FunctionSchema& schema = op.handle->schema();
-  return stack.last(
-      std::min(stack.size(), (are_results ? schema.returns() : schema.arguments()).size()));
+  return stack.last(std::min(stack.size(), are_results ? op.result_count : op.argument_count));
 }
 
 void follow_phase() {

@@ -1,6 +1,9 @@
 #include "tracer/probe/operator_table.h"
 
+#include <c10/util/flat_hash_map.h>
+
 #include <algorithm>
+#include <cstring>
 #include <memory>
 #include <unordered_map>
 
@@ -99,14 +102,22 @@ OperatorInfo::Purpose purpose_of(const c10::FunctionSchema& schema) {
 
 const OperatorInfo& OperatorInfo::of(const at::RecordFunction& call) {
   // Each thread has its own index, so that the usual lookup takes no lock.
+  // A dispatched operator's name is its schema's own, so its address tells the operator.
+  thread_local ska::flat_hash_map<const char*, const OperatorInfo*> by_schema;
+  const char* name_address = call.name();
+  if (const auto found = by_schema.find(name_address); found != by_schema.end()) {
+    // A library can be unloaded, and its schema's address taken by another.
+    if (std::strcmp(found->second->name.c_str(), name_address) == 0) return *found->second;
+  }
   thread_local std::unordered_multimap<std::string_view, const OperatorInfo*> seen;
-  const std::string_view name = call.name();
+  const std::string_view name = name_address;
   const std::string_view overload = call.overload_name();
   const bool is_node = call.scope() == at::RecordScope::BACKWARD_FUNCTION;
   const auto [first, last] = seen.equal_range(name);
   for (auto one = first; one != last; ++one) {
     const OperatorInfo& info = *one->second;
     if (info.overload == overload && (info.kind == OperatorKind::kBackwardNode) == is_node) {
+      if (info.handle) by_schema[name_address] = &info;
       return info;
     }
   }
@@ -133,6 +144,8 @@ void OperatorInfo::classify() {
   const c10::FunctionSchema& schema = handle->schema();
   const auto& returns = schema.returns();
   kind = OperatorKind::kDispatched;
+  argument_count = schema.arguments().size();
+  result_count = returns.size();
   returns_view = !returns.empty() && returns[0].alias_info() != nullptr && !is_written(returns[0]);
   returns_self = returns.size() == 1 && is_written(returns[0]) && name.ends_with('_');
   draws_from_default_generator =

@@ -72,6 +72,8 @@ class OperatorInfo {
   std::optional<c10::OperatorHandle> handle;
   Treatment treatment = Treatment::kIgnore;
   Purpose purpose = Purpose::kOther;
+  size_t argument_count = 0;
+  size_t result_count = 0;
   bool returns_view = false;
   bool returns_self = false;
   bool dynamic_shape = false;

@@ -1,6 +1,5 @@
 // The probe as a Python extension module. vramcast/probe_api.py describes its functions.
 
-#include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/pybind.h>
 
@@ -50,37 +49,14 @@ std::vector<at::Tensor> tensors_within(std::initializer_list<py::handle> objects
 void declare(RoleKind kind, const std::string& name, py::handle tensor, py::handle parameter) {
   const std::vector<at::Tensor> tensors = tensors_within({tensor, parameter});
   if (tensors.empty() || storage_address(tensors[0]) == nullptr) return;
+  if (kind == RoleKind::kParameter) keep_as_it_is(tensors[0]);
   const std::uint32_t name_id = string_id(name);
   OperandEncoder& encoder = OperandEncoder::fresh();
   for (const at::Tensor& one : tensors) encoder.add(one);
   vramcast_role(kind, name_id, 0, encoder.encoded());
 }
 
-// The hooks run for every saved tensor, so they bypass pybind11's dispatch.
-PyObject* pack(PyObject* /*module*/, PyObject* object) {
-  HANDLE_TH_ERRORS
-  const at::Tensor& tensor = THPVariable_Unpack(object);
-  const bool is_subclass = Py_TYPE(object) != reinterpret_cast<PyTypeObject*>(THPVariableClass);
-  // Keeping a result of the operator itself would make a cycle through its grad_fn.
-  const bool as_is = tensor.grad_fn() == nullptr && (is_subclass || tensor.requires_grad());
-  return PyCapsule_New(new SavedTensor(tensor, as_is), nullptr, [](PyObject* capsule) {
-    delete static_cast<SavedTensor*>(PyCapsule_GetPointer(capsule, nullptr));
-  });
-  END_HANDLE_TH_ERRORS
-}
-
-PyObject* unpack(PyObject* /*module*/, PyObject* capsule) {
-  HANDLE_TH_ERRORS
-  const auto* saved = static_cast<const SavedTensor*>(PyCapsule_GetPointer(capsule, nullptr));
-  return saved == nullptr ? nullptr : THPVariable_Wrap(saved->unpack());
-  END_HANDLE_TH_ERRORS
-}
-
 void define(py::module_& module) {
-  static std::array<PyMethodDef, 3> hooks = {
-      {{"pack", pack, METH_O, nullptr}, {"unpack", unpack, METH_O, nullptr}, {}}};
-  PyModule_AddFunctions(module.ptr(), hooks.data());
-
   module.def("start_shadow", [] {
     hook_allocator(/*shadow=*/true);
     hook_operators({.record = false, .shadow = true});
@@ -88,6 +64,7 @@ void define(py::module_& module) {
   module.def("start_recording", [](std::int64_t batch, py::handle describe_file, bool shadow) {
     set_batch_size(batch);
     set_file_describer(describe_file.ptr());
+    follow_saved_tensors();
     hook_allocator(shadow);
     hook_operators({.record = true, .shadow = shadow});
   });

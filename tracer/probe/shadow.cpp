@@ -12,11 +12,7 @@
 namespace vramcast::probe {
 namespace {
 
-thread_local ShadowedCall* innermost_shadowed = nullptr;
-
-// What the open calls' inner calls have given values. An operator's own kernel may overwrite its
-// temporaries, as when it marks elements in a tensor of zeros.
-thread_local std::vector<Region> settled_within;
+thread_local ShadowedCall::Thread this_thread;
 
 Room room_for(const OperatorInfo& op, Values arguments) {
   if (op.is_costly || is_updating()) return Room::kUsual;
@@ -42,8 +38,9 @@ void for_each_region(const c10::IValue& value, const Visit& visit) {
 
 ShadowedCall::ShadowedCall(const OperatorInfo& op, Values arguments)
     : op_(op),
-      outer_(std::exchange(innermost_shadowed, this)),
-      first_settled_(settled_within.size()) {
+      thread_(this_thread),
+      outer_(std::exchange(thread_.innermost, this)),
+      first_settled_(thread_.settled_within.size()) {
   if (outer_ == nullptr) check_lengths(op, arguments);
   reads_ = outer_ != nullptr && outer_->reads_;
   if (reads_ || op.treatment == Treatment::kIgnore || op.treatment == Treatment::kAllocate) return;
@@ -56,8 +53,8 @@ ShadowedCall::ShadowedCall(const OperatorInfo& op, Values arguments)
 }
 
 ShadowedCall::~ShadowedCall() {
-  innermost_shadowed = outer_;
-  if (outer_ == nullptr) settled_within.clear();
+  thread_.innermost = outer_;
+  if (outer_ == nullptr) thread_.settled_within.clear();
 }
 
 void ShadowedCall::begin(Values arguments) {
@@ -68,6 +65,13 @@ void ShadowedCall::begin(Values arguments) {
     const at::Tensor& source = arguments[1].toTensor();
     if (is_plain(destination) && destination.is_cpu()) return begin_reading(source, &destination);
     if (source.is_cpu() && source.numel() > 1) note_progress();
+  }
+  // Workspaces are bytes, and would pass for labels.
+  if (op_.overwrites(0) && arguments[0].isTensor() &&
+      arguments[0].toTensor().scalar_type() == at::kByte) {
+    for (const ShadowedCall* call = outer_; call != nullptr; call = call->outer_) {
+      small_ = small_ && call->op_.treatment != Treatment::kForget;
+    }
   }
   room_ = room_for(op_, arguments);
   survey(arguments);
@@ -150,7 +154,7 @@ void ShadowedCall::finish_allocation(Values results) {
 }
 
 void ShadowedCall::finish(Values results) {
-  const bool threw = results.size() != op_.handle->schema().returns().size();
+  const bool threw = results.size() != op_.result_count;
   try {
     if (reading_ && !threw) finish_reading();
     if (reads_ || op_.treatment == Treatment::kReadScalar) return;
@@ -181,11 +185,11 @@ void ShadowedCall::finish(Values results) {
 void ShadowedCall::settle(const Region& region, Contents contents) const {
   region.now_holds(contents);
   if (graph_ != 0) written_by_graph(graph_, region.hull());
-  if (outer_ != nullptr && has_values(contents)) settled_within.push_back(region);
+  if (outer_ != nullptr && has_values(contents)) thread_.settled_within.push_back(region);
 }
 
 void ShadowedCall::launched(const void* const* pointers, size_t count, std::uint64_t graph) {
-  ShadowedCall* call = innermost_shadowed;
+  ShadowedCall* call = this_thread.innermost;
   const bool is_foreign =
       call == nullptr || (pointers != nullptr && !call->op_.name.starts_with("aten::"));
   if (is_foreign) doubt_arguments(pointers, count, graph);
@@ -197,13 +201,14 @@ void ShadowedCall::launched(const void* const* pointers, size_t count, std::uint
   call->wrote_ = true;
   if (writes_nothing_unseen) return;
   call->launched_ = true;
+  std::vector<Region>& settled_within = call->thread_.settled_within;
   for (; settled_within.size() > call->first_settled_; settled_within.pop_back()) {
     settled_within.back().now_holds(Contents::kUnknown);
   }
 }
 
 bool ShadowedCall::read_back(void* destination, const void* source, size_t bytes) {
-  const ShadowedCall* call = innermost_shadowed;
+  const ShadowedCall* call = this_thread.innermost;
   if (call != nullptr && (call->reads_ || call->op_.treatment == Treatment::kReadScalar))
     return call->reads_;
   if (call != nullptr && call->count_ && bytes <= sizeof(std::int64_t)) {

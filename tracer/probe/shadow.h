@@ -17,6 +17,13 @@ namespace vramcast::probe {
 // Lives from a dispatched operator's start to its end.
 class ShadowedCall {
  public:
+  struct Thread {
+    ShadowedCall* innermost = nullptr;
+    // What the open calls' inner calls have given values. An operator's own kernel may overwrite
+    // its temporaries, as when it marks elements in a tensor of zeros.
+    std::vector<Region> settled_within;
+  };
+
   ShadowedCall(const OperatorInfo& op, Values arguments);
   ShadowedCall(const ShadowedCall&) = delete;
   ShadowedCall& operator=(const ShadowedCall&) = delete;
@@ -67,8 +74,9 @@ class ShadowedCall {
   bool finish_guess(Values results);
 
   const OperatorInfo& op_;
+  Thread& thread_;
   ShadowedCall* outer_;
-  size_t first_settled_;   // among what the calls of this thread have given values
+  size_t first_settled_;   // in settled_within
   bool launched_ = false;  // a kernel of its own
   bool wrote_ = false;     // that, or a copy or a fill
   std::uint64_t graph_ = 0;

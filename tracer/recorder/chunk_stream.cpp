@@ -12,7 +12,6 @@ namespace vramcast {
 namespace {
 
 constexpr auto kPeriod = std::chrono::milliseconds(100);
-constexpr int kEventsPerChunk = 8192;
 
 // Well within what the reader takes, so that a long run ends with a trace that opens.
 constexpr std::uint64_t kMostRecorded = kLargestTrace / 2;
@@ -24,8 +23,9 @@ void ask_launcher_to_end_run() {
 
 }  // namespace
 
-ChunkStream::ChunkStream(const std::filesystem::path& path, std::mutex& guard)
-    : guard_(guard), writer_(path) {
+ChunkStream::ChunkStream(const std::filesystem::path& path, std::mutex& guard,
+                         std::function<void()> fill)
+    : guard_(guard), fill_(std::move(fill)), writer_(path) {
   // Signals are for the program's own threads; a new thread inherits the mask.
   sigset_t all;
   sigset_t before;
@@ -35,13 +35,9 @@ ChunkStream::ChunkStream(const std::filesystem::path& path, std::mutex& guard)
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-pb::Event& ChunkStream::add_event() {
-  if (chunk().events_size() == kEventsPerChunk) wake_.notify_one();
-  return *chunk().add_events();
-}
-
 void ChunkStream::flush() {
   const std::lock_guard in_order(writing_);
+  fill_();
   auto full = std::make_shared<Chunk>();
   {
     const std::lock_guard lock(guard_);
@@ -80,10 +76,15 @@ void ChunkStream::stop() {
 
 void ChunkStream::write_periodically() {
   std::unique_lock lock(guard_);
-  while (!stopping_) {
-    wake_.wait_for(lock, kPeriod);
+  for (auto due = std::chrono::steady_clock::now() + kPeriod; !stopping_;) {
+    const bool is_due = wake_.wait_until(lock, due) == std::cv_status::timeout;
     lock.unlock();
-    flush();
+    if (is_due) {
+      flush();
+      due = std::chrono::steady_clock::now() + kPeriod;
+    } else {
+      fill_();
+    }
     lock.lock();
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -14,14 +15,15 @@ namespace vramcast {
 // program does not wait for compression, and one that is killed loses only its last moments.
 class ChunkStream {
  public:
-  // `guard` is the lock that callers hold while they use chunk().
-  ChunkStream(const std::filesystem::path& path, std::mutex& guard);
+  // `guard` is the lock that callers hold while they use chunk(). `fill` is called without it,
+  // ahead of each write.
+  ChunkStream(const std::filesystem::path& path, std::mutex& guard, std::function<void()> fill);
 
   pb::Trace& chunk() { return current_->trace; }
   void start_values_anew(std::uint32_t first_id) { current_->values_start_anew = first_id; }
-  pb::Event& add_event();
 
   // Call these without the lock.
+  void wake() { wake_.notify_one(); }
   void flush();
   void stop();
 
@@ -29,6 +31,7 @@ class ChunkStream {
   void write_periodically();
 
   std::mutex& guard_;
+  std::function<void()> fill_;
   std::shared_ptr<Chunk> current_ = std::make_shared<Chunk>();
   bool stopping_ = false;
   std::condition_variable wake_;

@@ -1,3 +1,5 @@
+#include <optional>
+
 #include "tracer/cudnn/convolution_codec.h"
 #include "tracer/preload/observer.h"
 #include "tracer/recorder/recording.h"
@@ -26,11 +28,11 @@ std::uint32_t convolution_id(Recording& recording, const PlannedConvolution& pla
 }
 
 void on_memory(int device, std::int64_t change) {
-  Recording::with([&](Recording& recording) { recording.add_unclaimed(device, change); });
+  Recording::later([=](Recording& recording) { recording.add_unclaimed(device, change); });
 }
 
 void on_kernel(const char* name, const void* stream, std::uint32_t launch) {
-  Recording::with([&](Recording& recording) {
+  Recording::later([=](Recording& recording) {
     std::uint32_t& id = recording.kernel_names[name];
     if (id == 0) id = recording.string(name);
     pb::Kernel& kernel = *recording.event().mutable_kernel();
@@ -50,25 +52,32 @@ void on_kernel_times(const std::uint32_t* launches, const std::int64_t* nanoseco
 
 void on_library_call(Library library, const PlannedConvolution* convolution, const void* workspace,
                      std::int64_t workspace_bytes) {
-  Recording::with([&](Recording& recording) {
+  const std::uint32_t problem =
+      convolution == nullptr ? 0 : Recording::with([&](Recording& recording) {
+        return convolution_id(recording, *convolution);
+      });
+  Recording::later([=](Recording& recording) {
     pb::LibraryCall& call = *recording.event().mutable_library_call();
     call.set_library(static_cast<pb::LibraryCall::Library>(library));
-    if (convolution != nullptr) call.set_convolution(convolution_id(recording, *convolution));
+    call.set_convolution(problem);
     call.set_workspace(recording.storage(workspace));
     call.set_workspace_bytes(workspace_bytes);
   });
 }
 
 void on_synchronize(const void* const* awaited, const void* const* waiting) {
-  Recording::with([&](Recording& recording) {
+  const auto copy = [](const void* const* stream) {
+    return stream == nullptr ? std::nullopt : std::optional(*stream);
+  };
+  Recording::later([awaited = copy(awaited), waiting = copy(waiting)](Recording& recording) {
     pb::Synchronize& wait = *recording.event().mutable_synchronize();
-    if (awaited != nullptr) wait.set_stream(recording.stream(*awaited));
-    if (waiting != nullptr) wait.set_waiting_stream(recording.stream(*waiting));
+    if (awaited) wait.set_stream(recording.stream(*awaited));
+    if (waiting) wait.set_waiting_stream(recording.stream(*waiting));
   });
 }
 
 void on_capture(CaptureAction action, const void* stream, std::uint64_t graph) {
-  Recording::with([&](Recording& recording) {
+  Recording::later([=](Recording& recording) {
     pb::Capture& capture = *recording.event().mutable_capture();
     capture.set_action(static_cast<pb::Capture::Action>(action));
     capture.set_stream(recording.stream(stream));
@@ -77,7 +86,7 @@ void on_capture(CaptureAction action, const void* stream, std::uint64_t graph) {
 }
 
 void on_notice(NoticeKind kind, const char* name) {
-  Recording::with([&](Recording& recording) {
+  Recording::in_turn([&](Recording& recording) {
     pb::Notice& notice = *recording.event().mutable_notice();
     notice.set_kind(static_cast<pb::Notice::Kind>(kind));
     notice.set_name(name);

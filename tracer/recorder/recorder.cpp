@@ -16,7 +16,7 @@ namespace {
 
 // Adds an event about a storage, if the allocator handed it out.
 void about_storage(const void* address, void (pb::Event::*set)(std::uint32_t)) {
-  Recording::with([&](Recording& recording) {
+  Recording::later([=](Recording& recording) {
     if (const std::uint32_t id = recording.storage(address)) (recording.event().*set)(id);
   });
 }
@@ -45,7 +45,7 @@ const char* vramcast_open(const char* path, const char* pytorch, const char* cud
 
 void vramcast_close(const char* ending, const char* error) {
   vramcast_device_settle();
-  Recording::with([&](Recording& recording) {
+  Recording::in_turn([&](Recording& recording) {
     pb::Outcome& outcome = *recording.chunk().mutable_outcome();
     pb::Outcome::Ending parsed = pb::Outcome::UNKNOWN;
     pb::Outcome::Ending_Parse(ending, &parsed);
@@ -75,7 +75,7 @@ void vramcast_peaks(int device, std::int64_t allocated, std::int64_t reserved) {
 }
 
 void vramcast_set_real_device(int device, const char* name, std::int64_t outside_bytes) {
-  Recording::with([&](Recording& recording) {
+  Recording::in_turn([&](Recording& recording) {
     pb::Device& real = *recording.chunk().mutable_provenance()->mutable_device();
     real.set_name(name);
     real.set_unavailable_bytes(
@@ -150,12 +150,12 @@ std::uint32_t vramcast_module(const char* path, const char* class_name, std::uin
 }
 
 void vramcast_phase(vramcast::Phase phase) {
-  Recording::with(
-      [&](Recording& recording) { recording.event().set_phase(static_cast<pb::Phase>(phase)); });
+  Recording::later(
+      [=](Recording& recording) { recording.event().set_phase(static_cast<pb::Phase>(phase)); });
 }
 
 void vramcast_step_end(std::uint32_t step) {
-  Recording::with([&](Recording& recording) {
+  Recording::later([=](Recording& recording) {
     recording.event().set_step_end(step);
     recording.trim_values();
   });
@@ -165,27 +165,27 @@ void vramcast_step_end(std::uint32_t step) {
 }
 
 void vramcast_allocate(const vramcast::MemoryRequest* request) {
-  Recording::with([&](Recording& recording) {
-    const bool failed = request->address == nullptr;
+  Recording::later([request = *request](Recording& recording) {
+    const bool failed = request.address == nullptr;
     pb::Event& event = recording.event();
     pb::Allocate& allocate =
         failed ? *event.mutable_failed_allocation() : *event.mutable_allocate();
-    allocate.set_bytes(request->bytes);
-    allocate.set_stream(recording.stream(request->stream));
-    allocate.set_pool(request->pool);
-    allocate.set_device(request->device);
-    if (!failed) recording.add_storage(request->address);
+    allocate.set_bytes(request.bytes);
+    allocate.set_stream(recording.stream(request.stream));
+    allocate.set_pool(request.pool);
+    allocate.set_device(request.device);
+    if (!failed) recording.add_storage(request.address);
   });
 }
 
 void vramcast_free(const void* address) {
-  Recording::with([&](Recording& recording) {
+  Recording::later([=](Recording& recording) {
     if (const std::uint32_t id = recording.remove_storage(address)) recording.event().set_free(id);
   });
 }
 
 void vramcast_segment(int device, std::uint64_t address, std::int64_t change) {
-  Recording::with([&](Recording& recording) {
+  Recording::later([=](Recording& recording) {
     if (recording.hears_of_memory) recording.add_unclaimed(device, -change);
     pb::Segment& segment = *recording.event_before_settling().mutable_segment();
     segment.set_address(address);
@@ -195,7 +195,7 @@ void vramcast_segment(int device, std::uint64_t address, std::int64_t change) {
 }
 
 void vramcast_stream_use(const void* address, const void* stream) {
-  Recording::with([&](Recording& recording) {
+  Recording::later([=](Recording& recording) {
     pb::StreamUse& use = *recording.event().mutable_stream_use();
     use.set_storage(recording.storage(address));
     use.set_stream(recording.stream(stream));
@@ -203,11 +203,11 @@ void vramcast_stream_use(const void* address, const void* stream) {
 }
 
 void vramcast_empty_cache(std::uint32_t pool) {
-  Recording::with([&](Recording& recording) { recording.event().set_empty_cache(pool); });
+  Recording::later([=](Recording& recording) { recording.event().set_empty_cache(pool); });
 }
 
 void vramcast_pool_change(vramcast::PoolAction action, std::uint32_t pool) {
-  Recording::with([&](Recording& recording) {
+  Recording::later([=](Recording& recording) {
     pb::PoolChange& change = *recording.event().mutable_pool();
     change.set_action(static_cast<pb::PoolChange::Action>(action));
     change.set_pool(pool);
@@ -215,56 +215,57 @@ void vramcast_pool_change(vramcast::PoolAction action, std::uint32_t pool) {
 }
 
 void vramcast_memory_fraction(double fraction) {
-  Recording::with([&](Recording& recording) { recording.event().set_memory_fraction(fraction); });
+  Recording::later([=](Recording& recording) { recording.event().set_memory_fraction(fraction); });
 }
 
 void vramcast_operator_begin(const vramcast::OperatorCall* call, const EncodedOperands* arguments) {
-  Recording::with([&](Recording& recording) {
-    pb::OperatorBegin& begin = *recording.event().mutable_operator_begin();
-    begin.set_operator_(call->op);
-    begin.set_stack(call->stack);
-    begin.set_grad_enabled(call->grad_enabled);
-    begin.set_autocast_type(call->autocast_type);
-    if (call->sequence >= 0) begin.set_sequence(call->sequence);
-    recording.fill(*begin.mutable_arguments(), *arguments);
-  });
+  Recording::later(*arguments,
+                   [call = *call](Recording& recording, const EncodedOperands& operands) {
+                     pb::OperatorBegin& begin = *recording.event().mutable_operator_begin();
+                     begin.set_operator_(call.op);
+                     begin.set_stack(call.stack);
+                     begin.set_grad_enabled(call.grad_enabled);
+                     begin.set_autocast_type(call.autocast_type);
+                     if (call.sequence >= 0) begin.set_sequence(call.sequence);
+                     recording.fill(*begin.mutable_arguments(), operands);
+                   });
 }
 
 void vramcast_operator_end(const EncodedOperands* results) {
-  Recording::with([&](Recording& recording) {
-    recording.fill(*recording.event().mutable_operator_end()->mutable_results(), *results);
+  Recording::later(*results, [=](Recording& recording, const EncodedOperands& operands) {
+    recording.fill(*recording.event().mutable_operator_end()->mutable_results(), operands);
   });
 }
 
 void vramcast_module_begin(std::uint32_t module, bool training, const EncodedOperands* arguments) {
-  Recording::with([&](Recording& recording) {
+  Recording::later(*arguments, [=](Recording& recording, const EncodedOperands& operands) {
     pb::ModuleBegin& begin = *recording.event().mutable_module_begin();
     begin.set_module(module);
     begin.set_training(training);
-    recording.fill(*begin.mutable_arguments(), *arguments);
+    recording.fill(*begin.mutable_arguments(), operands);
   });
 }
 
 void vramcast_module_end(const EncodedOperands* results) {
-  Recording::with([&](Recording& recording) {
-    recording.fill(*recording.event().mutable_module_end(), *results);
+  Recording::later(*results, [=](Recording& recording, const EncodedOperands& operands) {
+    recording.fill(*recording.event().mutable_module_end(), operands);
   });
 }
 
 void vramcast_role(vramcast::RoleKind kind, std::uint32_t name, int batch_dimension,
                    const EncodedOperands* tensors) {
-  Recording::with([&](Recording& recording) {
+  Recording::later(*tensors, [=](Recording& recording, const EncodedOperands& operands) {
     pb::Role& role = *recording.event().mutable_role();
     role.set_kind(static_cast<pb::Role::Kind>(kind));
     role.set_name(name);
     role.set_batch_dimension(batch_dimension);
-    recording.fill(*role.mutable_tensors(), *tensors);
+    recording.fill(*role.mutable_tensors(), operands);
   });
 }
 
 void vramcast_saved(const EncodedOperands* tensor) {
-  Recording::with([&](Recording& recording) {
-    recording.fill(*recording.event().mutable_saved()->mutable_tensor(), *tensor);
+  Recording::later(*tensor, [=](Recording& recording, const EncodedOperands& operands) {
+    recording.fill(*recording.event().mutable_saved()->mutable_tensor(), operands);
   });
 }
 
@@ -275,7 +276,7 @@ void vramcast_saved_released(const void* address) {
 void vramcast_unheld(const void* address) { about_storage(address, &pb::Event::set_unheld); }
 
 void vramcast_guess(std::uint32_t op, std::uint32_t stack, double value, bool decides_shape) {
-  Recording::with([&](Recording& recording) {
+  Recording::later([=](Recording& recording) {
     pb::Guess& guess = *recording.event().mutable_guess();
     guess.set_operator_(op);
     guess.set_stack(stack);
@@ -285,7 +286,7 @@ void vramcast_guess(std::uint32_t op, std::uint32_t stack, double value, bool de
 }
 
 void vramcast_approximated(const char* name) {
-  Recording::with([&](Recording& recording) {
+  Recording::in_turn([&](Recording& recording) {
     if (!recording.approximated.emplace(name).second) return;
     pb::Notice& notice = *recording.event().mutable_notice();
     notice.set_kind(pb::Notice::APPROXIMATED);

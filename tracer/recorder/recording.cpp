@@ -56,10 +56,21 @@ const std::int64_t* decode(const std::int64_t* word, pb::Value& value) {
 
 template <typename Map, typename Key>
 std::uint32_t number_in(Map& numbers, const Key& key) {
-  return numbers.emplace(key, static_cast<std::uint32_t>(numbers.size())).first->second;
+  return numbers.try_emplace(key, static_cast<std::uint32_t>(numbers.size())).first->second;
 }
 
 }  // namespace
+
+// Two words at a time, so that the multiplications overlap.
+size_t Recording::WordsHash::operator()(std::span<const std::int64_t> words) const {
+  std::uint64_t even = words.size();
+  std::uint64_t odd = words.back();
+  for (size_t i = 1; i < words.size(); i += 2) {
+    even = mixed(even, words[i - 1]);
+    odd = mixed(odd, words[i]);
+  }
+  return mixed(mixed(0, even), odd);
+}
 
 Recording* Recording::current() { return open_recording; }
 
@@ -77,30 +88,41 @@ void Recording::close() {
   if (Recording* recording = open_recording.exchange(nullptr)) recording->stream_.stop();
 }
 
-std::uint32_t Recording::thread_number() {
+std::uint32_t Recording::calling_thread() {
   thread_local std::optional<std::uint32_t> number;
-  if (!number) {
-    number = static_cast<std::uint32_t>(unclaimed_.size());
-    unclaimed_.emplace_back();
-  }
+  if (!number) number = thread_count_++;
   return *number;
 }
 
+void Recording::catch_up() {
+  const std::lock_guard in_order(catching_up_);
+  {
+    const std::lock_guard lock(waiting_mutex_);
+    std::swap(waiting_, being_made_);
+  }
+  // A few at a time, so that a thread that needs a table is not held up.
+  constexpr int kCallsTogether = 32;
+  while (!being_made_.all_made()) {
+    const std::lock_guard lock(mutex_);
+    for (int i = 0; i < kCallsTogether && !being_made_.all_made(); ++i)
+      being_made_.make_next(*this, thread_);
+  }
+  being_made_.clear();
+}
+
 pb::Event& Recording::event_before_settling() {
-  const std::uint32_t thread = thread_number();
-  if (std::exchange(last_thread_, thread) != thread) stream_.add_event().set_thread(thread);
-  return stream_.add_event();
+  if (std::exchange(last_thread_, thread_) != thread_) chunk().add_events()->set_thread(thread_);
+  return *chunk().add_events();
 }
 
 void Recording::add_unclaimed(int device, std::int64_t bytes) {
-  const std::uint32_t thread = thread_number();
-  unclaimed_[thread][device] += bytes;
+  unclaimed_[thread_][device] += bytes;
 }
 
 void Recording::settle_unclaimed() {
-  const std::uint32_t thread = thread_number();
-  if (unclaimed_[thread].empty()) return;
-  for (auto [device, bytes] : std::exchange(unclaimed_[thread], {})) {
+  const auto unclaimed = unclaimed_.extract(thread_);
+  if (unclaimed.empty()) return;
+  for (auto [device, bytes] : unclaimed.mapped()) {
     // The program's own profiler can end CUPTI's reports, and leave segments unmatched.
     bytes = std::max(bytes, -external_[device]);
     if (bytes == 0) continue;
@@ -129,8 +151,7 @@ std::uint32_t Recording::pool(std::uint64_t first, std::uint64_t second) {
 
 void Recording::fill(pb::Operands& operands, const EncodedOperands& encoded) {
   if (encoded.word_count == 0) return;
-  const std::string_view key(reinterpret_cast<const char*>(encoded.words),
-                             encoded.word_count * sizeof(std::int64_t));
+  const std::span key(encoded.words, encoded.word_count);
   auto found = values_.find(key);
   if (found == values_.end()) {
     pb::Values& values = *chunk().add_values();
@@ -138,12 +159,14 @@ void Recording::fill(pb::Operands& operands, const EncodedOperands& encoded) {
     for (const std::int64_t* word = encoded.words; word < end;) {
       word = decode(word, *values.add_items());
     }
-    found = values_.emplace(key, ++value_count_).first;
-    value_bytes_ += key.size();
+    found = values_.emplace(Words(key.begin(), key.end()), ++value_count_).first;
+    value_bytes_ += key.size_bytes();
   }
   operands.set_values(found->second);
+  auto& storages = *operands.mutable_storages();
+  storages.Reserve(static_cast<int>(encoded.storage_count));
   for (size_t i = 0; i < encoded.storage_count; ++i) {
-    operands.add_storages(storage(encoded.storages[i]));
+    storages.AddAlreadyReserved(storage(encoded.storages[i]));
   }
 }
 
@@ -162,8 +185,9 @@ std::uint32_t Recording::storage(const void* address) const {
 }
 
 std::uint32_t Recording::remove_storage(const void* address) {
-  const auto removed = storages_.extract(address);
-  return removed.empty() ? 0 : removed.mapped();
+  const std::uint32_t removed = storage(address);
+  storages_.erase(address);
+  return removed;
 }
 
 }  // namespace vramcast

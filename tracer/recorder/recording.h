@@ -1,20 +1,25 @@
 #pragma once
 
+#include <tsl/robin_map.h>
+
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <set>
+#include <span>
 #include <string>
 #include <unordered_map>
 
 #include "tracer/recorder/chunk_stream.h"
-#include "tracer/recorder/recorder.h"
+#include "tracer/recorder/deferred_calls.h"
 
 namespace vramcast {
 
 // A trace being recorded: the numbers given to strings, values, storages, streams and threads.
 class Recording {
  public:
-  // Runs `action` on the open recording, under its lock. Does nothing if none is open.
+  // Runs `action` on the open recording, under its lock. Does nothing if none is open. It is for
+  // the tables: events that were added with later() may not be there yet.
   template <typename Action>
   static auto with(Action action) -> decltype(action(std::declval<Recording&>())) {
     if (Recording* recording = current()) {
@@ -24,13 +29,43 @@ class Recording {
     return decltype(action(std::declval<Recording&>()))();
   }
 
+  // Has `action(recording, operands)`, or `action(recording)`, run in its turn. This is how events
+  // are added.
+  template <typename Action>
+  static void later(const EncodedOperands& operands, const Action& action) {
+    Recording* recording = current();
+    if (recording == nullptr) return;
+    std::unique_lock lock(recording->waiting_mutex_);
+    const size_t before = recording->waiting_.bytes();
+    recording->waiting_.add(recording->calling_thread(), action, operands);
+    const size_t after = recording->waiting_.bytes();
+    lock.unlock();
+    if (before < kBytesToWake && after >= kBytesToWake) recording->stream_.wake();
+    if (after >= kMostWaitingBytes) recording->catch_up();
+  }
+
+  template <typename Action>
+  static void later(const Action& action) {
+    later({},
+          [action](Recording& recording, const EncodedOperands& /*none*/) { action(recording); });
+  }
+
+  // As later(), for a rare action that cannot be copied, and so is waited for.
+  template <typename Action>
+  static void in_turn(const Action& action) {
+    Recording* recording = current();
+    if (recording == nullptr) return;
+    later([&action](Recording& same) { action(same); });
+    recording->catch_up();
+  }
+
   static void open(const std::filesystem::path& path);
   static void flush();
   static void close();
 
   pb::Trace& chunk() { return stream_.chunk(); }
 
-  // A new event of the calling thread.
+  // A new event of the thread whose call is being made.
   pb::Event& event() {
     settle_unclaimed();
     return event_before_settling();
@@ -70,20 +105,53 @@ class Recording {
   };
   using Table = std::unordered_map<std::string, std::uint32_t, TextHash, std::equal_to<>>;
 
-  explicit Recording(const std::filesystem::path& path) : stream_(path, mutex_) {}
+  using Words = std::vector<std::int64_t>;
+  struct WordsHash {
+    size_t operator()(std::span<const std::int64_t> words) const;
+  };
+  struct WordsEqual {
+    using is_transparent = void;
+    bool operator()(std::span<const std::int64_t> a, std::span<const std::int64_t> b) const {
+      return std::ranges::equal(a, b);
+    }
+  };
+
+  // Addresses are aligned, and the table goes by the low bits.
+  struct AddressHash {
+    size_t operator()(const void* address) const {
+      return mixed(0, reinterpret_cast<std::uintptr_t>(address));
+    }
+  };
+  using AddressTable = tsl::robin_map<const void*, std::uint32_t, AddressHash>;
+
+  explicit Recording(const std::filesystem::path& path)
+      : stream_(path, mutex_, [this] { catch_up(); }) {}
   static Recording* current();
-  std::uint32_t thread_number();
+  std::uint32_t calling_thread();  // under waiting_mutex_
+  void catch_up();
+
+  static constexpr size_t kBytesToWake = size_t{4} << 20U;
+  static constexpr size_t kMostWaitingBytes = size_t{64} << 20U;
+
+  std::mutex waiting_mutex_;
+  DeferredCalls waiting_;
+  std::uint32_t thread_count_ = 0;
+  std::mutex catching_up_;
+  DeferredCalls being_made_;
 
   std::mutex mutex_;
+  std::uint32_t thread_ = 0;  // whose call is being made
   Table strings_;
-  Table values_;
+  tsl::robin_map<Words, std::uint32_t, WordsHash, WordsEqual,
+                 std::allocator<std::pair<Words, std::uint32_t>>, true>
+      values_;
   std::uint32_t value_count_ = 0;
   size_t value_bytes_ = 0;
-  std::unordered_map<const void*, std::uint32_t> storages_;
+  AddressTable storages_;
   std::uint32_t storage_count_ = 0;
-  std::unordered_map<const void*, std::uint32_t> streams_{{nullptr, 0}};
+  AddressTable streams_{{nullptr, 0}};
   std::map<std::pair<std::uint64_t, std::uint64_t>, std::uint32_t> pools_{{{0, 0}, 0}};
-  std::vector<std::map<int, std::int64_t>> unclaimed_;  // by thread and device
+  std::map<std::uint32_t, std::map<int, std::int64_t>> unclaimed_;  // by thread and device
   std::map<int, std::int64_t> external_;
   std::uint32_t last_thread_ = 0;
   ChunkStream stream_;

@@ -32,19 +32,20 @@ class ModuleScopes:
         self._known: dict[int, _Known] = {}
         original: Any = nn.Module._call_impl
         is_compiling = torch.compiler.is_compiling
+        enter, leave, all_known = probe.enter_module, probe.exit_module, self._known
 
         @functools.wraps(original)
         def call(module: nn.Module, /, *args: Any, **keywords: Any) -> Any:
             if is_compiling() or not self.active:
                 return original(module, *args, **keywords)
-            known = self._known.get(id(module)) or self._add_tree(module)
-            probe.enter_module(known.trace_id, module.training, known.trainable, args, keywords)
+            trace_id, trainable, _ = all_known.get(id(module)) or self._add_tree(module)
+            enter(trace_id, module.training, trainable, args, keywords)
             result = None
             try:
                 result = original(module, *args, **keywords)
                 return result
             finally:
-                probe.exit_module(result)
+                leave(result)
 
         nn.Module._call_impl = call  # type: ignore[method-assign, assignment]
 

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 # keep the program running for ever, so this many steps of another also count as one.
 PATIENCE = 8
 
+# After this many steps, an optimizer's state is gone through again only when it has grown.
+STEPS_DECLARED = 3
+
 
 class OptimizerScopes:
     """Wraps the `step` of every optimizer class, where PyTorch wraps it for its own hooks."""
@@ -27,6 +30,7 @@ class OptimizerScopes:
         self._probe = probe
         self._on_step = on_step
         self._counts: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
+        self._state_sizes: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
         self._steps = 0
         self._depth = 0  # an optimizer may step another
         self._watch_construction()
@@ -67,6 +71,11 @@ class OptimizerScopes:
         return scoped_step
 
     def _declare_state(self, optimizer: Optimizer) -> None:
+        if self._steps >= STEPS_DECLARED and self._state_sizes.get(optimizer) == len(
+            optimizer.state
+        ):
+            return
+        self._state_sizes[optimizer] = len(optimizer.state)
         for parameter, state in optimizer.state.items():
             for key, value in state.items() if isinstance(state, dict) else ():
                 if isinstance(value, torch.Tensor) and value.is_cuda:

@@ -30,12 +30,6 @@ class Probe(Protocol):
     def stop_recording(self) -> dict[int, int]:
         """Records PyTorch's own peaks, and returns the reserved one of each device used."""
 
-    def pack(self, tensor: Tensor, /) -> object:
-        """A saved-tensor hook."""
-
-    def unpack(self, packed: object, /) -> Tensor:
-        """A saved-tensor hook."""
-
     def add_module(self, path: bytes, class_name: bytes, parent: int, /) -> int:
         """Returns the module's id in the trace."""
 

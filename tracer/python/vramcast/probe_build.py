@@ -30,7 +30,16 @@ SOURCE_ROOT = launcher.LIBRARY_FOLDER / "src"
 TORCH_FOLDER = Path(torch.__file__).parent
 
 # RecordFunction's layout depends on NDEBUG, and PyTorch's releases are built with it.
-FLAGS = ("-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-shared", "-fvisibility=hidden", "-w")
+FLAGS = (
+    "-std=c++20",
+    "-O2",
+    "-DNDEBUG",
+    "-fPIC",
+    "-fno-plt",
+    "-shared",
+    "-fvisibility=hidden",
+    "-w",
+)
 LIBRARIES = ("-lvramcast_recorder", "-ltorch_python", "-ltorch_cpu", "-lc10_cuda", "-lc10")
 
 

@@ -16,7 +16,6 @@ import torch
 from vramcast import launcher, probe_build, user_files
 from vramcast.module_scopes import ModuleScopes
 from vramcast.optimizer_scopes import OptimizerScopes
-from vramcast.saved_tensors import follow_saved_tensors
 from vramcast.source_files import calling_line, describe_file
 
 # The only part of the environment that a trace holds.
@@ -39,7 +38,6 @@ class Recording:
         self._owner: int | None = None
         self._modules = ModuleScopes(self._probe)
         self._optimizers = OptimizerScopes(self._probe, self._on_step)
-        follow_saved_tensors(self._probe)
         # Registered this early, it runs after the exit handlers of the program.
         atexit.register(self._on_exit)
 
