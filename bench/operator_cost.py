@@ -22,7 +22,7 @@ def main() -> None:
     options = Options(16)
     step = Trainer(find_workload(name)(options), options).step
     step()
-    with torch.autograd.profiler.profile() as counted:  # type: ignore[no-untyped-call]
+    with torch.autograd.profiler.profile() as counted:
         step()
     operators = len(counted.function_events)
     everything = profiler.profile(

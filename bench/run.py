@@ -72,14 +72,13 @@ def take_turn(process: "subprocess.Popen[bytes]") -> float:
 
 
 def probe_against_profiler(name: str, folder: str) -> bool:
-    """The probe and the recorder as they run on a GPU, where no values need computing."""
+    """All on the virtual device, so the probe's cost includes shadow execution and the recorder."""
     launch: list[str | Path] = [BIN / "trace", "run", "--gpu", "a100-40gb", "--steps", "all", "--"]
     unrecorded = [*launch, "env", "-u", "VRAMCAST_RUN"]
     program: list[str | Path] = [BIN / "python", ROOT / "bench/operator_cost.py"]
     commands = [
         [*unrecorded, *program, "plain", name],
         [*launch, *program, "plain", name],
-        [*launch, "env", "VRAMCAST_VIRTUAL=0", *program, "plain", name],
         [*unrecorded, *program, "profiled", name],
     ]
     pipe = subprocess.PIPE
@@ -91,12 +90,7 @@ def probe_against_profiler(name: str, folder: str) -> bool:
     for process in processes:
         process.terminate()
         process.communicate()
-    shadowed, ours, theirs = (
-        1e6 * statistics.median(one[i] - one[0] for one in rounds) for i in (1, 2, 3)
-    )
-    print(
-        f"  with shadow execution too: {shadowed:.2f} / {theirs:.2f} us = {shadowed / theirs:.2f}"
-    )
+    ours, theirs = (1e6 * statistics.median(one[i] - one[0] for one in rounds) for i in (1, 2))
     figure = f"{ours:.2f} / {theirs:.2f} us = {ours / theirs:.2f}"
     return report(f"probe / profiler, {name}", figure, "at most 0.5", ours <= theirs / 2)
 

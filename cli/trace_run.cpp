@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "base/installation.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "cli/arguments.h"
@@ -57,8 +58,8 @@ pb::Recipe recipe_from(const TraceRunFlags& flags) {
 }
 
 bool asks_for_virtual_device(const TraceRunFlags& flags) {
-  return flags.gpu || flags.memory || flags.taken || flags.enforce || flags.world ||
-         flags.devices || flags.compute;
+  return flags.memory || flags.taken || flags.enforce || flags.world || flags.devices ||
+         flags.compute;
 }
 
 TraceRequest request_from(const TraceRunFlags& flags) {
@@ -66,10 +67,11 @@ TraceRequest request_from(const TraceRunFlags& flags) {
   request.batch = flags.batch ? parse_count(*flags.batch, "--bs", kLargestBatch) : 0;
   request.recipe = recipe_from(flags);
   if (flags.host_memory) request.host_memory = parse_capacity(*flags.host_memory, "--host-memory");
-  if (!asks_for_virtual_device(flags)) request.real_cards = real_cards();
+  const Flag named = flags.gpu ? flags.gpu : environment_variable("VRAMCAST_GPU");
+  if (!named && !asks_for_virtual_device(flags)) request.real_cards = real_cards();
   request.is_virtual = request.real_cards.empty();
   if (request.is_virtual) {
-    const Gpu& gpu = find_gpu(flags.gpu.value_or(std::string(kDefaultGpu)));
+    const Gpu& gpu = find_gpu(named.value_or(std::string(kDefaultGpu)));
     request.gpu_id = gpu.id;
     request.card = virtual_card(gpu, flags.memory ? parse_capacity(*flags.memory) : gpu.capacity(),
                                 parse_taken(flags.taken), flags.enforce);

@@ -4,6 +4,9 @@ import pytest
 
 from harness import Script, TraceStore
 
+# The tests are of the virtual device, also on a machine that has a GPU.
+os.environ["VRAMCAST_GPU"] = "a100-40gb"
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="whole comparisons, not samples of them")

@@ -1,7 +1,8 @@
 """The models that accuracy is measured on, and the errors that the simulator states."""
 
-import tomllib
 from pathlib import Path
+
+import tomllib
 
 ROOT = Path(__file__).resolve().parents[1]
 STATED_ERRORS = tomllib.loads((ROOT / "simulator/rules.toml").read_text())["error"]

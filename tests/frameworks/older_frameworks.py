@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from detection_data import write_data_set
 from frameworks.checks import check_trained
+
+from detection_data import write_data_set
 from harness import PYTHON, trace_command
 
 

@@ -1,9 +1,9 @@
 """Other people's training code, through its own entry points."""
 
 import pytest
+from frameworks.checks import check_trained
 
 from detection_data import write_data_set
-from frameworks.checks import check_trained
 from harness import (
     BIN,
     FRAMEWORKS,

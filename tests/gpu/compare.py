@@ -27,7 +27,7 @@ class Machine:
     def __init__(self, prefix, results, scratch):
         self.results, self.scratch = results, scratch
         self._vramcast = prefix / "bin/vramcast"
-        self._env = {**os.environ, "VRAMCAST_PYTHON": sys.executable}
+        self._env = {**os.environ, "VRAMCAST_PYTHON": sys.executable, "VRAMCAST_GPU": ""}
         self._env["GPU_TURN"] = str(scratch / "turn")
         packages = Path(importlib.util.find_spec("torch").origin).parents[1]
         self._env.setdefault("VRAMCAST_CUDNN", str(packages / "nvidia/cudnn/lib/libcudnn.so.9"))
@@ -139,7 +139,7 @@ def show(row):
             f"{row['same_workspaces']} of {row['convolutions']} workspaces are the same\n"
             f"  predicted: allocated {allocated:+.2%}, reserved {reserved:+.2%}, "
             f"nvidia-smi {device:+.2%}\n"
-            f"  step {untraced['step_ms']:.1f} ms, its kernels {row['step_kernel_ms'] or 0:.1f} ms; "
+            f"  step {untraced['step_ms']:.1f} ms, kernels {row['step_kernel_ms'] or 0:.1f} ms; "
             f"tracing adds {overhead:.1%}{' (over the aim)' if overhead > OVERHEAD_AIM else ''}"
         )
         for line in row["first_differences"][:4]:

@@ -3,6 +3,7 @@
 import ctypes
 
 import torch
+
 from turns import wait_for_the_gpu
 
 # From cudnn_graph.h.

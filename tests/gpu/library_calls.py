@@ -4,6 +4,7 @@ import json
 
 import torch
 from torch import fft, linalg, nn
+
 from turns import wait_for_the_gpu
 
 

@@ -8,8 +8,8 @@ import sys
 import time
 
 import torch
-from turns import wait_for_the_gpu
 
+from turns import wait_for_the_gpu
 from vramcast.workloads.catalogue import find_workload
 from vramcast.workloads.options import Options
 from vramcast.workloads.training import Trainer

@@ -13,14 +13,16 @@ def test_training_stays_on_its_normal_path(script):
     program = script("""
         import math
         model = nn.Linear(2048, 2048).cuda()
-        optimizer, scaler, best = torch.optim.Adam(model.parameters()), torch.amp.GradScaler(), math.inf
+        optimizer = torch.optim.Adam(model.parameters())
+        scaler, best = torch.amp.GradScaler(), math.inf
         while True:
             with torch.autocast("cuda"):
                 outputs = model(torch.randn(4096, 2048, device="cuda"))
                 loss = outputs.float().square().mean()
             for one in (outputs, outputs[:4], loss):
                 assert torch.isfinite(one).all() and not one.isnan().any() and not one.isinf().any()
-                assert one.isnan().sum() == 0 and not (one != one).any() and not (one.abs() > 1e4).any()
+                assert one.isnan().sum() == 0 and not (one != one).any()
+                assert not (one.abs() > 1e4).any()
                 assert (one > -1e4).all() and torch.allclose(one, one)
             assert 0.1 < loss.item() < best
             best = loss.item()
@@ -55,7 +57,7 @@ def test_selections_are_bounded_and_counts_of_them_agree(script):
         scores[scores < 0] = scores[scores < 0] * 2
         kept = nms(unknown(1000, 4), scores, 0.5)
         rows = unknown(1000, 3)
-        found.append([len(kept), len(rows.unique(dim=0)), len(scores.nonzero()), len(kept.unique())])
+        found.append([*map(len, (kept, rows.unique(dim=0), scores.nonzero(), kept.unique()))])
         repeats = unknown(1000).long()
         found.append([len(rows.repeat_interleave(repeats, 0)), int(repeats.bincount().sum())])
         length = (unknown(1000) > 0.3).sum().item()  # length

@@ -25,7 +25,11 @@ def machine_with(name, capacity=25_327_697_920, cupti=True):
     card = (
         f"{capacity},{400 * MIB},1,86,82,1536,16,102400,101376,6291456,1695000,9751000,384,{name}"
     )
-    return {"LD_PRELOAD": ":".join(map(str, mock + libraries)), "VRAMCAST_CARD": card}
+    return {
+        "LD_PRELOAD": ":".join(map(str, mock + libraries)),
+        "VRAMCAST_CARD": card,
+        "VRAMCAST_GPU": "",
+    }
 
 
 def test_a_gpu_is_used_when_there_is_one_and_gives_the_same_trace_with_times(script):

@@ -19,7 +19,7 @@ def plant(folder, *names):
 
 def test_every_way_of_saving_leaves_checkpoints_as_they_were(script):
     program = script("""
-        import io, os, pathlib, pickle, shutil, subprocess
+        import os, pathlib, pickle, shutil
         from safetensors.torch import load_file, save_file
         from torch import save
         shutil.rmtree("run")  # before the device is in use
@@ -38,9 +38,10 @@ def test_every_way_of_saving_leaves_checkpoints_as_they_were(script):
         os.makedirs("run/checkpoint-3")
         pathlib.Path("run/checkpoint-3/trainer_state.json").write_text("{}")
         os.symlink("next.pt", "latest.pt")
-        subprocess.run("mv best.pt older.pt && rm old/*.pth && cp next.pt best.pt", shell=True, check=True)
+        assert os.system("mv best.pt older.pt && rm old/*.pth && cp next.pt best.pt") == 0
         assert os.listdir("old") == []
-        assert all(torch.load(name)["w"].shape == (2,) for name in ("best.pt", "older.pt", "link.pt"))
+        for name in ("best.pt", "older.pt", "link.pt"):
+            assert torch.load(name)["w"].shape == (2,)
         assert load_file("best.safetensors")["w"].shape == (2,)
         pathlib.Path("log.txt").write_text("ordinary")
         pathlib.Path("figures.json").write_text("ordinary")

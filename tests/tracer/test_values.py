@@ -85,6 +85,7 @@ def test_every_operator_tagged_as_depending_on_data_has_the_cpus_result(script):
             scores = torch.arange(120.0).view(10, 2, 6).sin().log_softmax(2).to(device)
             ctc = (scores, ids[1:7].view(2, 3) % 5 + 1)
             lengths = ([10, 8], [3, 2])
+            sparse = torch.sparse_coo_tensor(ids[None], ids, (12,))
             system = (torch.eye(5, 3) + 1).to(device), torch.ones(5, 2).to(device)
             return {
                 "index": lambda: rows[mask.view(100, 6)],
@@ -105,10 +106,10 @@ def test_every_operator_tagged_as_depending_on_data_has_the_cpus_result(script):
                 ],
                 "linalg_lstsq": lambda: torch.linalg.lstsq(*system, driver="gels").solution,
                 "equal": lambda: [torch.equal(ids, ids + 0), torch.equal(ids, ids + 1)],
-                "allclose": lambda: [torch.allclose(scores, scores), torch.allclose(scores, -scores)],
+                "allclose": lambda: [scores.allclose(scores), scores.allclose(-scores)],
                 "item": lambda: ids[5].item(),
                 "_local_scalar_dense": lambda: aten._local_scalar_dense(ids[7]),
-                "coalesce": lambda: torch.sparse_coo_tensor(ids[None], ids, (12,)).coalesce().values(),
+                "coalesce": lambda: sparse.coalesce().values(),
             }
         def plain(value):
             if isinstance(value, (list, tuple)):
@@ -121,7 +122,7 @@ def test_every_operator_tagged_as_depending_on_data_has_the_cpus_result(script):
                 tags = getattr(getattr(aten, packet), overload or "default").tags
                 if {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output} & set(tags):
                     tagged.add(packet)
-        found = [{name: plain(call()) for name, call in calls(on).items()} for on in ("cuda", "cpu")]
+        found = [{key: plain(one()) for key, one in calls(on).items()} for on in ("cuda", "cpu")]
         print(json.dumps([sorted(tagged), *found]))
     """)
     tagged, on_device, on_cpu = printed(program.run())
@@ -137,11 +138,12 @@ def test_random_writes_through_views_keep_known_and_unknown_apart(script):
         draw, unknown = random.Random(0), torch.randn(1 << 20, device="cuda")
         def view_of():
             order = draw.sample(range(3), 3)
-            part = tuple(slice(draw.randrange(4), draw.randrange(4, 7), draw.choice([1, 1, 2])) for _ in order)
+            ends = [(draw.randrange(4), draw.randrange(4, 7)) for _ in order]
+            part = tuple(slice(*pair, draw.choice([1, 1, 2])) for pair in ends)
             return lambda tensor: tensor.view(6, 6, 6).permute(order)[part]
         exact = guessed = 0
         for _ in range(60):
-            pair = torch.empty(216, device="cuda"), torch.full((216,), torch.nan)  # memory is reused
+            pair = torch.empty(216, device="cuda"), torch.full((216,), torch.nan)
             for _ in range(30):
                 view, other, action = view_of(), view_of(), draw.randrange(8)
                 number = float(draw.randrange(100))
@@ -149,7 +151,8 @@ def test_random_writes_through_views_keep_known_and_unknown_apart(script):
                 if action < 4:
                     device.fill_(number), host.fill_(number)
                 elif action == 4:
-                    device.copy_(unknown[: device.numel()].view(device.shape)), host.fill_(torch.nan)
+                    device.copy_(unknown[: device.numel()].view(device.shape))
+                    host.fill_(torch.nan)
                 elif action == 5:
                     torch._foreach_add_([device], number)
                     host.fill_(torch.nan) if host.isnan().any() else host.add_(number)
@@ -211,7 +214,9 @@ def test_compute_gives_the_cpus_loss_and_gradients(script):
         class Model(nn.Module):
             def __init__(self):
                 super().__init__()
-                self.stem = nn.Sequential(nn.Conv2d(8, 64, 3), nn.BatchNorm2d(64), nn.Conv2d(64, 64, 3, groups=64))
+                self.stem = nn.Sequential(
+                    nn.Conv2d(8, 64, 3), nn.BatchNorm2d(64), nn.Conv2d(64, 64, 3, groups=64)
+                )
                 self.attention = nn.TransformerEncoderLayer(64, 2, 128, 0, batch_first=True)
                 self.lstm = nn.LSTM(64, 32, 2, batch_first=True, bidirectional=True)
                 self.norm = nn.RMSNorm(64)

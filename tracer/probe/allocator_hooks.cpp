@@ -12,12 +12,13 @@ namespace {
 namespace caching = c10::cuda::CUDACachingAllocator;
 using caching::CUDAAllocator;
 using caching::TraceEntry;
+using PoolKey = std::pair<unsigned long long, unsigned long long>;  // MempoolId_t, which has moved
 
 std::map<int, Peaks> peaks_before_reset;
 bool follows_blocks = false;
 
-std::uint32_t pool_id(const c10::MempoolId_t& pool) {
-  return pool == c10::MempoolId_t{0, 0} ? 0 : vramcast_pool(pool.first, pool.second);
+std::uint32_t pool_id(const PoolKey& pool) {
+  return pool == PoolKey{0, 0} ? 0 : vramcast_pool(pool.first, pool.second);
 }
 
 template <typename Entry>
@@ -67,7 +68,7 @@ void listen_before(void (Class::*method)(Arguments...)) {
 }
 
 struct EmptyCache {
-  static void before(const c10::MempoolId_t& pool = {0, 0}) { vramcast_empty_cache(pool_id(pool)); }
+  static void before(const PoolKey& pool = {0, 0}) { vramcast_empty_cache(pool_id(pool)); }
 };
 
 struct RecordStream {
@@ -88,8 +89,7 @@ struct ResetPeaks {
 
 template <PoolAction kAction>
 struct ChangePool {
-  static void before(c10::DeviceIndex /*device*/, const c10::MempoolId_t& pool,
-                     const auto&... /*rest*/) {
+  static void before(c10::DeviceIndex /*device*/, const PoolKey& pool, const auto&... /*rest*/) {
     vramcast_pool_change(kAction, pool_id(pool));
   }
 };
@@ -98,6 +98,8 @@ template <typename Allocator>
 void listen_to_retained_pools() {
   if constexpr (requires { &Allocator::createOrIncrefPool; }) {
     listen_before<ChangePool<PoolAction::kRetain>>(&Allocator::createOrIncrefPool);
+  } else {
+    listen_before<ChangePool<PoolAction::kRetain>>(&Allocator::ensureExistsAndIncrefPool);
   }
 }
 

@@ -111,7 +111,8 @@ const OperatorInfo& OperatorInfo::of(const at::RecordFunction& call) {
   }
   thread_local std::unordered_multimap<std::string_view, const OperatorInfo*> seen;
   const std::string_view name = name_address;
-  const std::string_view overload = call.overload_name();
+  const auto full_name = call.operator_name();
+  const std::string_view overload = full_name ? std::string_view(full_name->overload_name) : "";
   const bool is_node = call.scope() == at::RecordScope::BACKWARD_FUNCTION;
   const auto [first, last] = seen.equal_range(name);
   for (auto one = first; one != last; ++one) {
@@ -131,9 +132,7 @@ const OperatorInfo& OperatorInfo::of(const at::RecordFunction& call) {
     info.name = name;
     info.overload = overload;
     if (is_node) info.kind = OperatorKind::kBackwardNode;
-    if (const auto full_name = call.operator_name()) {
-      info.handle = c10::Dispatcher::singleton().findSchema(*full_name);
-    }
+    if (full_name) info.handle = c10::Dispatcher::singleton().findSchema(*full_name);
     if (info.handle) info.classify();
   }
   seen.emplace(info.name, &info);

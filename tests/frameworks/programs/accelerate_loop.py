@@ -1,5 +1,6 @@
 import torch
 from accelerate import Accelerator
+
 from language_data import small_llama, texts
 
 accelerator = Accelerator(mixed_precision="fp16")

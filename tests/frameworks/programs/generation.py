@@ -1,6 +1,7 @@
 import json
 
 import torch
+
 from language_data import small_llama, texts
 
 model = small_llama().cuda().eval()

@@ -1,8 +1,9 @@
 import sys
 
-from language_data import small_llama, texts
 from peft import LoraConfig, get_peft_model
 from transformers import Trainer, TrainingArguments
+
+from language_data import small_llama, texts
 
 model = get_peft_model(small_llama(), LoraConfig(r=8, task_type="CAUSAL_LM"))
 arguments = TrainingArguments(

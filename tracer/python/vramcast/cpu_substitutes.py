@@ -43,18 +43,15 @@ def _attention(given: dict[str, Any]) -> Sequence[Any]:
     return forward(*inputs) if upstream is None else _gradients(forward, inputs, [upstream])
 
 
-def _recur(given: dict[str, Any], *tensors: Any) -> Sequence[Tensor]:
+def _recur(given: dict[str, Any], *tensors: Any) -> Any:
     steps, hidden, cell, *weights = (None if one is None else one.float() for one in tensors)
     layer = (aten.rnn_relu, aten.rnn_tanh, aten.lstm, aten.gru)[given["mode"]]
     state = hidden if cell is None else [hidden, cell]
     biased = given["weight_stride0"] >= 4
     options = (weights, biased, given["num_layers"], 0.0, True, given["bidirectional"])
-    results: Sequence[Tensor]
     if given["batch_sizes"]:
-        results = layer(steps, torch.tensor(given["batch_sizes"]), state, *options)
-    else:
-        results = layer(steps, state, *options, given["batch_first"])
-    return results
+        return layer(steps, torch.tensor(given["batch_sizes"]), state, *options)
+    return layer(steps, state, *options, given["batch_first"])
 
 
 def _recurrent(given: dict[str, Any]) -> Sequence[Any]:

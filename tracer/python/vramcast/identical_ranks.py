@@ -25,7 +25,7 @@ class IdenticalRanks(ProcessGroup):
     """Works in place, as Gloo takes no memory on the device. The methods are PyTorch's."""
 
     def __init__(self, rank: int, size: int) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
+        super().__init__(rank, size)
         self.__dict__["options"] = types.SimpleNamespace()
         self._group_name = ""
 

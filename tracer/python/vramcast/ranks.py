@@ -11,7 +11,7 @@ import os
 import subprocess
 import sys
 import urllib.parse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -67,7 +67,7 @@ def _patch_process_groups(distributed: Any) -> None:
     c10d = distributed.distributed_c10d
     rendezvous, gloo, tcp_store = c10d.rendezvous, c10d.ProcessGroupGloo, distributed.TCPStore
 
-    def meet_nobody(url: str, rank: int = -1, world: int = -1, **options: Any) -> Iterator[Any]:
+    def meet_nobody(url: str, rank: int = -1, world: int = -1, **options: Any) -> Any:
         query = dict(urllib.parse.parse_qsl(urllib.parse.urlparse(url).query))
         if world < 0:
             world = int(query.get("world_size") or os.environ.get("WORLD_SIZE") or 1)

@@ -11,7 +11,7 @@ FIRST_DEVICELESS_CUDNN = (9, 8)
 
 SNAPSHOT_ADVICE = (
     "record a memory snapshot with `torch.cuda.memory._record_memory_history()` and "
-    "`_dump_snapshot()` instead"
+    "`_dump_snapshot()` instead, as docs/environments.md shows"
 )
 
 
