@@ -121,7 +121,10 @@ def attempt(compare, *arguments):
     try:
         return compare(*arguments)
     except RuntimeError as error:
-        return {"name": " ".join(map(str, arguments[2:])), "failures": [str(error)]}
+        return {
+            "name": arguments[2] if arguments[2:] else "library calls",
+            "failures": [str(error)],
+        }
 
 
 def show(row):
@@ -133,7 +136,7 @@ def show(row):
             virtual / real - 1
             for virtual, real in zip(row["virtual_peaks"], peaks(untraced), strict=True)
         )
-        device = row["predicted_device_bytes"] / untraced["nvidia_smi_bytes"] - 1
+        device = row["predicted_device_bytes"] / max(untraced["nvidia_smi_bytes"], 1) - 1
         print(
             f"  {row['differing_events']} of {row['events']} events differ; "
             f"{row['same_workspaces']} of {row['convolutions']} workspaces are the same\n"

@@ -43,6 +43,7 @@ COLLECTIVES = """
     objects, sent = [None] * world, [{"seed": 7}]
     dist.all_gather_object(objects, {"loss": 2.5})
     dist.broadcast_object_list(sent)
+    dist.gather_object(objects[0], objects if dist.get_rank() == 0 else None)
     pair, counted = dist.new_group([0, 1]), torch.ones(1, dtype=torch.int64, device=device)
     dist.all_reduce(counted, group=pair)
     dist.barrier()
@@ -132,6 +133,27 @@ def test_the_published_figures_of_ddp_on_two_ranks(script):
     # Its PyTorch had no cuBLAS workspace, and cut DDP's buckets to size from the start, as today's
     # does only when it looks for unused parameters.
     assert printed(program.run("--world", 2, env={"CUBLAS_WORKSPACE_CONFIG": ":0:0"})) == published
+
+
+@pytest.mark.parametrize("backend", ["nccl", "cpu:gloo,cuda:nccl"])
+def test_a_mesh_of_replicas_and_shards(script, backend):
+    program = script(f"""
+        import torch.distributed as dist
+        from torch.distributed.fsdp import fully_shard
+        dist.init_process_group("{backend}", device_id=torch.device("cuda", 0))
+        mesh = dist.init_device_mesh("cuda", (2, 4), mesh_dim_names=("replicas", "shards"))
+        dist.monitored_barrier(dist.new_group(backend="gloo"))
+        model = nn.Linear(1024, 1024).cuda()
+        fully_shard(model, mesh=mesh)
+        model(torch.ones(8, 1024).cuda()).sum().backward()
+        from torch.distributed import checkpoint
+        checkpoint.save(model.state_dict(), checkpoint_id="saved")
+        count = torch.ones(1).cuda()
+        dist.all_reduce(count, group=mesh.get_group("shards"))
+        print(json.dumps([count.item(), len(model.weight.grad.to_local())]))
+    """)
+    assert printed(program.run("--world", 8)) == [4, 1024 // 4]
+    assert not (program.folder / "saved").exists()
 
 
 @pytest.mark.parametrize("world", [2, 1024])

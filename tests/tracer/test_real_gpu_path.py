@@ -1,5 +1,7 @@
 """The path that a real GPU takes, on a mock of one. tests/gpu/run is the test on hardware."""
 
+import os
+
 import pytest
 
 from event_comparison import compare_events
@@ -21,6 +23,9 @@ TRAINING = """
 def machine_with(name, capacity=25_327_697_920, cupti=True):
     """The variables of a machine whose card is built like an RTX 3090."""
     libraries = [BIN.parent / f"lib/vramcast/{one}.so.1" for one in ("libcuda", "libnvidia-ml")]
+    # PyTorch 2.6's own cuDNN would need a real card.
+    spare = next(BIN.parent.glob("lib/*/site-packages/nvidia/cudnn/lib/libcudnn.so.9"))
+    libraries.append(os.environ.get("VRAMCAST_CUDNN", spare))
     mock = [ROOT / "build/tests/unit/libmock_cupti.so"] if cupti else []
     card = (
         f"{capacity},{400 * MIB},1,86,82,1536,16,102400,101376,6291456,1695000,9751000,384,{name}"

@@ -23,6 +23,7 @@ def test_what_depends_only_on_labels_has_the_cpus_values(script):
                 pieces.repeat_interleave(pieces).tolist(), torch.equal(pieces, pieces.flip(0)),
                 labels[:2, :9].sort(stable=True).indices.cpu().tolist(),
                 (labels[0, :50] > 4).nonzero().tolist(), table.half().max(1).values.tolist(),
+                pieces.clone().resize_(500)[:6].tolist(),
                 nn.functional.one_hot(pieces).tolist(), table.masked_select(table > 2).tolist(),
             ]
         print(json.dumps([work("cuda"), work("cpu")]))

@@ -3,9 +3,8 @@
 
 #include <nccl.h>
 
+#include <algorithm>
 #include <cstdlib>
-#include <cstring>
-#include <deque>
 #include <map>
 #include <vector>
 
@@ -27,13 +26,12 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
 
 namespace {
 
-// The calls of one group. A send is answered with itself, and another root's broadcast with ours,
-// which is how PyTorch gathers a list.
+// The calls of one group. A peer sends us what we send ourselves, or else what we send another;
+// and another root broadcasts what we do, which is how PyTorch gathers a list.
 struct Group {
   int depth = 0;
-  std::map<int, std::deque<std::pair<const void*, size_t>>> sent;
-  Transfer broadcast{};
-  std::vector<std::pair<int, Transfer>> receives;  // by peer; -1 for a broadcast
+  std::vector<Transfer> sends;  // those to ourselves first
+  std::vector<Transfer> receives;
 };
 thread_local Group group;
 
@@ -85,22 +83,17 @@ Transfer gathered(Transfer transfer, ncclComm_t communicator) {
 
 void finish_group() {
   if (group.depth > 0) return;
-  for (auto& [peer, transfer] : group.receives) {
-    if (peer < 0 && group.broadcast.source != nullptr) {
-      transfer.source = group.broadcast.bytes == transfer.bytes ? group.broadcast.source : nullptr;
-    }
-    if (auto& sent = group.sent[peer]; !sent.empty()) {
-      if (sent.front().second == transfer.bytes) transfer.source = sent.front().first;
-      sent.pop_front();
-    }
+  for (Transfer& transfer : group.receives) {
+    const auto sent = std::ranges::find(group.sends, transfer.bytes, &Transfer::bytes);
+    if (!group.sends.empty()) transfer.source = sent == group.sends.end() ? nullptr : sent->source;
     carry_out(transfer);
   }
   group = {};
 }
 
-ncclResult_t receive(const char* name, cudaStream_t stream, int peer, const Transfer& transfer) {
+ncclResult_t receive(const char* name, cudaStream_t stream, const Transfer& transfer) {
   launch_transfer(name, stream);
-  group.receives.emplace_back(peer, transfer);
+  group.receives.push_back(transfer);
   finish_group();
   return ncclSuccess;
 }
@@ -148,6 +141,14 @@ ncclResult_t ncclCommInitAll(ncclComm_t* communicators, int count, const int* de
     status = join(&communicators[i], {count, i, devices == nullptr ? i : devices[i], true});
   }
   return status;
+}
+
+// The size of a part is known only to its ranks together, so vramcast/ranks.py says it ahead.
+ncclResult_t ncclCommSplit(ncclComm_t whole, int colour, int, ncclComm_t* part, ncclConfig_t*) {
+  if (colour == NCCL_SPLIT_NOCOLOR) return tell<ncclComm_t>(part, nullptr);
+  const char* ranks = std::getenv("VRAMCAST_SPLIT_RANKS");
+  return join(
+      part, {.ranks = ranks == nullptr ? whole->ranks : std::atoi(ranks), .device = whole->device});
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
@@ -240,8 +241,8 @@ ncclResult_t ncclAlltoAll(const void* source, void* destination, size_t count, n
 ncclResult_t ncclBroadcast(const void* source, void* destination, size_t count, ncclDataType_t type,
                            int root, ncclComm_t communicator, cudaStream_t stream) {
   const Transfer transfer = transfer_of(source, destination, count, type);
-  if (root == communicator->rank) group.broadcast = transfer;
-  return receive("ncclBroadcast", stream, -1, transfer);
+  if (root == communicator->rank) group.sends.insert(group.sends.begin(), transfer);
+  return receive("ncclBroadcast", stream, transfer);
 }
 
 ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t type, int root,
@@ -249,16 +250,18 @@ ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t type, int root
   return ncclBroadcast(buffer, buffer, count, type, root, communicator, stream);
 }
 
-ncclResult_t ncclSend(const void* source, size_t count, ncclDataType_t type, int peer, ncclComm_t,
-                      cudaStream_t stream) {
+ncclResult_t ncclSend(const void* source, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, cudaStream_t stream) {
   launch_transfer("ncclSend", stream);
-  if (group.depth > 0) group.sent[peer].emplace_back(source, count * element_of(type).second);
+  group.sends.insert(peer == communicator->rank ? group.sends.begin() : group.sends.end(),
+                     transfer_of(source, nullptr, count, type));
+  finish_group();
   return ncclSuccess;
 }
 
-ncclResult_t ncclRecv(void* destination, size_t count, ncclDataType_t type, int peer, ncclComm_t,
+ncclResult_t ncclRecv(void* destination, size_t count, ncclDataType_t type, int, ncclComm_t,
                       cudaStream_t stream) {
-  return receive("ncclRecv", stream, peer, transfer_of(nullptr, destination, count, type));
+  return receive("ncclRecv", stream, transfer_of(nullptr, destination, count, type));
 }
 
 }  // extern "C"

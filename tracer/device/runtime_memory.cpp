@@ -87,7 +87,12 @@ cudaError_t cudaMemcpyAsync(void* destination, const void* source, size_t bytes,
   }
   const char* towards_device = from_device ? "Memcpy DtoD" : "Memcpy HtoD";
   launch_transfer(to_device ? towards_device : "Memcpy DtoH", stream);
-  copy(destination, source, bytes);
+  if (from_device && to_device && framework() != nullptr) {
+    const vramcast::Transfer moved = {capture_of(stream) ? nullptr : source, destination, bytes};
+    framework()->transfer(&moved);
+  } else {
+    copy(destination, source, bytes);
+  }
   return cudaSuccess;
 }
 

@@ -2,6 +2,9 @@
 
 #include <c10/cuda/CUDACachingAllocator.h>
 
+#include <functional>
+#include <mutex>
+
 #include "tracer/probe/foreign_writes.h"
 #include "tracer/probe/virtual_table.h"
 #include "tracer/recorder/recorder.h"
@@ -21,11 +24,19 @@ std::uint32_t pool_id(const PoolKey& pool) {
   return pool == PoolKey{0, 0} ? 0 : vramcast_pool(pool.first, pool.second);
 }
 
+// For releases whose trace entries do not name the pool.
+std::mutex pools_mutex;
+auto& pools_in_use = *new std::map<PoolKey, std::function<bool(cudaStream_t)>>;
+
 template <typename Entry>
 std::uint32_t pool_of(const Entry& entry) {
   if constexpr (requires { entry.mempool_; }) {
     return pool_id(entry.mempool_);
   } else {
+    const std::lock_guard lock(pools_mutex);
+    for (const auto& [pool, takes_stream] : pools_in_use) {
+      if (takes_stream(static_cast<cudaStream_t>(entry.stream_))) return pool_id(pool);
+    }
     return 0;
   }
 }
@@ -89,7 +100,11 @@ struct ResetPeaks {
 
 template <PoolAction kAction>
 struct ChangePool {
-  static void before(c10::DeviceIndex /*device*/, const PoolKey& pool, const auto&... /*rest*/) {
+  static void before(c10::DeviceIndex /*device*/, const PoolKey& pool, const auto&... rest) {
+    const std::lock_guard lock(pools_mutex);
+    if constexpr (kAction == PoolAction::kBeginUse)
+      pools_in_use[pool] = std::get<0>(std::tie(rest...));
+    if constexpr (kAction == PoolAction::kEndUse) pools_in_use.erase(pool);
     vramcast_pool_change(kAction, pool_id(pool));
   }
 };

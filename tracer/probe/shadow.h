@@ -64,6 +64,8 @@ class ShadowedCall {
 
   void prepare_guess(Values arguments);
   void prepare_predicate(Values arguments);
+  void prepare_sum(const at::Tensor& self);
+  void prepare_choice(Values arguments);
   void prepare_marking(Values arguments);
   void prepare_union(Values arguments);
   void prepare_count(Values arguments);

@@ -70,26 +70,10 @@ void ShadowedCall::prepare_guess(Values arguments) {
     case Purpose::kUnite:
       return prepare_union(arguments);
     case Purpose::kAddUp:
-      if (contents_of(self) == Contents::kMarked) return;
-      if (!is_mask(self)) return;
-      bound_mask(self);
-      if (!has_values(inputs_) && op_.name != "aten::cumsum" && !is_updating()) {
-        added_up_ = inputs_ == Contents::kNoneTrue ? 0 : self.numel();
-        fill_ = 0;
-      }
-      return;
+      return prepare_sum(self);
     case Purpose::kSelect:
-    case Purpose::kRank: {
-      const auto dimension = op_.name == "aten::multinomial" ? -1 : dimension_of(op_, arguments);
-      const c10::IValue falling =
-          op_.argument(arguments, op_.name == "aten::topk" ? "largest" : "descending");
-      if (inputs_ != Contents::kKnown) outcome_ = Contents::kGuessed;
-      if (self.numel() == 0 || current_phase == Phase::kBackward) return;
-      choice_ = {dimension && self.dim() > 0 ? self.size(*dimension) : self.numel(),
-                 op_.purpose == Purpose::kRank ? dimension : std::nullopt,
-                 falling.isBool() && falling.toBool()};
-      return;
-    }
+    case Purpose::kRank:
+      return prepare_choice(arguments);
     case Purpose::kRepeat:
     case Purpose::kHistogram:
       if (has_values(contents_of(self)) || !is_small(self)) return;
@@ -100,6 +84,27 @@ void ShadowedCall::prepare_guess(Values arguments) {
     default:
       return;
   }
+}
+
+void ShadowedCall::prepare_sum(const at::Tensor& self) {
+  if (!is_mask(self) || contents_of(self) == Contents::kMarked) return;
+  bound_mask(self);
+  if (!has_values(inputs_) && op_.name != "aten::cumsum" && !is_updating()) {
+    added_up_ = inputs_ == Contents::kNoneTrue ? 0 : self.numel();
+    fill_ = 0;
+  }
+}
+
+void ShadowedCall::prepare_choice(Values arguments) {
+  const at::Tensor& self = arguments[0].toTensor();
+  const auto dimension = op_.name == "aten::multinomial" ? -1 : dimension_of(op_, arguments);
+  const c10::IValue falling =
+      op_.argument(arguments, op_.name == "aten::topk" ? "largest" : "descending");
+  if (inputs_ != Contents::kKnown) outcome_ = Contents::kGuessed;
+  if (self.numel() == 0 || current_phase == Phase::kBackward) return;
+  choice_ = {dimension && self.dim() > 0 ? self.size(*dimension) : self.numel(),
+             op_.purpose == Purpose::kRank ? dimension : std::nullopt,
+             falling.isBool() && falling.toBool()};
 }
 
 void ShadowedCall::prepare_predicate(Values arguments) {

@@ -24,10 +24,19 @@ def _copied(pairs: Iterable[tuple[Tensor, Tensor]]) -> Any:
 class IdenticalRanks(ProcessGroup):
     """Works in place, as Gloo takes no memory on the device. The methods are PyTorch's."""
 
+    supports_splitting = False
+
     def __init__(self, rank: int, size: int) -> None:
         super().__init__(rank, size)
         self.__dict__["options"] = types.SimpleNamespace()
         self._group_name = ""
+
+    @property
+    def _device_types(self) -> Any:
+        return [torch.device("cpu"), torch.device("cuda")]
+
+    def _get_backend(self, _device: torch.device) -> Any:
+        return self
 
     def _set_group_name(self, name: str) -> None:
         self._group_name = name
@@ -62,7 +71,9 @@ class IdenticalRanks(ProcessGroup):
         return self._gather_each([output], [own])
 
     def _gather_each(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Any:
-        _copied((self._rows(one), own.flatten()) for one, own in zip(outputs, inputs, strict=True))
+        for output, own in zip(outputs, inputs, strict=True):
+            rows = self._rows(output)  # of which `own` may be the first
+            _copied([(rows[1:], own.flatten()), (rows[0], own.flatten())])
         return _done(outputs)
 
     def _scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Any:

@@ -85,13 +85,16 @@ def _patch_process_groups(distributed: Any) -> None:
 
     def either(real: Any, stand_in: Callable[..., Any]) -> type:
         """A class that passes for the real one, and makes the stand-in once this is a rank."""
+        classes = {real}
 
         class Either(type):
             def __call__(cls, *arguments: Any, **options: Any) -> Any:
-                return (stand_in if launcher.world() else real)(*arguments, **options)
+                made = (stand_in if launcher.world() else real)(*arguments, **options)
+                classes.add(type(made))
+                return made
 
             def __instancecheck__(cls, instance: Any) -> bool:
-                return isinstance(instance, real)
+                return isinstance(instance, tuple(classes))
 
             def __getattr__(cls, name: str) -> Any:
                 return getattr(real, name)
@@ -104,15 +107,60 @@ def _patch_process_groups(distributed: Any) -> None:
         return IdenticalRanks(rank, size)
 
     c10d.rendezvous = meet_nobody
+    if attach := getattr(c10d, "_maybe_attach_flight_recorder", None):
+        c10d._maybe_attach_flight_recorder = lambda *given: launcher.world() or attach(*given)
     c10d.ProcessGroupGloo = either(gloo, identical_ranks)
     distributed.TCPStore = either(tcp_store, OwnStore)
-    # A split's size is known only to its ranks together; a new communicator is told its own.
-    c10d._get_split_source = lambda *_arguments: None
+
+
+def _patch_gather(distributed: Any) -> None:
+    """PyTorch gathers by receiving, so NCCL's stand-in never sees what the root holds."""
+    c10d = distributed.distributed_c10d
+    gather = c10d.gather
+
+    @functools.wraps(gather)
+    def gather_copies(tensor: Any, gather_list: Any = None, *rest: Any, **named: Any) -> Any:
+        work = gather(tensor, gather_list, *rest, **named)
+        for part in gather_list or () if launcher.world() else ():
+            part.detach().copy_(tensor.detach())
+        return work
+
+    c10d.gather = distributed.gather = gather_copies
+
+
+def _patch_sharded_saves(planner: Any) -> None:
+    """The stand-ins all hold rank 0's shards, so together they never make up a whole tensor."""
+    validate = planner._validate_global_plan
+
+    def validate_nothing(plans: Any, metadata: Any) -> Any:
+        return validate(plans, type(metadata)({}) if launcher.world() else metadata)
+
+    planner._validate_global_plan = validate_nothing
+
+
+def _patch_splits(distributed: Any) -> None:
+    """The size of a part is known only to its ranks together, so NCCL's stand-in is told it."""
+    c10d = distributed.distributed_c10d
+    split = c10d.split_group
+
+    @functools.wraps(split)
+    def sized_split(
+        parent_pg: Any = None, split_ranks: Any = None, *rest: Any, **named: Any
+    ) -> Any:
+        own = next((ranks for ranks in split_ranks or () if 0 in ranks), [0])
+        os.environ["VRAMCAST_SPLIT_RANKS"] = str(len(own))
+        return split(parent_pg, split_ranks, *rest, **named)
+
+    c10d.split_group = distributed.split_group = distributed.device_mesh.split_group = sized_split
+    c10d._get_split_source = lambda *_arguments: None  # new_group() can do without
 
 
 def stand_in_for_other_ranks(torch: ModuleType) -> None:
     """Called once PyTorch is imported."""
     if torch.distributed.is_available():
         _patch_process_groups(torch.distributed)
+        _patch_gather(torch.distributed)
+        _patch_splits(torch.distributed)
         _patch_spawn(torch.multiprocessing)
+        after_import("torch.distributed.checkpoint.default_planner", _patch_sharded_saves)
         after_import("torch.distributed.launcher.api", _patch_torchrun)
