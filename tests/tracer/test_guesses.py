@@ -38,6 +38,18 @@ def test_training_stays_on_its_normal_path(script):
     assert info(program.trace)["steps"] == 10
 
 
+def test_made_up_values_never_add_up_to_a_loss_that_is_not_finite(script):
+    program = script(
+        UNKNOWN
+        + """
+        x = unknown(64)
+        x.tolist()
+        print(json.dumps([(x - 2).log().sum().item(), (x * 1e3).exp().sum().item()]))
+    """
+    )
+    assert all(0 < value <= 1 for value in printed(program.run()))
+
+
 def test_a_loop_that_never_steps_is_pointed_out(script):
     program = script("nn.Linear(4, 4).cuda()(torch.ones(4, device='cuda')).sum().backward()")
     assert "no optimizer took a step" in program.run().stderr

@@ -34,6 +34,8 @@ def test_every_way_of_saving_leaves_checkpoints_as_they_were(script):
             pickle.dump(weights, file)
         torch.save(weights, "next.tmp")
         os.replace("next.tmp", "next.pt")
+        torch.save(weights, "last.partial-1")
+        os.replace("last.partial-1", "elsewhere/target.pt")
         shutil.copy2("next.pt", "link.pt")
         os.makedirs("run/checkpoint-3")
         pathlib.Path("run/checkpoint-3/trainer_state.json").write_text("{}")

@@ -231,6 +231,7 @@ def test_compute_gives_the_cpus_loss_and_gradients(script):
             model = copy.deepcopy(first).to(device)
             scores = model(images.to(device), grid.to(device)).transpose(0, 1)
             loss = nn.functional.ctc_loss(scores, labels.to(device), [36] * 4, [5] * 4)
+            loss /= scores.mean()  # in place, so autograd keeps a copy
             loss.backward()
             kept = nn.functional.dropout(torch.ones(1 << 20, device=device)).mean().item()
             assert 0.99 < kept < 1.01

@@ -49,6 +49,23 @@ TEST_F(Validator, StoragesWithoutTensors) {
   EXPECT_PRED2(mentions, flaw(), "do not match");
 }
 
+TEST_F(Validator, ADeviceThatCannotBe) {
+  event().mutable_external()->set_device(-1);
+  EXPECT_PRED2(mentions, flaw(), "impossible device");
+}
+
+TEST_F(Validator, ACounterpartThatComesLater) {
+  pb::Allocate& request = *event().mutable_allocate();
+  request.set_bytes(8);
+  request.set_like(2);
+  EXPECT_PRED2(mentions, flaw(), "before its allocation");
+}
+
+TEST_F(Validator, ALaunchWithoutItsTime) {
+  trace.mutable_kernel_times()->add_launches(1);
+  EXPECT_PRED2(mentions, flaw(), "kernel times");
+}
+
 TEST_F(Validator, AShapeThatWouldOverflow) {
   pb::Tensor& tensor = *trace.add_values()->add_items()->mutable_tensor();
   tensor.set_element_bytes(4);

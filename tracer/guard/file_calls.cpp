@@ -216,12 +216,15 @@ int renameat2(int from_folder, const char* from, int to_folder, const char* to,
   if (flags == RENAME_NOREPLACE && fstatat(to_folder, to, &status, AT_SYMLINK_NOFOLLOW) == 0)
     return as_status(EEXIST);
   const GuardedCall call(Kind::kChanges);
-  const auto source = call.locate(from_folder, from, false);
-  const auto target = call.locate(to_folder, to, false);
-  if (!source && !target) return VRAMCAST_NEXT(renameat2)(from_folder, from, to_folder, to, flags);
-  // Both errors tell the caller to do it in smaller steps, which we can follow.
+  const auto source = call.locate_any(from_folder, from);
+  const auto target = call.locate_any(to_folder, to);
+  if (!source || !target ||
+      !(GuardedCall::overlay().covers(*source) || GuardedCall::overlay().covers(*target))) {
+    return VRAMCAST_NEXT(renameat2)(from_folder, from, to_folder, to, flags);
+  }
+  // As from a file system that cannot exchange two names, so that the caller does it in steps.
   if ((flags & ~RENAME_NOREPLACE) != 0) return as_status(EINVAL);
-  return as_status(source && target ? GuardedCall::overlay().rename(*source, *target) : EXDEV);
+  return as_status(GuardedCall::overlay().rename(*source, *target));
 }
 
 int renameat(int from_folder, const char* from, int to_folder, const char* to) noexcept {

@@ -69,23 +69,29 @@ GuardedCall::~GuardedCall() {
   if (active_) inside_call = false;
 }
 
-std::optional<fs::path> GuardedCall::locate(int folder, const char* path,
-                                            bool follows_links) const {
+std::optional<fs::path> GuardedCall::locate_any(int folder, const char* path) const {
   if (!active_ || path == nullptr || *path == '\0') return std::nullopt;
   const KeptErrno kept;
   Path given = Path(folder == AT_FDCWD ? "." : "/proc/self/fd/" + std::to_string(folder)) / path;
   if (!given.has_filename()) given = given.parent_path();
   if (given.filename() == "." || given.filename() == "..") return std::nullopt;
+  std::error_code error;
+  const Path parent = fs::canonical(given.parent_path(), error);
+  return error ? std::nullopt : std::optional(parent / given.filename());
+}
+
+std::optional<fs::path> GuardedCall::locate(int folder, const char* path,
+                                            bool follows_links) const {
+  const KeptErrno kept;
   constexpr int kMostLinks = 40;
-  for (int links = 0; links < kMostLinks; ++links) {
+  std::optional<Path> found = locate_any(folder, path);
+  for (int links = 0; links < kMostLinks && found && overlay().covers(*found); ++links) {
+    if (!follows_links) return found;
     std::error_code error;
-    const Path parent = fs::canonical(given.parent_path(), error);
-    Path found = parent / given.filename();
-    if (error || !overlay().covers(found)) return std::nullopt;
-    const Path moved = overlay().moved_to(found);
-    const Path target = fs::read_symlink(moved.empty() ? found : moved, error);
-    if (error || !follows_links) return found;
-    given = parent / target;
+    const Path moved = overlay().moved_to(*found);
+    const Path target = fs::read_symlink(moved.empty() ? *found : moved, error);
+    if (error) return found;
+    found = locate_any(AT_FDCWD, (found->parent_path() / target).c_str());
   }
   return std::nullopt;
 }

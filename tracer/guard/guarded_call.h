@@ -23,6 +23,9 @@ class GuardedCall {
   // business.
   [[nodiscard]] std::optional<Path> locate(int folder, const char* path, bool follows_links) const;
 
+  // Also for a path that is exempt.
+  [[nodiscard]] std::optional<Path> locate_any(int folder, const char* path) const;
+
   // What to hand the real function in place of `path`, which lives as long as this.
   const char* for_looking(int folder, const char* path, bool follows_links);
   const char* for_writing(int folder, const char* path, bool follows_links, bool needs_content);

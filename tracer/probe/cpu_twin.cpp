@@ -178,6 +178,20 @@ bool CpuTwin::run() {
   return *succeeded_;
 }
 
+bool CpuTwin::is_plausible() const {
+  const HostScope scope;
+  bool plausible = true;
+  for (const c10::IValue& result : stack_) {
+    for_each_tensor(result, [&](const at::Tensor& tensor) {
+      // Nothing is defined on the 8-bit types.
+      if (!tensor.is_floating_point() || tensor.is_sparse() || tensor.element_size() == 1) return;
+      const at::Tensor bad = tensor.numel() == 1 ? tensor.isfinite().logical_not() : tensor.isnan();
+      plausible = plausible && !bad.any().item<bool>();
+    });
+  }
+  return plausible;
+}
+
 bool CpuTwin::deliver(Values real_results) {
   const HostScope scope;
   try {

@@ -50,6 +50,10 @@ class CpuTwin {
   bool run();
   [[nodiscard]] const torch::jit::Stack& results() const { return stack_; }
 
+  // Made-up inputs can overflow or leave a function's domain, and a program would take that for
+  // divergence. An infinity among other values is left, since masks are made of them.
+  [[nodiscard]] bool is_plausible() const;
+
   // Writes the values to the written arguments and the real results. False if they do not match.
   bool deliver(Values real_results);
 

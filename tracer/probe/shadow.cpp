@@ -170,7 +170,8 @@ void ShadowedCall::finish(Values results) {
     twin_.reset();
   }
   const bool computed = twin_ && small_ && !threw && graph_ == 0 && !written_.empty() &&
-                        twin_->run() && twin_->deliver(results);
+                        twin_->run() && (inputs_ == Contents::kKnown || twin_->is_plausible()) &&
+                        twin_->deliver(results);
   if (computed && marks_) complete_marks(results[0].toTensor());
   if (computing_everything && wrote_ && !computed && inputs_ == Contents::kKnown &&
       !is_within_twin()) {
@@ -185,7 +186,11 @@ void ShadowedCall::finish(Values results) {
 void ShadowedCall::settle(const Region& region, Contents contents) const {
   region.now_holds(contents);
   if (graph_ != 0) written_by_graph(graph_, region.hull());
-  if (outer_ != nullptr && has_values(contents)) thread_.settled_within.push_back(region);
+  if (outer_ == nullptr || !has_values(contents)) return;
+  // Autograd's copy of what an operator is about to change is no temporary of its kernel.
+  const ShadowedCall* changer = outer_->outer_;
+  if (changer != nullptr && changer->op_.writes(0) && outer_->op_.name == "aten::clone") return;
+  thread_.settled_within.push_back(region);
 }
 
 void ShadowedCall::launched(const void* const* pointers, size_t count, std::uint64_t graph) {

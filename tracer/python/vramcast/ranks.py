@@ -32,6 +32,7 @@ def become_rank(world: int, local_world: int) -> None:
         MASTER_ADDR="127.0.0.1",
         TORCHELASTIC_RUN_ID="none",  # tells Lightning not to start the ranks itself
         TORCHELASTIC_RESTART_COUNT="0",
+        TORCH_NCCL_RANKS_PER_ROOT=str(1 << 20),  # or it waits for ids from other roots
         **dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK"), "0"),
     )
     os.environ.setdefault("MASTER_PORT", "29500")
@@ -121,8 +122,9 @@ def _patch_gather(distributed: Any) -> None:
     @functools.wraps(gather)
     def gather_copies(tensor: Any, gather_list: Any = None, *rest: Any, **named: Any) -> Any:
         work = gather(tensor, gather_list, *rest, **named)
-        for part in gather_list or () if launcher.world() else ():
-            part.detach().copy_(tensor.detach())
+        if launcher.world():
+            for part in gather_list or ():
+                part.detach().copy_(tensor.detach())
         return work
 
     c10d.gather = distributed.gather = gather_copies
