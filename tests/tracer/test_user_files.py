@@ -73,6 +73,14 @@ def test_what_is_saved_before_the_device_is_used_is_real_and_stays(script):
     assert [path.name for path in program.folder.glob("*.pt")] == ["tokens.pt"]
 
 
+def test_a_trace_may_be_written_among_checkpoints(tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    use = f"{PYTHON} -c 'import torch; torch.empty(SIZE, device=0)'"
+    line = f"{use.replace('SIZE', '1')}; {use.replace('SIZE', '1 << 28')}"
+    _, trace = trace_command(tmp_path / "checkpoints", "", "sh", "-c", line)
+    assert info(trace)["peak_allocated_bytes"] == 1 << 30
+
+
 RANDOM_CHANGES = """
 import ctypes, json, os, random, shutil, sys
 if "VRAMCAST_RUN" in os.environ:

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <string_view>
 
@@ -36,16 +35,20 @@ bool is_checkpoint_folder(const fs::path& folder) {
                              [&](auto start) { return name.starts_with(start); });
 }
 
-// torch.save's archive and its older pickle, a pickle of tensors, or safetensors.
-bool starts_like_weights(const fs::path& path) {
+std::string first_bytes(const fs::path& path) {
+  constexpr size_t kLookedAt = 4096;
   std::error_code error;
   const int descriptor =
       fs::is_regular_file(path, error) ? ::open(path.c_str(), O_RDONLY | O_CLOEXEC) : -1;
-  if (descriptor < 0) return false;
-  std::array<char, 4096> buffer{};
-  const ssize_t count = ::read(descriptor, buffer.data(), buffer.size());
+  if (descriptor < 0) return {};
+  std::string start(kLookedAt, '\0');
+  start.resize(std::max<ssize_t>(::read(descriptor, start.data(), start.size()), 0));
   ::close(descriptor);
-  const std::string_view start(buffer.data(), std::max<ssize_t>(count, 0));
+  return start;
+}
+
+// torch.save's archive and its older pickle, a pickle of tensors, or safetensors.
+bool starts_like_weights(std::string_view start) {
   constexpr size_t kLengthBytes = 8;
   return (start.starts_with("PK") && holds_any(start, {"/data.pkl"})) ||
          (start.starts_with('\x80') &&
@@ -91,8 +94,10 @@ bool is_beside_checkpoint(const fs::path& path) {
 }
 
 bool is_checkpoint(const fs::path& path) {
+  const std::string start = first_bytes(path);
+  if (start.starts_with("\x89VTRACE")) return false;  // wherever the user has it written
   return has_checkpoint_name(path) || is_checkpoint_folder(path.parent_path()) ||
-         is_checkpoint_folder(path.parent_path().parent_path()) || starts_like_weights(path) ||
+         is_checkpoint_folder(path.parent_path().parent_path()) || starts_like_weights(start) ||
          (is_companion(lower_name(path)) && is_beside_checkpoint(path));
 }
 
@@ -102,7 +107,7 @@ bool is_exempt(const fs::path& path) {
          (text.starts_with("/dev/") && !text.starts_with("/dev/shm/")) ||
          holds_any(text,
                    {"/models--", "/datasets--", "/hub/checkpoints/", "/torchinductor_", "/.triton/",
-                    "/compiled/inductor/", "/compiled/triton/", "/__pycache__/", ".partial-"});
+                    "/compiled/inductor/", "/compiled/triton/", "/__pycache__/"});
 }
 
 }  // namespace vramcast::guard

@@ -14,7 +14,7 @@ bool is_checkpoint(const std::filesystem::path& path);
 
 bool is_beside_checkpoint(const std::filesystem::path& path);
 
-// Downloads, compiled kernels, the system's own files and the trace, none of which are guarded.
+// Downloads, compiled kernels and the system's own files, none of which are guarded.
 bool is_exempt(const std::filesystem::path& path);
 
 }  // namespace vramcast::guard
