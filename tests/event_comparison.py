@@ -1,5 +1,6 @@
 """Compares two outputs of `trace events`, as of one program on a real and on a virtual GPU."""
 
+import itertools
 import re
 import subprocess
 import tempfile
@@ -12,6 +13,12 @@ PROGRAM_EVENTS = {
     "operator", "operator-end", "module", "module-end", "role", "phase", "step-end",
     "saved", "saved-released", "unheld", "convolution",
 }  # fmt: skip
+
+
+def with_frees_sorted(lines):
+    """Autocast's cache is a hash table of host addresses, so no two runs empty it in one order."""
+    runs = itertools.groupby(lines, lambda line: line.startswith("free "))
+    return [line for frees, run in runs for line in (sorted(run) if frees else run)]
 
 
 def split_events(text, steps):
@@ -32,7 +39,7 @@ def split_events(text, steps):
         lines.append(line)
         if line == f"step-end {steps}":
             break
-    return lines, workspaces
+    return with_frees_sorted(lines), workspaces
 
 
 def differing_lines(first, second):

@@ -99,7 +99,11 @@ BlockId CachingAllocator::add_block(const Block& block) {
 std::optional<BlockId> CachingAllocator::add_segment(Bytes size, FreeList& list) {
   if (size > device_free() || (limit_ && reserved_ + size > *limit_)) return std::nullopt;
   reserved_ += size;
-  const std::int64_t address = next_address_;
+  std::int64_t address = next_address_;
+  if (!given_addresses_.empty()) {
+    address = given_addresses_.front();
+    given_addresses_ = given_addresses_.subspan(1);
+  }
   next_address_ += size.count();
   return add_block({.address = address, .size = size, .list = &list});
 }

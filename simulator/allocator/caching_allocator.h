@@ -10,6 +10,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <vector>
 
 #include "base/bytes.h"
@@ -45,6 +46,9 @@ class CachingAllocator {
 
   // torch.cuda.set_per_process_memory_fraction(), in bytes.
   void limit_reserved(Bytes limit) { limit_ = limit; }
+  // Where the driver put each new segment, in order. Equal blocks are told apart by address, and a
+  // real driver's do not rise. `addresses` must outlive the allocator.
+  void place_segments_at(std::span<const std::int64_t> addresses) { given_addresses_ = addresses; }
   // While a graph is being captured, the cache cannot be flushed.
   void change_captures(int change) { captures_ += change; }
   void change_pool_users(PoolId pool, int change) { pool_users_[pool] += change; }
@@ -95,6 +99,7 @@ class CachingAllocator {
   std::map<std::pair<Arena, bool>, FreeList> free_lists_;  // by arena, and whether small
   std::vector<Block> blocks_{1};
   std::vector<BlockId> spare_ids_;
+  std::span<const std::int64_t> given_addresses_;
   std::int64_t next_address_ = 0;
 };
 

@@ -20,6 +20,9 @@ class Replay {
         rungs_(sizes.ladders.size()) {}
 
   ReplayResult run() {
+    for (size_t device = 0; device < sizes_.segment_addresses.size(); ++device) {
+      allocators_[device].place_segments_at(sizes_.segment_addresses[device]);
+    }
     for (const Instruction& instruction : program_.instructions) {
       current_ = &instruction;
       if (execute(instruction)) continue;

@@ -13,6 +13,8 @@ struct RequestSizes {
   std::vector<std::vector<Bytes>> ladders;     // each different convolution's workspaces, in order
   std::vector<size_t> ladder_of;               // by index into MemoryProgram::convolutions
   std::vector<std::vector<Bytes>> reductions;  // by index into MemoryProgram::reductions
+  // By device: where a real GPU put its segments. Only for a replay as recorded.
+  std::vector<std::vector<std::int64_t>> segment_addresses;
 };
 
 // The figures of PyTorch's own message.

@@ -49,6 +49,15 @@ SizedRequests RequestSizer::as_recorded() {
   for (const pb::ConvolutionProblem& problem : size_convolutions(sized)) {
     if (sized.cudnn_lacks_card) allow_for_estimate(problem, sized);
   }
+  if (tree_.trace().provenance().device().is_virtual()) return sized;
+  sized.sizes.segment_addresses.resize(program_.devices);
+  for (const pb::Event& event : tree_.trace().events()) {
+    const auto device = static_cast<size_t>(event.segment().device());
+    if (event.segment().bytes() <= 0 || device >= program_.devices) continue;
+    constexpr std::uint64_t kAddressSpace = std::uint64_t{1} << 57U;
+    sized.sizes.segment_addresses[device].push_back(
+        static_cast<std::int64_t>(event.segment().address() % kAddressSpace));
+  }
   return sized;
 }
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from event_comparison import compare_events
 from reference_models import WORKLOADS
+from turns import used_on_device
 
 HERE = Path(__file__).resolve().parent
 PACKAGES = {"torchvision": "torchvision", "hf": "transformers", "yolov3": "torch"}
@@ -29,6 +30,7 @@ class Machine:
         self._vramcast = prefix / "bin/vramcast"
         self._env = {**os.environ, "VRAMCAST_PYTHON": sys.executable, "VRAMCAST_GPU": ""}
         self._env["GPU_TURN"] = str(scratch / "turn")
+        self._env["GPU_IDLE"] = str(used_on_device())
         packages = Path(importlib.util.find_spec("torch").origin).parents[1]
         self._env.setdefault("VRAMCAST_CUDNN", str(packages / "nvidia/cudnn/lib/libcudnn.so.9"))
 

@@ -3,24 +3,18 @@
 import json
 import os
 import statistics
-import subprocess
 import sys
 import time
 
 import torch
 
-from turns import wait_for_the_gpu
+from turns import used_on_device, wait_for_the_gpu
 from vramcast.workloads.catalogue import find_workload
 from vramcast.workloads.options import Options
 from vramcast.workloads.training import Trainer
 
 WARM_UP_STEPS = 3
 TIMED_STEPS = 7
-
-
-def used_on_device():
-    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--id=0"]
-    return int(subprocess.check_output(query)) << 20
 
 
 name, _, amp, batch = sys.argv[1:]
@@ -30,7 +24,6 @@ import torch._dynamo  # noqa: E402  the optimizer imports it, which would length
 
 wait_for_the_gpu()
 traced = "VRAMCAST_RUN" in os.environ
-before = 0 if traced else used_on_device()
 trainer = Trainer(workload, options)
 # Weights that were never written may hold NaNs, and the scaler would then skip every step.
 for parameter in workload.model.parameters():
@@ -47,6 +40,6 @@ figures = {
     "step_ms": statistics.median(seconds[WARM_UP_STEPS:]) * 1000,
     "peak_allocated_bytes": torch.cuda.max_memory_allocated(),
     "peak_reserved_bytes": torch.cuda.max_memory_reserved(),
-    "nvidia_smi_bytes": None if traced else used_on_device() - before,
+    "nvidia_smi_bytes": None if traced else used_on_device() - int(os.environ["GPU_IDLE"]),
 }
 print(json.dumps(figures))

@@ -132,7 +132,8 @@ def test_the_published_figures_of_ddp_on_two_ranks(script):
     assert printed(program.run("--world", 2)) == pytest.approx(published, rel=0.01)
     # Its PyTorch had no cuBLAS workspace, and cut DDP's buckets to size from the start, as today's
     # does only when it looks for unused parameters.
-    assert printed(program.run("--world", 2, env={"CUBLAS_WORKSPACE_CONFIG": ":0:0"})) == published
+    no_workspaces = {"CUBLAS_WORKSPACE_CONFIG": ":0:0", "CUBLASLT_WORKSPACE_SIZE": "0"}
+    assert printed(program.run("--world", 2, env=no_workspaces)) == published
 
 
 @pytest.mark.parametrize("backend", ["nccl", "cpu:gloo,cuda:nccl"])

@@ -198,24 +198,26 @@ cudnnStatus_t cudnnGetRNNWeightParams(cudnnHandle_t, cudnnRNNDescriptor_t networ
 }
 
 // The reserve keeps each layer's gates and state at every step, and the outputs between layers.
-// That gives the two sizes of pytorch/pytorch#2895. The workspace has room for the gates of every
-// layer twice, for a padded copy of the input and the output, and for the weights transposed.
+// The workspace has room for every layer's gates, three copies of the input for each direction,
+// and the weights transposed. docs/virtual-device.md says how both compare with cuDNN's own.
 cudnnStatus_t cudnnGetRNNTempSpaceSizes(cudnnHandle_t, cudnnRNNDescriptor_t network,
                                         cudnnForwardMode_t mode, cudnnRNNDataDescriptor_t data,
                                         size_t* workspace, size_t* reserve) {
-  constexpr size_t kBytesOfEachLayer = size_t{32} << 20U;  // for its own cuBLAS workspace
+  constexpr size_t kBytesOfEachLayer = size_t{8} << 20U;  // and of each direction
+  constexpr size_t kPadding = size_t{64} << 10U;
   notice(vramcast::NoticeKind::kApproximated, "cudnnGetRNNTempSpaceSizes");
   const cudnnRNNStruct& n = *network;
   const size_t token_bytes = data->steps * data->batch * n.element_bytes();
   const size_t state_bytes = token_bytes * n.hidden * n.directions;
-  const size_t kept = (n.cell == CUDNN_GRU ? 6 : n.gates() + 1) + (n.outputs != n.hidden ? 1 : 0);
+  const size_t kept = (n.cell == CUDNN_GRU ? 6 : n.gates() + 1) + (n.outputs != n.hidden ? 2 : 0);
   if (reserve != nullptr) {
     const size_t states = n.layers * kept + (n.layers - 1) * (n.drops ? 3 : 1);
-    *reserve = mode == CUDNN_FWD_MODE_TRAINING ? states * state_bytes : 0;
+    *reserve = mode == CUDNN_FWD_MODE_TRAINING ? states * state_bytes + kPadding : 0;
   }
   if (workspace != nullptr) {
-    *workspace = (n.layers * (n.gates() + 1) + 2) * state_bytes + 2 * token_bytes * n.inputs +
-                 n.weight_bytes() + kBytesOfEachLayer;
+    *workspace = (n.layers * (n.gates() + 1) + 2) * state_bytes +
+                 3 * n.directions * token_bytes * n.inputs + n.weight_bytes() +
+                 (n.layers * n.directions + 1) * kBytesOfEachLayer;
   }
   return CUDNN_STATUS_SUCCESS;
 }

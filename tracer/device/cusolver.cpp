@@ -24,7 +24,11 @@ std::int64_t elements_needed(std::string_view name, std::int64_t rows, std::int6
   const auto padded = [](std::int64_t size) { return (size + kTile - 1) / kTile * kTile; };
   const std::int64_t matrix = padded(rows) * padded(columns);
   const auto is = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
-  return is("ev") || is("svd") ? 6 * matrix : 2 * matrix;
+  constexpr std::int64_t kPanels = std::int64_t{96} << 10U;  // for each matrix of a batch
+  const std::int64_t wide = padded(columns) * padded(columns);
+  if (is("gesvda")) return 16 * matrix;  // it works in double precision
+  if (is("ev") || is("svd")) return 6 * std::max(matrix, wide) + (is("evBatched") ? kPanels : 0);
+  return is("mqr") ? 3 * matrix : 2 * std::max(matrix, wide);
 }
 
 }  // namespace

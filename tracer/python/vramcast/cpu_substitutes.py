@@ -54,7 +54,7 @@ def _recur(given: dict[str, Any], *tensors: Any) -> Any:
     return layer(steps, state, *options, given["batch_first"])
 
 
-def _recurrent(given: dict[str, Any]) -> Sequence[Any]:
+def _recurrent(given: dict[str, Any]) -> Any:
     inputs = [given["input"], given["hx"], given["cx"], *given["weight"]]
     forward = functools.partial(_recur, given)
     if "grad_output" not in given:
