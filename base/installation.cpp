@@ -17,6 +17,12 @@ fs::path cache_folder() {
   return program_folder().parent_path() / "var" / "cache" / "vramcast";
 }
 
+std::optional<fs::path> settings_folder() {
+  if (const auto xdg = environment_variable("XDG_CONFIG_HOME")) return fs::path(*xdg) / "vramcast";
+  if (const auto home = environment_variable("HOME")) return fs::path(*home) / ".config/vramcast";
+  return std::nullopt;
+}
+
 std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);
   if (value == nullptr || *value == '\0') return std::nullopt;

@@ -17,6 +17,9 @@ std::filesystem::path library_folder();
 // Compiled probes and workspace sizes: $VRAMCAST_CACHE, else `vramcast` in the user's cache folder.
 std::filesystem::path cache_folder();
 
+// `vramcast` in the user's configuration folder, if they have a home.
+std::optional<std::filesystem::path> settings_folder();
+
 // Nothing if the variable is unset or empty.
 std::optional<std::string> environment_variable(const char* name);
 

@@ -9,6 +9,7 @@ add_executable(vramcast
   rerun.cpp
   simulate.cpp
   terminal.cpp
+  time_text.cpp
   trace_events.cpp
   trace_export.cpp
   trace_import.cpp

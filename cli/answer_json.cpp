@@ -1,5 +1,6 @@
 #include "cli/answer.h"
 #include "cli/json_output.h"
+#include "cli/time_text.h"
 
 namespace vramcast::cli {
 namespace {
@@ -69,6 +70,17 @@ Json to_json(const Verified& verified) {
           {"peak_reserved_bytes", verified.peak_reserved.count()}};
 }
 
+Json range_of(const StepTime& time) {
+  return {time.low * 1e3, time.high ? Json(*time.high * 1e3) : Json()};
+}
+
+Json to_json(const StepTime& time) {
+  return {{"compute_ms", time.compute * 1e3},   {"memory_ms", time.memory * 1e3},
+          {"launches_ms", time.launches * 1e3}, {"communication_ms", time.communication * 1e3},
+          {"host_ms", time.host * 1e3},         {"collectives_ms", time.collectives * 1e3},
+          {"input_copy_ms", time.input * 1e3}};
+}
+
 template <typename Part>
 Json to_json(const std::optional<Part>& part) {
   return part ? to_json(*part) : Json();
@@ -77,36 +89,43 @@ Json to_json(const std::optional<Part>& part) {
 Json to_json(const Answer& answer, const TraceSummary& summary) {
   const Prediction& prediction = answer.prediction;
   const Scenario& scenario = prediction.scenario;
+  const std::optional<StepTime>& time = prediction.time;
   Json assumptions = Json::array();
   for (const Assumption& one : prediction.assumptions)
     assumptions.push_back(one.name + ": " + one.text);
-  return {{"gpu", or_null(scenario.gpu->id)},
-          {"batch", or_null(scenario.batch)},
-          {"verdict", verdict_name(prediction.verdict)},
-          {"fits", prediction.verdict == Verdict::kFits},
-          {"margin_bytes", or_null(prediction.margin)},
-          {"range_bytes", {prediction.device_low.count(), or_null(prediction.device_high)}},
-          {"capacity_bytes", or_null(scenario.capacity.count())},
-          {"context_bytes", scenario.gpu->context.count()},
-          {"taken_bytes", scenario.taken.count()},
-          {"alloc_conf", prediction.allocator_settings},
-          {"peak_allocated_bytes", prediction.peaks.allocated.count()},
-          {"peak_reserved_bytes", prediction.peaks.reserved.count()},
-          {"peak_device_bytes", prediction.on_device(prediction.peaks).count()},
-          {"devices", devices_of(prediction)},
-          {"streams", streams_of(prediction)},
-          {"worst_step", to_json(prediction.worst_step)},
-          {"steps", summary.steps},
-          {"validation", summary.has_validation},
-          {"step_ms", nullptr},
-          {"max_batch", answer.limits ? Json(answer.limits->max_batch) : Json()},
-          {"safe_batch", answer.limits ? Json(answer.limits->safe_batch) : Json()},
-          {"oom", to_json(prediction.oom)},
-          {"assumptions", assumptions},
-          {"verified", to_json(answer.verified)},
-          {"replay", to_json(prediction.placements)},
-          {"recorded_room_bytes", to_json(prediction.recorded_room)},
-          {"holders", to_json(prediction.holders)}};
+  return {
+      {"gpu", or_null(scenario.gpu->id)},
+      {"batch", or_null(scenario.batch)},
+      {"verdict", verdict_name(prediction.verdict)},
+      {"fits", prediction.verdict == Verdict::kFits},
+      {"margin_bytes", or_null(prediction.margin)},
+      {"range_bytes", {prediction.device_low.count(), or_null(prediction.device_high)}},
+      {"capacity_bytes", or_null(scenario.capacity.count())},
+      {"context_bytes", scenario.context().count()},
+      {"spilled_bytes", prediction.spilled.count()},
+      {"taken_bytes", scenario.taken.count()},
+      {"alloc_conf", prediction.allocator_settings},
+      {"peak_allocated_bytes", prediction.peaks.allocated.count()},
+      {"peak_reserved_bytes", prediction.peaks.reserved.count()},
+      {"peak_device_bytes", prediction.on_device(prediction.peaks).count()},
+      {"devices", devices_of(prediction)},
+      {"streams", streams_of(prediction)},
+      {"worst_step", to_json(prediction.worst_step)},
+      {"steps", summary.steps},
+      {"validation", summary.has_validation},
+      {"step_ms", time ? Json(time->step * 1e3) : Json()},
+      {"step_range_ms", time ? range_of(*time) : Json()},
+      {"samples_per_second", time && time->samples > 0 ? Json(time->samples / time->step) : Json()},
+      {"bound", time ? Json(bound_name(time->bound)) : Json()},
+      {"time", to_json(time)},
+      {"max_batch", answer.limits ? Json(answer.limits->max_batch) : Json()},
+      {"safe_batch", answer.limits ? Json(answer.limits->safe_batch) : Json()},
+      {"oom", to_json(prediction.oom)},
+      {"assumptions", assumptions},
+      {"verified", to_json(answer.verified)},
+      {"replay", to_json(prediction.placements)},
+      {"recorded_room_bytes", to_json(prediction.recorded_room)},
+      {"holders", to_json(prediction.holders)}};
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cli/answer.h"
 #include "cli/terminal.h"
+#include "cli/time_text.h"
 #include "cli/trace_view.h"
 
 namespace vramcast::cli {
@@ -57,6 +58,11 @@ void print_verdict(const Prediction& prediction) {
   print_line(fmt::format("{}: {}on {} ({}{}), margin {}", verdict_name(prediction.verdict), batch,
                          scenario.gpu->id.empty() ? "a card" : scenario.gpu->card.name,
                          to_string(scenario.capacity), taken, margin));
+  if (prediction.spilled > Bytes() && !prediction.oom) {
+    print_line(
+        fmt::format("  It does not fit the card itself: {} spills to host memory, which is slow.",
+                    to_string(prediction.spilled)));
+  }
   print_doubt(prediction);
 }
 
@@ -198,6 +204,8 @@ void print_single(const Answer& answer, bool has_steps) {
     print_line();
   }
   print_peaks(answer);
+  if (answer.prediction.time)
+    print_time(*answer.prediction.time, answer.prediction.oom.has_value());
 }
 
 Row sweep_row(const Answer& answer) {
@@ -229,7 +237,26 @@ void print_sweep(const std::vector<Answer>& list) {
     rows[0].emplace_back("verified");
   }
   for (const Answer& answer : list) rows.push_back(sweep_row(answer));
-  print_table(rows, "lrrlrrrrrrr");
+  std::string alignment = std::string("lrrlrrrrrrr").substr(0, rows[0].size());
+  const auto add_column = [&](const char* title, char align, auto cell) {
+    for (Row& row : rows) row.resize(alignment.size());
+    rows[0].emplace_back(title);
+    for (size_t i = 0; i < list.size(); ++i) rows[i + 1].push_back(cell(list[i].prediction));
+    alignment += align;
+  };
+  if (list.front().prediction.scenario.spill > Bytes()) {
+    add_column("spilled", 'r', [](const Prediction& one) { return to_string(one.spilled); });
+  }
+  if (list.front().prediction.time) {
+    const auto of_time = [](auto text) {
+      return [=](const Prediction& one) { return one.time && !one.oom ? text(*one.time) : "-"; };
+    };
+    add_column("step", 'r', of_time([](const StepTime& time) { return duration_text(time.step); }));
+    add_column("samples/s", 'r', of_time(samples_text));
+    add_column("bound by", 'l',
+               of_time([](const StepTime& time) { return bound_name(time.bound); }));
+  }
+  print_table(rows, alignment);
 }
 
 // In a sweep, each is given once, with the cards that it concerns unless that is all of them.

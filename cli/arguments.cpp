@@ -1,6 +1,7 @@
 #include "cli/arguments.h"
 
 #include <charconv>
+#include <regex>
 
 #include "base/input_error.h"
 #include "base/text.h"
@@ -26,6 +27,21 @@ Bytes parse_capacity(std::string_view text, std::string_view flag) {
 }
 
 Bytes parse_taken(const Flag& text) { return text ? parse_bytes(*text, "--taken") : Bytes(); }
+
+double parse_link(std::string_view text) {
+  constexpr double kSlowest = 1e6;
+  // Networks are sold in bits, and only the case of a letter tells Gb/s from GB/s.
+  const std::regex form(R"((\d{1,9}(?:\.\d{1,9})?) ?([MGTmgt]i?)(B|b|bit|Bit)(?:/s|ps)?)");
+  const std::string rate(trimmed(text).substr(0, 100));
+  std::smatch parts;
+  if (!std::regex_match(rate, parts, form)) {
+    throw InputError("--link takes a rate such as 25GB/s or 100Gbit/s, not '{}'", rate);
+  }
+  const Bytes size = parse_bytes(parts.str(1) + parts.str(2) + "B", "--link");
+  const double speed = static_cast<double>(size.count()) / (parts.str(3) == "B" ? 1 : 8);
+  if (speed < kSlowest) throw InputError("--link must be at least 1MB/s, not '{}'", rate);
+  return speed;
+}
 
 std::vector<std::string> list_items(const std::vector<std::string>& uses) {
   std::vector<std::string> items;

@@ -15,6 +15,9 @@ std::int64_t parse_count(std::string_view text, std::string_view flag, std::int6
 Bytes parse_capacity(std::string_view text, std::string_view flag = "--memory");
 Bytes parse_taken(const Flag& text);
 
+// In bytes a second, from "25GB/s" or "100Gbit/s".
+double parse_link(std::string_view text);
+
 // The items of every use of a flag, split at commas.
 std::vector<std::string> list_items(const std::vector<std::string>& uses);
 

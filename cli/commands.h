@@ -61,6 +61,8 @@ struct SimulateFlags {
   Flag trace;
   std::vector<std::string> gpus, memories, batches;  // each may be a list
   Flag taken, allocator_settings;
+  Flag cuda, module_loading, spill, link;
+  bool display = false;
   WhatIfFlags what_ifs;
   std::vector<std::string> scales;
   bool max_batch = false;

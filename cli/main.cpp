@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "simulator/catalogue/gpu_catalogue.h"
 
 namespace vramcast::cli {
 namespace {
@@ -23,6 +24,29 @@ constexpr const char* kJsonHelp = "Print one JSON object, and nothing else";
 constexpr const char* kTraceHelp =
     "A trace, snapshot or profile (default: the newest .vtrace in this folder)";
 constexpr const char* kTakenHelp = "Memory that other processes hold, such as 1.5GiB";
+
+void add_catalogue(CLI::App& app) {
+  app.add_option_function<std::string>(
+         "--catalogue", use_catalogue_file,
+         "Your own cards (default: ~/.config/vramcast/gpus.toml, if it is there)")
+      ->type_name("FILE");
+}
+
+void add_machine(CLI::App& app, SimulateFlags& flags) {
+  constexpr const char* kGroup = "The machine";
+  const auto option = [&](const char* name, Flag& flag, const char* type, const char* help) {
+    app.add_option(name, flag, help)->type_name(type)->group(kGroup);
+  };
+  option("--cuda", flags.cuda, "VERSION",
+         "The CUDA that PyTorch was built for (default: the traced one)");
+  option("--module-loading", flags.module_loading, "lazy|eager",
+         "As CUDA_MODULE_LOADING (default: as traced)");
+  app.add_flag("--display", flags.display, "A desktop runs on the same card")->group(kGroup);
+  option("--spill", flags.spill, "SIZE",
+         "Host memory that Windows' driver lends to a full card: up to half of the RAM");
+  option("--link", flags.link, "RATE",
+         "Between GPUs, each way, such as 25GB/s or 100Gbit/s (default: the card's own)");
+}
 
 void add_what_ifs(CLI::App& app, WhatIfFlags& flags) {
   const auto option = [&](const char* name, auto& value, const char* type, const char* help) {
@@ -80,6 +104,7 @@ CLI::App* add_trace_run(CLI::App& trace, TraceRunFlags& flags) {
          "Stop the command if it takes more RAM than this");
   option("--size", flags.size, "PIXELS", "A built-in workload's image size");
   option("--seq", flags.sequence, "TOKENS", "Its sequence length");
+  add_catalogue(app);
   add_what_ifs(app, flags.changes);
   app.add_option("--scale", flags.scales, "A size that replaces {NAME} in a command")
       ->type_name("NAME=VALUE")
@@ -113,7 +138,8 @@ CLI::App* add_trace_export(CLI::App& trace, TraceExportFlags& flags) {
 }
 
 CLI::App* add_simulate(CLI::App& root, SimulateFlags& flags) {
-  CLI::App& app = *root.add_subcommand("simulate", "Say whether a traced job fits a card");
+  CLI::App& app = *root.add_subcommand(
+      "simulate", "Say whether a traced job fits a card, and how fast it runs");
   app.footer(
       "Examples:\n  simulate --gpu 2080ti --bs 8\n  simulate step.vtrace --gpu t4,a10,4090 --bs "
       "8,16,32\n  simulate step.vtrace --gpu all --max-batch");
@@ -129,6 +155,8 @@ CLI::App* add_simulate(CLI::App& root, SimulateFlags& flags) {
   app.add_option("--alloc-conf", flags.allocator_settings,
                  "The allocator's settings, as in PYTORCH_ALLOC_CONF (default: the traced ones)")
       ->type_name("STRING");
+  add_catalogue(app);
+  add_machine(app, flags);
   add_what_ifs(app, flags.what_ifs);
   list("--scale", flags.scales, "NAME=VALUE",
        "With --retrace: another size, seq or {NAME} of the command");
@@ -163,11 +191,13 @@ ExitCode run(std::vector<std::string> words) {
   events->add_option("trace", flags.events.trace, kTraceHelp)->type_name("");
   events->add_option("--gpu", flags.events.gpu, "With the kernels that this card would choose")
       ->type_name("NAME");
+  add_catalogue(*events);
   add_what_ifs(*events, flags.events.what_ifs);
   const CLI::App* importing = add_trace_import(trace, flags.importing);
   const CLI::App* exporting = add_trace_export(trace, flags.exporting);
   const CLI::App* simulate = add_simulate(app, flags.simulate);
   CLI::App* gpus = app.add_subcommand("gpus", "List the cards in the catalogue");
+  add_catalogue(*gpus);
   gpus->add_flag("--json", flags.gpus_json, kJsonHelp);
   CLI::App* doctor = app.add_subcommand("doctor", "Check what tracing needs, and say what to do");
   doctor->add_option("--python", flags.doctor.python, "The interpreter that you train with")

@@ -44,14 +44,14 @@ bool ran_out_of_memory(const pb::Trace& trace) {
 LoadedTrace run_again(const pb::Provenance& traced, const Scenario& scenario, bool enforced) {
   const ScratchFolder folder;
   const File log(folder.path() / "log", O_WRONLY | O_CREAT | O_APPEND);
-  TraceRequest request = {
-      .recipe = traced.recipe(),
-      .batch = traced.batch_inferred() ? 0 : scenario.batch,
-      .gpu_id = scenario.gpu->id,
-      .card = virtual_card(*scenario.gpu, scenario.capacity, scenario.taken, enforced),
-      .settings = settings_of(traced),
-      .output = folder.path() / "again.vtrace",
-      .program_output = log.descriptor()};
+  TraceRequest request = {.recipe = traced.recipe(),
+                          .batch = traced.batch_inferred() ? 0 : scenario.batch,
+                          .gpu_id = scenario.gpu->id,
+                          .card = virtual_card(*scenario.gpu, scenario.capacity + scenario.spill,
+                                               scenario.taken + scenario.loaded.bytes, enforced),
+                          .settings = settings_of(traced),
+                          .output = folder.path() / "again.vtrace",
+                          .program_output = log.descriptor()};
   std::erase_if(request.settings, [](const auto& one) { return !is_library_setting(one.first); });
   // Both names are set, since either may be in our own environment.
   const std::string settings =

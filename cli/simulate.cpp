@@ -21,11 +21,25 @@ struct Sweep {
   std::vector<Bytes> capacities;
   std::vector<std::int64_t> batches;
   std::optional<Bytes> taken;
-  Flag allocator_settings;
+  Scenario machine = {};  // what all the scenarios share
 };
 
+CudaChoice parse_cuda(const SimulateFlags& flags) {
+  CudaChoice choice = {.version = flags.cuda};
+  if (!flags.module_loading) return choice;
+  const std::string loading = lower_case(trimmed(*flags.module_loading));
+  if (loading != "lazy" && loading != "eager") {
+    throw InputError("--module-loading takes lazy or eager, not '{}'", *flags.module_loading);
+  }
+  choice.loads_eagerly = loading == "eager";
+  return choice;
+}
+
 Sweep parse_sweep(const SimulateFlags& flags) {
-  Sweep sweep = {.allocator_settings = flags.allocator_settings};
+  Sweep sweep = {
+      .machine = {.allocator_settings = flags.allocator_settings, .has_display = flags.display}};
+  if (flags.spill) sweep.machine.spill = parse_bytes(*flags.spill, "--spill");
+  if (flags.link) sweep.machine.link = parse_link(*flags.link);
   if (flags.allocator_settings) {
     AllocatorSettings().apply(*flags.allocator_settings, allocator_release(""), "--alloc-conf");
   }
@@ -47,23 +61,30 @@ Sweep parse_sweep(const SimulateFlags& flags) {
 }
 
 // The scenarios point into `traced_gpu`, which is filled in if they are of the traced card.
-std::vector<Scenario> scenarios_of(Sweep sweep, const pb::Provenance& traced, Gpu& traced_gpu) {
+std::vector<Scenario> scenarios_of(Sweep sweep, const pb::Trace& trace, Gpu& traced_gpu) {
+  const pb::Provenance& traced = trace.provenance();
   if (sweep.gpus.empty()) {
     const pb::Device& device = traced.device();
     traced_gpu = gpu_of(device);
     sweep.gpus = {&traced_gpu};
     if (sweep.capacities.empty()) sweep.capacities = {Bytes(device.capacity_bytes())};
-    const Bytes traced_taken = Bytes(device.unavailable_bytes()) - sweep.gpus[0]->context;
+    // What a real card lacked includes the code that was loaded.
+    const Bytes code = device.is_virtual() ? Bytes() : loaded_code(trace, {}).bytes;
+    const Bytes traced_taken = Bytes(device.unavailable_bytes()) - traced_gpu.context - code;
     if (!sweep.taken) sweep.taken = std::max(traced_taken, Bytes());
   }
   if (sweep.batches.empty()) sweep.batches = {traced.batch()};
+  const Bytes display = sweep.machine.has_display ? display_memory().usual : Bytes();
   std::vector<Scenario> scenarios;
   for (const Gpu* gpu : sweep.gpus) {
     for (const Bytes capacity :
          sweep.capacities.empty() ? std::vector{gpu->capacity()} : sweep.capacities) {
       for (const std::int64_t batch : sweep.batches) {
-        scenarios.push_back(
-            {gpu, capacity, sweep.taken.value_or(Bytes()), batch, sweep.allocator_settings});
+        Scenario& scenario = scenarios.emplace_back(sweep.machine);
+        scenario.gpu = gpu;
+        scenario.capacity = capacity;
+        scenario.taken = sweep.taken.value_or(Bytes()) + display;
+        scenario.batch = batch;
         if (std::ssize(scenarios) > kMostConfigurations) {
           throw InputError("a sweep is limited to {} configurations", kMostConfigurations);
         }
@@ -109,7 +130,8 @@ ExitCode exit_code(const std::vector<Answer>& answers, const SimulateFlags& flag
 }  // namespace
 
 ExitCode simulate(const SimulateFlags& flags) {
-  const Sweep sweep = parse_sweep(flags);
+  Sweep sweep = parse_sweep(flags);
+  const CudaChoice cuda = parse_cuda(flags);
   const WhatIfs asked = parse_what_ifs(flags.what_ifs);
   if (!flags.scales.empty() && !flags.retrace) {
     throw InputError("--scale changes what a trace cannot predict, so it needs --retrace");
@@ -118,8 +140,9 @@ ExitCode simulate(const SimulateFlags& flags) {
   const LoadedTrace trace = open_recording(path);
   if (flags.verify) require_full_trace(trace->provenance(), "--verify");
   if (flags.retrace) require_full_trace(trace->provenance(), "--retrace");
+  sweep.machine.loaded = loaded_code(*trace, cuda);
   Gpu traced_gpu;
-  const std::vector<Scenario> scenarios = scenarios_of(sweep, trace->provenance(), traced_gpu);
+  const std::vector<Scenario> scenarios = scenarios_of(sweep, *trace, traced_gpu);
   CudnnOracle oracle;
   WhatIfSimulator simulator(*trace, asked, oracle);
   Answers answers = {path, trace->provenance(), simulator.as_traced().summary(), {}};

@@ -7,10 +7,12 @@ function(embed_toml file constant)
 endfunction()
 embed_toml(catalogue/gpus kGpusToml)
 embed_toml(rules kRulesToml)
+embed_toml(timing/fitted kFittedToml)
 
 add_library(vramcast_card STATIC catalogue/card.cpp)
 
-add_library(vramcast_catalogue STATIC catalogue/gpu_catalogue.cpp)
+add_library(vramcast_catalogue STATIC
+  catalogue/gpu_catalogue.cpp catalogue/gpu_entries.cpp catalogue/users_catalogue.cpp)
 target_link_libraries(vramcast_catalogue
   PUBLIC vramcast_base vramcast_card PRIVATE tomlplusplus::tomlplusplus)
 
@@ -38,6 +40,7 @@ add_library(vramcast_simulator STATIC
   imported/peak_holders.cpp
   imported/recorded_flushes.cpp
   imported/recorded_start.cpp
+  loaded_code.cpp
   model_inputs.cpp
   replay/allocator_plan.cpp
   replay/memory_program.cpp
@@ -56,4 +59,5 @@ add_library(vramcast_simulator STATIC
 target_link_libraries(vramcast_simulator
   PUBLIC vramcast_allocator vramcast_proto vramcast_catalogue
   PRIVATE tomlplusplus::tomlplusplus)
+add_subdirectory(timing)
 add_subdirectory(what_if)

@@ -43,6 +43,39 @@ Bytes guessed_at_once(const CallTree& tree, const MemoryProgram& program,
   return most;
 }
 
+// What else is on the card.
+std::vector<Assumption> about_setup(const Scenario& scenario) {
+  const Gpu& gpu = *scenario.gpu;
+  const LoadedCode& loaded = scenario.loaded;
+  const char* source = gpu.is_users ? "by your catalogue" : "as others measured";
+  std::vector<Assumption> list = {
+      {"context",
+       fmt::format("CUDA itself takes {} of the {}, {}", to_string(gpu.context),
+                   gpu.id.empty() ? "card" : gpu.id,
+                   gpu.context_measured ? source : "judging by other cards"),
+       gpu.error, gpu.error + (loaded.may_be_bare ? gpu.context - gpu.bare_context : Bytes())}};
+  if (loaded.bytes > Bytes()) {
+    list.push_back(either_way(
+        "loaded-code",
+        fmt::format("CUDA takes another {}, because {}", to_string(loaded.bytes), loaded.reason),
+        loaded.error));
+  }
+  if (scenario.has_display) {
+    const auto [usual, largest] = display_memory();
+    list.push_back(
+        {"display",
+         fmt::format("a desktop is allowed {}, and can take {}; --taken states what yours does",
+                     to_string(usual), to_string(largest)),
+         largest - usual, usual});
+  }
+  if (scenario.spill > Bytes()) {
+    list.push_back({"spill", fmt::format("once the card is full the driver lends up to {} of host "
+                                         "memory, before PyTorch would flush its cache",
+                                         to_string(scenario.spill))});
+  }
+  return list;
+}
+
 }  // namespace
 
 AssumptionFinder::AssumptionFinder(const CallTree& tree, const MemoryProgram& program,
@@ -68,13 +101,7 @@ std::vector<Assumption> AssumptionFinder::find(const Scenario& scenario, const S
   const DevicePeaks& peaks = result.fullest;
   const Bytes used = peaks.taken;
   const Gpu& gpu = *scenario.gpu;
-  List list;
-  list.push_back(either_way(
-      "context",
-      fmt::format("CUDA itself takes {} of the {}, {}", to_string(gpu.context),
-                  gpu.id.empty() ? "card" : gpu.id,
-                  gpu.context_measured ? "as others measured" : "judging by other cards"),
-      gpu.error));
+  List list = about_setup(scenario);
   if (trace_.provenance().device().is_virtual()) {
     list.push_back(either_way("virtual-device", "traced on the virtual device, not on hardware",
                               used.times(rules().virtual_device_error)));
@@ -135,11 +162,10 @@ void AssumptionFinder::about_workspaces(const SizedRequests& sized, List& list) 
          fmt::format("workspaces come from cuDNN {}, while the trace was made with {}",
                      cudnn_version_name(sized.cudnn_version), cudnn_version_name(traced))});
   }
-  if (std::ranges::any_of(trace_.convolutions(),
-                          [](const auto& one) { return one.problem().benchmark(); })) {
+  if (program_.benchmarks) {
     list.push_back(
         {"cudnn-benchmark",
-         "cudnn.benchmark times its plans, which takes a GPU; one of them is taken to "
+         "cudnn.benchmark times its plans, which takes a GPU; the range allows for any to "
          "win. One that does not fit is passed over, so this moves peaks, not verdicts"});
   }
 }

@@ -7,7 +7,9 @@
 #include "simulator/call_tree.h"
 #include "simulator/catalogue/gpu_catalogue.h"
 #include "simulator/imported/peak_holders.h"
+#include "simulator/loaded_code.h"
 #include "simulator/replay/replay.h"
+#include "simulator/timing/step_time.h"
 
 namespace vramcast {
 
@@ -17,10 +19,15 @@ struct Scenario {
   Bytes taken;                                    // by other processes
   std::int64_t batch = 0;                         // 0 only for a trace that does not know its own
   std::optional<std::string> allocator_settings;  // in place of the traced ones
+  LoadedCode loaded;
+  bool has_display = false;    // whose usual share is part of `taken`
+  Bytes spill;                 // host memory that the driver lends once the card is full
+  std::optional<double> link;  // bytes a second between GPUs, in place of the card's own
 
   // An imported recording may not say what card it was made on.
   [[nodiscard]] bool knows_capacity() const { return capacity > Bytes(); }
-  [[nodiscard]] Bytes available() const { return capacity - taken - gpu->context; }
+  [[nodiscard]] Bytes context() const { return gpu->context + loaded.bytes; }
+  [[nodiscard]] Bytes available() const { return capacity + spill - taken - context(); }
 };
 
 enum class Verdict { kFits, kClose, kOom };
@@ -70,6 +77,8 @@ struct Prediction {
   WorstStep worst_step;
   Bytes device_low;
   std::optional<Bytes> device_high;
+  Bytes spilled;                 // of the device peak, what lies in host memory
+  std::optional<StepTime> time;  // nothing if the trace holds no whole step of kernels
   std::int64_t flushes = 0;
   std::int64_t smaller_workspaces = 0;
   std::optional<OutOfMemory> oom;
@@ -83,7 +92,7 @@ struct Prediction {
   std::optional<std::vector<Holder>> holders;  // at the peak
 
   [[nodiscard]] Bytes on_device(const DevicePeaks& some) const {
-    return some.taken + scenario.gpu->context;
+    return some.taken + scenario.context();
   }
 };
 

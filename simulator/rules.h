@@ -16,6 +16,8 @@ struct Rules {
   double other_batch_error;
   double batch_of_one_error;
   double other_card_error;
+  double step_time_factor;
+  double host_time_factor;
   std::int64_t growth_steps;
   std::string efficient_attention_groups_since;
   std::map<std::string, double> what_if_errors;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "simulator/assumptions.h"
+#include "simulator/timing/step_timer.h"
 #include "simulator/what_if/change_notes.h"
 
 namespace vramcast {
@@ -53,6 +54,7 @@ class Simulator {
   AllocatorPlan plan_;  // as traced
   ReplayResult as_recorded_;
   AssumptionFinder assumptions_;
+  StepTimer timer_{tree_, changes_};
 };
 
 }  // namespace vramcast

@@ -42,6 +42,12 @@ bool Trial::surely_fits() const {
 }
 
 Prediction Trial::predict() const {
+  Prediction prediction = predict_memory();
+  simulator_.timer_.add_time(growth_, sized_.batch_ratio, prediction);
+  return prediction;
+}
+
+Prediction Trial::predict_memory() const {
   if (!scenario_.knows_capacity()) return predict_on_own_card();
   const ReplayResult actual = run_with(Bytes(), timing_);
   Prediction prediction =
@@ -55,8 +61,30 @@ Prediction Trial::predict() const {
           std::max(prediction.late->peaks.taken - prediction.peaks.taken, Bytes());
     }
   }
+  if (simulator_.program_.benchmarks && !actual.failure) allow_for_benchmark(prediction);
+  if (scenario_.spill > Bytes()) {
+    const Bytes needed = prediction.on_device(prediction.peaks) + scenario_.taken;
+    prediction.spilled = std::clamp(needed - scenario_.capacity, Bytes(), scenario_.spill);
+  }
   judge(prediction);
   return prediction;
+}
+
+// Any plan may win its trial, from the leanest to the hungriest that there is room for. A plan that
+// does not fit is passed over, so the verdict stays as it is.
+void Trial::allow_for_benchmark(Prediction& prediction) const {
+  const auto change_with = [&](auto order) {
+    RequestSizes sizes = sized_.sizes;
+    for (std::vector<Bytes>& ladder : sizes.ladders) std::ranges::sort(ladder, order);
+    const Room room = {scenario_.available(), scenario_.capacity};
+    const ReplayResult result =
+        replay(simulator_.tree_.trace(), simulator_.program_, sizes, conditions(room, timing_));
+    return (result.failure ? room.available : result.fullest.taken) - prediction.peaks.taken;
+  };
+  const Bytes least = std::min(change_with(std::less()), Bytes());
+  prediction.device_low = std::max(prediction.device_low + least, Bytes());
+  if (prediction.device_high)
+    *prediction.device_high += std::max(change_with(std::greater()), Bytes());
 }
 
 Prediction Trial::describe(const ReplayResult& actual, const ReplayResult& whole) const {

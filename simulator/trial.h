@@ -21,6 +21,8 @@ class Trial {
 
   static Error sum(const std::vector<Assumption>& assumptions);
   [[nodiscard]] std::vector<Assumption> assumptions(const ReplayResult& result) const;
+  [[nodiscard]] Prediction predict_memory() const;
+  void allow_for_benchmark(Prediction& prediction) const;
   [[nodiscard]] Prediction describe(const ReplayResult& actual, const ReplayResult& whole) const;
   void judge(Prediction& prediction) const;
 

@@ -53,7 +53,7 @@ ReplayResult Trial::run_in_least_room(Bytes change) const {
   for (const auto& [device, room] : simulator_.program_.recorded_rooms) {
     if (device >= rooms.size()) continue;
     rooms[device] = {room.at_least - scenario_.taken + change,
-                     capacity_for(room.at_least, scenario_.gpu->context, fraction), change};
+                     capacity_for(room.at_least, scenario_.context(), fraction), change};
   }
   return run_in(rooms);
 }
@@ -66,7 +66,7 @@ ReplayResult Trial::run_in_most_room() const {
   for (const auto& [device, room] : simulator_.program_.recorded_rooms) {
     if (device >= rooms.size() || !room.at_most || !is_bounded) continue;
     rooms[device] = {*room.at_most - scenario_.taken,
-                     capacity_for(*room.at_most, scenario_.gpu->context, fraction)};
+                     capacity_for(*room.at_most, scenario_.context(), fraction)};
   }
   return run_in(rooms);
 }

@@ -17,7 +17,8 @@ endif()
 
 include("${PROJECT_SOURCE_DIR}/cmake/nvidia_headers.cmake")
 
-add_library(vramcast_cudnn STATIC cudnn/cudnn_library.cpp cudnn/workspace_ladder.cpp)
+add_library(vramcast_cudnn STATIC
+  cudnn/cudnn_library.cpp cudnn/matrix_product.cpp cudnn/workspace_ladder.cpp)
 target_link_libraries(vramcast_cudnn PUBLIC vramcast_card nvidia_headers ${CMAKE_DL_LIBS})
 add_library(vramcast_convolution_codec STATIC cudnn/convolution_codec.cpp)
 target_link_libraries(vramcast_convolution_codec PUBLIC vramcast_proto)

@@ -2,22 +2,14 @@
 
 #include <toml++/toml.h>
 
-#include <cstdio>
 #include <optional>
 #include <string>
 
+#include "base/version.h"
 #include "simulator/rules_toml.h"
 
 namespace vramcast {
 namespace {
-
-using Version = std::pair<int, int>;
-
-std::optional<Version> parse_version(const std::string& text) {
-  Version version;
-  if (std::sscanf(text.c_str(), "%4d.%4d", &version.first, &version.second) != 2) return {};
-  return version;
-}
 
 toml::node_view<const toml::node> table() {
   static const toml::table file = toml::parse(kRulesToml);

@@ -1,75 +1,32 @@
 #include "simulator/catalogue/gpu_catalogue.h"
 
-#include <toml++/toml.h>
-
 #include <algorithm>
-#include <cctype>
-#include <cmath>
 
 #include "base/input_error.h"
+#include "base/installation.h"
 #include "base/text.h"
-#include "simulator/catalogue/gpus_toml.h"
+#include "simulator/catalogue/gpu_entries.h"
+#include "simulator/catalogue/users_catalogue.h"
 
 namespace vramcast {
 namespace {
 
-using TomlNode = toml::node_view<const toml::node>;
-
-std::int64_t integer(TomlNode node) { return node.value<std::int64_t>().value(); }
-
-Card read_card(const toml::table& entry, const toml::table& file) {
-  Card card;
-  card.name = entry["name"].value<std::string>().value();
-  card.capacity_bytes = integer(entry["capacity_bytes"]);
-  card.compute_capability = integer(entry["compute_capability"]);
-  card.multiprocessors = integer(entry["multiprocessors"]);
-  card.l2_bytes = integer(entry["l2_bytes"]);
-  card.memory_bus_bits = integer(entry["memory_bus_bits"]);
-
-  const TomlNode architecture = file["architecture"][std::to_string(card.compute_capability)];
-  card.threads_per_multiprocessor = integer(architecture["threads"]);
-  card.blocks_per_multiprocessor = integer(architecture["blocks"]);
-  card.shared_bytes_per_multiprocessor = integer(architecture["shared_kib"]) * 1024;
-  card.shared_bytes_per_block = integer(architecture["block_shared_kib"]) * 1024;
-
-  // A lane does a multiplication and an addition each cycle; memory moves data twice a cycle.
-  const auto lanes =
-      static_cast<double>(card.multiprocessors * integer(architecture["fp32_lanes"]));
-  card.clock_khz = std::llround(entry["fp32_tflops"].value<double>().value() * 1e9 / (2 * lanes));
-  const double bus_bytes = static_cast<double>(card.memory_bus_bits) / 8;
-  card.memory_clock_khz =
-      std::llround(entry["bandwidth_gbs"].value<double>().value() * 1e6 / (2 * bus_bytes));
-  return card;
+std::optional<std::filesystem::path>& named_file() {
+  static std::optional<std::filesystem::path> path = environment_variable("VRAMCAST_CATALOGUE");
+  return path;
 }
 
-const toml::table& catalogue_file() {
-  static const toml::table file = toml::parse(kGpusToml);
-  return file;
+// One that was named must be there; the default one need not.
+std::optional<std::filesystem::path> users_file() {
+  if (named_file()) return named_file();
+  const std::optional<std::filesystem::path> folder = settings_folder();
+  std::error_code ignored;
+  if (!folder || !std::filesystem::exists(*folder / "gpus.toml", ignored)) return std::nullopt;
+  return *folder / "gpus.toml";
 }
 
-Gpu read_gpu(const toml::table& entry) {
-  Gpu gpu = uncatalogued(read_card(entry, catalogue_file()));
-  gpu.id = entry["id"].value<std::string>().value();
-  if (const toml::array* aliases = entry["aliases"].as_array()) {
-    for (const toml::node& alias : *aliases) gpu.aliases.push_back(*alias.value<std::string>());
-  }
-  gpu.context_measured = entry.contains("context_mib");
-  if (gpu.context_measured) gpu.context = mebibytes(integer(entry["context_mib"]));
-  const Bytes lowest(entry["lowest_capacity_bytes"].value_or(gpu.card.capacity_bytes));
-  gpu.error += gpu.capacity() - lowest;
-  return gpu;
-}
-
-// "NVIDIA GeForce RTX 2080 Ti" becomes "2080ti".
-std::string essence(std::string_view name) {
-  std::string letters = lower_case(name);
-  std::erase_if(letters, [](unsigned char c) { return std::isalnum(c) == 0; });
-  for (const std::string_view word : {"nvidia", "geforce", "tesla", "rtx", "gtx", "generation"}) {
-    if (const size_t at = letters.find(word); at != std::string::npos)
-      letters.erase(at, word.size());
-  }
-  if (letters.ends_with("gib")) letters.replace(letters.size() - 2, 2, "b");
-  return letters.ends_with('g') ? letters + "b" : letters;
+Bytes built_in_size(const char* table, const char* key) {
+  return mebibytes(built_in_catalogue()[table][key].value<std::int64_t>().value());
 }
 
 size_t distance(const Gpu& gpu, const std::string& wanted) {
@@ -89,12 +46,13 @@ std::string listed(const std::vector<const Gpu*>& gpus) {
 
 }  // namespace
 
+void use_catalogue_file(const std::filesystem::path& path) { named_file() = path; }
+
 const std::vector<Gpu>& gpu_catalogue() {
   static const std::vector<Gpu> catalogue = [] {
+    if (const auto path = users_file()) return catalogue_with(*path);
     std::vector<Gpu> gpus;
-    for (const toml::node& entry : *catalogue_file()["gpu"].as_array()) {
-      gpus.push_back(read_gpu(*entry.as_table()));
-    }
+    for (const toml::table& entry : built_in_entries()) gpus.push_back(read_gpu(entry));
     return gpus;
   }();
   return catalogue;
@@ -119,8 +77,8 @@ const Gpu& find_gpu(std::string_view name) {
   });
   nearest.resize(3);
   throw InputError(
-      "unknown GPU '{}'; the nearest are {}. `vramcast gpus` lists all, and --memory gives a card "
-      "another capacity",
+      "unknown GPU '{}'; the nearest are {}. `vramcast gpus` lists all, --memory gives a card "
+      "another capacity, and --catalogue adds your own",
       name.substr(0, kLongestName), listed(nearest));
 }
 
@@ -137,26 +95,27 @@ const Gpu* catalogued(const Card& card) {
   return nullptr;
 }
 
-Gpu uncatalogued(const Card& card) {
-  const TomlNode line = catalogue_file()["context"];
-  const std::int64_t threads = card.multiprocessors * card.threads_per_multiprocessor;
-  const Bytes context =
-      mebibytes(integer(line["base_mib"])) + Bytes(threads * integer(line["bytes_per_thread"]));
-  return {.id = card.name,
-          .card = card,
-          .context = context.rounded_up(mebibytes(1)),
-          .error = mebibytes(integer(line["error_mib"]))};
-}
-
 Gpu unknown_gpu() {
   const auto [least, most] = std::ranges::minmax_element(gpu_catalogue(), {}, &Gpu::context);
   const Bytes half_range((most->context - least->context).count() / 2);
-  return {.context = least->context + half_range, .error = half_range};
+  return {.context = least->context + half_range,
+          .bare_context = least->context + half_range,
+          .error = half_range};
 }
 
-NcclBuffers nccl_buffers() {
-  const TomlNode nccl = catalogue_file()["nccl"];
-  return {mebibytes(integer(nccl["usual_mib"])), mebibytes(integer(nccl["largest_mib"]))};
+Allowance nccl_buffers() {
+  return {built_in_size("nccl", "usual_mib"), built_in_size("nccl", "largest_mib")};
+}
+
+Allowance display_memory() {
+  return {built_in_size("display", "usual_mib"), built_in_size("display", "largest_mib")};
+}
+
+LoadingFigures loading_figures() {
+  const auto loading = built_in_catalogue()["loading"];
+  return {loading["lazy_since"].value<std::string>().value(),
+          built_in_size("loading", "pytorch_mib"), built_in_size("loading", "library_mib"),
+          built_in_size("loading", "handle_mib"), loading["error"].value<double>().value()};
 }
 
 std::string compute_capability_name(const Card& card) {

@@ -178,6 +178,7 @@ class Lowering {
   // arena of the result that was allocated just before.
   void lower_convolution(int i, const pb::LibraryCall& call) {
     if (call.convolution() == 0) return;
+    program_.benchmarks |= entry(trace_.convolutions(), call.convolution()).problem().benchmark();
     const auto workspace = static_cast<StorageId>(call.workspace());
     if (workspace != StorageId::kNone && workspace_uses_[workspace] != 1) {
       const bool is_first_trial = std::exchange(workspace_uses_[workspace], 0) != 0;

@@ -77,6 +77,7 @@ struct MemoryProgram {
   size_t devices = 1;                     // one more than the highest that is named
   // Whether it matters how soon streams get their work done, which the trace does not tell.
   bool depends_on_timing = false;
+  bool benchmarks = false;                      // cudnn.benchmark chose some plan
   std::vector<RecordedStart> starts;            // by device
   std::map<size_t, RoomBounds> recorded_rooms;  // by device
   std::vector<int> caught_failures;             // the event of each kAttempt

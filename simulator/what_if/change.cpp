@@ -22,12 +22,14 @@ ChangedTrace apply_what_ifs(const CallTree& traced, const WhatIfs& asked, const 
   if (asked.any()) require_full_trace(provenance, "a change to the program");
   if (provenance.source() != pb::Provenance::TRACED) return changed;
 
+  changed.notes.accumulated = asked.accumulate;
   std::optional<CallTree> tree;
   for (const auto make :
        {remove_graphs, change_precision, change_attention, freeze_parameters, checkpoint_modules,
         change_optimizer, spread_over_gpus, accumulate_gradients, capture_graphs}) {
     Change change(tree ? *tree : traced, asked, gpu, changed.notes);
     if (!make(change)) continue;
+    changed.notes.changes_kernels |= make == change_precision;
     changed.notes.has_new_convolutions |= change.out().has_new_convolutions();
     changed.trace = std::move(change.out()).finish();
     tree.emplace(**changed.trace);

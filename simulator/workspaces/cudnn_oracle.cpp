@@ -37,7 +37,9 @@ std::optional<fs::path> find_cudnn() {
 
 // Tells one release from another without the cost of loading it.
 std::string stamp_of(const fs::path& library) {
-  return fmt::format("{} {} {} {}", VRAMCAST_VERSION, library.string(), fs::file_size(library),
+  constexpr int kRevision = 2;  // of what the server makes of cuDNN's answers
+  return fmt::format("{} {} {} {} {}", VRAMCAST_VERSION, kRevision, library.string(),
+                     fs::file_size(library),
                      fs::last_write_time(library).time_since_epoch().count());
 }
 

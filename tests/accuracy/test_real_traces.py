@@ -5,7 +5,7 @@ import json
 import pytest
 
 from event_comparison import compare_events
-from harness import PYTHON, ROOT, info, peaks, printed, run, simulate, trace_command
+from harness import MIB, PYTHON, ROOT, info, peaks, printed, run, simulate, trace_command
 from reference_models import STATED_ERRORS
 
 RECORDED = ROOT / "tests/gpu/h200"
@@ -32,5 +32,5 @@ def test_the_rules_for_library_workspaces_do_not_fall_short(tmp_path):
     env = {"TORCH_CUBLAS_WORKSPACE_CACHE": "1"}
     program = ROOT / "tests/gpu/library_calls.py"
     virtual = printed(trace_command(tmp_path, "--gpu h200", PYTHON, program, env=env).result)
-    short = {name for name in real if virtual[name] < real[name]}
-    assert short == {"batch norm channels last"}  # whose workspace is taken as 0
+    assert {name for name in real if virtual[name] < real[name]} == set()
+    assert virtual["batch norm channels last"] < real["batch norm channels last"] + MIB

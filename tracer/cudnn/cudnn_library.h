@@ -29,6 +29,8 @@ class CudnnLibrary {
   decltype(&cudnnBackendFinalize) finalize = nullptr;
   decltype(&cudnnBackendDestroyDescriptor) destroy = nullptr;
 
+  [[nodiscard]] bool is_deviceless() const { return description_ != nullptr; }
+
   size_t version = 0;
   // This cuDNN has dropped the card's architecture, and answers for the oldest that it supports.
   bool answers_for_neighbour = false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tracer/cudnn/convolution_attributes.h"
+#include "tracer/cudnn/matrix_product.h"
 
 namespace vramcast {
 namespace {
@@ -22,8 +23,10 @@ class Question {
   void add_workspaces(std::int32_t mode, std::vector<std::int64_t>& ladder) {
     for (Descriptor config : configs(mode)) {
       std::int64_t bytes = 0;
-      if (get(config, CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes) == 1 &&
-          std::ranges::find(ladder, bytes) == ladder.end() && pytorch_accepts(config)) {
+      if (get(config, CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes) != 1)
+        continue;
+      bytes = workspace_on_gpu(cudnn_, convolution_, bytes);
+      if (std::ranges::find(ladder, bytes) == ladder.end() && pytorch_accepts(config)) {
         ladder.push_back(bytes);
       }
     }
@@ -142,6 +145,12 @@ class Question {
 };
 
 }  // namespace
+
+std::int64_t workspace_on_gpu(const CudnnLibrary& cudnn, const Convolution& convolution,
+                              std::int64_t bytes) {
+  if (!cudnn.is_deviceless()) return bytes;
+  return std::min(bytes, matrix_product_workspace(convolution).value_or(bytes));
+}
 
 std::vector<std::int64_t> workspace_ladder(const CudnnLibrary& cudnn,
                                            const Convolution& convolution, cudnnHandle_t handle) {

@@ -1,21 +1,38 @@
 // cuDNN's handle, the running of plans, and batch norm.
 
+#include <array>
+
 #include "tracer/device/cudnn_handle.h"
 #include "tracer/device/device.h"
 #include "tracer/device/streams.h"
 #include "tracer/preload/cudnn_backend.h"
+#include "tracer/preload/real_function.h"
 
 using namespace vramcast::device;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
 // Only the persistent mode, which PyTorch picks for channels-last tensors, has kernels that want
-// memory of their own, and cuDNN does not say how much without a GPU.
-cudnnStatus_t batch_norm_bytes(const char* name, cudnnBatchNormMode_t mode, size_t* bytes) {
+// memory of their own: every block that can be resident leaves two partial sums for each channel.
+cudnnStatus_t batch_norm_workspace(cudnnBatchNormMode_t mode, cudnnTensorDescriptor_t input,
+                                   size_t* bytes) {
+  constexpr size_t kThreadsPerBlock = 256;
+  constexpr size_t kChannelsPerBlock = 64;
   if (bytes == nullptr) return CUDNN_STATUS_BAD_PARAM_NULL_POINTER;
-  if (mode == CUDNN_BATCHNORM_SPATIAL_PERSISTENT) notice(vramcast::NoticeKind::kApproximated, name);
   *bytes = 0;
-  return CUDNN_STATUS_SUCCESS;
+  if (mode != CUDNN_BATCHNORM_SPATIAL_PERSISTENT) return CUDNN_STATUS_SUCCESS;
+  std::array<int, CUDNN_DIM_MAX> sizes{};
+  std::array<int, CUDNN_DIM_MAX> strides{};
+  cudnnDataType_t type{};
+  int rank = 0;
+  const cudnnStatus_t status = VRAMCAST_REAL("libcudnn", cudnnGetTensorNdDescriptor)(
+      input, sizes.size(), &type, &rank, sizes.data(), strides.data());
+  const size_t channels =
+      (sizes[1] + kChannelsPerBlock - 1) / kChannelsPerBlock * kChannelsPerBlock;
+  const size_t blocks =
+      card()->multiprocessors * card()->threads_per_multiprocessor / kThreadsPerBlock;
+  *bytes = 2 * sizeof(float) * channels * blocks;
+  return status;
 }
 
 }  // namespace
@@ -68,23 +85,26 @@ cudnnStatus_t cudnnGetStream(cudnnHandle_t handle, cudaStream_t* stream) {
 }
 
 cudnnStatus_t cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(
-    cudnnHandle_t, cudnnBatchNormMode_t mode, cudnnBatchNormOps_t, cudnnTensorDescriptor_t,
+    cudnnHandle_t, cudnnBatchNormMode_t mode, cudnnBatchNormOps_t, cudnnTensorDescriptor_t input,
     cudnnTensorDescriptor_t, cudnnTensorDescriptor_t, cudnnTensorDescriptor_t,
     cudnnActivationDescriptor_t, size_t* bytes) {
-  return batch_norm_bytes("cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize", mode, bytes);
+  return batch_norm_workspace(mode, input, bytes);
 }
 
 cudnnStatus_t cudnnGetBatchNormalizationBackwardExWorkspaceSize(
-    cudnnHandle_t, cudnnBatchNormMode_t mode, cudnnBatchNormOps_t, cudnnTensorDescriptor_t,
+    cudnnHandle_t, cudnnBatchNormMode_t mode, cudnnBatchNormOps_t, cudnnTensorDescriptor_t input,
     cudnnTensorDescriptor_t, cudnnTensorDescriptor_t, cudnnTensorDescriptor_t,
     cudnnTensorDescriptor_t, cudnnTensorDescriptor_t, cudnnActivationDescriptor_t, size_t* bytes) {
-  return batch_norm_bytes("cudnnGetBatchNormalizationBackwardExWorkspaceSize", mode, bytes);
+  return batch_norm_workspace(mode, input, bytes);
 }
 
+// Only a fused activation keeps anything for the backward pass, and PyTorch asks for none.
 cudnnStatus_t cudnnGetBatchNormalizationTrainingExReserveSpaceSize(
-    cudnnHandle_t, cudnnBatchNormMode_t mode, cudnnBatchNormOps_t, cudnnActivationDescriptor_t,
+    cudnnHandle_t, cudnnBatchNormMode_t, cudnnBatchNormOps_t, cudnnActivationDescriptor_t,
     cudnnTensorDescriptor_t, size_t* bytes) {
-  return batch_norm_bytes("cudnnGetBatchNormalizationTrainingExReserveSpaceSize", mode, bytes);
+  if (bytes == nullptr) return CUDNN_STATUS_BAD_PARAM_NULL_POINTER;
+  *bytes = 0;
+  return CUDNN_STATUS_SUCCESS;
 }
 
 }  // extern "C"

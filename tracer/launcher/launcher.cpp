@@ -35,11 +35,8 @@ pb::Provenance provenance_of(const TraceRequest& request) {
   *provenance.mutable_recipe() = request.recipe;
   pb::Device& device = *provenance.mutable_device() = device_of(request.card);
   device.set_is_virtual(request.is_virtual);
-  if (request.is_virtual) {
-    device.set_gpu(request.gpu_id);
-  } else {
-    device.set_card(encode_card(request.card));
-  }
+  if (request.is_virtual) device.set_gpu(request.gpu_id);
+  device.set_card(encode_card(request.card));
   return provenance;
 }
 

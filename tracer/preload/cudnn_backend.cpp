@@ -54,6 +54,7 @@ std::shared_ptr<const Plan> examine(const CudnnLibrary& cudnn, cudnnHandle_t han
   cudnn.get(descriptor, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &count,
             &plan->workspace_bytes);
   if (auto problem = problem_of(descriptor); problem && framework() != nullptr) {
+    plan->workspace_bytes = workspace_on_gpu(cudnn, *problem, plan->workspace_bytes);
     problem->settings = framework()->convolution_settings();
     plan->ladder = workspace_ladder(cudnn, *problem, handle);
     plan->convolution = {new_handle_value(), *problem, plan->ladder.data(), plan->ladder.size(),
@@ -97,8 +98,12 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
   const cudnnStatus_t status = forward([&](const CudnnLibrary& cudnn) {
     return cudnn.get(descriptor, name, type, room, count, values);
   });
-  if (status == CUDNN_STATUS_SUCCESS && name == CUDNN_ATTR_ENGINEHEUR_RESULTS &&
-      values != nullptr) {
+  if (status != CUDNN_STATUS_SUCCESS || values == nullptr) return status;
+  if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE && !InsideLibrary::now()) {
+    auto& bytes = *static_cast<std::int64_t*>(values);
+    const auto problem = problem_of(descriptor);
+    if (problem) bytes = workspace_on_gpu(*real_cudnn(), *problem, bytes);
+  } else if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
     const auto* configs = static_cast<const cudnnBackendDescriptor_t*>(values);
     for (std::int64_t i = 0; i < room; ++i) inherit_problem(configs[i], descriptor);
   }

@@ -7,6 +7,19 @@
 #include "simulator/catalogue/gpu_catalogue.h"
 
 namespace vramcast {
+namespace {
+
+pb::Tensor flat_shape(Bytes bytes, const Weight& like, std::int32_t device) {
+  pb::Tensor shape;
+  shape.set_type(like.use.tensor->type());
+  shape.set_element_bytes(like.use.tensor->element_bytes());
+  shape.add_sizes(bytes.count() / shape.element_bytes());
+  shape.add_strides(1);
+  shape.set_device(device);
+  return shape;
+}
+
+}  // namespace
 
 std::vector<Bundle> bundles_of(const Weights& weights, std::span<const Bytes> limits,
                                Closing closing) {
@@ -38,17 +51,18 @@ std::vector<Bundle> bundles_of(const Weights& weights, std::span<const Bytes> li
 NewStorage flat_buffer(TraceRewriter& out, std::string_view name, Bytes bytes, const Weight& like,
                        Destination destination) {
   out.begin_operator(name, {});
-  NewTensor flat = {.storage = out.allocate(bytes, out.bound(like.use.storage))};
+  const NewTensor flat = {flat_shape(bytes, like, destination.device),
+                          out.allocate(bytes, out.bound(like.use.storage))};
   pb::Allocate& request = out.request_of(flat.storage);
   request.set_device(destination.device);
   if (destination.stream) request.set_stream(*destination.stream);
-  flat.shape.set_type(like.use.tensor->type());
-  flat.shape.set_element_bytes(like.use.tensor->element_bytes());
-  flat.shape.add_sizes(bytes.count() / flat.shape.element_bytes());
-  flat.shape.add_strides(1);
-  flat.shape.set_device(destination.device);
   out.end_operator(std::array{flat});
   return flat.storage;
+}
+
+void communicate(TraceRewriter& out, std::string_view name, Bytes bytes, const Weight& like) {
+  out.begin_operator(name, {});
+  out.end_operator(std::array{NewTensor{flat_shape(bytes, like, 0)}});
 }
 
 void start_nccl(TraceRewriter& out, std::int32_t devices) {

@@ -34,6 +34,9 @@ struct Destination {
 NewStorage flat_buffer(TraceRewriter& out, std::string_view name, Bytes bytes, const Weight& like,
                        Destination destination = {});
 
+// An operator that allocates nothing, and tells the step's timeline that this much is sent.
+void communicate(TraceRewriter& out, std::string_view name, Bytes bytes, const Weight& like);
+
 // One communicator on each of the first `devices`.
 void start_nccl(TraceRewriter& out, std::int32_t devices);
 

@@ -42,6 +42,9 @@ class Reducer {
       ready_order_.push_back(arrival.parameter);
       all_ready_ = arrival.event;
     }
+    for (const Bundle& bucket : bundles_of(ready_order_, kBucketLimits)) {
+      completed_by_[bucket.members.back()] = bucket.bytes;
+    }
   }
 
   // Such a model runs only with find_unused_parameters, under which the first buckets stay.
@@ -70,6 +73,13 @@ class Reducer {
     broadcast(buffers_);
   }
 
+  // A bucket is reduced as soon as its last gradient is there.
+  void after_arrival(const Weight& parameter) {
+    const auto bucket = completed_by_.find(&parameter);
+    if (bucket != completed_by_.end())
+      communicate(out_, "ddp::all_reduce", bucket->second, parameter);
+  }
+
  private:
   void broadcast(const std::vector<Bundle>& bundles) {
     std::deque<NewStorage> in_flight;
@@ -96,6 +106,7 @@ class Reducer {
   const Model& model_;
   std::vector<Bundle> buffers_;
   Weights trainable_, ready_order_;
+  std::map<const Weight*, Bytes> completed_by_;  // the size of a bucket, by its last member
   int all_ready_ = 0;
   bool is_rebuilt_ = false;
   std::vector<NewStorage> buckets_;
@@ -126,6 +137,7 @@ void wrap_in_ddp(Change& change, const TrainedModels& trained) {
                                   change.asked.graphs.value_or(GraphMode::kOff) != GraphMode::kOff;
 
   auto next = constructions.begin();
+  size_t next_arrival = 0;
   for (int i = 0; i < trace.events_size(); ++i) {
     for (; next != constructions.end() && next->first == i; ++next) {
       if (next == constructions.begin()) start_nccl(out, 1);
@@ -138,6 +150,10 @@ void wrap_in_ddp(Change& change, const TrainedModels& trained) {
       if (called != reducers.end()) called->second.before_forward(i, phase);
     }
     out.copy(i);
+    while (const Arrival* arrival = take_if(trained.arrivals(), next_arrival,
+                                            [&](const Arrival& one) { return one.event == i; })) {
+      for (auto& [root, reducer] : reducers) reducer.after_arrival(*arrival->parameter);
+    }
   }
 
   const bool has_unused =

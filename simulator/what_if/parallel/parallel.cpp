@@ -47,6 +47,7 @@ bool spread_over_gpus(Change& change) {
   const std::int32_t traced_world = trace.provenance().world();
   const bool has_several = std::ranges::any_of(trace.events(), is_on_another_device);
   if (kind == Parallelism::kDdp && traced_world > 0 && !has_several && is_plain_ddp(change.tree)) {
+    change.notes.world = change.asked.world;
     change.notes.notes.push_back(
         {"ddp", fmt::format("the trace is already of DDP, on {}; a rank needs the same on {}",
                             traced_world, change.asked.world)});

@@ -29,6 +29,13 @@ RECORDED_VARIABLES = (
 )
 
 
+def _multiplies_in_tf32() -> bool:
+    # From 2.9 on, the older flag raises once the newer has been set.
+    matmul = torch.backends.cuda.matmul
+    precision = getattr(matmul, "fp32_precision", "none")
+    return bool(matmul.allow_tf32 if precision == "none" else precision == "tf32")
+
+
 class Recording:
     """This process's trace. Each process that uses CUDA writes its own; the launcher picks one."""
 
@@ -118,6 +125,8 @@ class Recording:
         self._owner = None
         self._modules.active = self._optimizers.active = False
         self._note_world()
+        if _multiplies_in_tf32():
+            self._recorder.vramcast_set_setting(b"torch.backends.cuda.matmul", b"tf32")
         reserved = self._probe.stop_recording()
         if reserved and not launcher.is_virtual():
             self._describe_real_device(max(reserved, key=reserved.__getitem__))

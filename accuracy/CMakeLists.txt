@@ -1,0 +1,2 @@
+add_library(kernel_model MODULE EXCLUDE_FROM_ALL kernel_model.cpp)
+target_link_libraries(kernel_model PRIVATE vramcast_simulator vramcast_importers)

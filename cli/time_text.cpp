@@ -1,0 +1,58 @@
+#include "cli/time_text.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "cli/terminal.h"
+
+namespace vramcast::cli {
+namespace {
+
+std::string three_figures(double number) {
+  const int decimals = number >= 100 ? 0 : (number >= 10 ? 1 : 2);
+  return fmt::format("{:.{}f}", number, decimals);
+}
+
+}  // namespace
+
+std::string bound_name(Bound bound) {
+  constexpr std::array kNames = {"compute", "memory", "launches", "communication"};
+  return kNames.at(static_cast<size_t>(bound));
+}
+
+std::string duration_text(double seconds) {
+  return seconds >= 1 ? three_figures(seconds) + " s" : three_figures(seconds * 1e3) + " ms";
+}
+
+std::string samples_text(const StepTime& time) {
+  return time.samples > 0 ? three_figures(time.samples / time.step) : "-";
+}
+
+void print_time(const StepTime& time, bool runs_out) {
+  const std::string range =
+      duration_text(time.low) + (time.high ? " to " + duration_text(*time.high) : " or more");
+  print_line();
+  print_line(fmt::format("A step {} {} ({}){}, bound by {}", runs_out ? "would take" : "takes",
+                         duration_text(time.step), range,
+                         time.samples > 0 ? fmt::format(": {} samples/s", samples_text(time)) : "",
+                         bound_name(time.bound)));
+  std::vector<std::vector<std::string>> rows = {
+      {"compute", duration_text(time.compute), "in kernels that arithmetic limits"},
+      {"memory", duration_text(time.memory), "in kernels that memory traffic limits"},
+      {"launches", duration_text(time.launches),
+       fmt::format("between kernels; the host works for {}", duration_text(time.host))}};
+  if (time.collectives > 0 || time.communication > time.step / 100) {
+    rows.push_back({"communication", duration_text(time.communication),
+                    time.collectives > 0 ? fmt::format("that kernels do not hide, of {}",
+                                                       duration_text(time.collectives))
+                                         : "in copies to and from the host"});
+  }
+  print_table(rows, "lrl", "  ");
+  if (time.input > time.step / 100) {
+    print_line(fmt::format("  Copying the batch to the GPU adds {}, unless that is done ahead.",
+                           duration_text(time.input)));
+  }
+}
+
+}  // namespace vramcast::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/bytes.h"
+#include "proto/trace.pb.h"
+
+namespace vramcast {
+
+// Where it is not as it was traced.
+struct CudaChoice {
+  std::optional<std::string> version;  // "11.3"
+  std::optional<bool> loads_eagerly;
+};
+
+// What CUDA holds on the card beyond the catalogue's context.
+struct LoadedCode {
+  Bytes bytes, error;
+  std::string reason;
+  bool may_be_bare = false;  // the program uses neither of the libraries that the context counts
+};
+
+// Throws InputError for a version that is none, or lazy loading under one that lacks it.
+LoadedCode loaded_code(const pb::Trace& trace, const CudaChoice& choice);
+
+}  // namespace vramcast

@@ -1,0 +1,186 @@
+#include "simulator/timing/step_program.h"
+
+#include <map>
+#include <unordered_map>
+#include <utility>
+
+#include "simulator/timing/stand_ins.h"
+
+namespace vramcast {
+namespace {
+
+Task::Kind task_kind(std::string_view kernel) {
+  if (kernel.starts_with("nccl")) return Task::Kind::kCollective;
+  if (kernel.starts_with("Memcpy PtoP")) return Task::Kind::kPeerCopy;
+  const bool crosses = kernel.starts_with("Memcpy HtoD") || kernel.starts_with("Memcpy DtoH");
+  return crosses ? Task::Kind::kHostCopy : Task::Kind::kKernel;
+}
+
+// These launch a kernel for each gradient, and each is as much work as the others.
+bool is_task_of_its_own(std::string_view kernel) {
+  return kernel.find("conv_depthwise") != std::string_view::npos ||
+         kernel.starts_with("cudnnRNNBackward");
+}
+
+class StepLowering {
+ public:
+  StepLowering(const CallTree& tree, const StepWindow& window) : tree_(tree), trace_(tree.trace()) {
+    program_.window = window;
+  }
+
+  StepProgram run() && {
+    for (int i = 0; i < program_.window.end; ++i) {
+      const pb::Event& event = trace_.events(i);
+      const bool is_in_step = i >= program_.window.begin && tree_.place(i).phase != pb::VALIDATION;
+      if (event.has_capture()) {
+        follow_capture(event.capture(), is_in_step);
+      } else if (captured_ != nullptr) {
+        lower_work(i, *captured_);
+      } else if (is_in_step) {
+        lower_host(i);
+        lower_work(i, program_.commands);
+      }
+    }
+    return std::move(program_);
+  }
+
+ private:
+  void follow_capture(const pb::Capture& capture, bool is_in_step) {
+    std::vector<Command>& graph = graphs_[capture.graph()];
+    if (capture.action() == pb::Capture::BEGIN) graph.clear();
+    if (capture.action() != pb::Capture::REPLAY) {
+      captured_ = capture.action() == pb::Capture::BEGIN ? &graph : nullptr;
+    } else if (is_in_step && program_.commands.size() + graph.size() <= kMostCommands) {
+      ++program_.ordinals;
+      add(program_.commands,
+          {.kind = Command::Kind::kGraph, .count = static_cast<std::uint32_t>(graph.size())});
+      for (Command command : graph) {
+        command.stream = capture.stream();
+        add(program_.commands, command);
+      }
+    }
+  }
+
+  void lower_host(int i) {
+    const pb::Event& event = trace_.events(i);
+    std::vector<Command>& commands = program_.commands;
+    if (event.has_free() || event.has_kernel()) ++program_.ordinals;
+    if (event.has_operator_begin()) {
+      if (commands.empty() || commands.back().kind != Command::Kind::kOperators) {
+        add(commands, {.kind = Command::Kind::kOperators});
+      }
+      ++commands.back().count;
+    } else if (event.has_synchronize()) {
+      const pb::Synchronize& wait = event.synchronize();
+      Command command = {.kind = Command::Kind::kWait, .count = wait.later_events()};
+      if (wait.has_stream()) command.stream = wait.stream();
+      if (wait.has_waiting_stream()) command.waiting = wait.waiting_stream();
+      add(commands, command);
+    }
+  }
+
+  void lower_work(int i, std::vector<Command>& commands) {
+    const pb::Event& event = trace_.events(i);
+    const CallId call = tree_.place(i).call;
+    if (event.has_kernel()) {
+      lower_kernel(i, commands);
+    } else if (event.library_call().convolution() != 0) {
+      open_tasks_.erase(call);
+      convolutions_[call] = event.library_call().convolution();
+    } else if (event.has_operator_end()) {
+      lower_stand_in(call, commands);
+      open_tasks_.erase(call);
+      convolutions_.erase(call);
+    } else if (event.has_phase() && std::exchange(has_collectives_, false)) {
+      add(commands, {.kind = Command::Kind::kJoin});
+    }
+  }
+
+  void lower_kernel(int i, std::vector<Command>& commands) {
+    const pb::Kernel& kernel = trace_.events(i).kernel();
+    const Place& place = tree_.place(i);
+    const std::string& name = entry(trace_.strings(), kernel.name());
+    const Task::Kind kind = task_kind(name);
+    const bool is_profile = trace_.provenance().source() == pb::Provenance::PROFILE;
+    // Where no operator ties kernels together, each stands alone.
+    const bool stands_alone = is_task_of_its_own(name) || place.call == CallId::kNone ||
+                              tree_.call(place.call).op->kind() != pb::Operator::DISPATCHED;
+    const auto [open, is_new] = open_tasks_.try_emplace(place.call, program_.tasks.size());
+    if (is_new || (stands_alone && kind != Task::Kind::kCollective) ||
+        program_.tasks[open->second].kind != kind) {
+      open->second = program_.tasks.size();
+      program_.tasks.push_back({kind, place.call, name, convolutions_[place.call]});
+    }
+    Task& task = program_.tasks[open->second];
+    ++task.kernels;
+    if (kernel.has_nanoseconds()) {
+      task.measured = task.measured.value_or(0) + static_cast<double>(kernel.nanoseconds()) / 1e9;
+    }
+    const bool loads_data = name.starts_with("Memcpy HtoD") && place.module == 0 &&
+                            place.phase != pb::BACKWARD && place.phase != pb::OPTIMIZER;
+    if (loads_data && captured_ == nullptr) {
+      if (task.kernels == 1) program_.input_copies.push_back(open->second);
+      return;
+    }
+    add(commands, {.kind = Command::Kind::kLaunch,
+                   .task = open->second,
+                   .device = is_profile ? kernel.device() : device_of(tree_.call(place.call)),
+                   .stream = kernel.stream()});
+  }
+
+  // An operator that a what-if wrote in the place of a collective and the copies around it.
+  void lower_stand_in(CallId id, std::vector<Command>& commands) {
+    const Call& call = tree_.call(id);
+    const StandIn* stand_in = stand_in_named(call.op->name());
+    if (stand_in == nullptr || call.launches || call.op->kind() != pb::Operator::DISPATCHED) return;
+    // One broadcast serves all the devices, each of which has a buffer made for it.
+    if (stand_in->name == "Broadcast" && device_of(call) != 1) return;
+    const auto add_task = [&](Command::Kind command, Task::Kind kind) {
+      add(commands, {.kind = command, .task = program_.tasks.size(), .stream = 0});
+      program_.tasks.push_back(
+          {.kind = kind, .call = id, .kernel = stand_in->collective, .kernels = 1});
+    };
+    if (stand_in->order == StandIn::kTakesUp) add(commands, {.kind = Command::Kind::kJoin});
+    if (stand_in->copies > 0) add_task(Command::Kind::kLaunch, Task::Kind::kKernel);
+    if (stand_in->collective.empty()) return;
+    add_task(stand_in->order == StandIn::kAhead ? Command::Kind::kGather : Command::Kind::kReduce,
+             Task::Kind::kCollective);
+    if (stand_in->order == StandIn::kBlocking) add(commands, {.kind = Command::Kind::kJoin});
+    has_collectives_ = true;
+  }
+
+  [[nodiscard]] std::int32_t device_of(const Call& call) const {
+    for (const pb::Operands* operands : {call.results, &call.begin->arguments()}) {
+      for (const std::uint32_t storage : operands->storages()) {
+        if (storage == 0) continue;
+        return trace_.events(tree_.allocation(StorageId{storage}).event).allocate().device();
+      }
+    }
+    return 0;
+  }
+
+  void add(std::vector<Command>& commands, Command command) const {
+    command.ordinal = program_.ordinals;
+    commands.push_back(command);
+  }
+
+  // Replays multiply a trace's kernels, so a small file could otherwise fill the memory.
+  static constexpr size_t kMostCommands = 10'000'000;
+
+  const CallTree& tree_;
+  const pb::Trace& trace_;
+  StepProgram program_;
+  std::map<std::uint64_t, std::vector<Command>> graphs_;
+  std::vector<Command>* captured_ = nullptr;
+  std::unordered_map<CallId, size_t> open_tasks_;
+  std::unordered_map<CallId, std::uint32_t> convolutions_;  // the latest that each call ran
+  bool has_collectives_ = false;                            // since the phase began
+};
+
+}  // namespace
+
+StepProgram step_program(const CallTree& tree, const StepWindow& window) {
+  return StepLowering(tree, window).run();
+}
+
+}  // namespace vramcast

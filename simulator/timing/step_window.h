@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "simulator/call_tree.h"
+
+namespace vramcast {
+
+// The stretch of a trace's events that stands for every later step.
+struct StepWindow {
+  int begin = 0, end = 0;
+  bool has_optimizer = false;  // or else it is the program's last pass through its model
+  bool is_first = false;       // so it also makes the optimizer's state, and warms up
+  double repeats = 1;          // how much longer the step is, with the passes that were left out
+  std::int64_t batches = 1;    // whose gradients it adds up
+};
+
+// Nothing if the program broke off before it had taken a step.
+std::optional<StepWindow> step_window(const CallTree& tree);
+
+}  // namespace vramcast

@@ -1,0 +1,150 @@
+// The host runs ahead of the GPUs until it has to wait for one. A GPU runs one kernel at a time,
+// whatever its stream, since a kernel of any size fills it; copies and collectives run beside them.
+
+#include "simulator/timing/timeline.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+namespace vramcast {
+namespace {
+
+// The first starts on idle GPUs, and leaves the host as far ahead as it will ever usefully be.
+constexpr int kWarmUpSteps = 2;
+
+class Clocks {
+ public:
+  Clocks(const StepProgram& program, std::span<const KernelTime> times)
+      : program_(program), times_(times) {}
+
+  Timeline run_step() {
+    const double start = end_;
+    totals_ = {};
+    for (auto& [number, device] : devices_) device.busy = {};
+    for (const Command& command : program_.commands) run(command);
+    ordinals_before_ += program_.ordinals;
+    end_ = std::max(end_, host_);
+    totals_.step = end_ - start;
+    for (const auto& [number, device] : devices_) {
+      if (device.busy.total() > totals_.kernels.total()) totals_.kernels = device.busy;
+    }
+    return totals_;
+  }
+
+ private:
+  struct Stream {
+    double ready = 0;
+    std::vector<std::pair<std::int64_t, double>> history;  // of `ready`, by ordinal
+  };
+  struct Device {
+    std::map<std::uint32_t, Stream> streams;
+    double kernels_end = 0, copies_end = 0, collectives_end = 0;
+    double last_join = 0;
+    KernelTime busy;
+  };
+
+  void run(const Command& command) {
+    const bool is_replayed = replayed_ > 0;
+    if (is_replayed) --replayed_;
+    switch (command.kind) {
+      case Command::Kind::kOperators:
+        return work_on_host(command.count * constants_.operator_call);
+      case Command::Kind::kGraph:
+        replayed_ = command.count;
+        return work_on_host(constants_.launch);
+      case Command::Kind::kWait:
+        return wait(command);
+      case Command::Kind::kJoin:
+        return join();
+      default:
+        return launch(command, is_replayed);
+    }
+  }
+
+  void work_on_host(double seconds) {
+    host_ += seconds;
+    totals_.host += seconds;
+  }
+
+  void launch(const Command& command, bool is_replayed) {
+    const Task& task = program_.tasks[command.task];
+    const auto kernels = static_cast<double>(task.kernels);
+    KernelTime time = times_[command.task].times(1 / kernels);
+    const double launches = std::max(time.launches / kernels, 1.0);
+    if (!is_replayed) {
+      work_on_host(launches * constants_.launch);
+      time.overhead += launches * constants_.kernel_gap;
+    }
+    Device& device = devices_[command.device];
+    if (command.kind != Command::Kind::kLaunch) {
+      const double after =
+          command.kind == Command::Kind::kGather ? device.last_join : device.kernels_end;
+      occupy(device.collectives_end, after, time);
+      totals_.collectives += time.total();
+      return;
+    }
+    Stream& stream = device.streams[command.stream.value_or(0)];
+    if (task.kind == Task::Kind::kCollective) {
+      stream.ready = occupy(device.collectives_end, stream.ready, time);
+      totals_.collectives += time.total();
+    } else {
+      stream.ready =
+          occupy(task.kind == Task::Kind::kKernel ? device.kernels_end : device.copies_end,
+                 stream.ready, time);
+      device.busy += time;
+    }
+    stream.history.emplace_back(ordinals_before_ + command.ordinal, stream.ready);
+  }
+
+  // Returns when the engine is free again.
+  double occupy(double& engine, double after, const KernelTime& time) {
+    engine = std::max({engine, after, host_}) + time.total();
+    end_ = std::max(end_, engine);
+    return engine;
+  }
+
+  void join() {
+    double done = 0;
+    for (const auto& [number, device] : devices_) done = std::max(done, device.collectives_end);
+    for (auto& [number, device] : devices_) {
+      device.last_join = device.kernels_end = std::max(device.kernels_end, done);
+    }
+  }
+
+  [[nodiscard]] double awaited(const Stream& stream, const Command& wait) const {
+    if (wait.count == 0) return stream.ready;
+    const auto later = std::ranges::upper_bound(
+        stream.history, std::pair(ordinals_before_ + wait.ordinal - wait.count, HUGE_VAL));
+    return later == stream.history.begin() ? 0 : std::prev(later)->second;
+  }
+
+  // A trace does not say on which device a wait is, so it is taken to be on each.
+  void wait(const Command& command) {
+    for (auto& [number, device] : devices_) {
+      double done = std::max({device.kernels_end, device.copies_end, device.collectives_end});
+      if (command.stream) done = awaited(device.streams[*command.stream], command);
+      double& waiter = command.waiting ? device.streams[*command.waiting].ready : host_;
+      waiter = std::max(waiter, done);
+    }
+  }
+
+  const StepProgram& program_;
+  std::span<const KernelTime> times_;
+  const KernelConstants& constants_ = kernel_constants();
+  std::map<std::int32_t, Device> devices_;
+  double host_ = 0, end_ = 0;
+  std::int64_t ordinals_before_ = 0;
+  std::uint32_t replayed_ = 0;  // commands of a graph that are still to come
+  Timeline totals_;
+};
+
+}  // namespace
+
+Timeline run_timeline(const StepProgram& program, std::span<const KernelTime> times) {
+  Clocks clocks(program, times);
+  for (int step = 0; step < kWarmUpSteps; ++step) clocks.run_step();
+  return clocks.run_step();
+}
+
+}  // namespace vramcast

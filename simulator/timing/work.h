@@ -1,0 +1,85 @@
+#pragma once
+
+// What a kernel has to do, in the terms that decide how long it takes on any card.
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <variant>
+
+namespace vramcast {
+
+enum class Math { kFp64, kFp32, kTf32, kFp16, kBf16 };
+
+// Products of an m × k and a k × n matrix, computed tile by tile.
+struct ProductWork {
+  enum Kind { kMatmul, kConvolution, kFilterGradient, kGrouped, kAttention };
+  static constexpr std::array<std::string_view, 5> kNames = {
+      "matmul", "convolution", "filter_gradient", "grouped", "attention"};
+
+  Kind kind = kMatmul;
+  Math math = Math::kFp32;
+  double count = 1, m = 1, n = 1, k = 1;
+  double bytes = 0;                // read and written, if each were touched once
+  double turns = 1;                // times that all this is done, each waiting for the last
+  bool is_aligned = true;          // as the fastest kernels for tensor cores need
+  bool has_shortcut = false;       // Winograd's transform or an FFT can save multiplications
+  bool skips_outputs = false;      // the gradient of a strided convolution
+  bool is_channels_first = false;  // so that tensor cores need a copy of the operands
+};
+
+// A few operations on each element, as the elements stream through.
+struct StreamingWork {
+  enum Kind {
+    kPointwise,
+    kStrided,
+    kTransposing,
+    kReduction,
+    kSoftmax,
+    kSoftmaxBackward,
+    kLayerNorm,
+    kLayerNormBackward,
+    kBatchNorm,
+    kBatchNormBackward,
+    kPooling,
+    kPoolingBackward,
+    kIndexed,
+    kDepthwise,
+    kDepthwiseBackward,
+    kDepthwiseFilter,
+    kCudnnDepthwise,
+  };
+  static constexpr std::array<std::string_view, 17> kNames = {"pointwise",
+                                                              "strided",
+                                                              "transposing",
+                                                              "reduction",
+                                                              "softmax",
+                                                              "softmax_backward",
+                                                              "layer_norm",
+                                                              "layer_norm_backward",
+                                                              "batch_norm",
+                                                              "batch_norm_backward",
+                                                              "pooling",
+                                                              "pooling_backward",
+                                                              "indexed",
+                                                              "depthwise",
+                                                              "depthwise_backward",
+                                                              "depthwise_filter",
+                                                              "cudnn_depthwise"};
+
+  Kind kind = kPointwise;
+  double bytes = 0;
+  double elements = 0;  // for a convolution, multiplications
+  double run = 0;       // elements that a block goes through in one stretch; 0: any number
+  double blocks = 0;    // how many can work at once; 0: any number
+};
+
+struct TransferWork {
+  bool is_between_gpus = false;
+  double bytes = 0;  // that cross the busiest link
+};
+
+// The first stands for a kernel whose operands the trace does not show.
+using Work = std::variant<std::monostate, ProductWork, StreamingWork, TransferWork>;
+
+}  // namespace vramcast

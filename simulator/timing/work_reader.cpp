@@ -1,0 +1,109 @@
+#include "simulator/timing/work_reader.h"
+
+#include <map>
+
+#include "base/text.h"
+#include "simulator/timing/product_work.h"
+#include "simulator/timing/stand_ins.h"
+#include "simulator/timing/streaming_work.h"
+
+namespace vramcast {
+namespace {
+
+Math math_of(const pb::Trace& trace, const pb::Tensor& tensor) {
+  if (tensor.element_bytes() >= 4) return tensor.element_bytes() == 4 ? Math::kFp32 : Math::kFp64;
+  return entry(trace.strings(), tensor.type()) == "BFloat16" ? Math::kBf16 : Math::kFp16;
+}
+
+// In a ring each rank passes on all but its own part, and for an all-reduce does so twice.
+double share_on_link(std::string_view collective, std::int64_t world) {
+  const double others = 1 - 1 / static_cast<double>(world);
+  const std::string name = lower_case(collective);
+  const auto is = [&](const char* part) { return name.find(part) != std::string::npos; };
+  if (is("allreduce")) return 2 * others;
+  return is("allgather") || is("reducescatter") || is("alltoall") ? others : 1;
+}
+
+}  // namespace
+
+WorkReader::WorkReader(const CallTree& tree, JobSize size)
+    : tree_(tree),
+      size_(size),
+      multiplies_in_tf32_(
+          tree.trace().provenance().settings().contains("torch.backends.cuda.matmul")) {}
+
+void WorkReader::size_tensors(const pb::Operands& operands, std::vector<SizedTensor>& tensors) {
+  const pb::Trace& trace = tree_.trace();
+  uses_.clear();
+  tensors.clear();
+  tree_.append_tensors(operands, uses_);
+  for (const TensorUse& use : uses_) {
+    // A profile does not say where a tensor is.
+    if (!use.tensor->has_device() && trace.provenance().source() == pb::Provenance::TRACED)
+      continue;
+    const bool grows = size_.growth != nullptr && size_.growth->axes().axis_count(use.storage) > 0;
+    const pb::Tensor& tensor =
+        grows ? scaled_.emplace_back(size_.growth->axes().scaled(use, size_.batch_ratio))
+              : *use.tensor;
+    tensors.push_back({{tensor.sizes().data(), static_cast<size_t>(tensor.sizes_size())},
+                       {tensor.strides().data(), static_cast<size_t>(tensor.strides_size())},
+                       static_cast<double>(tensor.element_bytes()),
+                       math_of(trace, tensor),
+                       use.storage,
+                       tensor.offset(),
+                       use.position});
+  }
+}
+
+SizedCall WorkReader::sized(const Call& call) {
+  scaled_.clear();
+  size_tensors(call.begin->arguments(), arguments_);
+  size_tensors(*call.results, results_);
+  return {*call.op, tree_.arguments(call), arguments_, results_};
+}
+
+// The whole of what is moved is the largest argument of the nearest call that has any.
+Work WorkReader::collective_work(const Task& task) {
+  double bytes = 0;
+  const StandIn* stand_in = stand_in_named(tree_.call(task.call).op->name());
+  if (stand_in != nullptr && !tree_.call(task.call).launches) {
+    bytes = bytes_of(sized(tree_.call(task.call)).results) *
+            (stand_in->is_shard ? static_cast<double>(size_.world) : 1);
+  }
+  for (CallId id = task.call; id != CallId::kNone && bytes == 0; id = tree_.call(id).place.call) {
+    const SizedCall call = sized(tree_.call(id));
+    std::map<int, double> by_argument;
+    for (const SizedTensor& one : call.arguments) {
+      // A function of autograd's takes each tensor as an argument of its own.
+      const int position = call.op.kind() == pb::Operator::DISPATCHED ? one.position : 0;
+      bytes = std::max(bytes, by_argument[position] += one.bytes());
+    }
+  }
+  return TransferWork{true, bytes * share_on_link(task.kernel, size_.world)};
+}
+
+Work WorkReader::operator()(const Task& task) {
+  const Call& own = tree_.call(task.call);
+  if (task.kind == Task::Kind::kCollective) return collective_work(task);
+  if (task.convolution != 0) {
+    const bool grows = size_.growth != nullptr && size_.growth->takes_batch(own);
+    return convolution_work(entry(tree_.trace().convolutions(), task.convolution).problem(),
+                            grows ? size_.batch_ratio : 1);
+  }
+  if (own.op->kind() != pb::Operator::DISPATCHED) return {};
+  const SizedCall call = sized(own);
+  if (call.arguments.empty() && call.results.empty()) return {};
+  if (task.kind != Task::Kind::kKernel) {
+    return TransferWork{task.kind == Task::Kind::kPeerCopy,
+                        (call.arguments.empty() ? call.results : call.arguments)[0].bytes()};
+  }
+  if (const StandIn* stand_in = stand_in_named(own.op->name()); stand_in && !own.launches) {
+    return StreamingWork{.bytes = 2 * stand_in->copies * bytes_of(call.results)};
+  }
+  if (auto product = product_work(call, task.kernel, multiplies_in_tf32_)) return *product;
+  // Without cuDNN's own account of it, as in a profile, a convolution's geometry is not known.
+  if (call.name_has("conv")) return {};
+  return streaming_work(call);
+}
+
+}  // namespace vramcast

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <deque>
+
+#include "simulator/batch/batch_analysis.h"
+#include "simulator/timing/sized_call.h"
+#include "simulator/timing/step_program.h"
+
+namespace vramcast {
+
+// The size of a job, where that is not as it was traced.
+struct JobSize {
+  const BatchAnalysis* growth = nullptr;  // null at the traced batch size
+  double batch_ratio = 1;
+  std::int64_t world = 1;
+};
+
+// Tells a task's work from the operands of its call.
+class WorkReader {
+ public:
+  WorkReader(const CallTree& tree, JobSize size);
+
+  Work operator()(const Task& task);
+
+ private:
+  // It lasts until the next is made.
+  SizedCall sized(const Call& call);
+  void size_tensors(const pb::Operands& operands, std::vector<SizedTensor>& tensors);
+  Work collective_work(const Task& task);
+
+  const CallTree& tree_;
+  JobSize size_;
+  bool multiplies_in_tf32_;
+  std::vector<TensorUse> uses_;
+  std::deque<pb::Tensor> scaled_;
+  std::vector<SizedTensor> arguments_, results_;
+};
+
+}  // namespace vramcast
