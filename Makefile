@@ -4,7 +4,7 @@ BIN := .venv/bin
 # With paths made relative, another clone shares the compiler's cache.
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: setup bundle demo test accuracy what-ifs bench lint format clean
+.PHONY: setup bundle demo test accuracy hardware fit what-ifs bench lint format clean
 
 setup:
 	JOBS=$(JOBS) scripts/setup
@@ -22,9 +22,22 @@ test: setup
 	$(BIN)/python -m pytest -n $(JOBS)
 	JOBS=$(JOBS) scripts/fuzz
 
-accuracy: setup what-ifs
+accuracy: setup hardware what-ifs
 	cmake --build build --parallel $(JOBS) --target allocator_twins
 	$(BIN)/python -m pytest -n $(JOBS) -rPs tests/accuracy tests/allocator tests/import/test_answers.py --full
+
+# Both trace everything afresh. Run their scripts by hand to go on from the traces that are there.
+hardware: setup
+	scripts/setup-older-frameworks
+	cmake --build build --parallel $(JOBS) --target kernel_model
+	rm -rf build/accuracy/traces
+	JOBS=$(JOBS) $(BIN)/python accuracy/run.py
+
+fit: setup
+	cmake --build build --parallel $(JOBS) --target kernel_model
+	rm -rf build/accuracy/traces
+	JOBS=$(JOBS) $(BIN)/python accuracy/fit.py
+	JOBS=$(JOBS) scripts/setup
 
 what-ifs: setup
 	$(BIN)/python -m pytest -n $(JOBS) tests/what_if --full

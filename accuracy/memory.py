@@ -10,7 +10,7 @@ from typing import Any
 import timm_rows
 from comparison import Comparison, Row, device_row
 from tables import CARDS, Record, records
-from tracing import MIB, ask, in_parallel, simulate, trace
+from tracing import MIB, ROOT, ask, in_parallel, simulate, trace, trace_once
 
 ALL_STEPS = ("--steps", "all")
 BERT_LARGE = {
@@ -50,7 +50,12 @@ def settings_of(record: Record, model: str) -> dict[str, Any]:
     """For programs/train.py. The last number of an input is its size."""
     size = int(re.findall(r"\d+", record["input"])[-1])
     optimizer = record["optimizer"].split()[0]
-    return {"model": model, "batch": int(record["batch_size"]), "size": size, "optimizer": optimizer}
+    return {
+        "model": model,
+        "batch": int(record["batch_size"]),
+        "size": size,
+        "optimizer": optimizer,
+    }
 
 
 def a100_row(record: Record) -> Row:
@@ -169,6 +174,22 @@ def published() -> list[Comparison]:
         )
         for kind, target in (("allocated", 0.005), ("reserved", 0.03), ("NVML", 0.05))
     ]
+
+
+def h200_row(real: Path) -> Row:
+    """The same built-in workload, traced now."""
+    model, amp, batch = real.name.partition(".")[0].split("-")
+    workload = model if model == "yolov3" else f"torchvision:{model}"
+    arguments = [workload, "--amp", amp, "--bs", batch.removeprefix("bs"), "--gpu", "h200"]
+    predicted = simulate(trace_once(repr(arguments), arguments))["peak_reserved_bytes"]
+    measured = ask("trace", "info", real)["peak_reserved_bytes"]
+    return Row(f"`{' '.join(arguments[:-2])}`", predicted / MIB, measured / MIB)
+
+
+def h200() -> Comparison:
+    """Against the traces that tests/gpu/run recorded."""
+    recorded = sorted(ROOT.glob("tests/gpu/h200/*.real.vtrace"))
+    return Comparison("H200, reserved", "MiB", in_parallel(h200_row, recorded))
 
 
 @dataclass(frozen=True)

@@ -37,13 +37,17 @@ def trace(
     flags: Iterable[str] = (),
     python: Path | str = sys.executable,
 ) -> Path:
-    """A program of accuracy/programs reads its settings as JSON. The trace is made only once."""
+    """A program of accuracy/programs reads its settings as JSON."""
     command = [str(python), str(ROOT / "accuracy/programs" / program), json.dumps(settings)]
     options = ["--gpu", gpu, *flags]
     if "batch" in settings:
         options += ["--bs", str(settings["batch"])]
-    key = hashlib.sha256(repr((program, settings, options)).encode()).hexdigest()
-    path = TRACES / f"{key[:24]}.vtrace"
+    return trace_once(repr((program, settings, options)), [*options, "--", *command])
+
+
+def trace_once(name: str, arguments: list[str]) -> Path:
+    """With these arguments of `trace run`, unless there is a trace of that name."""
+    path = TRACES / f"{hashlib.sha256(name.encode()).hexdigest()[:24]}.vtrace"
     if path.exists():
         return path
     TRACES.mkdir(parents=True, exist_ok=True)
@@ -51,7 +55,7 @@ def trace(
     # PyTorch kept cuBLAS's workspace between calls when all of these were measured.
     environment = {**os.environ, "TORCH_CUBLAS_WORKSPACE_CACHE": "1", "OMP_NUM_THREADS": "1"}
     run = subprocess.run(
-        [BIN / "trace", "run", "-o", unfinished, *options, "--", *command],
+        [BIN / "trace", "run", "-o", unfinished, *arguments],
         capture_output=True,
         text=True,
         env=environment,
@@ -59,7 +63,7 @@ def trace(
     )
     if run.returncode != 0:
         unfinished.unlink(missing_ok=True)
-        raise TraceError(f"{program} {settings}:\n{run.stderr[-2000:]}")
+        raise TraceError(f"{name}:\n{run.stderr[-2000:]}")
     return unfinished.rename(path)
 
 

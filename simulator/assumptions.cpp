@@ -43,6 +43,17 @@ Bytes guessed_at_once(const CallTree& tree, const MemoryProgram& program,
   return most;
 }
 
+std::vector<StorageId> made_by_recurrent_layers(const CallTree& tree, const TraceSummary& summary) {
+  std::vector<StorageId> storages;
+  if (std::ranges::count(summary.approximated, "cudnnGetRNNTempSpaceSizes") == 0) return storages;
+  for (size_t id = 1; id < tree.allocations().size(); ++id) {
+    const auto storage = static_cast<StorageId>(id);
+    if (tree.call(tree.producer(storage)).op->name() == "aten::_cudnn_rnn")
+      storages.push_back(storage);
+  }
+  return storages;
+}
+
 // What else is on the card.
 std::vector<Assumption> about_setup(const Scenario& scenario) {
   const Gpu& gpu = *scenario.gpu;
@@ -66,7 +77,7 @@ std::vector<Assumption> about_setup(const Scenario& scenario) {
         {"display",
          fmt::format("a desktop is allowed {}, and can take {}; --taken states what yours does",
                      to_string(usual), to_string(largest)),
-         largest - usual, usual});
+         largest - usual, usual, false});
   }
   if (scenario.spill > Bytes()) {
     list.push_back({"spill", fmt::format("once the card is full the driver lends up to {} of host "
@@ -87,7 +98,8 @@ AssumptionFinder::AssumptionFinder(const CallTree& tree, const MemoryProgram& pr
       summary_(summary),
       inputs_(inputs),
       replayed_reserved_(replayed_reserved),
-      imports_(trace_, program, summary) {
+      imports_(trace_, program, summary),
+      recurrent_storages_(made_by_recurrent_layers(tree, summary)) {
   for (const Call& call : tree.calls()) {
     has_fused_attention_ |= is_fused_attention(*call.op);
     if (call.op->name() == kMathAttention) math_attention_.push_back(&call);
@@ -161,6 +173,17 @@ void AssumptionFinder::about_workspaces(const SizedRequests& sized, List& list) 
         {"cudnn-version",
          fmt::format("workspaces come from cuDNN {}, while the trace was made with {}",
                      cudnn_version_name(sized.cudnn_version), cudnn_version_name(traced))});
+  }
+  if (!recurrent_storages_.empty()) {
+    std::map<std::uint32_t, Bytes> by_step;
+    for (const StorageId storage : recurrent_storages_) {
+      by_step[tree_.place(tree_.allocation(storage).event).step] +=
+          sized.sizes.storages[index_of(storage)];
+    }
+    const Bytes buffers = largest_of(by_step);
+    list.push_back({"recurrent",
+                    "what cuDNN keeps for recurrent layers is worked out, not asked of it",
+                    buffers.times(rules().recurrent_more), buffers.times(rules().recurrent_less)});
   }
   if (program_.benchmarks) {
     list.push_back(

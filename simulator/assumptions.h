@@ -41,6 +41,7 @@ class AssumptionFinder {
   const ModelInputs& inputs_;
   Bytes replayed_reserved_;
   ImportAssumptions imports_;
+  std::vector<StorageId> recurrent_storages_;
   bool has_fused_attention_ = false;
   std::vector<const Call*> math_attention_;
 };

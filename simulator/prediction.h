@@ -38,6 +38,7 @@ struct Assumption {
   std::string text;
   std::optional<Bytes> more = Bytes();  // nothing: there is no telling
   Bytes less;
+  bool is_of_process = true;  // or else it moves the room that there is, and not the job's peak
 };
 
 struct OutOfMemory {

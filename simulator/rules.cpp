@@ -24,6 +24,8 @@ const Rules& rules() {
                  error("other_batch"),
                  error("from_batch_of_one"),
                  error("other_card"),
+                 error("recurrent_more"),
+                 error("recurrent_less"),
                  error("step_time_factor"),
                  error("host_time_factor"),
                  file["growth"]["steps"].value<std::int64_t>().value(),

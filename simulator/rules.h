@@ -16,6 +16,7 @@ struct Rules {
   double other_batch_error;
   double batch_of_one_error;
   double other_card_error;
+  double recurrent_more, recurrent_less;
   double step_time_factor;
   double host_time_factor;
   std::int64_t growth_steps;

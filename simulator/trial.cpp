@@ -105,7 +105,9 @@ Prediction Trial::describe(const ReplayResult& actual, const ReplayResult& whole
         {"memory-fraction", fmt::format("the allocator is limited to {}, whatever else is free",
                                         to_string(*actual.limit))});
   }
-  const Error error = sum(prediction.assumptions);
+  std::vector<Assumption> own = prediction.assumptions;
+  std::erase_if(own, [](const Assumption& one) { return !one.is_of_process; });
+  const Error error = sum(own);
   const Bytes device = prediction.on_device(whole.fullest);
   prediction.device_low = std::max(device - error.less, Bytes());
   if (error.more) prediction.device_high = device + *error.more;

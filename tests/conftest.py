@@ -7,6 +7,8 @@ from harness import Script, TraceStore
 
 # The tests are of the virtual device, also on a machine that has a GPU.
 os.environ["VRAMCAST_GPU"] = "a100-40gb"
+# Nor do they see the developer's own cards.
+os.environ["VRAMCAST_CATALOGUE"] = os.devnull
 
 
 def pytest_addoption(parser):

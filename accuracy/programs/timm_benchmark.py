@@ -9,13 +9,12 @@ import sys
 import timm
 import torch
 
-from vramcast.workloads.weightless import move_to_gpu, weightless
+from vramcast.workloads.weightless import move_to_gpu, weightless_if_possible
 
 settings = json.loads(sys.argv[1])
 # Training was measured under PyTorch 1.12, which had no fused attention.
 timm.layers.set_fused_attn(not settings["trains"])
-with weightless():
-    model = timm.create_model(settings["model"])
+model = weightless_if_possible(lambda: timm.create_model(settings["model"]))
 move_to_gpu(model)
 images = torch.empty(settings["batch"], 3, settings["size"], settings["size"], device="cuda")
 

@@ -123,11 +123,17 @@ const std::vector<toml::table>& built_in_entries() {
 toml::table overlaid(const toml::table& base, const toml::table& entry) {
   toml::table whole = base;
   if (entry.contains("like")) {
+    whole.erase("id");
     whole.erase("name");
     whole.erase("aliases");
   }
   if (entry.contains("capacity_bytes")) whole.erase("lowest_capacity_bytes");
   if (entry.contains("multiprocessors")) whole.erase("context_mib");
+  // Unless they are stated too, these keep their proportion to it.
+  for (const char* key : {"tf32_tflops", "fp16_tflops", "watts"}) {
+    if (!entry.contains("fp32_tflops") || !base.contains(key)) continue;
+    whole.insert_or_assign(key, real(base[key]) * real(entry["fp32_tflops"]) / real(base["fp32_tflops"]));
+  }
   for (const auto& [key, value] : entry) {
     value.visit([&, &name = key](const auto& field) { whole.insert_or_assign(name, field); });
   }

@@ -120,8 +120,9 @@ class UsersCatalogue {
 
   void check_field(std::string_view key, const toml::node& value) const {
     const std::string_view start = key.substr(0, kLongestText);
-    const Field& nearest = *std::ranges::min_element(
-        kFields, {}, [&](const Field& field) { return edit_distance(start, field.key); });
+    const Field& nearest = *std::ranges::min_element(kFields, {}, [&](const Field& field) {
+      return std::pair(!field.key.starts_with(start), edit_distance(start, field.key));
+    });
     if (nearest.key != key) {
       refuse(value, fmt::format("unknown key '{}'; the nearest is '{}'", start, nearest.key));
     }

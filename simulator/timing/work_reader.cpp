@@ -55,10 +55,27 @@ void WorkReader::size_tensors(const pb::Operands& operands, std::vector<SizedTen
   }
 }
 
+// A what-if leaves a sharded tensor its whole shape, as a DTensor has.
+void WorkReader::cut_to_shards(std::vector<SizedTensor>& tensors) {
+  for (SizedTensor& tensor : tensors) {
+    const auto held = static_cast<double>(tree_.allocation(tensor.storage).bytes.count());
+    if (tensor.storage == StorageId::kNone || tensor.bytes() <= held) continue;
+    pb::Tensor& flat = scaled_.emplace_back();
+    flat.add_sizes(static_cast<std::int64_t>(held / tensor.element_bytes));
+    tensor.sizes = {flat.sizes().data(), 1};
+    tensor.strides = {};
+  }
+}
+
 SizedCall WorkReader::sized(const Call& call) {
   scaled_.clear();
   size_tensors(call.begin->arguments(), arguments_);
   size_tensors(*call.results, results_);
+  if (size_.world > 1 &&
+      (call.place.phase == pb::OPTIMIZER || call.place.phase == pb::AFTER_BACKWARD)) {
+    cut_to_shards(arguments_);
+    cut_to_shards(results_);
+  }
   return {*call.op, tree_.arguments(call), arguments_, results_};
 }
 

@@ -26,6 +26,7 @@ class WorkReader {
   // It lasts until the next is made.
   SizedCall sized(const Call& call);
   void size_tensors(const pb::Operands& operands, std::vector<SizedTensor>& tensors);
+  void cut_to_shards(std::vector<SizedTensor>& tensors);
   Work collective_work(const Task& task);
 
   const CallTree& tree_;

@@ -1,25 +1,53 @@
-"""Predictions against `nvidia-smi` on a real A100, as itu-rad/CARMA measured it (Apache-2.0)."""
-
-import csv
+"""A sample of what `make hardware` compares, each row held to the target of its table."""
 
 import pytest
 
-from harness import MIB, ROOT, simulate
+import memory
+import step_times
+import timm_rows
+import tracing
+from harness import needs_data
 from reference_models import STATED_ERRORS
+from tables import records
 
-MEASURED = ROOT.parent / "shared/data/tables/memory_a100.csv"
+pytestmark = needs_data
 
 
-@pytest.mark.skipif(not MEASURED.exists(), reason=f"{MEASURED} is absent")
-def test_hardware_never_takes_more_than_the_range_allows(traces, full):
-    with MEASURED.open() as table:
-        rows = [row for row in csv.DictReader(table) if row["model"].startswith("torchvision.")]
-    assert len(rows) == 9
-    for row in rows if full else [row for row in rows if row["model"].endswith("resnet50")]:
-        trace = traces(row["model"].replace(".", ":") + " --amp off", 16)
-        result = simulate(trace, "--gpu", "a100-40gb", "--bs", row["batch_size"])
-        measured = int(row["nvidia_smi_peak_mib"]) * MIB
-        error = result["peak_device_bytes"] / measured - 1
-        print(f"{row['model']:26} {row['batch_size']:>4} {measured // MIB:6} MiB {error:+7.1%}")
-        assert measured <= result["peak_device_bytes"] * (1 + STATED_ERRORS["virtual_device"])
-        assert measured <= result["range_bytes"][1]
+@pytest.fixture(autouse=True)
+def fresh_traces(tmp_path, monkeypatch):
+    monkeypatch.setattr(tracing, "TRACES", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("model", "batch"), [("mobilenet_v2", "128"), ("vgg16", "128"), ("mobilenetv3", "32")]
+)
+def test_nvidia_smi_on_an_a100(model, batch):
+    (record,) = (
+        one
+        for one in records("memory_a100")
+        if model in one["model"] and one["batch_size"] == batch
+    )
+    row = memory.a100_row(record)
+    assert row.predicted == pytest.approx(row.measured, rel=0.06, abs=100)
+    assert row.measured <= row.predicted * (1 + STATED_ERRORS["virtual_device"])
+    assert row.is_in_range
+
+
+def test_the_job_that_ran_out_on_a_4060():
+    (record,) = (one for one in records("memory_geforce") if one["real_oom"] == "1")
+    assert memory.geforce_result(record)["verdict"] == "oom"
+
+
+def test_resnet50_on_every_card_that_lambda_measured():
+    found = step_times.resnet50()
+    assert len(found.rows) > 40
+    assert found.median <= found.target
+
+
+def test_no_family_is_both_fitted_and_held_out():
+    rows = timm_rows.rows_of(timm_rows.TRAINING)
+    fitted = [row for row in rows if row.family in timm_rows.fitted_families()]
+    assert 0 < len(fitted) <= len(records(timm_rows.TRAINING)) / 2
+    family_of = {row.model: row.family for row in rows}
+    assert family_of["efficientnet_b0"] == family_of["tf_efficientnet_b4_ns"]
+    assert family_of["resnet50"] == family_of["gluon_resnet101_v1d"] != family_of["vgg16"]

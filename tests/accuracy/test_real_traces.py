@@ -7,6 +7,7 @@ import pytest
 from event_comparison import compare_events
 from harness import MIB, PYTHON, ROOT, info, peaks, printed, run, simulate, trace_command
 from reference_models import STATED_ERRORS
+from trace_reading import events, read_trace
 
 RECORDED = ROOT / "tests/gpu/h200"
 NAMES = sorted(path.name.partition(".")[0] for path in RECORDED.glob("*.real.vtrace"))
@@ -34,3 +35,51 @@ def test_the_rules_for_library_workspaces_do_not_fall_short(tmp_path):
     virtual = printed(trace_command(tmp_path, "--gpu h200", PYTHON, program, env=env).result)
     assert {name for name in real if virtual[name] < real[name]} == set()
     assert virtual["batch norm channels last"] < real["batch norm channels last"] + MIB
+
+
+def pointwise_workspaces(path):
+    trace = read_trace(path)
+    found = {}
+    for call in events(trace, "library_call"):
+        problem = trace.convolutions[call.convolution - 1].problem
+        if call.convolution and problem.filter.sizes[2] == 1:
+            shapes = (*problem.input.sizes, *problem.filter.sizes)
+            found[problem.direction, shapes] = call.workspace_bytes
+    return found
+
+
+def test_1x1_convolutions_take_the_workspaces_that_they_did_on_the_gpu(traces):
+    real = pointwise_workspaces(RECORDED / "resnet50-fp16-bs16.real.vtrace")
+    virtual = pointwise_workspaces(traces("torchvision:resnet50 --amp fp16", 16, "--gpu", "h200"))
+    assert virtual.keys() == real.keys()
+    near = [key for key in real if abs(virtual[key] - real[key]) < 2 * MIB]
+    assert len(near) >= len(real) - 1 == 44
+    assert sum(virtual.values()) == pytest.approx(sum(real.values()), rel=0.05)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_measured_kernel_times_are_kept_on_their_own_card(name):
+    real = RECORDED / f"{name}.real.vtrace"
+    result = simulate(real)
+    kernels = info(real)["step_kernel_ms"] - result["time"]["input_copy_ms"]
+    assert kernels <= result["step_ms"] <= kernels + 1.1 * result["time"]["host_ms"]
+
+
+def test_the_one_step_that_was_timed_on_the_host():
+    """It took 370.5 ms, with the copy of its batch."""
+    result = simulate(RECORDED / "yolov3-off-bs128.real.vtrace")
+    assert result["step_ms"] + result["time"]["input_copy_ms"] == pytest.approx(370.5, rel=0.05)
+
+
+def test_measured_times_are_scaled_to_other_cards_and_batches():
+    real = RECORDED / "vit_b_16-off-bs512.real.vtrace"
+    own = simulate(real)["step_ms"]
+    assert simulate(real, "--bs", 128)["step_ms"] == pytest.approx(own / 4, rel=0.05)
+    # Its fp32 products are bound by arithmetic, of which an H100 has as much and an A100 a third.
+    assert own < simulate(real, "--gpu", "h100")["step_ms"] < 1.15 * own
+    assert 2.3 * own < simulate(real, "--gpu", "a100-80gb")["step_ms"] < 3.5 * own
+    assert any(
+        "scaled from those measured" in one for one in simulate(real, "--gpu", "t4")["assumptions"]
+    )
+    # Times that were measured in fp32 say nothing of half precision.
+    assert simulate(real, "--amp", "fp16")["step_ms"] < own / 4

@@ -63,3 +63,9 @@ def test_bad_workloads(tmp_path, arguments, cause):
     env = {"HF_HUB_OFFLINE": "1"}
     assert cause in refusal("trace", "run", *arguments, "--bs", 2, cwd=tmp_path, env=env)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_timm_model_whose_constructor_computes_with_its_weights(traces):
+    assert info(traces("timm:swinv2_cr_tiny_224", 2))["parameters"] == pytest.approx(
+        28.33e6, rel=1e-3
+    )

@@ -6,10 +6,12 @@ add_executable(unit_tests EXCLUDE_FROM_ALL
   bytes_test.cpp
   caching_allocator_test.cpp
   gpu_catalogue_test.cpp
+  kernel_time_test.cpp
   recipe_test.cpp
   search_test.cpp
   stream_order_test.cpp
   text_test.cpp
+  timeline_test.cpp
   trace_file_test.cpp
   trace_validator_test.cpp)
 target_link_libraries(unit_tests PRIVATE vramcast_launcher vramcast_simulator GTest::gtest_main)

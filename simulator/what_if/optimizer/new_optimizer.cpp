@@ -1,5 +1,7 @@
 #include "simulator/what_if/optimizer/new_optimizer.h"
 
+#include <array>
+
 namespace vramcast {
 
 using Kind = OptimizerChoice::Kind;
@@ -16,12 +18,42 @@ void NewOptimizer::step(std::span<const TensorUse> parameters) {
     tensors.push_back(out_.bound(parameter));
   }
   if (choice_.form == Form::kFused) {
-    out_.update(is_adam() ? "aten::_fused_adam_" : "aten::_fused_sgd_", tensors);
+    // It reads the gradients, and reads and writes the parameters and each state.
+    const int states = is_adam() ? 2 : (choice_.kind == Kind::kSgdMomentum ? 1 : 0);
+    pass_over(is_adam() ? "aten::_fused_adam_" : "aten::_fused_sgd_", tensors, 3 + 2 * states);
   } else if (choice_.form == Form::kForeach) {
     step_together(tensors);
   } else {
     step_one_by_one(tensors);
   }
+}
+
+// A kernel that allocates nothing. Only its traffic matters, which is `times` the parameters' size.
+void NewOptimizer::pass_over(std::string_view op, std::span<const NewTensor> parameters,
+                             int times) {
+  if (parameters.empty()) return;
+  NewTensor flat = parameters[0];
+  std::int64_t bytes = 0;
+  for (const NewTensor& one : parameters) {
+    bytes += std::min(element_count(one.shape) * one.shape.element_bytes(),
+                      out_.request_of(one.storage).bytes());
+  }
+  flat.shape.clear_sizes();
+  flat.shape.clear_strides();
+  flat.shape.add_sizes(bytes * times / std::max(flat.shape.element_bytes(), 1));
+  flat.shape.add_strides(1);
+  out_.begin_operator(op, {});
+  out_.launch(op, out_.request_of(flat.storage).stream());
+  out_.end_operator(std::array{NewTensor{flat.shape}});
+}
+
+// The updates of the state, which allocate nothing.
+void NewOptimizer::update_state(std::span<const NewTensor> parameters) {
+  if (choice_.kind == Kind::kSgd) return;
+  if (choice_.kind == Kind::kAdamW) pass_over("aten::mul_", parameters, 2);
+  if (is_adam()) pass_over("aten::lerp_", parameters, 3);
+  pass_over("aten::mul_", parameters, 2);
+  pass_over(is_adam() ? "aten::addcmul_" : "aten::add_", parameters, 3);
 }
 
 // A DTensor has its whole shape, and the storage of a shard.
@@ -56,25 +88,30 @@ void NewOptimizer::make_state(const TensorUse& parameter) {
 void NewOptimizer::step_one_by_one(std::span<const NewTensor> parameters) {
   NewStorage denominator = NewStorage::kNone;
   for (const NewTensor& parameter : parameters) {
+    update_state({&parameter, 1});
     if (is_adam()) {
       const NewTensor root = parameter_sized("aten::sqrt", parameter);
       const NewStorage next = parameter_sized("aten::div", root).storage;
       out_.free(root.storage);
       out_.free(std::exchange(denominator, next));
+      pass_over("aten::add_", {&parameter, 1}, 2);
     }
-    out_.update(is_adam() ? "aten::addcdiv_" : "aten::add_", {&parameter, 1});
+    pass_over(is_adam() ? "aten::addcdiv_" : "aten::add_", {&parameter, 1}, is_adam() ? 4 : 3);
   }
   out_.free(denominator);
 }
 
 // Adam has the square roots of all its second moments at once.
 void NewOptimizer::step_together(std::span<const NewTensor> parameters) {
-  if (!is_adam()) return out_.update("aten::_foreach_add_", parameters);
+  update_state(parameters);
+  if (!is_adam()) return pass_over("aten::_foreach_add_", parameters, 3);
   std::vector<NewTensor> roots;
   out_.begin_operator("aten::_foreach_sqrt", parameters);
   for (const NewTensor& one : parameters) roots.push_back(parameter_sized("aten::empty_like", one));
   out_.end_operator(roots);
-  out_.update("aten::_foreach_addcdiv_", parameters);
+  pass_over("aten::_foreach_div_", parameters, 2);
+  pass_over("aten::_foreach_add_", parameters, 2);
+  pass_over("aten::_foreach_addcdiv_", parameters, 4);
   for (; !roots.empty(); roots.pop_back()) out_.free(roots.back().storage);
 }
 

@@ -18,6 +18,8 @@ class NewOptimizer {
  private:
   [[nodiscard]] bool is_adam() const;
   NewTensor parameter_sized(std::string_view op, const NewTensor& like);
+  void pass_over(std::string_view op, std::span<const NewTensor> parameters, int times);
+  void update_state(std::span<const NewTensor> parameters);
   void make_state(const TensorUse& parameter);
   void step_one_by_one(std::span<const NewTensor> parameters);
   void step_together(std::span<const NewTensor> parameters);

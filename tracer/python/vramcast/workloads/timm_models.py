@@ -7,7 +7,7 @@ import timm
 from vramcast import launcher
 from vramcast.workloads.catalogue import refuse_unknown
 from vramcast.workloads.options import Options
-from vramcast.workloads.weightless import weightless
+from vramcast.workloads.weightless import weightless_if_possible
 from vramcast.workloads.workload import Workload, classifier
 
 
@@ -27,8 +27,9 @@ def build(name: str, options: Options) -> Workload:
     # Some defaults have no head, as they come from pretraining without labels.
     classes = (config.num_classes if config else 0) or 1000
     try:
-        with weightless():
-            model = timm.create_model(name, pretrained=False, num_classes=classes, **sized)
+        model = weightless_if_possible(
+            lambda: timm.create_model(name, pretrained=False, num_classes=classes, **sized)
+        )
     except (AssertionError, ValueError) as error:
         launcher.refuse(f"timm:{name} cannot be built for --size {height}: {error}")
     return classifier(model, (options.batch, channels, height, width), (options.batch,))

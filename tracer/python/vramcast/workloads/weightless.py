@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -22,6 +22,17 @@ def weightless() -> Iterator[None]:
     hook: Any = _on_meta  # PyTorch's annotation forgets that it may return a replacement
     with nn.modules.module.register_module_parameter_registration_hook(hook):
         yield
+
+
+def weightless_if_possible(build: Callable[[], nn.Module]) -> nn.Module:
+    """Some constructors compute with their parameters, as to learn a shape. Those get real ones."""
+    try:
+        with weightless():
+            return build()
+    except RuntimeError as error:
+        if "meta" not in str(error).lower():
+            raise
+    return build()
 
 
 def move_to_gpu(model: nn.Module) -> None:
