@@ -42,7 +42,7 @@ def table_row(traced, change, found):
 
 
 def check(traces, full, traced, change, reserved=0.05, models=WHAT_IF_MODELS):
-    """On every model with --full, and else on one. Prints a row of the table in docs/accuracy.md.
+    """On every model with --full, and else on one. Prints a row of the table in docs/exactness.md.
 
     `change` is flags with their values, or a dictionary of those by model. `reserved` is for
     the worst, and then the median must be within 1%; None asks nothing of that peak.

@@ -1,5 +1,5 @@
 def pytest_terminal_summary(terminalreporter, config):
-    """With --full, gathers the rows that the tests print into the tables of docs/accuracy.md."""
+    """With --full, gathers the rows that the tests print into the tables of docs/exactness.md."""
     if not config.getoption("--full"):
         return
     reports = (
