@@ -33,9 +33,9 @@ PROFILES = {
 ROBUST_FROM = 0.05
 # What it costs to move a constant from its start by a factor of e, against a source's error of 1.
 PULL = 2e-4
-# These are shares, and no kernel outruns the card's peak arithmetic.
-AT_MOST = {"last_wave": 1.0, "cache": 0.9, "power_knee": 1.0}
-AT_LEAST = {"slowdown": 0.9, "unaligned": 1.0, "passes": 0.9}
+# Shares stay shares, and no kernel outruns its card's peaks, but that cards boost past their clocks.
+AT_MOST = {"last_wave": 1.0, "cache": 0.9, "power_knee": 1.0, "overlap": 8.0}
+AT_LEAST = {"slowdown": 0.9, "unaligned": 1.0, "passes": 1.0, "overlap": 1.0}
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def recorded_kernels(model: KernelModel) -> Iterator[Source]:
         for case in timed:
             model.take(int(case), card)
         roots = np.sqrt(times[timed])
-        yield Source(path.name.partition(".")[0], times[timed], weight * roots / roots.sum())
+        yield Source(path.name.partition(".pt")[0], times[timed], weight * roots / roots.sum())
 
 
 def gather(model: KernelModel) -> Iterator[Source]:

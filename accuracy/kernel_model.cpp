@@ -15,6 +15,7 @@ struct Case {
   std::vector<Work> works;
   double kernels = 0;
   double measured = 0;
+  bool has_gaps = false;  // between its kernels, in what was measured
   const Gpu* gpu = nullptr;
 };
 
@@ -42,6 +43,7 @@ std::vector<Case> cases_in(const CallTree& tree, Grouping grouping) {
     if (grouping == Grouping::kModuleCall && module == 0) continue;
     if (grouping == Grouping::kMeasuredTask && !task.measured) continue;
     Case& found = by_group[std::array<size_t, 3>{0, module, i}.at(static_cast<size_t>(grouping))];
+    found.has_gaps = grouping == Grouping::kStep;
     found.works.push_back(work);
     found.kernels += static_cast<double>(task.kernels);
     found.measured += task.measured.value_or(0);
@@ -79,8 +81,9 @@ void predict_cases(const char* toml, double* seconds) {
     const vramcast::KernelTimer timer(*one.gpu, constants);
     vramcast::KernelTime sum = {.launches = 0};
     for (const vramcast::Work& work : one.works) sum += timer(work);
-    *seconds++ =
-        sum.total() + std::max(one.kernels - sum.launches, 0.0) * constants.shortest_kernel;
+    const double kernels = std::max(one.kernels, sum.launches);
+    *seconds++ = sum.total() + (kernels - sum.launches) * constants.shortest_kernel +
+                 (one.has_gaps ? kernels * constants.kernel_gap : 0);
   }
 }
 

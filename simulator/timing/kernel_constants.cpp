@@ -20,6 +20,7 @@ KernelConstants parse_kernel_constants(std::string_view toml) {
   KernelConstants constants = {.shortest_kernel = read(card, "shortest_kernel_us") / 1e6,
                                .last_wave = read(card, "last_wave"),
                                .cache = read(card, "cache"),
+                               .overlap = read(card, "overlap"),
                                .unaligned = read(card, "unaligned"),
                                .shortcut = read(card, "shortcut"),
                                .skipped_outputs = read(card, "skipped_outputs"),

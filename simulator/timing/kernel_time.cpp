@@ -60,7 +60,8 @@ double KernelTimer::tiled_cycles(const ProductWork& work,
         2 * rows * columns * kind.slowdown / each_cycle + (rows + columns) * element * kind.feed;
     const double fixed = rows * columns * kind.epilogue + kind.start;
     const double most_parts =
-        std::min(kWavesOfSplit * multiprocessors_ / tiles, work.k / kLeastDepth);
+        !work.may_split ? 1
+                        : std::min(kWavesOfSplit * multiprocessors_ / tiles, work.k / kLeastDepth);
     for (const double parts : {1.0, std::max(std::floor(most_parts), 1.0)}) {
       const double full = tiles * parts / multiprocessors_;
       const double waves = std::max(full + constants_.last_wave * (std::ceil(full) - full), 1.0);
@@ -78,7 +79,9 @@ double KernelTimer::memory_time(double bytes, double passes) const {
 
 // The longer hides most of the shorter, and is taken for the cause of the whole.
 KernelTime KernelTimer::overlapped(double compute, double memory) const {
-  const double both = std::sqrt(compute * compute + memory * memory);
+  const double both =
+      std::pow(std::pow(compute, constants_.overlap) + std::pow(memory, constants_.overlap),
+               1 / constants_.overlap);
   return {.compute = compute > memory ? both : 0,
           .memory = compute > memory ? 0 : both,
           .overhead = constants_.shortest_kernel};
@@ -89,7 +92,8 @@ KernelTime KernelTimer::time_of(const ProductWork& work) const {
   const auto& kind = (is_tensor ? constants_.tensor : constants_.plain).at(work.kind);
   double compute = tiled_cycles(work, kind) / hertz_;
   if (is_tensor && !work.is_aligned) compute *= constants_.unaligned;
-  if (!is_tensor && work.has_shortcut) compute *= constants_.shortcut;
+  if (!is_tensor && work.patch_area > 0)
+    compute *= std::min(constants_.shortcut * work.patch_area, 1.0);
   if (work.skips_outputs) compute *= constants_.skipped_outputs;
   KernelTime time = overlapped(compute, memory_time(work.bytes, kind.passes));
   if (is_tensor && work.is_channels_first) {

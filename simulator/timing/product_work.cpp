@@ -113,6 +113,16 @@ double product_from(const pb::ConvolutionProblem::Operand& operand, int first) {
   return product;
 }
 
+double patch_area_of(const pb::ConvolutionProblem::Operand& image) {
+  constexpr double kPatch = 8;
+  double area = 1;
+  for (int i = 2; i < image.sizes_size(); ++i) {
+    const double side = std::max(static_cast<double>(image.sizes(i)), 1.0);
+    area *= std::ceil(side / kPatch) * kPatch / side;
+  }
+  return area;
+}
+
 std::pair<Math, double> math_and_bytes(const pb::ConvolutionProblem& problem) {
   switch (problem.input().type()) {
     case kCudnnDouble:
@@ -164,16 +174,18 @@ Work convolution_work(const pb::ConvolutionProblem& problem, double batch_ratio)
 
   const bool is_strided = std::ranges::any_of(problem.stride(), [](auto one) { return one > 1; });
   const bool is_plain_product = window == 1 && !is_strided && groups == 1;
-  ProductWork work = {.kind = groups > 1 ? ProductWork::kGrouped : ProductWork::kConvolution,
-                      .math = math,
-                      .count = groups,
-                      .m = samples * pixels,
-                      .n = outputs,
-                      .k = inputs * window,
-                      .bytes = bytes,
-                      .is_aligned = groups > 1 || std::fmod(inputs * element, kVectorBytes) == 0,
-                      .has_shortcut = window > 1 && !is_strided && groups == 1,
-                      .is_channels_first = input.strides(1) != 1 && !is_plain_product};
+  ProductWork work = {
+      .kind = groups > 1 ? ProductWork::kGrouped : ProductWork::kConvolution,
+      .math = math,
+      .count = groups,
+      .m = samples * pixels,
+      .n = outputs,
+      .k = inputs * window,
+      .bytes = bytes,
+      .is_aligned = groups > 1 || std::fmod(inputs * element, kVectorBytes) == 0,
+      .may_split = false,
+      .patch_area = window > 1 && !is_strided && groups == 1 ? patch_area_of(problem.output()) : 0,
+      .is_channels_first = input.strides(1) != 1 && !is_plain_product};
   if (problem.direction() == pb::ConvolutionProblem::BACKWARD_DATA) {
     work.n = inputs;
     work.k = outputs * window;
@@ -181,6 +193,7 @@ Work convolution_work(const pb::ConvolutionProblem& problem, double batch_ratio)
   } else if (problem.direction() == pb::ConvolutionProblem::BACKWARD_FILTER) {
     if (groups == 1) work.kind = ProductWork::kFilterGradient;
     std::swap(work.m, work.k);
+    work.may_split = true;
   }
   return work;
 }

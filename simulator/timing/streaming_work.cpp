@@ -100,11 +100,19 @@ std::optional<StreamingWork> normalizing_work(const SizedCall& call, StreamingWo
     work.kind = is_backward ? StreamingWork::kSoftmaxBackward : StreamingWork::kSoftmax;
     const pb::Value& dimension = argument(call.op, call.values, "dim");
     work.run = largest.size(dimension.has_integer() ? dimension.integer() : -1);
+    // A longer row does not fit a warp's registers, and is read again for each step.
+    constexpr double kLongestInWarp = 1024;
+    if (!is_backward && work.run > kLongestInWarp) work.kind = StreamingWork::kLongSoftmax;
   } else if (call.name_has({"layer_norm", "rms_norm", "group_norm"})) {
     work.kind = is_backward ? StreamingWork::kLayerNormBackward : StreamingWork::kLayerNorm;
     work.run = largest.size(-1) * (call.name_has("group") ? largest.size(-2) : 1);
   } else if (call.name_has("batch_norm")) {
     work.kind = is_backward ? StreamingWork::kBatchNormBackward : StreamingWork::kBatchNorm;
+    if (const pb::Value& trains = argument(call.op, call.values, "training");
+        trains.has_boolean() && !trains.boolean()) {
+      work.kind = StreamingWork::kBatchNormInference;
+      return work;
+    }
     // With the channels last, the blocks share out the pixels.
     if (innermost_of(largest) == 1 - std::ssize(largest.sizes)) return work;
     work.run = work.elements / std::max(largest.size(0) * largest.size(1), 1.0);

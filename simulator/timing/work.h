@@ -20,10 +20,13 @@ struct ProductWork {
   Kind kind = kMatmul;
   Math math = Math::kFp32;
   double count = 1, m = 1, n = 1, k = 1;
-  double bytes = 0;                // read and written, if each were touched once
-  double turns = 1;                // times that all this is done, each waiting for the last
-  bool is_aligned = true;          // as the fastest kernels for tensor cores need
-  bool has_shortcut = false;       // Winograd's transform or an FFT can save multiplications
+  double bytes = 0;        // read and written, if each were touched once
+  double turns = 1;        // times that all this is done, each waiting for the last
+  bool is_aligned = true;  // as the fastest kernels for tensor cores need
+  bool may_split = true;   // along k, where the tiles are too few
+  // Where Winograd's transform can save multiplications: the image's area in whole patches, as a
+  // multiple of its own. Else 0.
+  double patch_area = 0;
   bool skips_outputs = false;      // the gradient of a strided convolution
   bool is_channels_first = false;  // so that tensor cores need a copy of the operands
 };
@@ -36,11 +39,13 @@ struct StreamingWork {
     kTransposing,
     kReduction,
     kSoftmax,
+    kLongSoftmax,
     kSoftmaxBackward,
     kLayerNorm,
     kLayerNormBackward,
     kBatchNorm,
     kBatchNormBackward,
+    kBatchNormInference,
     kPooling,
     kPoolingBackward,
     kIndexed,
@@ -49,16 +54,18 @@ struct StreamingWork {
     kDepthwiseFilter,
     kCudnnDepthwise,
   };
-  static constexpr std::array<std::string_view, 17> kNames = {"pointwise",
+  static constexpr std::array<std::string_view, 19> kNames = {"pointwise",
                                                               "strided",
                                                               "transposing",
                                                               "reduction",
                                                               "softmax",
+                                                              "long_softmax",
                                                               "softmax_backward",
                                                               "layer_norm",
                                                               "layer_norm_backward",
                                                               "batch_norm",
                                                               "batch_norm_backward",
+                                                              "batch_norm_inference",
                                                               "pooling",
                                                               "pooling_backward",
                                                               "indexed",
