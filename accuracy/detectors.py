@@ -2,10 +2,11 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from comparison import Row, device_row
-from tracing import OLDER_PYTHON, TRACES, in_parallel, simulate, trace
+from tracing import MIB, OLDER_PYTHON, TRACES, in_parallel, simulate, trace
 
 # Both reports are from before lazy loading.
 OLD_CUDA = ("--cuda", "11.3")
@@ -46,6 +47,13 @@ class Prediction:
     at_batch_1: Row
     at_largest: Row | None
     largest_batch: int
+    each_sample: list[float]  # MiB allocated: in all, and for an EfficientDet then without its loss
+
+
+def each_sample(path: Path) -> float:
+    """The MiB that one more adds to the allocated peak."""
+    few, more = (simulate(path, "--bs", batch, "--memory", "1TiB") for batch in (4, 8))
+    return float(more["peak_allocated_bytes"] - few["peak_allocated_bytes"]) / 4 / MIB
 
 
 def predict(report: Report) -> Prediction:
@@ -53,15 +61,21 @@ def predict(report: Report) -> Prediction:
     program = "yolo.py" if report.model.startswith("yolo") else "efficientdet.py"
     settings = {"model": report.model, "size": report.size, "batch": 2, "classes": 80}
     path = trace(program, settings, "2080ti", python=OLDER_PYTHON)
+    paths = [path]
+    if program == "efficientdet.py":
+        paths.append(trace(program, settings | {"network_alone": True}, "2080ti", (), OLDER_PYTHON))
 
     def at(batch: int, measured: int) -> Row:
-        return device_row(report.model, simulate(path, "--bs", batch, *OLD_CUDA), measured)
+        result = simulate(path, "--bs", batch, *OLD_CUDA)
+        short = f"{-result['margin_bytes'] // MIB:,} short" if result["oom"] else ""
+        return device_row(report.model, result, measured, note=short)
 
     return Prediction(
         report,
         at(1, report.at_batch_1),
         at(report.largest_batch, report.at_largest) if report.largest_batch else None,
         simulate(path, "--max-batch", *OLD_CUDA)["max_batch"],
+        [each_sample(one) for one in paths],
     )
 
 

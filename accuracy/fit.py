@@ -35,7 +35,13 @@ ROBUST_FROM = 0.05
 PULL = 2e-4
 # Shares stay shares, and no kernel outruns its card's peaks, but that cards boost past their clocks.
 AT_MOST = {"last_wave": 1.0, "cache": 0.9, "power_knee": 1.0, "overlap": 8.0}
-AT_LEAST = {"slowdown": 0.9, "unaligned": 1.0, "passes": 1.0, "overlap": 1.0}
+AT_LEAST = {
+    "slowdown": 0.9,
+    "unaligned": 1.0,
+    "unaligned_plain": 1.0,
+    "passes": 1.0,
+    "overlap": 1.0,
+}
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,11 @@ class GeForce:
     peers_median: float
     verdicts: list[tuple[str, bool, Any]]  # a label, whether it really ran out, and the result
 
+    @property
+    def right_verdicts(self) -> int:
+        """Those that are `oom` for a job that ran out, and `fits` for any other."""
+        return sum(one["verdict"] == ("oom" if out else "fits") for _, out, one in self.verdicts)
+
 
 def geforce_result(record: Record) -> Any:
     """Where the table does not say when gradients were cleared, it is taken to be first."""
@@ -176,20 +181,27 @@ def published() -> list[Comparison]:
     ]
 
 
-def h200_row(real: Path) -> Row:
-    """The same built-in workload, traced now."""
+def h200_rows(real: Path) -> tuple[Row, Row]:
+    """The reserved peak and the smallest capacity that fits, of the same workload traced now."""
     model, amp, batch = real.name.partition(".")[0].split("-")
     workload = model if model == "yolov3" else f"torchvision:{model}"
     arguments = [workload, "--amp", amp, "--bs", batch.removeprefix("bs"), "--gpu", "h200"]
-    predicted = simulate(trace_once(repr(arguments), arguments))["peak_reserved_bytes"]
-    measured = ask("trace", "info", real)["peak_reserved_bytes"]
-    return Row(f"`{' '.join(arguments[:-2])}`", predicted / MIB, measured / MIB)
+    label = f"`{' '.join(arguments[:-2])}`"
+    both = [
+        simulate(one, "--gpu", "h200") for one in (trace_once(repr(arguments), arguments), real)
+    ]
+    reserved = [one["peak_reserved_bytes"] / MIB for one in both]
+    needed = [(one["capacity_bytes"] - one["margin_bytes"]) / MIB for one in both]
+    return Row(label, reserved[0], reserved[1]), Row(label, needed[0], needed[1])
 
 
-def h200() -> Comparison:
+def h200() -> list[Comparison]:
     """Against the traces that tests/gpu/run recorded."""
-    recorded = sorted(ROOT.glob("tests/gpu/h200/*.real.vtrace"))
-    return Comparison("H200, reserved", "MiB", in_parallel(h200_row, recorded))
+    rows = in_parallel(h200_rows, sorted(ROOT.glob("tests/gpu/h200/*.real.vtrace")))
+    return [
+        Comparison("H200, reserved", "MiB", [reserved for reserved, _ in rows]),
+        Comparison("H200, smallest capacity", "MiB", [needed for _, needed in rows]),
+    ]
 
 
 @dataclass(frozen=True)

@@ -78,8 +78,7 @@ def worst_rows(comparisons: list[Comparison]) -> str:
 
 
 def geforce(found: GeForce) -> str:
-    """A verdict is right if it is `oom` for a job that ran out, and `fits` for any other."""
-    right = [result["verdict"] == ("oom" if out else "fits") for _, out, result in found.verdicts]
+    """Every row, and the verdicts."""
     failures = [
         f"{label} ran out, and is `{result['verdict']}` by {-result['margin_bytes'] // MIB:,} MiB"
         for label, out, result in found.verdicts
@@ -87,7 +86,8 @@ def geforce(found: GeForce) -> str:
     ]
     return (
         f"{every_row(found.comparison, 'Verdict, and the peer')}\n\n"
-        f"{sum(right)} of the {len(right)} verdicts are right; {'; '.join(failures)}.\n"
+        f"{found.right_verdicts} of the {len(found.verdicts)} verdicts are right. "
+        f"{'; '.join(failures)}.\n"
         f"The median error is {found.comparison.median:.1%}, and xMem's {found.peers_median:.1%}."
     )
 
@@ -109,19 +109,35 @@ def smaller_model(predictions: list[detectors.Prediction]) -> str:
     """Each cell has the report's figure, then ours."""
 
     def pair(row: Row | None) -> str:
-        return "{}, {} ({})".format(*cells(row)) if row else ""
+        if row is None:
+            return ""
+        return f"{figure(row.measured)}; " + (row.note or "{1} ({2})".format(*cells(row)))
+
+    def each_sample(one: detectors.Prediction) -> str:
+        report, reported = one.report, "not given"
+        if report.largest_batch:
+            reported = figure((report.at_largest - report.at_batch_1) / (report.largest_batch - 1))
+        return f"{reported}; " + ", or without the loss ".join(map(figure, one.each_sample))
 
     rows = [
         [
             one.report.model,
             one.report.size,
             pair(one.at_batch_1),
-            f"{one.report.largest_batch or 'not given'}, {one.largest_batch}",
+            f"{one.report.largest_batch or 'not given'}; {one.largest_batch}",
             pair(one.at_largest),
+            each_sample(one),
         ]
         for one in predictions
     ]
-    header = ("Model", "Pixels", "MiB at batch 1", "Largest batch", "MiB at the reported largest")
+    header = (
+        "Model",
+        "Pixels",
+        "MiB at batch 1",
+        "Largest batch",
+        "MiB at the reported largest",
+        "MiB for each sample",
+    )
     return table(header, rows)
 
 

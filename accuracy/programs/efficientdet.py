@@ -17,5 +17,8 @@ for _ in range(3):
     images = torch.empty(batch, 3, size, size, device="cuda")
     target = {"bbox": boxes.cuda(), "cls": torch.tensor([[1, 3]] * batch).cuda()}
     optimizer.zero_grad(set_to_none=False)
-    model(images, target)["loss"].backward()
+    if settings.get("network_alone"):
+        sum(level.sum() for head in model.model(images) for level in head).backward()
+    else:
+        model(images, target)["loss"].backward()
     optimizer.step()

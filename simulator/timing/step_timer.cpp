@@ -58,6 +58,19 @@ KernelTime modelled(const KernelTimer& timer, const Work& work, const Task& task
   return time;
 }
 
+// A profile gives no clocks. Its card is taken for a listed one of the same chip, if there is one.
+Gpu measured_on(const pb::Device& device) {
+  Gpu gpu = gpu_of(device);
+  const auto twin = std::ranges::find_if(gpu_catalogue(), [&](const Gpu& one) {
+    return one.card.compute_capability == device.compute_capability() &&
+           one.card.multiprocessors == device.multiprocessors();
+  });
+  if (has_rates(gpu) || twin == gpu_catalogue().end()) return gpu;
+  gpu.card = twin->card;
+  gpu.rates = twin->rates;
+  return gpu;
+}
+
 // What lies in host memory is taken to be touched as often as the rest, over the link.
 Gpu as_set_up(const Prediction& prediction) {
   Gpu gpu = *prediction.scenario.gpu;
@@ -137,14 +150,15 @@ void StepTimer::add_time(const BatchAnalysis* growth, double batch_ratio, Predic
     if (std::ranges::none_of(program_.tasks,
                              [](const Task& one) { return one.measured.has_value(); }))
       return;
-    traced_gpu_ = gpu_of(tree_.trace().provenance().device());
+    traced_gpu_ = measured_on(tree_.trace().provenance().device());
   });
   if (program_.tasks.size() == program_.input_copies.size()) return;
   const Gpu gpu = as_set_up(prediction);
   const std::int64_t world =
       changes_.world.value_or(std::max(tree_.trace().provenance().world(), 1));
   const TaskTimes tasks = time_tasks(gpu, {growth, batch_ratio, world});
-  if (!has_rates(gpu) && tasks.measured == 0) return;
+  // Times that were measured on an unknown card hold for that card alone.
+  if (tasks.measured == 0 ? !has_rates(gpu) : has_rates(gpu) && !has_rates(traced_gpu_)) return;
 
   StepTime time = shared_out(run_timeline(program_, tasks.times), program_.window.repeats);
   if (!std::isfinite(time.step) || time.step <= 0) return;

@@ -1,6 +1,7 @@
 #include "simulator/timing/step_window.h"
 
 #include <algorithm>
+#include <set>
 
 #include "proto/trace_summary.h"
 
@@ -40,6 +41,25 @@ std::vector<int> model_calls(const CallTree& tree, int end) {
   return calls;
 }
 
+// A step that is captured in a graph is taken each time that the graph is replayed, and not before.
+std::vector<int> ends_of_steps(const pb::Trace& trace) {
+  std::vector<int> ends;
+  std::optional<std::uint64_t> captured;
+  std::set<std::uint64_t> stepping;
+  for (int i = 0; i < trace.events_size(); ++i) {
+    const pb::Event& event = trace.events(i);
+    if (event.has_step_end() && captured) stepping.insert(*captured);
+    if (event.has_step_end() && !captured) ends.push_back(i + 1);
+    if (!event.has_capture()) continue;
+    const pb::Capture& capture = event.capture();
+    if (capture.action() == pb::Capture::BEGIN) captured = capture.graph();
+    if (capture.action() == pb::Capture::END) captured.reset();
+    if (capture.action() == pb::Capture::REPLAY && stepping.contains(capture.graph()))
+      ends.push_back(i + 1);
+  }
+  return ends;
+}
+
 StepWindow window_of(int begin, int end, const StepContents& contents) {
   const std::int64_t kept = std::max<std::int64_t>(contents.backward_passes, 1);
   const std::int64_t all = kept + (contents.repeated_steps == 0 ? contents.repeated_passes : 0);
@@ -54,7 +74,7 @@ std::optional<StepWindow> last_pass(const CallTree& tree) {
   const pb::Trace& trace = tree.trace();
   if (!ran_to_its_end(trace.outcome())) return std::nullopt;
   const std::vector<int> calls = model_calls(tree, trace.events_size());
-  const auto trains = [&](int call) { return tree.place(call + 1).phase != pb::VALIDATION; };
+  const auto trains = [&](int call) { return tree.place(call).phase != pb::VALIDATION; };
   const auto training = std::find_if(calls.rbegin(), calls.rend(), trains);
   const int begin = training == calls.rend() ? 0 : *training;
   return StepWindow{.begin = begin, .end = trace.events_size()};
@@ -63,7 +83,7 @@ std::optional<StepWindow> last_pass(const CallTree& tree) {
 }  // namespace
 
 std::optional<StepWindow> step_window(const CallTree& tree) {
-  const std::vector<int>& ends = tree.step_ends();
+  const std::vector<int> ends = ends_of_steps(tree.trace());
   if (ends.empty()) return last_pass(tree);
   // The last that is whole. A GPU's kernels are timed only for so long, so those that were come
   // first.

@@ -79,7 +79,8 @@ SizedCall WorkReader::sized(const Call& call) {
   return {*call.op, tree_.arguments(call), arguments_, results_};
 }
 
-// The whole of what is moved is the largest argument of the nearest call that has any.
+// The whole of what is moved is the largest argument of PyTorch's collective, or else of the
+// nearest call that has any.
 Work WorkReader::collective_work(const Task& task) {
   double bytes = 0;
   const StandIn* stand_in = stand_in_named(tree_.call(task.call).op->name());
@@ -87,7 +88,8 @@ Work WorkReader::collective_work(const Task& task) {
     bytes = bytes_of(sized(tree_.call(task.call)).results) *
             (stand_in->is_shard ? static_cast<double>(size_.world) : 1);
   }
-  for (CallId id = task.call; id != CallId::kNone && bytes == 0; id = tree_.call(id).place.call) {
+  for (CallId id = task.call; id != CallId::kNone; id = tree_.call(id).place.call) {
+    if (bytes > 0 && !tree_.call(id).op->name().starts_with("c10d::")) continue;
     const SizedCall call = sized(tree_.call(id));
     std::map<int, double> by_argument;
     for (const SizedTensor& one : call.arguments) {

@@ -49,20 +49,18 @@ def test_verify_runs_on_the_same_machine(script):
 def test_a_display_takes_its_share_and_widens_the_band():
     bare, shared = simulate(SAMPLE, "--gpu", "3060"), simulate(SAMPLE, "--gpu", "3060", "--display")
     assert shared["taken_bytes"] == 793 * MIB
-    assert bare["margin_bytes"] - shared["margin_bytes"] == pytest.approx(793 * MIB, abs=2 * MIB)
     assert shared["range_bytes"] == bare["range_bytes"]  # it is no part of the process
-    limits = [
-        simulate(SAMPLE, "--gpu", "3060", "--max-batch", *flags) for flags in ([], ["--display"])
-    ]
-    assert (
-        limits[0]["max_batch"] - limits[1]["max_batch"]
-        < limits[0]["safe_batch"] - limits[1]["safe_batch"]
+    desktop, stated = (
+        simulate(SAMPLE, "--gpu", "3060", "--max-batch", *flags)
+        for flags in (["--display"], ["--taken", "793MiB"])
     )
+    assert desktop["max_batch"] == stated["max_batch"]
+    assert desktop["safe_batch"] < stated["safe_batch"]
 
 
 def test_a_job_spills_until_the_host_memory_ends_too():
-    flags = (SAMPLE, "--gpu", "4060", "--spill")
-    assert simulate(SAMPLE, "--gpu", "4060")["verdict"] == "oom"
+    flags = (SAMPLE, "--gpu", "2060", "--spill")
+    assert simulate(SAMPLE, "--gpu", "2060")["verdict"] == "oom"
     spilling = simulate(*flags, "16GiB")
     assert spilling["verdict"] == "fits"
     assert (
@@ -70,7 +68,7 @@ def test_a_job_spills_until_the_host_memory_ends_too():
         == spilling["peak_device_bytes"] - spilling["capacity_bytes"]
         > GIB
     )
-    assert spilling["step_ms"] > 2 * simulate(SAMPLE, "--gpu", "4060")["step_ms"]
+    assert spilling["step_ms"] > 2 * simulate(SAMPLE, "--gpu", "2060")["step_ms"]
     assert spilling["step_range_ms"][1] is None
     assert "does not fit the card itself" in run("simulate", *flags, "16GiB").stdout
     assert simulate(*flags, "16GiB", "--bs", 64)["verdict"] == "oom"

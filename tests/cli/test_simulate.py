@@ -38,7 +38,8 @@ def test_json_has_the_contracts_fields():
     assert result["capacity_bytes"] == 11_348_672_512
     assert result["peak_device_bytes"] == result["peak_reserved_bytes"] + result["context_bytes"]
     assert result["range_bytes"][0] < result["peak_device_bytes"] < result["range_bytes"][1]
-    assert result["oom"] is result["verified"] is result["max_batch"] is result["step_ms"] is None
+    assert result["oom"] is result["verified"] is result["max_batch"] is None
+    assert result["step_range_ms"][0] < result["step_ms"] < result["step_range_ms"][1]
 
 
 def test_an_out_of_memory_says_where():
@@ -94,7 +95,7 @@ def test_lists_make_a_sweep_that_always_succeeds():
     found = [(one["gpu"], one["batch"], one["verdict"]) for one in sweep(*arguments)]
     assert found == [("t4", 8, "fits"), ("t4", 64, "oom"), ("2060", 8, "fits"), ("2060", 64, "oom")]
     assert run("simulate", *arguments).stdout.count(" oom ") == 2
-    assert len(sweep(SAMPLE, "--gpu", "all", env={"VRAMCAST_CUDNN": "/nowhere"})) == 33
+    assert len(sweep(SAMPLE, "--gpu", "all", env={"VRAMCAST_CUDNN": "/nowhere"})) == 36
 
 
 def test_when_no_batch_fits():

@@ -24,9 +24,8 @@ std::optional<std::int64_t> matrix_product_workspace(const Convolution& convolut
   if (is_grouped || strides[1] != pixels || pixels < kFewestPixels) return std::nullopt;
   if (convolution.direction != Convolution::Direction::kBackwardFilter) return 0;
 
-  // Each sample's gradient is written out, and then they are added up.
-  const std::int64_t element_bytes =
-      type == CUDNN_DATA_DOUBLE ? 8 : (type == CUDNN_DATA_FLOAT ? 4 : 2);
+  // Each sample's gradient is written out, in no less than single precision, to be added up.
+  const std::int64_t element_bytes = type == CUDNN_DATA_DOUBLE ? 8 : 4;
   return sizes[0] * convolution.filter.sizes[0] * sizes[1] * element_bytes;
 }
 
