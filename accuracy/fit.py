@@ -33,15 +33,9 @@ PROFILES = {
 ROBUST_FROM = 0.05
 # What it costs to move a constant from its start by a factor of e, against a source's error of 1.
 PULL = 2e-4
-# Shares stay shares, and no kernel outruns its card's peaks, but that cards boost past their clocks.
+# Shares stay shares, and no kernel outruns its card's peaks, but for a boosted clock.
 AT_MOST = {"last_wave": 1.0, "cache": 0.9, "power_knee": 1.0, "overlap": 8.0}
-AT_LEAST = {
-    "slowdown": 0.9,
-    "unaligned": 1.0,
-    "unaligned_plain": 1.0,
-    "passes": 1.0,
-    "overlap": 1.0,
-}
+AT_LEAST = {"slowdown": 0.9, "unaligned": 1.0, "passes": 1.0, "overlap": 1.0}
 
 
 @dataclass(frozen=True)

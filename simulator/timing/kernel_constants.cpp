@@ -22,7 +22,6 @@ KernelConstants parse_kernel_constants(std::string_view toml) {
                                .cache = read(card, "cache"),
                                .overlap = read(card, "overlap"),
                                .unaligned = read(card, "unaligned"),
-                               .unaligned_plain = read(card, "unaligned_plain"),
                                .shortcut = read(card, "shortcut"),
                                .skipped_outputs = read(card, "skipped_outputs"),
                                .layout_passes = read(card, "layout_passes"),

@@ -28,8 +28,7 @@ struct KernelConstants {
   double last_wave;  // how much of a wave's empty part is waited for
   double cache;      // what share of the time is saved on operands that fit in L2
   double overlap;    // the order of the norm that joins the times of arithmetic and of memory
-  double unaligned, unaligned_plain;  // with tensor cores, and without
-  double shortcut, skipped_outputs, layout_passes;
+  double unaligned, shortcut, skipped_outputs, layout_passes;
   // Of fp32 products: before Volta, and where half of the lanes also do the integer work.
   double old_lanes, shared_lanes;
   // Below this share of its flagship's power a card slows down, by this exponent.

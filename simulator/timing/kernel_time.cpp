@@ -91,7 +91,7 @@ KernelTime KernelTimer::time_of(const ProductWork& work) const {
   const bool is_tensor = uses_tensor_cores(work.math);
   const auto& kind = (is_tensor ? constants_.tensor : constants_.plain).at(work.kind);
   double compute = tiled_cycles(work, kind) / hertz_;
-  if (!work.is_aligned) compute *= is_tensor ? constants_.unaligned : constants_.unaligned_plain;
+  if (is_tensor && !work.is_aligned) compute *= constants_.unaligned;
   if (!is_tensor && work.patch_area > 0)
     compute *= std::min(constants_.shortcut * work.patch_area, 1.0);
   if (work.skips_outputs) compute *= constants_.skipped_outputs;

@@ -10,7 +10,7 @@ constexpr std::int32_t kCudnnDouble = 1;
 constexpr std::int32_t kCudnnHalf = 2;
 constexpr std::int32_t kCudnnBFloat16 = 9;
 
-// The fastest kernels load 16 bytes at a time.
+// Tensor cores are fed 16 bytes at a time.
 constexpr double kVectorBytes = 16;
 
 Math with_tf32(Math math, bool allowed) {

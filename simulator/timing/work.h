@@ -22,7 +22,7 @@ struct ProductWork {
   double count = 1, m = 1, n = 1, k = 1;
   double bytes = 0;        // read and written, if each were touched once
   double turns = 1;        // times that all this is done, each waiting for the last
-  bool is_aligned = true;  // as the fastest kernels need
+  bool is_aligned = true;  // as the fastest kernels for tensor cores need
   bool may_split = true;   // along k, where the tiles are too few
   // Where Winograd's transform can save multiplications: the image's area in whole patches, as a
   // multiple of its own. Else 0.

@@ -24,6 +24,7 @@ PRODUCTS = """
             optimizer.zero_grad()
 """
 PRODUCT_MS = 2 * 4096**3 / 19.5e9  # at an A100's peak
+SLOWEST = 19.5 / 15.7  # the median of the large products that NeuSight measured on one
 
 
 def test_products_are_bound_by_compute_and_tf32_speeds_them(script):
@@ -31,7 +32,7 @@ def test_products_are_bound_by_compute_and_tf32_speeds_them(script):
     program.run()
     plain = simulate(program.trace)
     assert plain["bound"] == "compute"
-    assert 23 * PRODUCT_MS < plain["step_ms"] < 1.2 * 23 * PRODUCT_MS
+    assert 23 * PRODUCT_MS < plain["step_ms"] < SLOWEST * 23 * PRODUCT_MS
     assert plain["samples_per_second"] == pytest.approx(4096e3 / plain["step_ms"])
     program.run(arguments=["tf32"])
     assert plain["step_ms"] / 8 < simulate(program.trace)["step_ms"] < plain["step_ms"] / 4
@@ -42,7 +43,7 @@ def test_a_step_is_the_last_pass_or_all_that_are_accumulated(script, mode, produ
     program = script(PRODUCTS)
     program.run(arguments=[mode])
     result = simulate(program.trace)
-    assert products * PRODUCT_MS < result["step_ms"] < 1.2 * products * PRODUCT_MS
+    assert products * PRODUCT_MS < result["step_ms"] < SLOWEST * products * PRODUCT_MS
     assert result["samples_per_second"] == pytest.approx(batches * 4096e3 / result["step_ms"])
 
 
