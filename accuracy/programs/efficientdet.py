@@ -18,7 +18,8 @@ for _ in range(3):
     target = {"bbox": boxes.cuda(), "cls": torch.tensor([[1, 3]] * batch).cuda()}
     optimizer.zero_grad(set_to_none=False)
     if settings.get("network_alone"):
-        sum(level.sum() for head in model.model(images) for level in head).backward()
+        loss = sum(level.sum() for head in model.model(images) for level in head)
     else:
-        model(images, target)["loss"].backward()
+        loss = model(images, target)["loss"]
+    torch.autograd.backward(torch.as_tensor(loss))
     optimizer.step()

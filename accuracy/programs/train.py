@@ -58,7 +58,7 @@ class KeepAlive(torch.autograd.Function):
 
 def older_softmax(scores: Tensor, dim: int) -> Any:
     """Today's, and its input kept."""
-    return KeepAlive.apply(torch.softmax(scores, dim), scores.detach())  # type: ignore[no-untyped-call]
+    return KeepAlive.apply(torch.softmax(scores, dim), scores.detach())
 
 
 def build(settings: Settings) -> Any:
