@@ -138,7 +138,8 @@ void print_peaks(const Answer& answer) {
   print_table({{"allocated", to_string(prediction.peaks.allocated), "in live tensors"},
                {"reserved", to_string(prediction.peaks.reserved), "by PyTorch's allocator"},
                {"device", to_string(prediction.on_device(prediction.peaks)),
-                "as nvidia-smi shows it: " + range}},
+                (prediction.spilled > Bytes() ? "with what spills: " : "as nvidia-smi shows it: ") +
+                    range}},
               "lrl", "  ");
   if (prediction.flushes > 0) {
     print_line(fmt::format(

@@ -44,9 +44,10 @@ void print_time(const StepTime& time, bool runs_out) {
        fmt::format("between kernels; the host works for {}", duration_text(time.host))}};
   if (time.collectives > 0 || time.communication > time.step / 100) {
     rows.push_back({"communication", duration_text(time.communication),
-                    time.collectives > 0 ? fmt::format("that kernels do not hide, of {}",
-                                                       duration_text(time.collectives))
-                                         : "in copies to and from the host"});
+                    time.collectives > 0
+                        ? fmt::format("not hidden by other work; the links are busy for {}",
+                                      duration_text(time.collectives))
+                        : "in copies to and from the host"});
   }
   print_table(rows, "lrl", "  ");
   if (time.input > time.step / 100) {

@@ -58,7 +58,7 @@ std::vector<StorageId> made_by_recurrent_layers(const CallTree& tree, const Trac
 std::vector<Assumption> about_setup(const Scenario& scenario) {
   const Gpu& gpu = *scenario.gpu;
   const LoadedCode& loaded = scenario.loaded;
-  const char* source = gpu.is_users ? "by your catalogue" : "as others measured";
+  const char* source = gpu.is_users ? "as the catalogue has it" : "as others measured";
   std::vector<Assumption> list = {
       {"context",
        fmt::format("CUDA itself takes {} of the {}, {}", to_string(gpu.context),

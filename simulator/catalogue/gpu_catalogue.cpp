@@ -48,13 +48,18 @@ std::string listed(const std::vector<const Gpu*>& gpus) {
 
 void use_catalogue_file(const std::filesystem::path& path) { named_file() = path; }
 
-const std::vector<Gpu>& gpu_catalogue() {
-  static const std::vector<Gpu> catalogue = [] {
-    if (const auto path = users_file()) return catalogue_with(*path);
+const std::vector<Gpu>& built_in_gpus() {
+  static const std::vector<Gpu> all = [] {
     std::vector<Gpu> gpus;
     for (const toml::table& entry : built_in_entries()) gpus.push_back(read_gpu(entry));
     return gpus;
   }();
+  return all;
+}
+
+const std::vector<Gpu>& gpu_catalogue() {
+  static const std::optional<std::filesystem::path> path = users_file();
+  static const std::vector<Gpu> catalogue = path ? catalogue_with(*path) : built_in_gpus();
   return catalogue;
 }
 

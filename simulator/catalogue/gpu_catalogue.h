@@ -41,6 +41,8 @@ struct Gpu {
 // called before anything else here.
 void use_catalogue_file(const std::filesystem::path& path);
 
+const std::vector<Gpu>& built_in_gpus();
+
 // The built-in cards, then the user's. Throws InputError for a fault in their file.
 const std::vector<Gpu>& gpu_catalogue();
 

@@ -132,7 +132,12 @@ toml::table overlaid(const toml::table& base, const toml::table& entry) {
   // Unless they are stated too, these keep their proportion to it.
   for (const char* key : {"tf32_tflops", "fp16_tflops", "watts"}) {
     if (!entry.contains("fp32_tflops") || !base.contains(key)) continue;
-    whole.insert_or_assign(key, real(base[key]) * real(entry["fp32_tflops"]) / real(base["fp32_tflops"]));
+    whole.insert_or_assign(
+        key, real(base[key]) * real(entry["fp32_tflops"]) / real(base["fp32_tflops"]));
+  }
+  if (entry.contains("compute_capability")) {
+    whole.erase("tf32_tflops");
+    whole.erase("fp16_tflops");
   }
   for (const auto& [key, value] : entry) {
     value.visit([&, &name = key](const auto& field) { whole.insert_or_assign(name, field); });

@@ -33,9 +33,11 @@ KernelTimer::KernelTimer(const Gpu& gpu, const KernelConstants& constants)
                           constants.power_exponent)) {}
 
 bool KernelTimer::uses_tensor_cores(Math math) const {
-  if (math == Math::kFp16) return gpu_.rates.fp16 > 0;
-  // bfloat16 came to tensor cores with TF32.
-  return (math == Math::kTf32 || math == Math::kBf16) && gpu_.rates.tf32 > 0 && gpu_.rates.fp16 > 0;
+  if (math == Math::kTf32) return gpu_.rates.tf32 > 0;
+  // bfloat16 came to tensor cores with Ampere.
+  const bool is_half =
+      math == Math::kFp16 || (math == Math::kBf16 && gpu_.card.compute_capability >= kAmpere);
+  return is_half && gpu_.rates.fp16 > 0;
 }
 
 double KernelTimer::peak(Math math) const {
@@ -102,6 +104,8 @@ KernelTime KernelTimer::time_of(const ProductWork& work) const {
     time.overhead += kCopies * constants_.shortest_kernel;
     time.launches += kCopies;
   }
+  // Turns wait for each other within one call, where no graph can help.
+  if (work.turns > 1) time.compute += std::exchange(time.overhead, 0);
   return time.times(work.turns);
 }
 

@@ -1,6 +1,7 @@
 #include "simulator/timing/step_program.h"
 
 #include <map>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -35,6 +36,7 @@ class StepLowering {
       if (event.has_capture()) {
         follow_capture(event.capture(), is_in_step);
       } else if (captured_ != nullptr) {
+        if (event.has_phase() && event.phase() == pb::BACKWARD) with_backward_.insert(graph_);
         lower_work(i, *captured_);
       } else if (is_in_step) {
         lower_host(i);
@@ -48,10 +50,13 @@ class StepLowering {
   void follow_capture(const pb::Capture& capture, bool is_in_step) {
     std::vector<Command>& graph = graphs_[capture.graph()];
     if (capture.action() == pb::Capture::BEGIN) graph.clear();
+    graph_ = capture.graph();
     if (capture.action() != pb::Capture::REPLAY) {
       captured_ = capture.action() == pb::Capture::BEGIN ? &graph : nullptr;
     } else if (is_in_step && program_.commands.size() + graph.size() <= kMostCommands) {
       ++program_.ordinals;
+      if (with_backward_.contains(capture.graph()))
+        program_.backward_passes.push_back(program_.commands.size());
       add(program_.commands,
           {.kind = Command::Kind::kGraph, .count = static_cast<std::uint32_t>(graph.size())});
       for (Command command : graph) {
@@ -65,6 +70,8 @@ class StepLowering {
     const pb::Event& event = trace_.events(i);
     std::vector<Command>& commands = program_.commands;
     if (event.has_free() || event.has_kernel()) ++program_.ordinals;
+    if (event.has_phase() && event.phase() == pb::BACKWARD)
+      program_.backward_passes.push_back(commands.size());
     if (event.has_operator_begin()) {
       if (commands.empty() || commands.back().kind != Command::Kind::kOperators) {
         add(commands, {.kind = Command::Kind::kOperators});
@@ -116,9 +123,7 @@ class StepLowering {
     if (kernel.has_nanoseconds()) {
       task.measured = task.measured.value_or(0) + static_cast<double>(kernel.nanoseconds()) / 1e9;
     }
-    const bool loads_data = name.starts_with("Memcpy HtoD") && place.module == 0 &&
-                            place.phase != pb::BACKWARD && place.phase != pb::OPTIMIZER;
-    if (loads_data && captured_ == nullptr) {
+    if (name.starts_with("Memcpy HtoD") && is_loaders(place) && captured_ == nullptr) {
       if (task.kernels == 1) program_.input_copies.push_back(open->second);
       return;
     }
@@ -126,6 +131,15 @@ class StepLowering {
                    .task = open->second,
                    .device = is_profile ? kernel.device() : device_of(tree_.call(place.call)),
                    .stream = kernel.stream()});
+  }
+
+  // Outside the model, autograd and the optimizer.
+  [[nodiscard]] bool is_loaders(const Place& place) const {
+    for (CallId id = place.call; id != CallId::kNone; id = tree_.call(id).place.call) {
+      if (tree_.call(id).op->kind() != pb::Operator::DISPATCHED && place.phase == pb::BACKWARD)
+        return false;
+    }
+    return place.module == 0 && place.phase != pb::OPTIMIZER;
   }
 
   // An operator that a what-if wrote in the place of a collective and the copies around it.
@@ -171,6 +185,8 @@ class StepLowering {
   const pb::Trace& trace_;
   StepProgram program_;
   std::map<std::uint64_t, std::vector<Command>> graphs_;
+  std::set<std::uint64_t> with_backward_;  // graphs
+  std::uint64_t graph_ = 0;                // the latest
   std::vector<Command>* captured_ = nullptr;
   std::unordered_map<CallId, size_t> open_tasks_;
   std::unordered_map<CallId, std::uint32_t> convolutions_;  // the latest that each call ran
@@ -181,6 +197,18 @@ class StepLowering {
 
 StepProgram step_program(const CallTree& tree, const StepWindow& window) {
   return StepLowering(tree, window).run();
+}
+
+std::vector<Command> with_another_batch(const StepProgram& program) {
+  const std::vector<size_t>& passes = program.backward_passes;
+  const size_t each = passes.size() / static_cast<size_t>(program.window.batches);
+  if (program.window.batches < 2 || each == 0) return {};
+  const auto at = [&](size_t from_end) {
+    return program.commands.begin() + static_cast<std::ptrdiff_t>(passes[passes.size() - from_end]);
+  };
+  std::vector<Command> commands(program.commands.begin(), at(each));
+  commands.insert(commands.end(), at(2 * each), program.commands.end());
+  return commands;
 }
 
 }  // namespace vramcast

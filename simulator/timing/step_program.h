@@ -48,8 +48,12 @@ struct StepProgram {
   std::vector<Command> commands;
   std::vector<size_t> input_copies;  // tasks that are the data loader's, and so in no command
   std::int64_t ordinals = 0;
+  std::vector<size_t> backward_passes;  // the command at which each begins
 };
 
 StepProgram step_program(const CallTree& tree, const StepWindow& window);
+
+// The commands, with the last of the step's batches taken twice. Empty if the step has only one.
+std::vector<Command> with_another_batch(const StepProgram& program);
 
 }  // namespace vramcast

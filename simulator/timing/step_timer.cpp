@@ -58,17 +58,33 @@ KernelTime modelled(const KernelTimer& timer, const Work& work, const Task& task
   return time;
 }
 
-// A profile gives no clocks. Its card is taken for a listed one of the same chip, if there is one.
+// The card as it was, whatever the user's catalogue now says of it. A profile gives no clocks, so
+// its card is taken for a listed one of the same chip, if there is one.
 Gpu measured_on(const pb::Device& device) {
+  const std::vector<Gpu>& listed = built_in_gpus();
+  if (const auto own = std::ranges::find(listed, device.gpu(), &Gpu::id); own != listed.end())
+    return *own;
   Gpu gpu = gpu_of(device);
-  const auto twin = std::ranges::find_if(gpu_catalogue(), [&](const Gpu& one) {
+  const auto twin = std::ranges::find_if(listed, [&](const Gpu& one) {
     return one.card.compute_capability == device.compute_capability() &&
            one.card.multiprocessors == device.multiprocessors();
   });
-  if (has_rates(gpu) || twin == gpu_catalogue().end()) return gpu;
+  if (has_rates(gpu) || twin == listed.end()) return gpu;
   gpu.card = twin->card;
   gpu.rates = twin->rates;
   return gpu;
+}
+
+// In seconds, by a profile's own clock; 0 for any other trace.
+double recorded_length(const pb::Trace& trace, const StepWindow& window) {
+  std::int64_t first = 0;
+  std::int64_t last = 0;
+  for (int i = window.begin; i < window.end; ++i) {
+    if (!trace.events(i).has_clock()) continue;
+    last = trace.events(i).clock();
+    if (first == 0) first = last;
+  }
+  return (static_cast<double>(last) - static_cast<double>(first)) / 1e9;
 }
 
 // What lies in host memory is taken to be touched as often as the rest, over the link.
@@ -84,19 +100,25 @@ Gpu as_set_up(const Prediction& prediction) {
   return gpu;
 }
 
-StepTime shared_out(const Timeline& line, double repeats) {
+// Communication costs what the step would gain from links that took no time.
+StepTime shared_out(const StepProgram& program, std::vector<KernelTime> times,
+                    std::int64_t more_batches) {
+  const Timeline line = run_timeline(program, times, more_batches);
   const KernelTime& kernels = line.kernels;
   const double waiting = std::max(line.step - kernels.compute - kernels.memory, 0.0);
-  // The GPU would wait this long for the host even if its links took no time.
-  const double for_host = std::max(line.host - kernels.compute - kernels.memory, kernels.overhead);
-  const double for_links = std::clamp(waiting - for_host, 0.0, line.collectives + kernels.link);
-  StepTime time = {.step = line.step * repeats,
-                   .compute = kernels.compute * repeats,
-                   .memory = kernels.memory * repeats,
-                   .launches = (waiting - for_links) * repeats,
-                   .communication = for_links * repeats,
-                   .host = line.host * repeats,
-                   .collectives = line.collectives * repeats};
+  double for_links = std::min(kernels.link, waiting);
+  if (line.collectives > 0) {
+    for (KernelTime& one : times) one.link = 0;
+    for_links =
+        std::clamp(line.step - run_timeline(program, times, more_batches).step, 0.0, waiting);
+  }
+  StepTime time = {.step = line.step,
+                   .compute = kernels.compute,
+                   .memory = kernels.memory,
+                   .launches = waiting - for_links,
+                   .communication = for_links,
+                   .host = line.host,
+                   .collectives = line.collectives};
   // While the host is the slower of the two, no faster kernel shortens the step.
   const bool host_paces = line.host > std::max(kernels.total(), line.collectives);
   const std::array parts = {time.compute, time.memory, host_paces ? time.step : time.launches,
@@ -139,9 +161,15 @@ StepTimer::TaskTimes StepTimer::time_tasks(const Gpu& gpu, JobSize size) const {
 // A built-in workload's batch is already the whole of what it accumulates.
 double StepTimer::samples_in_step(std::int64_t batch, std::int64_t world) const {
   const bool is_command = tree_.trace().provenance().recipe().workload().empty();
-  const std::int64_t batches =
-      is_command ? std::max<std::int64_t>(program_.window.batches / changes_.accumulated, 1) : 1;
-  return static_cast<double>(batch) * static_cast<double>(batches) * static_cast<double>(world);
+  return static_cast<double>(batch) * (is_command ? static_cast<double>(traced_passes()) : 1) *
+         static_cast<double>(world);
+}
+
+std::int64_t StepTimer::traced_passes() const {
+  constexpr std::int64_t kMostPasses = std::int64_t{1}
+                                       << 32;  // so that parts of them can be counted
+  const StepWindow& window = program_.window;
+  return std::min(changes_.traced_passes.value_or(window.batches + window.left_out), kMostPasses);
 }
 
 void StepTimer::add_time(const BatchAnalysis* growth, double batch_ratio, Prediction& prediction) {
@@ -160,9 +188,13 @@ void StepTimer::add_time(const BatchAnalysis* growth, double batch_ratio, Predic
   // Times that were measured on an unknown card hold for that card alone.
   if (tasks.measured == 0 ? !has_rates(gpu) : has_rates(gpu) && !has_rates(traced_gpu_)) return;
 
-  StepTime time = shared_out(run_timeline(program_, tasks.times), program_.window.repeats);
+  const std::int64_t written = program_.window.batches;
+  const std::int64_t more =
+      std::max<std::int64_t>(traced_passes() * changes_.accumulated - written, 0);
+  StepTime time = shared_out(program_, tasks.times, more);
   if (!std::isfinite(time.step) || time.step <= 0) return;
   for (const size_t task : program_.input_copies) time.input += tasks.times[task].total();
+  time.input *= static_cast<double>(written + more) / static_cast<double>(written);
   time.samples = samples_in_step(prediction.scenario.batch, world);
   // The host's speed is not the card's, and differs far more between machines.
   const double factor = rules().step_time_factor;
@@ -170,19 +202,27 @@ void StepTimer::add_time(const BatchAnalysis* growth, double batch_ratio, Predic
   if (tasks.unknown == 0 && prediction.spilled == Bytes()) {
     time.high = std::max(time.step * factor, time.host * rules().host_time_factor);
   }
+  // A profile shows what else the host spent time on, such as waiting for data or for other ranks.
+  const double recorded = recorded_length(tree_.trace(), program_.window);
+  if (time.high) time.high = std::max(*time.high, recorded);
   prediction.time = time;
   explain(tasks, gpu, prediction);
 }
 
 void StepTimer::explain(const TaskTimes& tasks, const Gpu& gpu, Prediction& prediction) const {
+  const bool is_as_traced = gpu.id == traced_gpu_.id && !gpu.is_users &&
+                            prediction.scenario.batch == tree_.trace().provenance().batch();
   std::vector<std::string> parts = {
       tasks.measured == 0
           ? "kernel times are modelled from the card's rates"
           : fmt::format("kernel times are {} on the {}",
-                        gpu.id == traced_gpu_.id ? "those measured" : "scaled from those measured",
+                        is_as_traced ? "those measured" : "scaled from those measured",
                         traced_gpu_.id.empty() ? "recorded card" : traced_gpu_.id),
       "the host is a typical one, and the data loader keeps ahead"};
-  if (!program_.window.has_optimizer) parts.emplace_back("the last pass stands for a step");
+  if (!program_.window.has_optimizer) parts.emplace_back("one pass stands for a step");
+  if (const double recorded = recorded_length(tree_.trace(), program_.window); recorded > 0) {
+    parts.push_back(fmt::format("under the profiler the host took {:.1f} ms", recorded * 1e3));
+  }
   if (program_.window.is_first) parts.emplace_back("only the first step was traced");
   prediction.assumptions.push_back({"step-time", joined(parts, "; ")});
   if (tasks.unknown > 0) {

@@ -25,6 +25,7 @@ class StepTimer {
 
   [[nodiscard]] TaskTimes time_tasks(const Gpu& gpu, JobSize size) const;
   [[nodiscard]] double samples_in_step(std::int64_t batch, std::int64_t world) const;
+  [[nodiscard]] std::int64_t traced_passes() const;
   void explain(const TaskTimes& tasks, const Gpu& gpu, Prediction& prediction) const;
 
   const CallTree& tree_;

@@ -1,107 +1,145 @@
 #include "simulator/timing/step_window.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "proto/trace_summary.h"
 
 namespace vramcast {
 namespace {
 
-struct StepContents {
-  std::int64_t backward_passes = 0, updates = 0, repeated_passes = 0, repeated_steps = 0;
-  bool has_work = false, is_timed = false;
+// The events that tell steps and passes apart. What is captured in a graph happens each time that
+// the graph is replayed, and not before.
+struct Landmarks {
+  std::vector<int> step_ends, updates, backward_passes;
+  std::map<std::uint32_t, std::vector<int>> model_calls;  // by outermost module, but validation's
+  std::map<std::uint64_t, std::vector<int>> replays;      // by graph
 };
 
-StepContents contents_of(const pb::Trace& trace, int begin, int end) {
-  StepContents contents;
-  for (int i = begin; i < end; ++i) {
-    const pb::Event& event = trace.events(i);
-    contents.backward_passes += event.has_phase() && event.phase() == pb::BACKWARD ? 1 : 0;
-    contents.updates += event.has_phase() && event.phase() == pb::OPTIMIZER ? 1 : 0;
-    contents.repeated_passes += event.repeats().passes();
-    contents.repeated_steps += event.repeats().steps();
-    contents.has_work |= event.has_kernel() || event.has_capture();
-    if (event.has_kernel()) contents.is_timed = event.kernel().has_nanoseconds();
-  }
-  return contents;
+void add_replay(const Landmarks& graph, int event, Landmarks& all) {
+  if (!graph.step_ends.empty()) all.step_ends.push_back(event + 1);
+  if (!graph.updates.empty()) all.updates.push_back(event + 1);
+  if (!graph.backward_passes.empty()) all.backward_passes.push_back(event);
+  for (const auto& [model, calls] : graph.model_calls) all.model_calls[model].push_back(event);
 }
 
-// The events before `end` at which the module that was called first is called again.
-std::vector<int> model_calls(const CallTree& tree, int end) {
-  std::vector<int> calls;
-  std::uint32_t model = 0;
-  for (int i = 0; i < end; ++i) {
+Landmarks landmarks_of(const CallTree& tree) {
+  Landmarks all;
+  std::map<std::uint64_t, Landmarks> graphs;
+  Landmarks* open = &all;
+  for (int i = 0; i < tree.trace().events_size(); ++i) {
     const pb::Event& event = tree.trace().events(i);
     const Place& place = tree.place(i);
-    if (!event.has_module_begin() || place.module != 0 || place.phase == pb::BACKWARD) continue;
-    if (model == 0) model = event.module_begin().module();
-    if (event.module_begin().module() == model) calls.push_back(i);
-  }
-  return calls;
-}
-
-// A step that is captured in a graph is taken each time that the graph is replayed, and not before.
-std::vector<int> ends_of_steps(const pb::Trace& trace) {
-  std::vector<int> ends;
-  std::optional<std::uint64_t> captured;
-  std::set<std::uint64_t> stepping;
-  for (int i = 0; i < trace.events_size(); ++i) {
-    const pb::Event& event = trace.events(i);
-    if (event.has_step_end() && captured) stepping.insert(*captured);
-    if (event.has_step_end() && !captured) ends.push_back(i + 1);
+    if (event.has_step_end()) open->step_ends.push_back(i + 1);
+    if (event.has_phase() && event.phase() == pb::OPTIMIZER) open->updates.push_back(i);
+    if (event.has_phase() && event.phase() == pb::BACKWARD) open->backward_passes.push_back(i);
+    if (event.has_module_begin() && place.module == 0 && place.call == CallId::kNone &&
+        place.phase != pb::VALIDATION) {
+      open->model_calls[event.module_begin().module()].push_back(i);
+    }
     if (!event.has_capture()) continue;
-    const pb::Capture& capture = event.capture();
-    if (capture.action() == pb::Capture::BEGIN) captured = capture.graph();
-    if (capture.action() == pb::Capture::END) captured.reset();
-    if (capture.action() == pb::Capture::REPLAY && stepping.contains(capture.graph()))
-      ends.push_back(i + 1);
+    const std::uint64_t graph = event.capture().graph();
+    if (event.capture().action() == pb::Capture::REPLAY) {
+      add_replay(graphs[graph], i, all);
+      all.replays[graph].push_back(i);
+    } else {
+      open = event.capture().action() == pb::Capture::BEGIN ? &(graphs[graph] = {}) : &all;
+    }
   }
-  return ends;
+  return all;
 }
 
-StepWindow window_of(int begin, int end, const StepContents& contents) {
-  const std::int64_t kept = std::max<std::int64_t>(contents.backward_passes, 1);
-  const std::int64_t all = kept + (contents.repeated_steps == 0 ? contents.repeated_passes : 0);
-  return {.begin = begin,
-          .end = end,
-          .has_optimizer = true,
-          .repeats = static_cast<double>(all) / static_cast<double>(kept),
-          .batches = std::max<std::int64_t>(all / std::max<std::int64_t>(contents.updates, 1), 1)};
+std::int64_t count_within(const std::vector<int>& events, int begin, int end) {
+  return std::ranges::lower_bound(events, end) - std::ranges::lower_bound(events, begin);
 }
 
-std::optional<StepWindow> last_pass(const CallTree& tree) {
-  const pb::Trace& trace = tree.trace();
-  if (!ran_to_its_end(trace.outcome())) return std::nullopt;
-  const std::vector<int> calls = model_calls(tree, trace.events_size());
-  const auto trains = [&](int call) { return tree.place(call).phase != pb::VALIDATION; };
-  const auto training = std::find_if(calls.rbegin(), calls.rend(), trains);
-  const int begin = training == calls.rend() ? 0 : *training;
-  return StepWindow{.begin = begin, .end = trace.events_size()};
+// Each batch goes through every model, and backward, before the first update. A GAN or a penalty on
+// gradients has more of some of those for one batch, but not of all.
+std::int64_t batches_within(const Landmarks& marks, int begin, int end) {
+  const auto update = std::ranges::upper_bound(marks.updates, begin);
+  if (update != marks.updates.end()) end = std::min(end, *update);
+  std::int64_t batches = count_within(marks.backward_passes, begin, end);
+  for (const auto& [model, calls] : marks.model_calls) {
+    const std::int64_t count = count_within(calls, begin, end);
+    if (count > 0) batches = std::min(batches, count);
+  }
+  return std::max<std::int64_t>(batches, 1);
+}
+
+struct Candidate {
+  StepWindow window;
+  bool has_work = false, is_whole = true, captures = false, is_timed = false;
+  Bytes allocated;
+
+  // A GPU's kernels are timed only for so long, so steps that were come first.
+  [[nodiscard]] auto rank() const { return std::tuple(has_work, is_whole, !captures, is_timed); }
+};
+
+Candidate candidate_of(const pb::Trace& trace, int begin, int end) {
+  Candidate step = {{.begin = begin, .end = end, .has_optimizer = true}};
+  for (int i = begin; i < end; ++i) {
+    const pb::Event& event = trace.events(i);
+    const bool replays = event.capture().action() == pb::Capture::REPLAY;
+    step.captures |= event.has_capture() && !replays;
+    step.is_whole &= event.repeats().steps() == 0;
+    step.window.left_out += event.repeats().steps() == 0 ? event.repeats().passes() : 0;
+    step.allocated = std::min(step.allocated + Bytes(event.allocate().bytes()), kLargestSize);
+    if (replays || (event.has_kernel() &&
+                    !entry(trace.strings(), event.kernel().name()).starts_with("Memcpy"))) {
+      step.has_work = true;
+      step.is_timed = replays || event.kernel().has_nanoseconds();
+    }
+  }
+  return step;
+}
+
+// Where steps differ, as by a short last batch, it is the one of middling size.
+std::optional<StepWindow> usual_step(const pb::Trace& trace, const std::vector<int>& ends) {
+  std::vector<Candidate> steps;
+  for (size_t i = 1; i < ends.size(); ++i)
+    steps.push_back(candidate_of(trace, ends[i - 1], ends[i]));
+  if (steps.empty()) return std::nullopt;
+  const Candidate best = std::ranges::max(steps, {}, &Candidate::rank);
+  if (!best.has_work) return std::nullopt;
+  std::erase_if(steps, [&](const Candidate& one) { return one.rank() != best.rank(); });
+  std::ranges::stable_sort(steps, {}, &Candidate::allocated);
+  const Bytes middling = steps[steps.size() / 2].allocated;
+  return std::prev(std::ranges::upper_bound(steps, middling, {}, &Candidate::allocated))->window;
+}
+
+// The calls of the module that was called first; empty if none was.
+std::vector<int> calls_of_first_model(const Landmarks& marks) {
+  const auto first = std::ranges::min_element(
+      marks.model_calls, {}, [](const auto& model) { return model.second.front(); });
+  return first == marks.model_calls.end() ? std::vector<int>() : first->second;
+}
+
+// With no optimizer, it is the last whole turn of whatever the program repeats.
+StepWindow last_pass(const pb::Trace& trace, const Landmarks& marks) {
+  std::vector<int> turns = calls_of_first_model(marks);
+  if (turns.empty()) turns = marks.backward_passes;
+  if (turns.empty() && !marks.replays.empty()) turns = marks.replays.begin()->second;
+  if (turns.size() >= 2) return {.begin = turns[turns.size() - 2], .end = turns.back()};
+  return {.begin = marks.model_calls.empty() ? 0 : turns.front(), .end = trace.events_size()};
 }
 
 }  // namespace
 
 std::optional<StepWindow> step_window(const CallTree& tree) {
-  const std::vector<int> ends = ends_of_steps(tree.trace());
-  if (ends.empty()) return last_pass(tree);
-  // The last that is whole. A GPU's kernels are timed only for so long, so those that were come
-  // first.
-  std::optional<StepWindow> best;
-  std::tuple<bool, bool> best_rank;
-  for (size_t step = ends.size() - 1; step > 0; --step) {
-    const StepContents contents = contents_of(tree.trace(), ends[step - 1], ends[step]);
-    const std::tuple rank(contents.repeated_steps == 0, contents.is_timed);
-    if (!contents.has_work || (best && rank <= best_rank)) continue;
-    best = window_of(ends[step - 1], ends[step], contents);
-    best_rank = rank;
+  const pb::Trace& trace = tree.trace();
+  const Landmarks marks = landmarks_of(tree);
+  if (marks.step_ends.empty()) {
+    return ran_to_its_end(trace.outcome()) ? std::optional(last_pass(trace, marks)) : std::nullopt;
   }
-  if (best) return best;
-  const std::vector<int> calls = model_calls(tree, ends[0]);
-  const int begin = calls.empty() ? 0 : calls.front();
-  StepWindow first = window_of(begin, ends[0], contents_of(tree.trace(), begin, ends[0]));
-  first.is_first = true;
-  return first;
+  std::optional<StepWindow> window = usual_step(trace, marks.step_ends);
+  if (!window) {
+    const std::vector<int> calls = calls_of_first_model(marks);
+    const int end = marks.step_ends.front();
+    window = candidate_of(trace, calls.empty() || calls[0] >= end ? 0 : calls[0], end).window;
+    window->is_first = true;
+  }
+  window->batches = batches_within(marks, window->begin, window->end);
+  return window;
 }
 
 }  // namespace vramcast

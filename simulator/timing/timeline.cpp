@@ -1,5 +1,5 @@
-// The host runs ahead of the GPUs until it has to wait for one. A GPU runs one kernel at a time,
-// whatever its stream, since a kernel of any size fills it; copies and collectives run beside them.
+// The host runs ahead of the GPUs until it has to wait for one. A kernel does not wait for another
+// stream's, but the GPU takes as long as both together; copies and collectives run beside kernels.
 
 #include "simulator/timing/timeline.h"
 
@@ -89,10 +89,12 @@ class Clocks {
       stream.ready = occupy(device.collectives_end, stream.ready, time);
       totals_.collectives += time.total();
     } else {
-      stream.ready =
-          occupy(task.kind == Task::Kind::kKernel ? device.kernels_end : device.copies_end,
-                 stream.ready, time);
+      const double start = std::max({stream.ready, device.last_join, host_});
+      const double free = occupy(
+          task.kind == Task::Kind::kKernel ? device.kernels_end : device.copies_end, start, time);
+      stream.ready = task.kind == Task::Kind::kKernel ? start + time.total() : free;
       device.busy += time;
+      if (task.kind == Task::Kind::kPeerCopy) totals_.collectives += time.total();
     }
     stream.history.emplace_back(ordinals_before_ + command.ordinal, stream.ready);
   }
@@ -139,12 +141,33 @@ class Clocks {
   Timeline totals_;
 };
 
-}  // namespace
-
-Timeline run_timeline(const StepProgram& program, std::span<const KernelTime> times) {
+Timeline steady(const StepProgram& program, std::span<const KernelTime> times) {
   Clocks clocks(program, times);
   for (int step = 0; step < kWarmUpSteps; ++step) clocks.run_step();
   return clocks.run_step();
+}
+
+// `share` of the way from one to the other, and on past it.
+Timeline between(const Timeline& from, const Timeline& to, double share) {
+  Timeline line = {from.step + share * (to.step - from.step),
+                   from.host + share * (to.host - from.host), from.kernels.times(1 - share),
+                   from.collectives + share * (to.collectives - from.collectives)};
+  line.kernels += to.kernels.times(share);
+  return line;
+}
+
+}  // namespace
+
+Timeline run_timeline(const StepProgram& program, std::span<const KernelTime> times,
+                      std::int64_t more_batches) {
+  const Timeline written = steady(program, times);
+  if (more_batches <= 0) return written;
+  const auto more = static_cast<double>(more_batches);
+  StepProgram longer = program;
+  longer.commands = with_another_batch(program);
+  if (longer.commands.empty())
+    return between({}, written, 1 + more / static_cast<double>(program.window.batches));
+  return between(written, steady(longer, times), more);
 }
 
 }  // namespace vramcast

@@ -13,10 +13,12 @@ struct Timeline {
   double host = 0;  // at work, not waiting
   // Of the busiest GPU. Its `link` is of copies in its streams.
   KernelTime kernels;
-  double collectives = 0;  // whether or not they overlap with kernels
+  double collectives = 0;  // and copies between GPUs, whether or not they overlap with kernels
 };
 
-// `times` has one for each of the program's tasks.
-Timeline run_timeline(const StepProgram& program, std::span<const KernelTime> times);
+// `times` has one for each of the program's tasks. The step is taken to accumulate that many more
+// batches than the program has.
+Timeline run_timeline(const StepProgram& program, std::span<const KernelTime> times,
+                      std::int64_t more_batches = 0);
 
 }  // namespace vramcast

@@ -15,6 +15,18 @@ Math math_of(const pb::Trace& trace, const pb::Tensor& tensor) {
   return entry(trace.strings(), tensor.type()) == "BFloat16" ? Math::kBf16 : Math::kFp16;
 }
 
+// A storage need not hold the batch for a tensor to span it: the gradient of a sum is one number,
+// broadcast. -1 if no dimension does.
+int batch_like_dimension(const pb::Tensor& tensor, std::int64_t batch, bool storage_grows) {
+  int found = -1;
+  for (int i = std::min(tensor.sizes_size(), tensor.strides_size()) - 1; i >= 0 && batch > 1; --i) {
+    if (!storage_grows && tensor.strides(i) != 0) continue;
+    const bool is_exact = found >= 0 && tensor.sizes(found) == batch;
+    if (tensor.sizes(i) == batch || (!is_exact && tensor.sizes(i) % batch == 0)) found = i;
+  }
+  return found;
+}
+
 // In a ring each rank passes on all but its own part, and for an all-reduce does so twice.
 double share_on_link(std::string_view collective, std::int64_t world) {
   const double others = 1 - 1 / static_cast<double>(world);
@@ -32,6 +44,20 @@ WorkReader::WorkReader(const CallTree& tree, JobSize size)
       multiplies_in_tf32_(
           tree.trace().provenance().settings().contains("torch.backends.cuda.matmul")) {}
 
+const pb::Tensor& WorkReader::at_batch_size(const TensorUse& use) {
+  if (size_.growth == nullptr || use.storage == StorageId::kNone) return *use.tensor;
+  if (size_.growth->axes().axis_count(use.storage) > 0) {
+    return scaled_.emplace_back(size_.growth->axes().scaled(use, size_.batch_ratio));
+  }
+  const bool is_guessed_to_grow = size_.growth->degree(use.storage) > 0;
+  const int dimension =
+      batch_like_dimension(*use.tensor, tree_.trace().provenance().batch(), is_guessed_to_grow);
+  if (dimension < 0) return *use.tensor;
+  pb::Tensor& tensor = scaled_.emplace_back(*use.tensor);
+  tensor.set_sizes(dimension, scaled_count(tensor.sizes(dimension), size_.batch_ratio));
+  return tensor;
+}
+
 void WorkReader::size_tensors(const pb::Operands& operands, std::vector<SizedTensor>& tensors) {
   const pb::Trace& trace = tree_.trace();
   uses_.clear();
@@ -41,10 +67,7 @@ void WorkReader::size_tensors(const pb::Operands& operands, std::vector<SizedTen
     // A profile does not say where a tensor is.
     if (!use.tensor->has_device() && trace.provenance().source() == pb::Provenance::TRACED)
       continue;
-    const bool grows = size_.growth != nullptr && size_.growth->axes().axis_count(use.storage) > 0;
-    const pb::Tensor& tensor =
-        grows ? scaled_.emplace_back(size_.growth->axes().scaled(use, size_.batch_ratio))
-              : *use.tensor;
+    const pb::Tensor& tensor = at_batch_size(use);
     tensors.push_back({{tensor.sizes().data(), static_cast<size_t>(tensor.sizes_size())},
                        {tensor.strides().data(), static_cast<size_t>(tensor.strides_size())},
                        static_cast<double>(tensor.element_bytes()),
@@ -98,7 +121,9 @@ Work WorkReader::collective_work(const Task& task) {
       bytes = std::max(bytes, by_argument[position] += one.bytes());
     }
   }
-  return TransferWork{true, bytes * share_on_link(task.kernel, size_.world)};
+  bytes *= share_on_link(task.kernel, size_.world);
+  // A profile may not say how much was sent, or among how many ranks.
+  return bytes == 0 && task.measured ? Work() : TransferWork{true, bytes};
 }
 
 Work WorkReader::operator()(const Task& task) {

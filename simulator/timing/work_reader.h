@@ -25,6 +25,7 @@ class WorkReader {
  private:
   // It lasts until the next is made.
   SizedCall sized(const Call& call);
+  const pb::Tensor& at_batch_size(const TensorUse& use);
   void size_tensors(const pb::Operands& operands, std::vector<SizedTensor>& tensors);
   void cut_to_shards(std::vector<SizedTensor>& tensors);
   Work collective_work(const Task& task);

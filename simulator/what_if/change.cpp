@@ -2,6 +2,7 @@
 
 #include "simulator/imported/import_assumptions.h"
 #include "simulator/rules.h"
+#include "simulator/timing/step_window.h"
 
 namespace vramcast {
 
@@ -23,6 +24,9 @@ ChangedTrace apply_what_ifs(const CallTree& traced, const WhatIfs& asked, const 
   if (provenance.source() != pb::Provenance::TRACED) return changed;
 
   changed.notes.accumulated = asked.accumulate;
+  if (const auto step = asked.accumulate > 1 ? step_window(traced) : std::nullopt) {
+    changed.notes.traced_passes = step->batches + step->left_out;
+  }
   std::optional<CallTree> tree;
   for (const auto make :
        {remove_graphs, change_precision, change_attention, freeze_parameters, checkpoint_modules,

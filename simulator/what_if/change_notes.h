@@ -22,7 +22,9 @@ struct ChangeNotes {
   std::vector<ChangeNote> notes;
   // A batch that is asked about is cut into this many, and the trace's own batch is one of them.
   std::int64_t batch_parts = 1;
-  std::int64_t accumulated = 1;       // of those, how many are passes one after another
+  // Passes in a step: as traced, and how many --accumulate makes of each. Not all are written.
+  std::optional<std::int64_t> traced_passes;
+  std::int64_t accumulated = 1;
   std::optional<std::int64_t> world;  // processes, where that is not what the trace says
   bool changes_kernels = false;       // so the times that were measured no longer hold
   bool has_new_convolutions = false;  // whose workspaces cuDNN must be asked for

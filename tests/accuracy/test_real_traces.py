@@ -5,7 +5,7 @@ import json
 import pytest
 
 from event_comparison import compare_events
-from harness import MIB, PYTHON, ROOT, info, peaks, printed, run, simulate, trace_command
+from harness import MIB, PYTHON, ROOT, info, peaks, printed, run, simulate, sweep, trace_command
 from reference_models import STATED_ERRORS
 from trace_reading import events, read_trace
 
@@ -83,3 +83,20 @@ def test_measured_times_are_scaled_to_other_cards_and_batches():
     )
     # Times that were measured in fp32 say nothing of half precision.
     assert simulate(real, "--amp", "fp16")["step_ms"] < own / 4
+
+
+def test_a_graph_replays_the_measured_kernels():
+    real = RECORDED / "resnet50-off-bs512.real.vtrace"
+    assert simulate(real, "--cuda-graphs")["step_ms"] == pytest.approx(
+        simulate(real)["step_ms"], rel=0.03
+    )
+
+
+def test_a_changed_card_is_not_the_one_that_was_measured_on(tmp_path):
+    real, cards = RECORDED / "resnet50-off-bs512.real.vtrace", tmp_path / "cards.toml"
+    cards.write_text('[[gpu]]\nid = "h200"\nbandwidth_gbs = 1000')
+    before, after = (
+        sweep(real, "--gpu", "h100,h200", *flags) for flags in ([], ["--catalogue", cards])
+    )
+    assert after[0]["step_ms"] == before[0]["step_ms"]
+    assert after[1]["step_ms"] > 2 * before[1]["step_ms"]

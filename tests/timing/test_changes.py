@@ -71,3 +71,21 @@ def test_data_parallel_shares_out_the_batch(traces):
 @pytest.mark.parametrize("rate", ["25", "fast", "0GB/s", "-1GB/s", "1e99GB/s", ""])
 def test_a_link_needs_a_rate(rate):
     assert "--link" in refusal("simulate", SAMPLE, f"--link={rate} ")
+
+
+@pytest.mark.parametrize("parts", [3, 8, 64])
+def test_every_part_is_timed_however_many_there_are(parts):
+    one = simulate(SAMPLE, "--bs", 16)
+    many = simulate(SAMPLE, "--bs", 16 * parts, "--accumulate", parts)
+    assert kernel_ms(many) == pytest.approx(parts * kernel_ms(one), rel=0.06)
+    assert many["time"]["input_copy_ms"] == pytest.approx(
+        parts * one["time"]["input_copy_ms"], rel=0.02
+    )
+    assert many["samples_per_second"] == pytest.approx(one["samples_per_second"], rel=0.1)
+
+
+def test_communication_is_what_the_links_add():
+    ddp = (SAMPLE, "--world", 2, "--link")
+    slow, instant = simulate(*ddp, "100Gbit/s"), simulate(*ddp, "100TB/s")
+    added = slow["step_ms"] - instant["step_ms"]
+    assert slow["time"]["communication_ms"] == pytest.approx(added, abs=0.01)

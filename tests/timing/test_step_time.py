@@ -35,7 +35,7 @@ def test_products_are_bound_by_compute_and_tf32_speeds_them(script):
     assert 23 * PRODUCT_MS < plain["step_ms"] < SLOWEST * 23 * PRODUCT_MS
     assert plain["samples_per_second"] == pytest.approx(4096e3 / plain["step_ms"])
     program.run(arguments=["tf32"])
-    assert plain["step_ms"] / 8 < simulate(program.trace)["step_ms"] < plain["step_ms"] / 4
+    assert 23 * PRODUCT_MS / 8 < simulate(program.trace)["step_ms"] < plain["step_ms"] / 4
 
 
 @pytest.mark.parametrize(("mode", "products", "batches"), [("infer", 8, 1), ("accumulate", 69, 3)])
@@ -120,3 +120,83 @@ def test_a_profile_has_its_measured_time_and_a_snapshot_has_none():
     assert simulate(profile, "--gpu", "t4")["step_ms"] > 2 * own["step_ms"]
     snapshot = simulate(DATA / "snapshots/lm-train-ctx100.pickle.gz")
     assert snapshot["step_ms"] is snapshot["bound"] is snapshot["time"] is None
+
+
+LOOPS = """
+    import sys
+    with torch.device("cuda"):
+        model = nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(3)))
+    optimizers = [torch.optim.SGD(part.parameters()) for part in (model[:1], model[1:])]
+    x = torch.empty(4096, 2048, device="cuda")
+
+    def update():
+        for optimizer in optimizers:
+            optimizer.step()
+
+    def two_losses():
+        y = model(x)
+        y.sum().backward(retain_graph=True)
+        y.mean().backward()
+        update()
+
+    def accumulated():
+        for _ in range(40):
+            model(x).sum().backward()
+        update()
+
+    def replayed(graph=torch.cuda.CUDAGraph(), captured=[]):
+        if not captured:
+            model(x).sum().backward()
+            with torch.cuda.graph(graph):
+                captured.append(model(x).sum().backward())
+        for _ in range(4):
+            graph.replay()
+        update()
+
+    def ragged(sizes=[256, 4096, 4096]):
+        model(x[: sizes.pop()]).sum().backward()
+        update()
+
+    def no_optimizer():
+        model(x).sum().backward()
+
+    for _ in range(3):
+        globals()[sys.argv[1]]()
+    torch.empty(16384, 16384, device="cuda").matrix_power(2)
+"""
+
+
+@pytest.mark.parametrize(
+    ("loop", "products", "batches"),
+    [
+        ("two_losses", 13, 1),
+        ("accumulated", 40 * 8, 40),
+        ("replayed", 4 * 8, 4),
+        ("ragged", 8, 1),
+        ("no_optimizer", 8, 1),
+    ],
+)
+def test_what_a_step_is(script, loop, products, batches):
+    program = script(LOOPS)
+    program.run("--bs", 4096, arguments=[loop])
+    result = simulate(program.trace)
+    assert result["time"]["compute_ms"] == pytest.approx(
+        products * PRODUCT_MS / 4 * SLOWEST, rel=0.1
+    )
+    assert result["samples_per_second"] == pytest.approx(batches * 4096e3 / result["step_ms"])
+    if loop != "ragged":
+        quarter = simulate(program.trace, "--bs", 1024)["time"]["compute_ms"]
+        assert quarter == pytest.approx(result["time"]["compute_ms"] / 4, rel=0.15)
+    if loop == "accumulated":
+        split = simulate(program.trace, "--accumulate", 2)
+        assert split["samples_per_second"] == pytest.approx(result["samples_per_second"], rel=0.15)
+
+
+@needs_data
+def test_a_profiles_collectives_follow_the_link():
+    profile = DATA / "kineto/v100-ddp-mem.pt.trace.json.gz"
+    own, slow = simulate(profile), simulate(profile, "--link", "15GB/s")
+    assert slow["time"]["collectives_ms"] == pytest.approx(
+        10 * own["time"]["collectives_ms"], rel=0.02
+    )
+    assert own["step_range_ms"][1] > 330  # what its steps took
