@@ -33,7 +33,7 @@ def test_random_requests_fail_where_and_as_they_really_do(seed, tmp_path):
 
 
 def test_flushes_and_smaller_workspaces_match_a_run_on_a_tight_card(traces):
-    trace = traces(WORKLOADS[0], TRACED_BATCH)
+    trace = traces("torchvision:vgg16 --amp off", 64)  # its peak is in a 3 x 3 convolution
     roomy = simulate(trace)
     smallest = roomy["capacity_bytes"] - roomy["margin_bytes"]
     assert smallest < roomy["peak_device_bytes"], "it must fit less than it takes when it can"

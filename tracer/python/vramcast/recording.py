@@ -9,6 +9,7 @@ import os
 import platform
 import shutil
 import sys
+import time
 from typing import NoReturn
 
 import torch
@@ -109,6 +110,9 @@ class Recording:
         launcher.end_run()
 
     def _on_exit(self) -> None:
+        # Autograd's thread may still want the GIL to tidy up after a last backward(), and aborts
+        # the process if Python is shutting down by then (pytorch/pytorch#38230).
+        time.sleep(0.02)
         error = getattr(sys, "last_value", None)  # set for an uncaught exception
         if error is None:
             self._close("PROGRAM_ENDED")
