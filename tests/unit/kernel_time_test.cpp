@@ -13,14 +13,19 @@ ProductWork matmul(double m, double n, double k, Math math = Math::kFp32) {
   return {.math = math, .m = m, .n = n, .k = k, .bytes = element * (m * k + k * n + m * n)};
 }
 
-double seconds(const char* gpu, const Work& work) { return KernelTimer(find_gpu(gpu))(work).total(); }
+double seconds(const char* gpu, const Work& work) {
+  return KernelTimer(find_gpu(gpu))(work).total();
+}
 
 TEST(KernelTime, NoProductIsFarPastItsCardsPeaks) {
   std::mt19937 random(0);  // NOLINT(cert-msc*)
-  const auto size = [&] { return std::round(std::exp2(std::uniform_real_distribution(0.0, 15.0)(random))); };
+  const auto size = [&] {
+    return std::round(std::exp2(std::uniform_real_distribution(0.0, 15.0)(random)));
+  };
   for (const Gpu& gpu : gpu_catalogue()) {
     for (int i = 0; i < 200; ++i) {
-      const ProductWork work = matmul(size(), size(), size(), i % 2 == 0 ? Math::kFp32 : Math::kFp16);
+      const ProductWork work =
+          matmul(size(), size(), size(), i % 2 == 0 ? Math::kFp32 : Math::kFp16);
       const double peak = std::max(gpu.rates.fp32, work.math == Math::kFp16 ? gpu.rates.fp16 : 0);
       const double time = KernelTimer(gpu)(work).total();
       // Cards boost past their rated clocks, by up to a tenth.

@@ -48,7 +48,12 @@ TEST(Timeline, AWaitKeepsTheHostFromRunningAhead) {
 
 TEST(Timeline, AWaitForAnEventLeavesOutWhatCameAfterIt) {
   const auto with = [](std::uint32_t later) {
-    return Step().run(2).run(3).add({.kind = Kind::kWait, .count = later, .stream = 0}).host(1).seconds();
+    return Step()
+        .run(2)
+        .run(3)
+        .add({.kind = Kind::kWait, .count = later, .stream = 0})
+        .host(1)
+        .seconds();
   };
   EXPECT_NEAR(with(0), 6, kSlack);
   EXPECT_NEAR(with(1), 5, kSlack);
@@ -61,7 +66,13 @@ TEST(Timeline, KernelsShareTheirGpuButNotAnother) {
 
 TEST(Timeline, ACollectiveHidesBehindLaterKernels) {
   const auto with = [](double seconds) {
-    return Step().run(1).run(seconds, Kind::kReduce, kCollective).run(3).add({.kind = Kind::kJoin}).run(1).seconds();
+    return Step()
+        .run(1)
+        .run(seconds, Kind::kReduce, kCollective)
+        .run(3)
+        .add({.kind = Kind::kJoin})
+        .run(1)
+        .seconds();
   };
   EXPECT_NEAR(with(2), 5, kSlack);
   EXPECT_NEAR(with(4), 6, kSlack);
@@ -69,7 +80,11 @@ TEST(Timeline, ACollectiveHidesBehindLaterKernels) {
 
 TEST(Timeline, AGatherHidesBehindEarlierKernels) {
   const auto with = [](double seconds) {
-    return Step().run(seconds, Kind::kGather, kCollective).add({.kind = Kind::kJoin}).run(3).seconds();
+    return Step()
+        .run(seconds, Kind::kGather, kCollective)
+        .add({.kind = Kind::kJoin})
+        .run(3)
+        .seconds();
   };
   EXPECT_NEAR(with(2), 3, kSlack);
   EXPECT_NEAR(with(4), 4, kSlack);
