@@ -102,8 +102,10 @@ def test_no_verdict_is_wrong(traces, full, tmp_path, seed):
     job = job_of(traces, seed)
     fits = really_fits(tmp_path, job, job.tightness)
     assert job.verdict() != ("oom" if fits else "fits")
-    # Far inside any `close`: no verdict's allowance is needed to make this one right.
-    assert really_fits(tmp_path, job, 1.01)
+    # Far inside any `close`: no verdict's allowance is needed to make this one right. A job can
+    # fail just above a capacity at which it runs, since it flushes elsewhere. So must the replay.
+    replayed = simulate(*job.question, "--memory", job.capacity(1.01))
+    assert really_fits(tmp_path, job, 1.01) == (replayed["oom"] is None)
 
 
 @pytest.mark.xfail(strict=True, reason="a missed target: docs/exactness.md has the cause")
