@@ -67,9 +67,14 @@ Places find_openings(std::string_view text) {
   for (const Opening& opening : kOpenings) by_letter.at(opening.phrase[0]).push_back(&opening);
   Places places;
   for (size_t at = 0; at < text.size() && places.firm.size() <= kMostErrors; ++at) {
-    const char next = at + 1 < text.size() ? text[at + 1] : '\n';
+    // Many phrases start alike, and at a line's end each try costs a search for the prefix.
+    std::string_view ruled_out;
     for (const Opening* opening : by_letter.at(text[at])) {
-      if (is_letter(next) && next != opening->phrase[1]) continue;  // most places, cheaply
+      const std::string_view start = opening->phrase.substr(0, 2);
+      if (start == ruled_out || !phrase_end(text, at, start)) {
+        ruled_out = start;
+        continue;
+      }
       const auto end = phrase_end(text, at, opening->phrase);
       if (!end) continue;
       auto& list = opening->proof == Proof::kWhenAlone ? places.weak : places.firm;
