@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(vramcast VERSION 0.1.0 LANGUAGES C CXX)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+file(STRINGS pyproject.toml version REGEX "^version = " LIMIT_COUNT 1)
+string(REGEX MATCH "[0-9]+(\\.[0-9]+)*" version "${version}")
+project(vramcast VERSION ${version} LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -16,8 +19,9 @@ add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_C_COMPILER_LAUNCHER "${CCACHE}")
-  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
+  # With paths made relative, other clones share the cache, such as the one that pip makes.
+  set(CMAKE_C_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" "${CCACHE}")
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_C_COMPILER_LAUNCHER})
 endif()
 
 option(VRAMCAST_TRACER "Build the virtual device and the recorder, which need NVIDIA's headers" ON)
@@ -31,14 +35,7 @@ endif()
 set(VRAMCAST_LIBRARY_FOLDER lib/vramcast)
 add_compile_definitions(VRAMCAST_VERSION="${PROJECT_VERSION}")
 
-find_package(Protobuf REQUIRED)
-find_package(fmt REQUIRED)
-find_package(tomlplusplus REQUIRED)
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(Threads REQUIRED)
-find_package(ZLIB REQUIRED)
-find_library(ZSTD_LIBRARY zstd REQUIRED)
+include(cmake/libraries.cmake)
 
 # Includes are written from the root, which lets scripts/check_layers.py read them.
 include_directories("${PROJECT_SOURCE_DIR}")
@@ -59,3 +56,5 @@ if(VRAMCAST_TESTS)
   add_subdirectory(tests/unit)
   add_subdirectory(tests/fuzz)
 endif()
+
+include(cmake/installation.cmake)

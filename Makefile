@@ -1,16 +1,18 @@
 # Every target does its own set-up. JOBS is how many compilers, or traced programs, run at once.
 JOBS ?= $(shell nproc | awk '{print ($$1 > 8 ? 8 : $$1)}')
 BIN := .venv/bin
-# With paths made relative, another clone shares the compiler's cache.
-export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: setup bundle demo test accuracy hardware fit what-ifs bench lint format clean
+.PHONY: setup bundle wheel demo test accuracy hardware fit what-ifs bench lint format clean
 
 setup:
 	JOBS=$(JOBS) scripts/setup
 
 bundle: setup
-	scripts/bundle
+	rm -rf dist/bin dist/lib
+	cmake --install build --prefix dist --strip >/dev/null
+
+wheel: setup
+	JOBS=$(JOBS) scripts/wheel
 
 demo: setup
 	$(BIN)/trace run yolov3 --bs 16
@@ -54,4 +56,4 @@ format: setup
 	$(BIN)/ruff format --quiet
 
 clean:
-	rm -rf build dist .venv
+	rm -rf build build-wheel dist .venv

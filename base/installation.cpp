@@ -10,6 +10,12 @@ fs::path program_folder() { return fs::read_symlink("/proc/self/exe").parent_pat
 
 fs::path library_folder() { return program_folder().parent_path() / "lib" / "vramcast"; }
 
+std::string python_for_workloads() {
+  if (const auto chosen = environment_variable("VRAMCAST_PYTHON")) return *chosen;
+  const fs::path beside = program_folder() / "python";
+  return fs::exists(beside) ? beside.string() : "python3";
+}
+
 fs::path cache_folder() {
   if (const auto chosen = environment_variable("VRAMCAST_CACHE")) return fs::absolute(*chosen);
   if (const auto xdg = environment_variable("XDG_CACHE_HOME")) return fs::path(*xdg) / "vramcast";

@@ -14,6 +14,9 @@ std::filesystem::path program_folder();
 // The virtual device, the recorder, the probe's source and the Python package.
 std::filesystem::path library_folder();
 
+// $VRAMCAST_PYTHON, else the Python of the environment that holds `vramcast`, else that on PATH.
+std::string python_for_workloads();
+
 // Compiled probes and workspace sizes: $VRAMCAST_CACHE, else `vramcast` in the user's cache folder.
 std::filesystem::path cache_folder();
 

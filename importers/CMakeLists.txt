@@ -1,5 +1,3 @@
-find_package(tsl-robin-map REQUIRED)
-
 add_library(vramcast_import_base STATIC byte_stream.cpp import_builder.cpp)
 target_link_libraries(vramcast_import_base PUBLIC vramcast_proto tsl::robin_map PRIVATE ZLIB::ZLIB)
 

@@ -16,7 +16,6 @@ add_library(vramcast_catalogue STATIC
 target_link_libraries(vramcast_catalogue
   PUBLIC vramcast_base vramcast_card PRIVATE tomlplusplus::tomlplusplus)
 
-find_package(Boost REQUIRED)
 add_library(vramcast_allocator STATIC
   allocator/allocator_layout.cpp
   allocator/allocator_release.cpp

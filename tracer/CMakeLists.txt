@@ -47,7 +47,6 @@ target_link_libraries(vramcast-cudnn PRIVATE
   vramcast_cudnn vramcast_convolution_codec -Wl,--no-as-needed vramcast_device)
 set_target_properties(vramcast-cudnn PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/bundled")
 
-find_package(tsl-robin-map REQUIRED)
 # It finds vramcast_device_* in whichever library is preloaded.
 add_library(vramcast_recorder SHARED
   recorder/chunk_stream.cpp
@@ -63,7 +62,7 @@ target_link_options(vramcast_recorder PRIVATE
 
 install(TARGETS vramcast_device vramcast_nvml vramcast_watch vramcast_guard vramcast_recorder vramcast-cudnn
   DESTINATION "${VRAMCAST_LIBRARY_FOLDER}")
-install(DIRECTORY python DESTINATION "${VRAMCAST_LIBRARY_FOLDER}" PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY python startup DESTINATION "${VRAMCAST_LIBRARY_FOLDER}" PATTERN __pycache__ EXCLUDE)
 
 # The probe is installed as source, and compiled against each user's PyTorch.
 set(probe_root "${VRAMCAST_LIBRARY_FOLDER}/src/tracer")

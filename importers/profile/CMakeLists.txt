@@ -1,5 +1,3 @@
-find_package(simdjson REQUIRED)
-
 add_library(vramcast_profile STATIC
   argument_reader.cpp
   event_reader.cpp

@@ -10,6 +10,7 @@
 #include "base/input_error.h"
 #include "base/installation.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "proto/message_pipe.h"
 
 namespace vramcast {
@@ -22,6 +23,29 @@ constexpr int kMostFailures = 3;
 // Each loads its own cuDNN, which takes host memory.
 constexpr int kMostServers = 16;
 
+constexpr const char* kCudnnInPackages = "nvidia/cudnn/lib/libcudnn.so.9";
+
+// PyTorch may come from outside the prefix: through a .pth file, --system-site-packages or --user.
+std::optional<fs::path> cudnn_on_python_path() {
+  try {
+    const ScratchFolder folder;
+    const File answer(folder.path() / "path", O_WRONLY | O_CREAT);
+    const File nowhere("/dev/null", O_WRONLY);
+    wait_for_process(start_process(
+        {.arguments = {python_for_workloads(), "-c", "import sys; print(*sys.path, sep='\\n')"},
+         .output = answer.descriptor(),
+         .errors = nowhere.descriptor()}));
+    std::error_code error;
+    for (const fs::path packages : split(read_file(folder.path() / "path").value_or(""), '\n')) {
+      const fs::path library = packages / kCudnnInPackages;
+      if (library.is_absolute() && fs::exists(library, error)) return library;
+    }
+  } catch (const std::runtime_error&) {
+    // Simulating needs no Python.
+  }
+  return std::nullopt;
+}
+
 std::optional<fs::path> find_cudnn() {
   std::error_code error;
   if (const auto chosen = environment_variable("VRAMCAST_CUDNN")) {
@@ -29,10 +53,11 @@ std::optional<fs::path> find_cudnn() {
                                                : std::nullopt;
   }
   for (const auto& python : fs::directory_iterator(program_folder().parent_path() / "lib", error)) {
-    const fs::path library = python.path() / "site-packages/nvidia/cudnn/lib/libcudnn.so.9";
+    const fs::path library = python.path() / "site-packages" / kCudnnInPackages;
     if (fs::exists(library, error)) return library;
   }
-  return std::nullopt;
+  static const std::optional<fs::path> elsewhere = cudnn_on_python_path();
+  return elsewhere;
 }
 
 // Tells one release from another without the cost of loading it.

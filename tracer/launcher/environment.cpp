@@ -61,13 +61,14 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
       request.is_virtual ? "{0}/libcuda.so.1:{0}/libnvidia-ml.so.1" : "{0}/libvramcast_watch.so";
   const std::string preloads = fmt::format(fmt::runtime(device), library.string()) + ":" +
                                (library / "libvramcast_guard.so").string();
+  const std::string python_path = fmt::format("{0}/startup:{0}/python", library.string());
 
   ProcessOptions process;
   process.arguments = command_for(request.recipe, request.batch);
   process.folder = request.recipe.folder();
   process.output = process.errors = request.program_output;
   process.environment = {{"LD_PRELOAD", ahead_of("LD_PRELOAD", preloads)},
-                         {"PYTHONPATH", ahead_of("PYTHONPATH", library / "python")},
+                         {"PYTHONPATH", ahead_of("PYTHONPATH", python_path)},
                          {"VRAMCAST_RUN", run_folder},
                          {"VRAMCAST_LAUNCHER", std::to_string(::getpid())},
                          {"VRAMCAST_BATCH", std::to_string(request.batch)},

@@ -165,12 +165,6 @@ bool takes_batch(const pb::Recipe& recipe) {
   return !recipe.workload().empty() || has_placeholder(recipe, kBatchPlaceholder);
 }
 
-std::string python_for_workloads() {
-  if (const auto chosen = environment_variable("VRAMCAST_PYTHON")) return *chosen;
-  const fs::path beside = program_folder() / "python";
-  return fs::exists(beside) ? beside.string() : "python3";
-}
-
 int devices_of(const pb::Recipe& recipe) {
   if (recipe.devices() > 0) return recipe.devices();
   constexpr int kUsualNode = 8;

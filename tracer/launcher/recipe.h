@@ -17,9 +17,6 @@ void check_recipe(const pb::Recipe& recipe);
 // Whether the recipe can be run at any batch size.
 bool takes_batch(const pb::Recipe& recipe);
 
-// The interpreter that runs built-in workloads.
-std::string python_for_workloads();
-
 // How many devices the virtual machine has: one node's share of the ranks.
 int devices_of(const pb::Recipe& recipe);
 

@@ -13,8 +13,6 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-LIBRARY_FOLDER = Path(__file__).resolve().parents[2]
-
 _exit = os._exit  # before the recording wraps it
 
 

@@ -22,11 +22,12 @@ from typing import TYPE_CHECKING, cast
 import torch
 
 from vramcast import launcher, requirements
+from vramcast.installation import LIBRARY_FOLDER
 
 if TYPE_CHECKING:
     from vramcast.probe_api import Probe
 
-SOURCE_ROOT = launcher.LIBRARY_FOLDER / "src"
+SOURCE_ROOT = LIBRARY_FOLDER / "src"
 TORCH_FOLDER = Path(torch.__file__).parent
 
 # RecordFunction's layout depends on NDEBUG, and PyTorch's releases are built with it.
@@ -111,7 +112,7 @@ def _compile(target: Path) -> None:
         unit.write_text("".join(f'#include "{source}"\n' for source in sources))
         built = Path(folder) / target.name
         command += [str(unit), "-o", str(built)]
-        command += [f"-L{TORCH_FOLDER / 'lib'}", f"-L{launcher.LIBRARY_FOLDER}", *LIBRARIES]
+        command += [f"-L{TORCH_FOLDER / 'lib'}", f"-L{LIBRARY_FOLDER}", *LIBRARIES]
         result = subprocess.run(command, capture_output=True, check=False)
         if result.returncode != 0 or not built.exists():
             log = target.with_suffix(".log")
@@ -150,7 +151,7 @@ def load() -> tuple[Probe, ctypes.CDLL]:
     if not hasattr(ctypes.CDLL(None), "vramcast_device_observe"):
         launcher.refuse("the command dropped vramcast's libraries from LD_PRELOAD; append to it")
     # Not into the global scope, where its protobuf would meet those of the program's libraries.
-    recorder = ctypes.CDLL(str(launcher.LIBRARY_FOLDER / "libvramcast_recorder.so"))
+    recorder = ctypes.CDLL(str(LIBRARY_FOLDER / "libvramcast_recorder.so"))
     spec = importlib.util.spec_from_file_location("vramcast_probe", path)
     assert spec is not None
     assert spec.loader is not None

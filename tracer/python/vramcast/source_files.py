@@ -9,13 +9,15 @@ import sys
 import sysconfig
 import traceback
 
+from vramcast.installation import LIBRARY_FOLDER
+
 USER, LIBRARY, PYTORCH = range(3)  # Frame.Origin in trace.proto
 
-_OWN = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+_OWN = rf"{re.escape(str(LIBRARY_FOLDER))}/(?:python|startup)"
 _STANDARD = os.path.realpath(sysconfig.get_paths()["stdlib"])
 _COMMANDS = sysconfig.get_paths()["scripts"]  # `yolo` and the like only call into a library
 _INSTALLED = re.compile(
-    rf"(?:.*/(?:site|dist)-packages|{re.escape(_OWN)}|{re.escape(_STANDARD)})/(.*)", re.DOTALL
+    rf"(?:.*/(?:site|dist)-packages|{_OWN}|{re.escape(_STANDARD)})/(.*)", re.DOTALL
 )
 
 

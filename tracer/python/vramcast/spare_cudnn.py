@@ -9,16 +9,16 @@ import ctypes
 import os
 from pathlib import Path
 
-from vramcast import launcher
+from vramcast.installation import LIBRARY_FOLDER
 from vramcast.requirements import FIRST_DEVICELESS_CUDNN, release_of
 
 
 def find_spare() -> Path | None:
-    """As find_cudnn() in simulator/workspaces/cudnn_oracle.cpp."""
+    """Where find_cudnn() in simulator/workspaces/cudnn_oracle.cpp looks first."""
     if chosen := os.environ.get("VRAMCAST_CUDNN"):
         return Path(chosen)
     pattern = "*/site-packages/nvidia/cudnn/lib/libcudnn.so.9"
-    return next(launcher.LIBRARY_FOLDER.parent.glob(pattern), None)
+    return next(LIBRARY_FOLDER.parent.glob(pattern), None)
 
 
 def replace_old_cudnn(torch_origin: str) -> None:

@@ -39,7 +39,8 @@ def main() -> None:
         workload = build(options)
     except ModuleNotFoundError as error:
         launcher.refuse(
-            f"{given.name} needs the package {error.name}, which {sys.executable} lacks"
+            f"{given.name} needs the package {error.name}, which {sys.executable} lacks; "
+            "install it there, or name another Python in VRAMCAST_PYTHON"
         )
     trainer = make_trainer(workload, options)
     for _ in range(given.steps):

@@ -1,4 +1,7 @@
-"""Python runs this as it starts, because `trace run` puts its folder first on PYTHONPATH."""
+"""Python runs this as it starts, because `trace run` puts its folder first on PYTHONPATH.
+
+It is apart from the package, whose folder is on the path of an environment's every Python.
+"""
 
 import importlib.machinery
 import importlib.util
@@ -19,7 +22,10 @@ def _run_the_users_own() -> None:
 
 if "VRAMCAST_RUN" in os.environ:
     # PYTHONPATH names a link that goes with the run, and tracebacks should outlast it.
-    sys.path[:] = [HERE if folder == os.path.dirname(__file__) else folder for folder in sys.path]
+    link = os.path.dirname(os.path.dirname(__file__))
+    sys.path[:] = [
+        os.path.realpath(one) if os.path.dirname(one) == link else one for one in sys.path
+    ]
     from vramcast import startup
 
     startup.install()
