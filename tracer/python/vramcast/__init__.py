@@ -1,1 +1,6 @@
-"""The part of vramcast that lives in the traced interpreter. Nothing here is a public API."""
+"""What is named here is the public API. The rest lives in the traced interpreter."""
+
+from vramcast.applying import apply
+from vramcast.plans import PlanError
+
+__all__ = ["PlanError", "apply"]

@@ -51,6 +51,12 @@ def patterns(flag: str) -> list[str]:
     return [one for one in os.environ.get(f"VRAMCAST_{flag}", "").split(",") if one]
 
 
+def plan_file() -> Path | None:
+    """That of --plan."""
+    path = run_folder() / "plan.json" if "VRAMCAST_RUN" in os.environ else None
+    return path if path is not None and path.exists() else None
+
+
 def say(message: str) -> None:
     """Tells the user something that they need to know."""
     print(f"vramcast: {message}", file=sys.stderr, flush=True)

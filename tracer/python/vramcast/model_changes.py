@@ -1,4 +1,4 @@
-"""Makes --freeze and --checkpoint real, on any program's model, when that is first called."""
+"""Makes --freeze, --checkpoint and --plan real, on any program's model, when that is first called."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from vramcast import launcher
+from vramcast.plans import Plan, PlanError, find_model, read_plan
+from vramcast.rematerialization import hooks
 
 _CHANGED = "_vramcast_changed"
 _CHECKPOINTED = "_vramcast_checkpointed"
@@ -117,9 +119,51 @@ def change(model: nn.Module, freeze: Sequence[str], patterns: Sequence[str]) -> 
         setattr(module, _CHECKPOINTED, type(module))
 
 
+def follow_plan(model: nn.Module, plan: Plan) -> None:
+    """In a run with --plan, that plan takes the place of the program's own."""
+    found = find_model(plan, model)
+    if launcher.plan_file() is None:
+        hooks.follow(plan, found)
+
+
+class _AskedPlan:
+    """That of --plan, which is for one of the models that the program calls."""
+
+    def __init__(self) -> None:
+        path = launcher.plan_file()
+        self._plan = None if path is None else read_plan(path)
+        self.complaint = "" if path is None else "the plan was not applied, as no model was called"
+        self._has_namesake = False
+
+    def offer(self, root: nn.Module) -> None:
+        if self._plan is None or hooks.has_plan(root):
+            return
+        try:
+            hooks.follow(self._plan, find_model(self._plan, root))
+        except PlanError as error:
+            # A loss or a teacher may be called too, and says less of what is wrong.
+            if self.complaint and not self._has_namesake and any(True for _ in root.parameters()):
+                self.complaint = str(error)
+                self._has_namesake = type(root).__name__ == self._plan.model
+            return
+        if self.complaint and self._plan.needs:
+            launcher.say(f"the plan fits only with this too: {' '.join(self._plan.needs)}")
+        self.complaint = ""
+
+
+_asked_plan = functools.cache(_AskedPlan)
+
+
+def require_plan_applied() -> None:
+    """Once the program has had time to call its model."""
+    if _asked_plan().complaint:
+        launcher.refuse(_asked_plan().complaint)
+
+
 def change_as_asked(model: nn.Module) -> None:
     """With the flags of this run, and only once for a model, however it is wrapped."""
     freeze, patterns = launcher.patterns("FREEZE"), launcher.patterns("CHECKPOINT")
     if (freeze or patterns) and not any(hasattr(one, _CHANGED) for one in model.modules()):
         setattr(model, _CHANGED, True)
         change(model, freeze, patterns)
+    _asked_plan().offer(model)

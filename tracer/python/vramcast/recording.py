@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import torch
 
-from vramcast import launcher, probe_build, user_files
+from vramcast import launcher, model_changes, probe_build, user_files
 from vramcast.allocator_settings import AllocatorSettings
 from vramcast.module_scopes import ModuleScopes
 from vramcast.optimizer_scopes import OptimizerScopes
@@ -94,6 +94,7 @@ class Recording:
         os._exit = close_then_exit
 
     def _on_step(self, step: int) -> None:
+        model_changes.require_plan_applied()
         self._note_world()  # the group may be gone by the end
         limit = launcher.step_limit()
         launcher.show_progress(f"traced step {step}" + (f" of {limit}" if limit else ""))
@@ -126,6 +127,8 @@ class Recording:
     def _close(self, ending: str, error: str = "") -> None:
         if self._owner != os.getpid():
             return
+        if ending in ("PROGRAM_ENDED", "OUT_OF_MEMORY"):
+            model_changes.require_plan_applied()
         self._owner = None
         self._modules.active = self._optimizers.active = False
         self._note_world()
