@@ -16,13 +16,13 @@ fs::path checked_output(const fs::path& output, const OutputKind& kind) {
   std::error_code error;
   const fs::file_status status = fs::status(output, error);
   if (!output.has_filename() || (fs::exists(status) && !fs::is_regular_file(status))) {
-    throw InputError("cannot write the {} to '{}', which is not a file; name one with -o",
-                     kind.name, output.string());
+    throw InputError("cannot write the {} to '{}', which is not a file; name one with {}",
+                     kind.name, output.string(), kind.flag);
   }
   if (!fs::exists(status)) return fs::absolute(output);
   if (holds_something(output) && !kind.is_one(output)) {
-    throw InputError("{} exists and is not a {}, so it is left alone; name another with -o",
-                     output.string(), kind.name);
+    throw InputError("{} exists and is not a {}, so it is left alone; name another with {}",
+                     output.string(), kind.name, kind.flag);
   }
   return fs::canonical(output);
 }

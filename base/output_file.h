@@ -12,6 +12,7 @@ namespace vramcast {
 struct OutputKind {
   const char* name;  // "trace"
   bool (*is_one)(const std::filesystem::path& path);
+  const char* flag = "-o";
 };
 
 // The absolute path. Throws InputError if something is there that is not of this kind.

@@ -1,11 +1,24 @@
 add_executable(vramcast
+  advice_json.cpp
+  advice_text.cpp
+  advise.cpp
   answer_json.cpp
   answer_text.cpp
   answerer.cpp
   arguments.cpp
+  diagnose.cpp
+  diff.cpp
   doctor.cpp
+  explain.cpp
+  explain_json.cpp
+  explain_text.cpp
   gpus.cpp
   main.cpp
+  parser/parser.cpp
+  parser/question_commands.cpp
+  parser/trace_commands.cpp
+  plan_file.cpp
+  question.cpp
   rerun.cpp
   simulate.cpp
   terminal.cpp
@@ -18,7 +31,7 @@ add_executable(vramcast
   trace_view.cpp
   what_if_flags.cpp)
 target_link_libraries(vramcast PRIVATE
-  vramcast_exporters vramcast_importers vramcast_launcher vramcast_simulator
+  vramcast_analyzer vramcast_diagnosis vramcast_exporters vramcast_importers vramcast_launcher vramcast_simulator
   CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(vramcast PROPERTIES
   INSTALL_RPATH "$ORIGIN/../${VRAMCAST_LIBRARY_FOLDER}/bundled")

@@ -28,6 +28,8 @@ struct Answers {
 };
 
 const char* verdict_name(Verdict verdict);
+void print_verdict(const Prediction& prediction);
+void print_limits(const BatchLimits& limits);
 void print_answers_text(const Answers& answers);
 void print_answers_json(const Answers& answers);
 

@@ -1,5 +1,5 @@
-#include "cli/answer.h"
-#include "cli/json_output.h"
+#include "cli/answer_json.h"
+
 #include "cli/time_text.h"
 
 namespace vramcast::cli {
@@ -64,12 +64,6 @@ Json to_json(const std::vector<Holder>& holders) {
   return list;
 }
 
-Json to_json(const Verified& verified) {
-  return {{"fits", verified.fits},
-          {"peak_allocated_bytes", verified.peak_allocated.count()},
-          {"peak_reserved_bytes", verified.peak_reserved.count()}};
-}
-
 Json range_of(const StepTime& time) {
   return {time.low * 1e3, time.high ? Json(*time.high * 1e3) : Json()};
 }
@@ -86,7 +80,15 @@ Json to_json(const std::optional<Part>& part) {
   return part ? to_json(*part) : Json();
 }
 
-Json to_json(const Answer& answer, const TraceSummary& summary) {
+}  // namespace
+
+Json verified_json(const Verified& verified) {
+  return {{"fits", verified.fits},
+          {"peak_allocated_bytes", verified.peak_allocated.count()},
+          {"peak_reserved_bytes", verified.peak_reserved.count()}};
+}
+
+Json answer_json(const Answer& answer, const TraceSummary& summary) {
   const Prediction& prediction = answer.prediction;
   const Scenario& scenario = prediction.scenario;
   const std::optional<StepTime>& time = prediction.time;
@@ -122,13 +124,11 @@ Json to_json(const Answer& answer, const TraceSummary& summary) {
       {"safe_batch", answer.limits ? Json(answer.limits->safe_batch) : Json()},
       {"oom", to_json(prediction.oom)},
       {"assumptions", assumptions},
-      {"verified", to_json(answer.verified)},
+      {"verified", answer.verified ? verified_json(*answer.verified) : Json()},
       {"replay", to_json(prediction.placements)},
       {"recorded_room_bytes", to_json(prediction.recorded_room)},
       {"holders", to_json(prediction.holders)}};
 }
-
-}  // namespace
 
 const char* verdict_name(Verdict verdict) {
   if (verdict == Verdict::kFits) return "fits";
@@ -137,7 +137,7 @@ const char* verdict_name(Verdict verdict) {
 
 void print_answers_json(const Answers& answers) {
   Json results = Json::array();
-  for (const Answer& answer : answers.list) results.push_back(to_json(answer, answers.summary));
+  for (const Answer& answer : answers.list) results.push_back(answer_json(answer, answers.summary));
   print_json({{"trace", answers.path.string()}, {"results", results}});
 }
 

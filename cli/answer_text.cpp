@@ -41,39 +41,6 @@ void print_doubt(const Prediction& prediction) {
   }
 }
 
-void print_verdict(const Prediction& prediction) {
-  const Scenario& scenario = prediction.scenario;
-  const std::string batch = scenario.batch > 0 ? fmt::format("batch {} ", scenario.batch) : "";
-  const std::string taken =
-      scenario.taken > Bytes() ? fmt::format(", {} taken", to_string(scenario.taken)) : "";
-  if (!prediction.margin) {
-    print_line(fmt::format("{}: on the recorded card, which is not named{}",
-                           verdict_name(prediction.verdict), taken));
-    print_doubt(prediction);
-    return print_room(prediction);
-  }
-  const std::string margin = *prediction.margin >= Bytes()
-                                 ? to_string(*prediction.margin) + " to spare"
-                                 : to_string(-*prediction.margin) + " short";
-  print_line(fmt::format("{}: {}on {} ({}{}), margin {}", verdict_name(prediction.verdict), batch,
-                         scenario.gpu->id.empty() ? "a card" : scenario.gpu->card.name,
-                         to_string(scenario.capacity), taken, margin));
-  if (prediction.spilled > Bytes() && !prediction.oom) {
-    print_line(
-        fmt::format("  It does not fit the card itself: {} spills to host memory, which is slow.",
-                    to_string(prediction.spilled)));
-  }
-  print_doubt(prediction);
-}
-
-void print_limits(const BatchLimits& limits) {
-  print_line(limits.max_batch == 0
-                 ? "No batch size fits, not even 1."
-                 : fmt::format("Largest batch: {}. Largest that is sure to fit: {}.",
-                               limits.max_batch,
-                               limits.safe_batch > 0 ? std::to_string(limits.safe_batch) : "none"));
-}
-
 std::string inputs_line(const std::vector<std::string>& shapes) {
   constexpr size_t kMostShown = 4;
   const std::string line =
@@ -294,6 +261,39 @@ void print_assumptions(const std::vector<Answer>& list) {
 }
 
 }  // namespace
+
+void print_verdict(const Prediction& prediction) {
+  const Scenario& scenario = prediction.scenario;
+  const std::string batch = scenario.batch > 0 ? fmt::format("batch {} ", scenario.batch) : "";
+  const std::string taken =
+      scenario.taken > Bytes() ? fmt::format(", {} taken", to_string(scenario.taken)) : "";
+  if (!prediction.margin) {
+    print_line(fmt::format("{}: on the recorded card, which is not named{}",
+                           verdict_name(prediction.verdict), taken));
+    print_doubt(prediction);
+    return print_room(prediction);
+  }
+  const std::string margin = *prediction.margin >= Bytes()
+                                 ? to_string(*prediction.margin) + " to spare"
+                                 : to_string(-*prediction.margin) + " short";
+  print_line(fmt::format("{}: {}on {} ({}{}), margin {}", verdict_name(prediction.verdict), batch,
+                         scenario.gpu->id.empty() ? "a card" : scenario.gpu->card.name,
+                         to_string(scenario.capacity), taken, margin));
+  if (prediction.spilled > Bytes() && !prediction.oom) {
+    print_line(
+        fmt::format("  It does not fit the card itself: {} spills to host memory, which is slow.",
+                    to_string(prediction.spilled)));
+  }
+  print_doubt(prediction);
+}
+
+void print_limits(const BatchLimits& limits) {
+  print_line(limits.max_batch == 0
+                 ? "No batch size fits, not even 1."
+                 : fmt::format("Largest batch: {}. Largest that is sure to fit: {}.",
+                               limits.max_batch,
+                               limits.safe_batch > 0 ? std::to_string(limits.safe_batch) : "none"));
+}
 
 void print_answers_text(const Answers& answers) {
   print_line(fmt::format("{}: {}; {}", answers.path.string(), what_was_traced(answers.provenance),

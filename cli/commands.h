@@ -1,6 +1,6 @@
 #pragma once
 
-// Each command's flags as they were typed, and its entry point. Only main.cpp knows the parser.
+// Each command's flags as they were typed, and its entry point. Only parser/ knows CLI11.
 
 #include <optional>
 #include <string>
@@ -15,6 +15,7 @@ using Flag = std::optional<std::string>;
 // `simulate` predicts these changes, and `trace run` makes them.
 struct WhatIfFlags {
   Flag amp, optimizer, parallel, world, accumulate, graphs;
+  Flag plan;                                    // a file
   std::vector<std::string> freeze, checkpoint;  // each may be a list
 };
 
@@ -57,20 +58,46 @@ struct TraceExportFlags {
 };
 ExitCode trace_export(const TraceExportFlags& flags);
 
-struct SimulateFlags {
+// What to ask of a trace.
+struct QuestionFlags {
   Flag trace;
   std::vector<std::string> gpus, memories, batches;  // each may be a list
   Flag taken, allocator_settings;
   Flag cuda, module_loading, spill, link;
   bool display = false;
   WhatIfFlags what_ifs;
+  bool json = false;
+};
+
+struct SimulateFlags : QuestionFlags {
   std::vector<std::string> scales;
   bool max_batch = false;
   bool verify = false;
   bool retrace = false;
-  bool json = false;
 };
 ExitCode simulate(const SimulateFlags& flags);
+
+ExitCode explain(const QuestionFlags& flags);
+
+struct DiffFlags : QuestionFlags {
+  std::string other;
+};
+ExitCode diff(const DiffFlags& flags);
+
+struct AdviseFlags : QuestionFlags {
+  Flag plan;  // to write
+  Flag time_limit;
+  bool whole_modules = false;
+  bool only_plan = false;
+  bool verify = false;
+};
+ExitCode advise(const AdviseFlags& flags);
+
+struct DiagnoseFlags {
+  Flag file;
+  bool json = false;
+};
+ExitCode diagnose(const DiagnoseFlags& flags);
 
 ExitCode gpus(bool json);
 

@@ -1,10 +1,12 @@
 #include "cli/terminal.h"
 
 #include <fmt/core.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <utility>
 
 #include "base/text.h"
 
@@ -28,6 +30,29 @@ void print_table(const std::vector<std::vector<std::string>>& rows, std::string_
     }
     print_line(line.substr(0, line.find_last_not_of(' ') + 1));
   }
+}
+
+void print_paragraph(std::string_view text, std::string_view indent) {
+  std::string line(indent);
+  const std::optional<size_t> width = terminal_width();
+  for (const std::string& word : split(trimmed(text), ' ')) {
+    if (line.size() > indent.size()) {
+      if (width && line.size() + 1 + word.size() > *width) {
+        print_line(std::exchange(line, std::string(indent)));
+      } else {
+        line += ' ';
+      }
+    }
+    line += word;
+  }
+  print_line(line);
+}
+
+std::optional<size_t> terminal_width() {
+  constexpr size_t kUsual = 80;
+  winsize size = {};
+  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return std::nullopt;
+  return size.ws_col > 0 ? size.ws_col : kUsual;
 }
 
 void say(std::string_view message) {

@@ -3,6 +3,7 @@
 // All text reaches the user through these, which escape control characters. So nothing in a trace
 // or a file name can act on the terminal.
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,12 @@ void print_line(std::string_view line = {});
 // Columns are aligned; those marked 'r' in `alignment`, to the right.
 void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment,
                  std::string_view indent = {});
+
+// Broken at spaces to the terminal's width; in a pipe, it stays one line.
+void print_paragraph(std::string_view text, std::string_view indent = {});
+
+// Of standard output, in columns; nothing if it is not a terminal.
+std::optional<size_t> terminal_width();
 
 // A message on standard error.
 void say(std::string_view message);

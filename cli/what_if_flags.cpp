@@ -1,12 +1,13 @@
 #include "cli/what_if_flags.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+#include <map>
 
-#include "base/file.h"
 #include "base/input_error.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "cli/arguments.h"
+#include "cli/plan_file.h"
 #include "simulator/catalogue/card.h"
 #include "tracer/launcher/recipe.h"
 
@@ -36,41 +37,28 @@ OptimizerChoice parse_optimizer(const std::string& text) {
   return chosen;
 }
 
-std::vector<std::string> patterns_in_plan(const std::string& path) {
-  constexpr std::uintmax_t kLargestPlan = std::uintmax_t{1} << 20U;
-  std::error_code error;
-  if (std::filesystem::file_size(path, error) > kLargestPlan && !error) {
-    throw InputError("{} is past a plan's limit of {}", path, to_string(Bytes(kLargestPlan)));
-  }
-  const std::optional<std::string> text = read_file(path);
-  if (!text) throw InputError("cannot read the plan {}", path);
-  try {
-    const auto plan = nlohmann::json::parse(*text);
-    if (plan.value("schema", 1) > 1) {
-      throw InputError("{} is a plan of a newer vramcast; upgrade this one", path);
-    }
-    for (const auto& item : plan.items()) {
-      if (item.key() == "schema" || item.key() == "checkpoint") continue;
-      throw InputError("{} has the unknown key '{}'; a plan has only checkpoint and schema", path,
-                       item.key());
-    }
-    return plan.at("checkpoint").get<std::vector<std::string>>();
-  } catch (const nlohmann::json::exception& flaw) {
-    const std::string_view cause = flaw.what();
-    throw InputError(
-        R"({} is not a plan: {}; write one in UTF-8, as {{"checkpoint": ["layer1.0"]}})", path,
-        cause.substr(cause.find(' ') + 1));
-  }
+std::vector<std::string> patterns(const std::vector<std::string>& items, const char* flag) {
+  if (std::ranges::count(items, "") > 0) throw InputError("{} has an empty pattern", flag);
+  return items;
 }
 
-std::vector<std::string> patterns(const std::vector<std::string>& uses, const char* flag) {
-  std::vector<std::string> all;
-  for (const std::string& use : uses) {
-    const bool is_plan = std::string_view(flag) == "--checkpoint" && normal(use).ends_with(".json");
-    for (const std::string& item : is_plan ? patterns_in_plan(use) : list_items({use})) {
-      if (item.empty()) throw InputError("{} has an empty pattern", flag);
-      all.push_back(item);
+// --checkpoint takes patterns and plans alike.
+PlanFile recomputation_of(const WhatIfFlags& flags) {
+  PlanFile all;
+  std::vector<PlanFile> parts;
+  if (flags.plan) parts.push_back(read_plan(*flags.plan));
+  for (const std::string& use : flags.checkpoint) {
+    parts.push_back(normal(use).ends_with(".json") ? read_plan(use)
+                                                   : PlanFile{.patterns = list_items({use})});
+  }
+  for (const PlanFile& part : parts) {
+    for (const std::string& one : patterns(part.patterns, "--checkpoint"))
+      all.patterns.push_back(one);
+    if (part.plan.model.empty()) continue;
+    if (parts.size() > 1 || !part.patterns.empty()) {
+      throw InputError("a plan from `advise` stands alone; leave out the other patterns or plans");
     }
+    all = part;
   }
   return all;
 }
@@ -84,8 +72,12 @@ std::map<std::string, std::string> recipe_options(const WhatIfFlags& flags) {
                                     {"cuda-graphs", &flags.graphs}}) {
     if (*value) options[name] = normal(**value);
   }
-  for (const auto& [name, list] : {std::pair{"freeze", patterns(flags.freeze, "--freeze")},
-                                   {"checkpoint", patterns(flags.checkpoint, "--checkpoint")}}) {
+  const PlanFile file = recomputation_of(flags);
+  if (!file.plan.model.empty())
+    options["plan"] = plan_text({.plan = file.plan, .needs = file.needs});
+  for (const auto& [name, list] :
+       {std::pair{"freeze", patterns(list_items(flags.freeze), "--freeze")},
+        {"checkpoint", file.patterns}}) {
     if (!list.empty()) options[name] = joined(list, ",");
   }
   return options;
@@ -94,8 +86,10 @@ std::map<std::string, std::string> recipe_options(const WhatIfFlags& flags) {
 }  // namespace
 
 WhatIfs parse_what_ifs(const WhatIfFlags& flags) {
-  WhatIfs asked = {.freeze = patterns(flags.freeze, "--freeze"),
-                   .checkpoint = patterns(flags.checkpoint, "--checkpoint")};
+  const PlanFile file = recomputation_of(flags);
+  WhatIfs asked = {.freeze = patterns(list_items(flags.freeze), "--freeze"),
+                   .checkpoint = file.patterns,
+                   .plan = file.plan};
   if (flags.amp) asked.amp = choice<Precision>(*flags.amp, "--amp", {"off", "fp16", "bf16"});
   if (flags.optimizer) asked.optimizer = parse_optimizer(*flags.optimizer);
   if (flags.accumulate)
@@ -120,8 +114,8 @@ void add_to_recipe(const WhatIfFlags& flags, pb::Recipe& recipe) {
   auto& options = *recipe.mutable_workload_options();
   for (const auto& [name, value] : recipe_options(flags)) {
     std::string& option = options[name];
-    option =
-        is_for_any_program(name) && !option.empty() ? fmt::format("{},{}", option, value) : value;
+    const bool is_list = name == "freeze" || name == "checkpoint";
+    option = is_list && !option.empty() ? fmt::format("{},{}", option, value) : value;
   }
   if (!flags.world) return;
   const bool is_one_process = flags.parallel && normal(*flags.parallel) == "dp";

@@ -134,7 +134,9 @@ std::string recipe_line(const pb::Recipe& recipe) {
   const std::map<std::string, std::string> options(recipe.workload_options().begin(),
                                                    recipe.workload_options().end());
   std::vector<std::string> flags;
-  for (const auto& [flag, value] : options) flags.insert(flags.end(), {"--" + flag, value});
+  for (const auto& [flag, value] : options) {
+    flags.insert(flags.end(), {"--" + flag, flag == "plan" ? "PLAN" : value});
+  }
   if (recipe.world() > 0) flags.insert(flags.end(), {"--world", std::to_string(recipe.world())});
   if (recipe.devices() > 0)
     flags.insert(flags.end(), {"--devices", std::to_string(recipe.devices())});

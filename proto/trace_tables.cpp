@@ -33,12 +33,15 @@ bool has_tag(const pb::Operator& op, std::string_view tag) {
   return std::find(op.tags().begin(), op.tags().end(), tag) != op.tags().end();
 }
 
+std::string frame_line(const pb::Trace& trace, const pb::Frame& frame) {
+  return fmt::format("{}:{}", entry(trace.strings(), frame.file()), frame.line());
+}
+
 std::string source_line(const pb::Trace& trace, std::uint32_t stack) {
   for (const auto origin : {pb::Frame::USER, pb::Frame::LIBRARY}) {
     for (std::uint32_t id = stack; id != 0; id = entry(trace.frames(), id).caller()) {
       const pb::Frame& frame = entry(trace.frames(), id);
-      if (frame.origin() != origin) continue;
-      return fmt::format("{}:{}", entry(trace.strings(), frame.file()), frame.line());
+      if (frame.origin() == origin) return frame_line(trace, frame);
     }
   }
   return {};

@@ -37,7 +37,10 @@ const pb::Value& argument(const pb::Operator& op, const pb::Values& values, std:
 
 bool has_tag(const pb::Operator& op, std::string_view tag);
 
-// "train.py:41": the innermost line of the user's own code, or failing that of a library other
+// "train.py:41".
+std::string frame_line(const pb::Trace& trace, const pb::Frame& frame);
+
+// The same, for the innermost line of the user's own code, or failing that of a library other
 // than PyTorch. Empty if the stack has neither.
 std::string source_line(const pb::Trace& trace, std::uint32_t stack);
 

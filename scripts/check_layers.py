@@ -21,7 +21,17 @@ MAY_USE = {
     "tracer/probe/": ["tracer/preload/observer.h", "tracer/recorder/recorder.h"],
     "importers/": ["base/", "proto/", "simulator/catalogue/"],
     "exporters/": ["base/", "proto/", "simulator/"],
-    "cli/": ["base/", "proto/", "simulator/", "importers/", "exporters/", "tracer/launcher/"],
+    "analyzer/": ["base/", "proto/", "simulator/"],
+    "analyzer/diagnosis/": ["base/"],
+    "cli/": [
+        "base/",
+        "proto/",
+        "simulator/",
+        "analyzer/",
+        "importers/",
+        "exporters/",
+        "tracer/launcher/",
+    ],
 }
 LIBTORCH = re.compile(r"(ATen|c10|torch)/")
 

@@ -29,6 +29,7 @@ target_link_libraries(vramcast_allocator
 
 add_library(vramcast_simulator STATIC
   assumptions.cpp
+  batch/axis_spread.cpp
   batch/batch_analysis.cpp
   batch/batch_axes.cpp
   batch/batch_seeds.cpp

@@ -1,6 +1,7 @@
 #include "simulator/simulator.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/input_error.h"
 #include "base/limits.h"
@@ -109,6 +110,36 @@ Prediction Simulator::predict(const Scenario& scenario) {
   return Trial(*this, scenario, Effort::kAskCudnn).predict();
 }
 
+Playback Simulator::play(const Scenario& scenario) {
+  return Trial(*this, scenario, Effort::kAskCudnn).play();
+}
+
+bool Simulator::surely_fits(const Scenario& scenario) {
+  return Trial(*this, scenario, Effort::kAskCudnn).surely_fits();
+}
+
+std::vector<double> Simulator::seconds_by_call(const Scenario& scenario) {
+  const std::int64_t batch = part_of(scenario.batch);
+  const BatchAnalysis* growth = growth_for(batch);
+  const double ratio =
+      growth == nullptr ? 1 : static_cast<double>(batch) / static_cast<double>(traced().batch());
+  return timer_.seconds_by_call(*scenario.gpu, {growth, ratio, 1});
+}
+
+std::optional<double> Simulator::failing_growth(const Scenario& scenario,
+                                                std::span<const int> powers) {
+  if (!scenario.knows_capacity()) return std::nullopt;
+  const Trial trial(*this, scenario, Effort::kAskCudnn);
+  constexpr double kStep = 1.01;
+  constexpr std::int64_t kMostRises = 1389;  // to a million
+  const auto succeeds = [&](std::int64_t rises) {
+    return trial.succeeds_grown(powers, std::pow(kStep, rises));
+  };
+  if (!succeeds(0)) return 1;
+  if (succeeds(kMostRises)) return std::nullopt;
+  return std::pow(kStep, bisect(0, kMostRises, succeeds) + 1);
+}
+
 BatchLimits Simulator::batch_limits(Scenario scenario) {
   const auto largest = [&](std::int64_t start, std::int64_t limit, bool (Trial::*test)() const) {
     for (const Effort effort : {Effort::kEstimate, Effort::kAskCudnn}) {
@@ -123,6 +154,21 @@ BatchLimits Simulator::batch_limits(Scenario scenario) {
   const std::int64_t max_batch =
       largest(traced().batch() * changes_.batch_parts, kLargestBatch, &Trial::succeeds);
   return {max_batch, largest(max_batch, max_batch, &Trial::surely_fits)};
+}
+
+std::optional<Scenario> with_expandable_segments(const Simulator& simulator,
+                                                 const Prediction& prediction) {
+  const pb::Trace& trace = simulator.tree().trace();
+  const AllocatorRelease release = allocator_release(trace.provenance().software().pytorch());
+  const AllocatorPlan now = plan_allocator(trace, release, prediction.scenario.allocator_settings);
+  if (!release.knows("expandable_segments") || now.settings.back().expandable ||
+      !now.unread.empty()) {
+    return std::nullopt;
+  }
+  Scenario scenario = prediction.scenario;
+  scenario.allocator_settings =
+      now.text + (now.text.empty() ? "" : ",") + "expandable_segments:True";
+  return scenario;
 }
 
 }  // namespace vramcast

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "simulator/assumptions.h"
+#include "simulator/playback.h"
 #include "simulator/timing/step_timer.h"
 #include "simulator/what_if/change_notes.h"
 
@@ -20,13 +21,28 @@ class Simulator {
   Prediction predict(const Scenario& scenario);
   BatchLimits batch_limits(Scenario scenario);
 
+  // They throw as those do.
+  Playback play(const Scenario& scenario);
+  bool surely_fits(const Scenario& scenario);
+  // By call: how long its own kernels take in the step that is timed. Empty if none is.
+  std::vector<double> seconds_by_call(const Scenario& scenario);
+  // The least factor at which the job fails, if each storage grows by that to its own power.
+  // Nothing if the capacity is not known, or if a million is not enough.
+  std::optional<double> failing_growth(const Scenario& scenario, std::span<const int> powers);
+
   // All that the allocator does in the run as it was recorded.
   ReplayLog log_as_recorded();
 
   // By what share PyTorch's own reserved peak is above that of the replay as recorded.
   [[nodiscard]] double replay_gap() const;
 
+  const BatchAnalysis& batch_analysis() { return sizer_.batch_analysis(); }
   bool can_change_batch() { return sizer_.batch_analysis().found_batch(); }
+
+  // Of one pass on one device.
+  [[nodiscard]] std::int64_t part_of(std::int64_t batch) const {
+    return (batch + changes_.batch_parts - 1) / changes_.batch_parts;
+  }
 
   [[nodiscard]] const TraceSummary& summary() const { return summary_; }
   [[nodiscard]] const CallTree& tree() const { return tree_; }
@@ -38,10 +54,6 @@ class Simulator {
   [[nodiscard]] bool is_imported() const { return traced().source() != pb::Provenance::TRACED; }
   ReplayResult replay_as_recorded(ReplayLog* log = nullptr);
   ReplayResult settle_release();
-  // Of one pass on one device.
-  [[nodiscard]] std::int64_t part_of(std::int64_t batch) const {
-    return (batch + changes_.batch_parts - 1) / changes_.batch_parts;
-  }
   void require_batch();
   const BatchAnalysis* growth_for(std::int64_t batch);
 
@@ -56,5 +68,10 @@ class Simulator {
   AssumptionFinder assumptions_;
   StepTimer timer_{tree_, changes_};
 };
+
+// The prediction's scenario with that setting added. Nothing if the run has it already, or if its
+// PyTorch does not.
+std::optional<Scenario> with_expandable_segments(const Simulator& simulator,
+                                                 const Prediction& prediction);
 
 }  // namespace vramcast

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "simulator/search.h"
 
@@ -45,6 +46,34 @@ Prediction Trial::predict() const {
   Prediction prediction = predict_memory();
   simulator_.timer_.add_time(growth_, sized_.batch_ratio, prediction);
   return prediction;
+}
+
+Playback Trial::play() const {
+  Playback playback = {.sizes = sized_.sizes.storages};
+  ReplayResult result;
+  const auto log_in = [&](Room room) {
+    ReplayConditions logged = conditions(room, timing_);
+    logged.log = &(playback.log = {});
+    return replay(simulator_.tree_.trace(), simulator_.program_, sized_.sizes, logged);
+  };
+  if (scenario_.knows_capacity()) {
+    result = log_in({scenario_.available(), scenario_.capacity});
+  } else {
+    result = has_traced_settings_ ? simulator_.replay_as_recorded(&playback.log)
+                                  : log_in(kUnlimitedRoom);
+  }
+  playback.peaks = (result.failure ? log_in(kUnlimitedRoom) : result).fullest;
+  return playback;
+}
+
+bool Trial::succeeds_grown(std::span<const int> powers, double factor) const {
+  RequestSizes sizes = sized_.sizes;
+  for (size_t i = 0; i < powers.size(); ++i) {
+    if (powers[i] > 0) sizes.storages[i] = sizes.storages[i].times(std::pow(factor, powers[i]));
+  }
+  return !replay(simulator_.tree_.trace(), simulator_.program_, sizes,
+                 conditions({scenario_.available(), scenario_.capacity}, timing_))
+              .failure;
 }
 
 Prediction Trial::predict_memory() const {

@@ -12,6 +12,9 @@ class Trial {
   [[nodiscard]] bool succeeds() const;
   [[nodiscard]] bool surely_fits() const;
   [[nodiscard]] Prediction predict() const;
+  [[nodiscard]] Playback play() const;
+  // With each storage larger by `factor` to its own power.
+  [[nodiscard]] bool succeeds_grown(std::span<const int> powers, double factor) const;
 
  private:
   struct Error {

@@ -59,9 +59,9 @@ def refusal(command, *arguments, **options):
 
 
 def sweep(*arguments, **options):
-    answer = json.loads(run("simulate", *arguments, "--json", expect=(0, 1), **options).stdout)
-    assert answer["schema"] == 1
-    return answer["results"]
+    whole = json.loads(run("simulate", *arguments, "--json", expect=(0, 1), **options).stdout)
+    assert whole["schema"] == 1
+    return whole["results"]
 
 
 def simulate(*arguments, **options):
@@ -73,8 +73,8 @@ def info(trace):
     return json.loads(run("trace", "info", trace, "--json").stdout)
 
 
-def peaks(answer):
-    return answer["peak_allocated_bytes"], answer["peak_reserved_bytes"]
+def peaks(result):
+    return result["peak_allocated_bytes"], result["peak_reserved_bytes"]
 
 
 def assumption_names(result):
@@ -149,3 +149,16 @@ class TraceStore:
             if not path.exists():
                 run("trace", "run", "-o", path, *arguments, expect=expect)
         return path
+
+
+def answer(command, *arguments, expect=0, **options):
+    """Of one of vramcast's commands, as JSON."""
+    result = run("vramcast", command, *arguments, "--json", expect=expect, **options)
+    return json.loads(result.stdout)
+
+
+def marked_line(path, comment):
+    """The line of a program that ends in that comment."""
+    lines = path.read_text().splitlines()
+    (number,) = (i for i, line in enumerate(lines, 1) if line.endswith(f"# {comment}"))
+    return f"{path}:{number}"

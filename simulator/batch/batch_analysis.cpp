@@ -1,126 +1,21 @@
 #include "simulator/batch/batch_analysis.h"
 
 #include <algorithm>
-#include <map>
-
-#include "simulator/batch/dimension_rules.h"
 
 namespace vramcast {
-namespace {
-
-// A call that moves data, with its rules.
-struct RuledCall {
-  CallId id;
-  std::vector<TensorUse> tensors;
-  const DimensionRules* rules;
-};
-
-bool carry(BatchAxes& axes, const TensorUse& from, int from_dimension, const TensorUse& to,
-           int to_dimension, bool proportional) {
-  if (axes.axis_count(from.storage) == 0) return false;
-  for (BatchDimension batch : axes.dimensions(from)) {
-    if (batch.dimension != from_dimension) continue;
-    batch.dimension = to_dimension;
-    if (proportional)
-      batch.extent = (to.tensor->sizes(to_dimension) + batch.inner - 1) / batch.inner;
-    if (proportional && batch.extent <= 1)
-      batch = {to_dimension, 1, to.tensor->sizes(to_dimension)};
-    return axes.mark(to, batch);
-  }
-  return false;
-}
-
-bool apply(BatchAxes& axes, const RuledCall& call, bool batch_of_one) {
-  bool changed = false;
-  for (const auto& [from, to, proportional] : call.rules->links) {
-    const TensorUse& source = call.tensors[from.tensor];
-    const TensorUse& target = call.tensors[to.tensor];
-    if (source.storage == target.storage) continue;
-    changed |= carry(axes, source, from.dimension, target, to.dimension, proportional);
-    // A dimension of 1 may be a broadcast, unless the shapes are the same throughout.
-    const bool may_broadcast = batch_of_one && source.tensor->sizes(from.dimension) == 1 &&
-                               !same_sizes(*source.tensor, *target.tensor);
-    if (!proportional && !may_broadcast) {
-      changed |= carry(axes, target, to.dimension, source, from.dimension, false);
-    }
-  }
-  return changed;
-}
-
-// Whether some leading dimensions of the tensor, up to `least` or beyond, multiply to `product`.
-bool is_flattening(const pb::Tensor& tensor, int least, std::int64_t product) {
-  std::int64_t leading = 1;
-  for (int d = 0; d < tensor.sizes_size(); ++d) {
-    leading *= tensor.sizes(d);
-    if (d >= least && leading == product) return true;
-  }
-  return false;
-}
-
-}  // namespace
 
 BatchAnalysis::BatchAnalysis(const CallTree& tree)
     : tree_(tree),
       batch_(tree.trace().provenance().batch()),
-      axes_(tree.allocations().size(), batch_ == 1),
-      first_uses_(tree.allocations().size()),
+      spread_(tree, batch_ == 1),
       is_data_set_(tree.allocations().size()),
-      has_rule_(tree.calls().size()),
       growth_(tree.allocations().size()) {
   if (batch_ == 0) return;
-  find_first_uses();
-  fix_parameters();
   const BatchSeeds seeds = find_batch_seeds(tree);
-  if (plant(seeds.sure)) spread();
+  if (plant(seeds.sure)) spread_.spread();
   axes_.settle();
-  if (plant(seeds.likely)) spread();
+  if (plant(seeds.likely)) spread_.spread();
   if (found_batch_) settle_growth();
-}
-
-bool BatchAnalysis::takes_batch(const Call& call) const {
-  return std::ranges::any_of(call.begin->arguments().storages(), [&](std::uint32_t storage) {
-    return axes_.axis_count(static_cast<StorageId>(storage)) > 0;
-  });
-}
-
-// A storage's shape is best told by the result of the call that it was made for, since `empty`
-// may have made it flat.
-void BatchAnalysis::find_first_uses() {
-  std::vector<TensorUse> results;
-  for (size_t id = 1; id < tree_.calls().size(); ++id) {
-    results.clear();
-    tree_.append_tensors(*tree_.calls()[id].results, results);
-    for (const TensorUse& use : results) {
-      TensorUse& first = first_uses_[index_of(use.storage)];
-      if (use.storage == StorageId::kNone || first.tensor != nullptr) continue;
-      const auto call = static_cast<CallId>(id);
-      if (tree_.producer(use.storage) == call ||
-          tree_.place(tree_.allocation(use.storage).event).call == call) {
-        first = use;
-      }
-    }
-  }
-}
-
-void BatchAnalysis::fix_parameters() {
-  for (const pb::Event& event : tree_.trace().events()) {
-    if (event.has_role() && event.role().kind() != pb::Role::BATCH_INPUT) {
-      const TensorUse use = tree_.tensors(event.role().tensors())[0];
-      axes_.fix(use.storage);
-      parameter_sizes_.insert(element_count(*use.tensor));
-    }
-  }
-  // Autocast's copies of weights, and the gradients of those copies.
-  for (const Call& call : tree_.calls()) {
-    if (call.op->name() != "aten::_to_copy") continue;
-    const auto source = tree_.tensors(call.begin->arguments());
-    const auto copy = tree_.tensors(*call.results);
-    if (source.empty() || copy.empty() || source[0].storage == StorageId::kNone) continue;
-    const Bytes copied(element_count(*source[0].tensor) * source[0].tensor->element_bytes());
-    if (copied != tree_.allocation(source[0].storage).bytes) continue;
-    if (axes_.is_fixed(source[0].storage)) axes_.fix(copy[0].storage);
-    if (axes_.is_fixed(copy[0].storage)) axes_.fix(source[0].storage);
-  }
 }
 
 // Whether any of them was new.
@@ -140,93 +35,6 @@ bool BatchAnalysis::plant(const std::vector<BatchSeed>& seeds) {
   return planted;
 }
 
-void BatchAnalysis::spread() {
-  // Every step repeats the same few hundred combinations of operator and shapes.
-  std::map<std::array<std::uint32_t, 3>, DimensionRules> known_rules;
-  std::vector<RuledCall> ruled;
-  selections_.clear();
-  for (size_t id = 1; id < tree_.calls().size(); ++id) {
-    const Call& call = tree_.calls()[id];
-    if (!call.launches || call.place.phase == pb::OPTIMIZER) continue;
-    std::vector<TensorUse> tensors = tree_.tensors(call.begin->arguments());
-    const size_t argument_count = tensors.size();
-    tree_.append_tensors(*call.results, tensors);
-    const auto [rules, is_new] = known_rules.try_emplace(
-        {call.begin->operator_(), call.begin->arguments().values(), call.results->values()});
-    if (is_new) {
-      rules->second = dimension_rules(*call.op, tree_.arguments(call), tensors, argument_count);
-    }
-    has_rule_[id] = rules->second.complete;
-    if (call.op->name() == "aten::nonzero" && argument_count < tensors.size()) {
-      selections_[call.place.call].push_back(tensors[argument_count]);
-    }
-    ruled.push_back({static_cast<CallId>(id), std::move(tensors), &rules->second});
-  }
-
-  // Storages by the call that made them, to be matched once its arguments are known.
-  std::vector<std::vector<StorageId>> made_by(tree_.calls().size());
-  for (size_t storage = 1; storage < first_uses_.size(); ++storage) {
-    if (first_uses_[storage].tensor == nullptr) continue;
-    const auto id = static_cast<StorageId>(storage);
-    made_by[static_cast<size_t>(tree_.producer(id))].push_back(id);
-  }
-
-  for (bool changed = true; changed;) {
-    changed = false;
-    for (const RuledCall& call : ruled) {
-      changed |= apply(axes_, call, batch_ == 1);
-      for (const StorageId storage : made_by[static_cast<size_t>(call.id)]) {
-        changed |= match_shape(first_uses_[index_of(storage)], call.id);
-      }
-    }
-    for (auto call = ruled.rbegin(); call != ruled.rend(); ++call) {
-      changed |= apply(axes_, *call, batch_ == 1);
-    }
-  }
-}
-
-// For a result that no rule covers, or a temporary within a call.
-bool BatchAnalysis::match_shape(const TensorUse& made, CallId producer) {
-  const Call& call = tree_.call(producer);
-  if (axes_.axis_count(made.storage) > 0 || axes_.is_fixed(made.storage) || !takes_batch(call)) {
-    return false;
-  }
-  const auto& returned = call.results->storages();
-  const bool is_result = std::ranges::find(returned, index_of(made.storage)) != returned.end();
-  if (is_result && has_rule_[static_cast<size_t>(producer)]) return false;
-
-  const pb::Tensor& shape = *made.tensor;
-  std::vector<TensorUse> arguments = tree_.tensors(call.begin->arguments());
-  if (const auto found = selections_.find(producer); found != selections_.end()) {
-    arguments.insert(arguments.begin(), found->second.begin(), found->second.end());
-  }
-  // The shape of an argument settles it either way: a weight's gradient is like the weight.
-  for (const TensorUse& like : arguments) {
-    if (!same_sizes(shape, *like.tensor)) continue;
-    bool changed = false;
-    for (const BatchDimension& batch : axes_.dimensions(like)) changed |= axes_.mark(made, batch);
-    return changed;
-  }
-  for (const TensorUse& source : arguments) {
-    for (const BatchDimension& batch : axes_.dimensions(source)) {
-      const std::int64_t size = source.tensor->sizes(batch.dimension);
-      if (batch.dimension < shape.sizes_size() && shape.sizes(batch.dimension) == size) {
-        return axes_.mark(made, batch);
-      }
-      const auto same = std::ranges::find(shape.sizes(), size);
-      if (call.op->name() == "aten::index" && same != shape.sizes().end()) {
-        const auto dimension = static_cast<int>(same - shape.sizes().begin());
-        return axes_.mark(made, {dimension, batch.inner, batch.extent});
-      }
-      if (shape.sizes_size() > 0 &&
-          is_flattening(*source.tensor, batch.dimension, shape.sizes(0))) {
-        return axes_.mark(made, {0, shape.sizes(0) / batch.extent, batch.extent});
-      }
-    }
-  }
-  return false;
-}
-
 void BatchAnalysis::settle_growth() {
   for (size_t storage = 1; storage < growth_.size(); ++storage) {
     const auto id = static_cast<StorageId>(storage);
@@ -244,7 +52,7 @@ void BatchAnalysis::settle_growth() {
 // Made from the batch, by a call whose rules do not say that the batch is summed away: from a
 // single sample, in a loop over them; by an operator that has no rule; or from another such.
 bool BatchAnalysis::lost_the_batch(CallId producer) const {
-  const bool has_rule = has_rule_[static_cast<size_t>(producer)];
+  const bool has_rule = spread_.has_rule(producer);
   const Call& call = tree_.call(producer);
   return std::ranges::any_of(tree_.tensors(call.begin->arguments()), [&](const TensorUse& use) {
     if (axes_.axis_count(use.storage) == 0) return growth_[index_of(use.storage)].descends;
@@ -256,7 +64,7 @@ BatchAnalysis::Growth BatchAnalysis::guess_growth(StorageId storage) const {
   const Allocation& allocation = tree_.allocation(storage);
   const pb::Phase phase = tree_.place(allocation.event).phase;
   const CallId producer = tree_.producer(storage);
-  const pb::Tensor* tensor = first_uses_[index_of(storage)].tensor;
+  const pb::Tensor* tensor = spread_.shape_of(storage);
   if (phase == pb::OPTIMIZER) return {};
   if (tensor == nullptr) {
     // Scratch for a sort or a scan, or a buffer of compiled code, which allocates out of sight.
@@ -266,7 +74,7 @@ BatchAnalysis::Growth BatchAnalysis::guess_growth(StorageId storage) const {
     return {phase != pb::SETUP && allocation.bytes.count() % batch_ == 0 ? 1 : 0, true};
   }
   const std::int64_t elements = element_count(*tensor);
-  if (elements > 1 && !parameter_sizes_.contains(elements) && lost_the_batch(producer)) {
+  if (elements > 1 && !spread_.is_parameter_size(elements) && lost_the_batch(producer)) {
     return {.degree = 1, .guess = true, .descends = true};
   }
   // Not tied to anything that holds the batch, yet it starts with the batch's size.

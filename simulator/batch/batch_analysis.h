@@ -2,16 +2,12 @@
 
 // Works out, from one trace, how each storage grows with the batch.
 //
-// The batch starts at the model's inputs and spreads, forwards and backwards, along the dimensions
-// that each operator ties together. Where an operator has no rule, shapes are compared with its
-// arguments'. What is still unexplained, but comes from the batch or has its size, is scaled as a
-// guess, and counted.
+// The batch starts at the model's inputs, and spreads. What is still unexplained, but comes from
+// the batch or has its size, is scaled as a guess, and counted.
 
-#include <map>
-#include <set>
 #include <vector>
 
-#include "simulator/batch/batch_seeds.h"
+#include "simulator/batch/axis_spread.h"
 
 namespace vramcast {
 
@@ -27,7 +23,7 @@ class BatchAnalysis {
   [[nodiscard]] bool is_guess(StorageId storage) const { return growth_[index_of(storage)].guess; }
 
   [[nodiscard]] const BatchAxes& axes() const { return axes_; }
-  [[nodiscard]] bool takes_batch(const Call& call) const;
+  [[nodiscard]] bool takes_batch(const Call& call) const { return spread_.takes_batch(call); }
 
  private:
   struct Growth {
@@ -36,24 +32,17 @@ class BatchAnalysis {
     bool descends = false;  // from the batch, by a route that was lost
   };
 
-  void find_first_uses();
-  void fix_parameters();
   bool plant(const std::vector<BatchSeed>& seeds);
-  void spread();
-  bool match_shape(const TensorUse& made, CallId producer);
   void settle_growth();
   [[nodiscard]] bool lost_the_batch(CallId producer) const;
   [[nodiscard]] Growth guess_growth(StorageId storage) const;
 
   const CallTree& tree_;
   std::int64_t batch_;
-  BatchAxes axes_;
+  AxisSpread spread_;
+  BatchAxes& axes_ = spread_.axes();
   bool found_batch_ = false;
-  std::vector<TensorUse> first_uses_;  // by storage; no tensor if it never was one
-  std::vector<bool> is_data_set_;      // by storage: batches are slices of it
-  std::vector<bool> has_rule_;         // by call
-  std::map<CallId, std::vector<TensorUse>> selections_;  // what a call found by applying a mask
-  std::set<std::int64_t> parameter_sizes_;               // in elements
+  std::vector<bool> is_data_set_;  // by storage: batches are slices of it
   std::vector<Growth> growth_;
 };
 

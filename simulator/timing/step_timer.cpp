@@ -172,7 +172,7 @@ std::int64_t StepTimer::traced_passes() const {
   return std::min(changes_.traced_passes.value_or(window.batches + window.left_out), kMostPasses);
 }
 
-void StepTimer::add_time(const BatchAnalysis* growth, double batch_ratio, Prediction& prediction) {
+void StepTimer::lower_step() {
   std::call_once(lowered_, [&] {
     if (const auto window = step_window(tree_)) program_ = step_program(tree_, *window);
     if (std::ranges::none_of(program_.tasks,
@@ -180,6 +180,21 @@ void StepTimer::add_time(const BatchAnalysis* growth, double batch_ratio, Predic
       return;
     traced_gpu_ = measured_on(tree_.trace().provenance().device());
   });
+}
+
+std::vector<double> StepTimer::seconds_by_call(const Gpu& gpu, JobSize size) {
+  lower_step();
+  if (program_.tasks.empty() || !has_rates(gpu)) return {};
+  std::vector<double> seconds(tree_.calls().size());
+  const TaskTimes tasks = time_tasks(gpu, size);
+  for (size_t i = 0; i < tasks.times.size(); ++i) {
+    seconds[static_cast<size_t>(program_.tasks[i].call)] += tasks.times[i].total();
+  }
+  return seconds;
+}
+
+void StepTimer::add_time(const BatchAnalysis* growth, double batch_ratio, Prediction& prediction) {
+  lower_step();
   if (program_.tasks.size() == program_.input_copies.size()) return;
   const Gpu gpu = as_set_up(prediction);
   const std::int64_t world =

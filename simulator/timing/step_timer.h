@@ -17,7 +17,11 @@ class StepTimer {
   // Fills in the time, where the trace holds a step, and adds what that rests on.
   void add_time(const BatchAnalysis* growth, double batch_ratio, Prediction& prediction);
 
+  // By call: how long its own kernels take. Empty if the step cannot be timed.
+  std::vector<double> seconds_by_call(const Gpu& gpu, JobSize size);
+
  private:
+  void lower_step();
   struct TaskTimes {
     std::vector<KernelTime> times;
     std::int64_t measured = 0, unknown = 0;

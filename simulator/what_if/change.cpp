@@ -29,8 +29,9 @@ ChangedTrace apply_what_ifs(const CallTree& traced, const WhatIfs& asked, const 
   }
   std::optional<CallTree> tree;
   for (const auto make :
-       {remove_graphs, change_precision, change_attention, freeze_parameters, checkpoint_modules,
-        change_optimizer, spread_over_gpus, accumulate_gradients, capture_graphs}) {
+       {free_early, share_graph_pool, remove_graphs, change_precision, change_attention,
+        freeze_parameters, checkpoint_modules, follow_plan, change_optimizer, spread_over_gpus,
+        accumulate_gradients, capture_graphs}) {
     Change change(tree ? *tree : traced, asked, gpu, changed.notes);
     if (!make(change)) continue;
     changed.notes.changes_kernels |= make == change_precision;

@@ -35,11 +35,14 @@ class Change {
   std::optional<TraceRewriter> out_;
 };
 
+bool free_early(Change& change);
+bool share_graph_pool(Change& change);
 bool remove_graphs(Change& change);
 bool change_precision(Change& change);
 bool change_attention(Change& change);  // to the backend that the card would choose
 bool freeze_parameters(Change& change);
 bool checkpoint_modules(Change& change);
+bool follow_plan(Change& change);
 bool change_optimizer(Change& change);
 bool spread_over_gpus(Change& change);
 bool accumulate_gradients(Change& change);

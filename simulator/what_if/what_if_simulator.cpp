@@ -2,21 +2,25 @@
 
 namespace vramcast {
 
+ChangedSimulator::ChangedSimulator(Simulator& traced, const WhatIfs& asked, const Gpu& gpu,
+                                   CudnnOracle& oracle)
+    : traced_(&traced),
+      changed_(std::make_unique<ChangedTrace>(apply_what_ifs(traced.tree(), asked, gpu))) {
+  auto& [trace, notes] = *changed_;
+  if (!trace && notes.notes.empty()) return;
+  if (const double gap = traced.replay_gap(); trace && gap != 0) {
+    notes.notes.push_back(
+        {"replay-gap", "as recorded, the replay misses PyTorch's own peak", std::abs(gap)});
+  }
+  own_ = std::make_unique<Simulator>(trace ? **trace : traced.tree().trace(), oracle, notes);
+}
+
 Simulator& WhatIfSimulator::on(const Gpu& gpu) {
   std::unique_lock lock(mutex_);
-  Changed& changed = by_capability_[gpu.card.compute_capability];
+  Changed& known = by_capability_[gpu.card.compute_capability];
   lock.unlock();
-  std::call_once(changed.made, [&] {
-    changed.result = apply_what_ifs(traced_.tree(), asked_, gpu);
-    auto& [trace, notes] = changed.result;
-    if (!trace && notes.notes.empty()) return;
-    if (const double gap = traced_.replay_gap(); trace && gap != 0) {
-      notes.notes.push_back(
-          {"replay-gap", "as recorded, the replay misses PyTorch's own peak", std::abs(gap)});
-    }
-    changed.simulator.emplace(trace ? **trace : traced_.tree().trace(), oracle_, notes);
-  });
-  return changed.simulator ? *changed.simulator : traced_;
+  std::call_once(known.made, [&] { known.simulator.emplace(changed(asked_, gpu)); });
+  return *known.simulator.value();
 }
 
 }  // namespace vramcast

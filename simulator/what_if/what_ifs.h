@@ -7,6 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "proto/trace_tables.h"
+#include "simulator/what_if/checkpoint/plan.h"
+
 namespace vramcast {
 
 enum class Precision { kOff, kFp16, kBf16 };
@@ -20,19 +23,29 @@ struct OptimizerChoice {
   Form form = Form::kForeach;
 };
 
+// The program lets go of a storage of the recorded trace just after this event.
+struct EarlyFree {
+  StorageId storage;
+  int event;
+};
+
 struct WhatIfs {
+  std::vector<EarlyFree> early_frees;
   std::optional<Precision> amp;
   std::vector<std::string> freeze;      // globs of parameter names
   std::vector<std::string> checkpoint;  // globs of module paths, class names, every:N or sqrt
+  Plan plan;
   std::optional<OptimizerChoice> optimizer;
   std::optional<Parallelism> parallel;
   std::int64_t world = 1;
   std::int64_t accumulate = 1;
   std::optional<GraphMode> graphs;
+  bool shares_graph_pool = false;
 
   [[nodiscard]] bool any() const {
     return amp || !freeze.empty() || !checkpoint.empty() || optimizer || parallel ||
-           accumulate > 1 || graphs;
+           accumulate > 1 || graphs || shares_graph_pool || !early_frees.empty() ||
+           !plan.runs.empty();
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/input_error.h"
 #include "base/installation.h"
 #include "tracer/launcher/recipe.h"
@@ -84,6 +85,10 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
        {std::pair{"freeze", "VRAMCAST_FREEZE"}, {"checkpoint", "VRAMCAST_CHECKPOINT"}}) {
     const auto& options = request.recipe.workload_options();
     process.environment[variable] = options.contains(option) ? options.at(option) : "";
+  }
+  // In a file, since a plan may be longer than a variable can be.
+  if (const auto& options = request.recipe.workload_options(); options.contains("plan")) {
+    write_atomically(run_folder / "plan.json", options.at("plan"));
   }
   process.environment["VRAMCAST_VIRTUAL"] = request.is_virtual ? "1" : "0";
   process.environment.insert(request.settings.begin(), request.settings.end());

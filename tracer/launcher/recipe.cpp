@@ -99,7 +99,7 @@ bool set_flag(pb::Recipe& recipe, const std::string& name, const std::string& va
 }  // namespace
 
 bool is_for_any_program(std::string_view option) {
-  return option == "freeze" || option == "checkpoint" || option == "scale";
+  return option == "freeze" || option == "checkpoint" || option == "plan" || option == "scale";
 }
 
 void set_scale(pb::Recipe& recipe, const std::string& scale) {

@@ -4,23 +4,25 @@
 
 #include <algorithm>
 
+#include "base/input_error.h"
 #include "base/text.h"
+#include "simulator/what_if/checkpoint/plan_calls.h"
 #include "simulator/what_if/checkpoint/recomputation.h"
 
 namespace vramcast {
 namespace {
 
 // What a call made, did not return, and left with the program.
-Bytes left_behind(const CallTree& tree, const Region& region,
+Bytes left_behind(const CallTree& tree, const Member& call,
                   const std::vector<StorageFacts>& facts) {
-  if (region.end == tree.trace().events_size()) return {};
-  const auto& results = tree.trace().events(region.end).module_end().storages();
+  if (call.end == tree.trace().events_size()) return {};
+  const auto& results = tree.trace().events(call.end).module_end().storages();
   const std::vector<Allocation>& all = tree.allocations();
   Bytes total;
-  for (auto one = std::ranges::lower_bound(all, region.begin, {}, &Allocation::event);
-       one != all.end() && one->event < region.end; ++one) {
+  for (auto one = std::ranges::lower_bound(all, call.begin, {}, &Allocation::event);
+       one != all.end() && one->event < call.end; ++one) {
     const auto id = static_cast<std::uint32_t>(one - all.begin());
-    if (facts[id].is_tensor && facts[id].let_go > region.end && !facts[id].is_cached_cast() &&
+    if (facts[id].is_tensor && facts[id].let_go > call.end && !facts[id].is_cached_cast() &&
         std::ranges::find(results, id) == results.end()) {
       total += one->bytes;
     }
@@ -38,9 +40,10 @@ void note_side_effects(Change& change, const Regions& regions,
   Bytes most;
   std::uint32_t example = 0;
   for (size_t id = 1; id < regions.all().size(); ++id) {
-    if (!is_recomputed[id]) continue;
     const Region& region = regions.all()[id];
-    const Bytes left = left_behind(change.tree, region, facts);
+    if (!is_recomputed[id] || region.treatment == Treatment::kOffload) continue;
+    Bytes left;
+    for (const Member& call : region.members) left += left_behind(change.tree, call, facts);
     if (example == 0 && left > Bytes()) example = region.module;
     most = std::max(most, by_step[change.tree.place(region.begin).step] += left);
   }
@@ -54,41 +57,97 @@ void note_side_effects(Change& change, const Regions& regions,
 }
 
 // A trace does not show what is saved under the program's own checkpoints.
-void note_own_checkpoints(Change& change, const Regions& regions) {
-  const auto found = std::ranges::find_if(regions.all(), [&](const Region& region) {
-    return region.module != 0 && change.tree.place(region.begin).phase == pb::BACKWARD;
-  });
-  if (found == regions.all().end()) return;
+void note_own_checkpoints(Change& change, const Selection& selection) {
+  const pb::Trace& trace = change.tree.trace();
+  const ModuleSet repeated = modules_called_in_backward(change.tree);
+  std::uint32_t first = 0;
+  for (const auto& [event, call] : selection) {
+    const std::uint32_t module = trace.events(event).module_begin().module();
+    if (repeated.contains(module) && (first == 0 || module < first)) first = module;
+  }
+  if (first == 0) return;
   change.notes.notes.push_back(
       {.name = "checkpoint-nested",
        .text = fmt::format("the program already recomputes {}, which hides what it saves; "
                            "--retrace tells",
-                           module_label(entry(change.tree.trace().modules(), found->module))),
+                           module_label(entry(trace.modules(), first))),
        .more = std::nullopt});
+}
+
+// Once before a member's call, and once more to repeat it with; each in a block of its own.
+Bytes copied_buffers(const CallTree& tree) {
+  constexpr Bytes kSmallestBlock{512};
+  Bytes total;
+  for (const pb::Event& event : tree.trace().events()) {
+    if (event.role().kind() != pb::Role::BUFFER || !event.has_role()) continue;
+    for (const TensorUse& use : tree.tensors(event.role().tensors())) {
+      const std::int64_t elements = element_count(*use.tensor);
+      if (elements > kLargestCopiedBuffer) continue;
+      total += Bytes(elements).times(use.tensor->element_bytes()) + kSmallestBlock;
+    }
+  }
+  return total + total;
+}
+
+bool rewrite(Change& change, const Selection& selection, const std::string& name,
+             std::string text) {
+  const std::vector<StorageFacts> facts = storage_facts(change.tree);
+  const Regions regions(change.tree, selection, facts);
+  note_own_checkpoints(change, selection);
+  const auto is_placeholder = [](const Save& save) { return save.owner != RegionId::kNone; };
+  if (std::ranges::none_of(regions.saves(), is_placeholder)) {
+    change.notes.notes.push_back(
+        {name, "no change, as the trace shows nothing that these modules save"});
+    return false;
+  }
+  write_with_recomputation(change.tree, regions, facts, change.out());
+  change.describe(name, std::move(text));
+  note_side_effects(change, regions, facts);
+  return true;
 }
 
 }  // namespace
 
-bool checkpoint_selected(Change& change, const ModuleSet& modules) {
-  const std::vector<StorageFacts> facts = storage_facts(change.tree);
-  const Regions regions(change.tree, modules, facts);
-  note_own_checkpoints(change, regions);
-  const auto is_placeholder = [](const Save& save) { return save.owner != RegionId::kNone; };
-  if (std::ranges::none_of(regions.saves(), is_placeholder)) {
-    change.notes.notes.push_back(
-        {"checkpoint", "no change, as the trace shows nothing that these modules save"});
-    return false;
+ModuleSet modules_called_in_backward(const CallTree& tree) {
+  ModuleSet modules;
+  for (int i = 0; i < tree.trace().events_size(); ++i) {
+    const pb::Event& event = tree.trace().events(i);
+    if (event.has_module_begin() && tree.place(i).phase == pb::BACKWARD) {
+      modules.insert(event.module_begin().module());
+    }
   }
-  write_with_recomputation(change.tree, regions, facts, change.out());
-  change.describe("checkpoint", fmt::format("{} recomputed in the backward pass",
-                                            counted(std::ssize(modules), "module")));
-  note_side_effects(change, regions, facts);
-  return true;
+  return modules;
+}
+
+bool checkpoint_selected(Change& change, const ModuleSet& modules) {
+  return rewrite(
+      change, select_calls(change.tree.trace(), modules), "checkpoint",
+      fmt::format("{} recomputed in the backward pass", counted(std::ssize(modules), "module")));
 }
 
 bool checkpoint_modules(Change& change) {
   if (change.asked.checkpoint.empty()) return false;
   return checkpoint_selected(change, select_modules(change.tree.trace(), change.asked.checkpoint));
+}
+
+bool follow_plan(Change& change) {
+  const Plan& plan = change.asked.plan;
+  if (plan.runs.empty()) return false;
+  if (change.asked.graphs.value_or(GraphMode::kOff) != GraphMode::kOff) {
+    throw InputError("a plan cannot be captured in a CUDA graph; leave out --cuda-graphs");
+  }
+  if (!rewrite(change, select_runs(change.tree, plan), "plan",
+               fmt::format("{} of modules recomputed or offloaded",
+                           counted(std::ssize(plan.runs), "run")))) {
+    return false;
+  }
+  if (const Bytes copies = copied_buffers(change.tree); copies > Bytes()) {
+    change.notes.notes.push_back({.name = "plan-buffers",
+                                  .text = "small buffers, such as batch norm's statistics, are "
+                                          "copied so that they are updated once",
+                                  .more = copies});
+  }
+  return true;
 }
 
 }  // namespace vramcast

@@ -5,6 +5,9 @@
 
 namespace vramcast {
 
+// Those that the program recomputes itself.
+ModuleSet modules_called_in_backward(const CallTree& tree);
+
 // As checkpoint_modules(), for modules that are already chosen.
 bool checkpoint_selected(Change& change, const ModuleSet& modules);
 

@@ -1,9 +1,11 @@
 #include "simulator/what_if/checkpoint/recomputation.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/input_error.h"
-#include "simulator/what_if/checkpoint/reference_counts.h"
+#include "simulator/what_if/checkpoint/host_copies.h"
+#include "simulator/what_if/checkpoint/kept_results.h"
 
 namespace vramcast {
 namespace {
@@ -17,6 +19,8 @@ class Writer {
         facts_(facts),
         out_(out),
         counts_(out),
+        kept_(tree, out, counts_),
+        host_(facts, out, counts_),
         storages_(facts.size()),
         saves_(regions.saves().size()),
         frames_(regions.all().size()) {}
@@ -38,9 +42,9 @@ class Writer {
         return release(regions_.save_of(i));
       case pb::Event::kModuleBegin:
         out_.copy(i);
-        return begin_region(regions_.region_of(i));
+        return begin_member(regions_.region_of(i), i);
       case pb::Event::kModuleEnd:
-        drop_user(regions_.region_of(i));
+        end_member(regions_.region_of(i), i);
         out_.copy(i);
         return;
       case pb::Event::kOperatorBegin:
@@ -48,7 +52,7 @@ class Writer {
         return begin_operator(i, event.operator_begin());
       case pb::Event::kOperatorEnd:
         out_.copy(i);
-        return end_operator(tree_.place(i).call);
+        return end_operator(tree_.place(i).call, i);
       default:
         out_.copy(i);
     }
@@ -74,7 +78,10 @@ class Writer {
   using Unpacked = std::vector<std::pair<StorageId, NewStorage>>;
   struct Rerun {
     RegionId region;
+    KeptResults::ByBegin kept;
+    int member_begin = 0;
     std::vector<StorageId> made;
+    std::vector<StorageId> borrowed;  // from `kept`, and still pinned
     std::vector<pb::Event::KindCase> open_scopes;
   };
 
@@ -108,6 +115,7 @@ class Writer {
     if (regions_.region_of(save.event) == RegionId::kNone) storage.saves.push_back(id);
     if (save.owner == RegionId::kNone) return hold(id);
     storage.is_dropped = true;
+    if (is_offloaded(save)) host_.store(id, save, storage.last_write);
     ++state(save.owner).users;
     state(save.owner).last_save = save.event;
   }
@@ -115,26 +123,46 @@ class Writer {
   void release(SaveId id) {
     if (!std::exchange(state(id).is_open, false)) return;
     counts_.release(std::exchange(state(id).held, NewStorage::kNone));
+    host_.release(id);
     drop_user(regions_.at(id).owner);
   }
 
-  void begin_region(RegionId id) {
+  [[nodiscard]] bool is_offloaded(const Save& save) const {
+    return regions_.at(save.owner).treatment == Treatment::kOffload;
+  }
+
+  void begin_member(RegionId id, int i) {
     if (id == RegionId::kNone) return;
+    const Region& region = regions_.at(id);
+    if (region.treatment == Treatment::kSelective) selective_[out_.thread_of(i)] = id;
+    for (const SaveId input : region.inputs) {
+      if (regions_.at(input).event == i) pack(input);
+    }
+    if (i != region.begin) return;
     ++state(id).users;
-    for (const SaveId input : regions_.at(id).inputs) pack(input);
-    for (const StorageId storage : regions_.at(id).captured) {
+    for (const StorageId storage : region.captured) {
       counts_.pin(state(id).pinned.emplace_back(out_.bound(storage)));
     }
+  }
+
+  void end_member(RegionId id, int i) {
+    if (id == RegionId::kNone) return;
+    selective_.erase(out_.thread_of(i));
+    if (i != regions_.at(id).end) return;
+    kept_.drop_after(id, state(id).last_save);
+    drop_user(id);
   }
 
   void drop_user(RegionId id) {
     if (id == RegionId::kNone || --state(id).users > 0) return;
     for (const SaveId input : regions_.at(id).inputs) release(input);
     for (const NewStorage storage : state(id).pinned) counts_.unpin(storage);
+    kept_.drop_after(id, 0);
   }
 
   void begin_operator(int i, const pb::OperatorBegin& call) {
-    const auto id = static_cast<CallId>(++calls_);
+    const auto id = static_cast<CallId>(call_begins_.size());
+    call_begins_.push_back(i);
     for (const StorageId storage : written_by(tree_, call)) state(storage).last_write = i;
     const std::span<const SaveId> saves = regions_.unpacked_by(call);
     if (saves.empty()) return;
@@ -144,7 +172,10 @@ class Writer {
     if (!unpacked.empty()) running_nodes_[id] = std::move(unpacked);
   }
 
-  void end_operator(CallId id) {
+  void end_operator(CallId id, int i) {
+    if (const auto region = selective_.find(out_.thread_of(i)); region != selective_.end()) {
+      kept_.offer(region->second, id, call_begins_[static_cast<size_t>(id)]);
+    }
     if (auto node = running_nodes_.extract(id)) finish_with(node.mapped());
   }
 
@@ -154,6 +185,9 @@ class Writer {
     for (const SaveId id : ids) {
       const Save& save = regions_.at(id);
       if (save.owner == RegionId::kNone || !state(id).is_open) continue;
+      if (is_offloaded(save)) {
+        counts_.save({*save.tensor.tensor, state(id).held = host_.fetch(id)});
+      }
       if (state(id).held == NewStorage::kNone) recompute(save.owner);
       unpacked.emplace_back(save.tensor.storage, std::exchange(state(id).held, NewStorage::kNone));
     }
@@ -172,11 +206,28 @@ class Writer {
     const Region& region = regions_.at(id);
     require_unchanged_inputs(region);
     const Unpacked inputs = unpack(region.inputs);
-    Rerun rerun = {id};
-    for (int i = region.begin + 1; i <= state(id).last_save; ++i) {
-      if (out_.thread_of(i) == out_.thread_of(region.begin)) repeat(i, rerun);
+    Rerun rerun = {id, kept_.take(id)};
+    const int stop = state(id).last_save;
+    for (const Member& member : region.members) {
+      if (member.begin > stop) break;
+      rerun.member_begin = member.begin;
+      for (int i = member.begin + 1; i < member.end && i <= stop; ++i) {
+        if (out_.thread_of(i) != out_.thread_of(member.begin)) continue;
+        if (const std::optional<int> end = hand_back(i, rerun)) {
+          i = *end;
+        } else {
+          repeat(i, rerun);
+        }
+      }
+      close_scopes(rerun);
+      drop_results(member, rerun);
     }
-    // PyTorch stops by raising an exception, even from within an operator.
+    for (const auto& [begin, unused] : rerun.kept) kept_.unpin(unused);
+    finish_with(inputs);
+  }
+
+  // PyTorch stops by raising an exception, even from within an operator.
+  void close_scopes(Rerun& rerun) {
     for (; !rerun.open_scopes.empty(); rerun.open_scopes.pop_back()) {
       if (rerun.open_scopes.back() == pb::Event::kModuleBegin) {
         out_.add().mutable_module_end();
@@ -184,22 +235,61 @@ class Writer {
         out_.add().mutable_operator_end();
       }
     }
-    for (const StorageId storage : rerun.made) {
+  }
+
+  // All but those that a later member is yet to be handed.
+  void drop_results(const Member& done, Rerun& rerun) {
+    std::set<StorageId> awaited;
+    for (const Member& later : regions_.at(rerun.region).members) {
+      if (later.begin > done.begin && later.begin < state(rerun.region).last_save) {
+        awaited.insert(later.handed.begin(), later.handed.end());
+      }
+    }
+    std::erase_if(rerun.made, [&](StorageId storage) {
+      if (awaited.contains(storage)) return false;
       counts_.let_go(out_.bound(storage));
       out_.bind(storage, state(storage).original);
+      return true;
+    });
+    for (const StorageId storage : std::vector(rerun.borrowed)) {
+      if (!awaited.contains(storage)) give_up(storage, rerun);
     }
-    finish_with(inputs);
+  }
+
+  // In the place of the call that begins at `i`, if its results were kept and are unchanged.
+  // Returns the call's last event.
+  std::optional<int> hand_back(int i, Rerun& rerun) {
+    const auto found = rerun.kept.extract(i);
+    if (!found) return std::nullopt;
+    const KeptResults::Kept& kept = found.mapped();
+    const auto is_spoiled = [&](const auto& one) { return state(one.first).last_write > kept.end; };
+    if (std::ranges::any_of(kept.results, is_spoiled)) {
+      kept_.unpin(kept);
+      return std::nullopt;
+    }
+    for (const auto& [old, storage] : kept.results) rerun.borrowed.push_back(old);
+    recast_weights(tree_.trace().events(i).operator_begin(), rerun);
+    for (; i < kept.end; ++i) {
+      if (tree_.trace().events(i).has_saved()) fill(regions_.save_of(i), rerun);
+    }
+    return kept.end;
+  }
+
+  void give_up(StorageId storage, Rerun& rerun) {
+    if (std::erase(rerun.borrowed, storage) > 0) counts_.unpin(state(storage).original);
   }
 
   // A nested region's inputs are placeholders, whose versions autograd does not check.
   void require_unchanged_inputs(const Region& region) {
     if (region.parent != RegionId::kNone) return;
     for (const SaveId input : region.inputs) {
-      if (state(regions_.at(input).tensor.storage).last_write <= region.begin) continue;
+      const Save& save = regions_.at(input);
+      if (state(save.tensor.storage).last_write <= save.event) continue;
       throw InputError(
           "{} cannot be checkpointed, because its input is changed in place before the backward "
           "pass; choose a module around it, or leave it out",
-          module_label(entry(tree_.trace().modules(), region.module)));
+          module_label(entry(tree_.trace().modules(),
+                             tree_.trace().events(save.event).module_begin().module())));
     }
   }
 
@@ -215,7 +305,7 @@ class Writer {
         if (is_own && out_.bound(storage) != state(storage).original) {
           counts_.let_go(out_.bound(storage));
         }
-        return;
+        return give_up(storage, rerun);
       }
       case pb::Event::kSaved:
         return fill(regions_.save_of(i), rerun);
@@ -265,8 +355,7 @@ class Writer {
     for (int position = call.arguments().storages_size(); position-- > 0;) {
       const StorageId storage{call.arguments().storages(position)};
       const StorageFacts& facts = facts_[index_of(storage)];
-      const int begin = regions_.at(rerun.region).begin;
-      if (!facts.is_cached_cast() || facts.cast_end > begin ||
+      if (!facts.is_cached_cast() || facts.cast_end > rerun.member_begin ||
           out_.bound(storage) != state(storage).original || is_recasting_) {
         continue;
       }
@@ -283,11 +372,14 @@ class Writer {
   const std::vector<StorageFacts>& facts_;
   TraceRewriter& out_;
   ReferenceCounts counts_;
+  KeptResults kept_;
+  HostCopies host_;
   std::vector<Storage> storages_;
   std::vector<Packed> saves_;
   std::vector<Frame> frames_;  // by region
   std::unordered_map<CallId, Unpacked> running_nodes_;
-  std::uint32_t calls_ = 0;
+  std::unordered_map<std::uint32_t, RegionId> selective_;  // by the thread that is in one
+  std::vector<int> call_begins_{0};                        // events, by call
   bool is_recasting_ = false;
 };
 

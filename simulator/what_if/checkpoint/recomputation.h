@@ -4,7 +4,8 @@
 //
 // The first backward node to read one of a region's placeholders runs the region again, as far as
 // its last placeholder. A tensor that is so recomputed lives until the node that reads it returns.
-// A region keeps its inputs until the last of its placeholders is released.
+// A region keeps its inputs until the last of its placeholders is released. A plan's regions work
+// the same way, member by member, but for what kept_results.h and host_copies.h add.
 
 #include "simulator/what_if/checkpoint/regions.h"
 #include "simulator/what_if/trace_rewriter.h"

@@ -6,9 +6,14 @@ namespace vramcast {
 
 class Regions::Survey {
  public:
-  Survey(Regions& found, const CallTree& tree, const ModuleSet& modules,
+  Survey(Regions& found, const CallTree& tree, const Selection& selection,
          const std::vector<StorageFacts>& facts)
-      : found_(found), tree_(tree), modules_(modules), facts_(facts), unreleased_(facts.size()) {}
+      : found_(found),
+        tree_(tree),
+        selection_(selection),
+        facts_(facts),
+        unreleased_(facts.size()),
+        returned_by_(facts.size()) {}
 
   void read(int i) {
     const pb::Event& event = tree_.trace().events(i);
@@ -22,6 +27,9 @@ class Regions::Survey {
         return end_module(i);
       case pb::Event::kOperatorBegin:
         for (const SaveId id : found_.unpacked_by(event.operator_begin())) last_read_[id] = i;
+        for (const StorageId id : written_by(tree_, event.operator_begin())) {
+          returned_by_[index_of(id)] = RegionId::kNone;
+        }
         return capture(event.operator_begin().arguments());
       case pb::Event::kSaved:
         return save(i, event.saved());
@@ -40,6 +48,8 @@ class Regions::Survey {
 
   Region& region(RegionId id) { return found_.regions_[static_cast<size_t>(id)]; }
 
+  bool offloads() { return region(thread_->innermost).treatment == Treatment::kOffload; }
+
   SaveId add(const Save& save) {
     found_.saves_.push_back(save);
     return static_cast<SaveId>(found_.saves_.size() - 1);
@@ -47,27 +57,43 @@ class Regions::Survey {
 
   void begin_module(int i, const pb::ModuleBegin& call) {
     capture(call.arguments());
-    if (!modules_.contains(call.module())) return thread_->calls.push_back(RegionId::kNone);
-    Region made = {call.module(), i, tree_.trace().events_size(), thread_->innermost};
-    for (const TensorUse& input : tree_.tensors(call.arguments())) {
-      if (input.storage != StorageId::kNone) made.inputs.push_back(add({input, i, made.parent}));
+    const auto selected = selection_.find(i);
+    if (selected == selection_.end()) return thread_->calls.push_back(RegionId::kNone);
+    const int last = tree_.trace().events_size();
+    if (selected->second.first == i) {
+      found_.event_regions_[i] = static_cast<RegionId>(found_.regions_.size());
+      found_.regions_.push_back(
+          {call.module(), i, last, selected->second.treatment, {}, thread_->innermost});
     }
-    thread_->innermost = found_.event_regions_[i] = static_cast<RegionId>(found_.regions_.size());
-    thread_->calls.push_back(thread_->innermost);
-    found_.regions_.push_back(std::move(made));
+    const RegionId id = found_.event_regions_[i] = found_.event_regions_[selected->second.first];
+    Region& run = region(id);
+    Member& member = run.members.emplace_back(Member{i, last});
+    for (const TensorUse& input : tree_.tensors(call.arguments())) {
+      if (input.storage == StorageId::kNone || run.treatment == Treatment::kOffload) continue;
+      if (returned_by_[index_of(input.storage)] == id) {
+        member.handed.push_back(input.storage);
+      } else {
+        run.inputs.push_back(add({input, i, run.parent}));
+      }
+    }
+    run.end = last;
+    thread_->calls.push_back(thread_->innermost = id);
   }
 
   void end_module(int i) {
     const RegionId id = found_.event_regions_[i] = thread_->calls.back();
     thread_->calls.pop_back();
     if (id == RegionId::kNone) return;
-    region(id).end = i;
+    region(id).end = region(id).members.back().end = i;
     thread_->innermost = region(id).parent;
+    for (const std::uint32_t result : tree_.trace().events(i).module_end().storages()) {
+      returned_by_[result] = id;
+    }
   }
 
   // What the program holds to the end needs no keeping, and a cached cast is made again.
   void capture(const pb::Operands& arguments) {
-    if (thread_->innermost == RegionId::kNone) return;
+    if (thread_->innermost == RegionId::kNone || offloads()) return;
     for (const std::uint32_t index : arguments.storages()) {
       const StorageFacts& facts = facts_[index];
       if (index == 0 || facts.let_go == tree_.trace().events_size() || facts.is_cached_cast()) {
@@ -96,7 +122,8 @@ class Regions::Survey {
       call = tree_.call(call).place.call;
     }
     const bool has_node = call != CallId::kNone;
-    const SaveId id = add({tensors[0], i, has_node ? thread_->innermost : RegionId::kNone});
+    const bool stays = !has_node || (offloads() && facts_[index_of(tensors[0].storage)].is_weight);
+    const SaveId id = add({tensors[0], i, stays ? RegionId::kNone : thread_->innermost});
     found_.event_saves_[i] = id;
     unreleased_[index_of(tensors[0].storage)].push_back(id);
     if (has_node) found_.by_sequence_[tree_.call(call).begin->sequence()].push_back(id);
@@ -126,20 +153,32 @@ class Regions::Survey {
 
   Regions& found_;
   const CallTree& tree_;
-  const ModuleSet& modules_;
+  const Selection& selection_;
   const std::vector<StorageFacts>& facts_;
   std::vector<std::vector<SaveId>> unreleased_;  // by storage
+  std::vector<RegionId> returned_by_;            // by storage, until it is written to
   std::unordered_map<SaveId, int> last_read_;    // events
   std::unordered_map<std::uint32_t, Thread> threads_;
   Thread* thread_ = &threads_[0];
 };
 
-Regions::Regions(const CallTree& tree, const ModuleSet& modules,
+Selection select_calls(const pb::Trace& trace, const ModuleSet& modules) {
+  Selection selection;
+  for (int i = 0; i < trace.events_size(); ++i) {
+    const pb::Event& event = trace.events(i);
+    if (event.has_module_begin() && modules.contains(event.module_begin().module())) {
+      selection[i] = {i};
+    }
+  }
+  return selection;
+}
+
+Regions::Regions(const CallTree& tree, const Selection& selection,
                  const std::vector<StorageFacts>& facts)
     : trace_(tree.trace()),
       event_regions_(trace_.events_size()),
       event_saves_(trace_.events_size()) {
-  Survey survey(*this, tree, modules, facts);
+  Survey survey(*this, tree, selection, facts);
   for (int i = 0; i < trace_.events_size(); ++i) survey.read(i);
 }
 

@@ -4,13 +4,15 @@
 //
 // Within such a call, autograd keeps a placeholder for each tensor that it would have saved, and
 // the innermost call owns it. The call's inputs are saved like any other tensor, so those of a
-// nested call are placeholders of the one around it.
+// nested call are placeholders of the one around it. A plan's region is several calls, its members,
+// and what one hands to a later one is no input.
 
 #include <unordered_map>
 #include <vector>
 
 #include "simulator/call_tree.h"
 #include "simulator/what_if/checkpoint/module_selection.h"
+#include "simulator/what_if/checkpoint/plan.h"
 #include "simulator/what_if/checkpoint/storage_facts.h"
 
 namespace vramcast {
@@ -24,10 +26,26 @@ struct Save {
   RegionId owner = RegionId::kNone;  // with none, the tensor itself is kept
 };
 
+struct SelectedCall {
+  int first = 0;  // the ModuleBegin of its region's first member
+  Treatment treatment = Treatment::kRecompute;
+};
+using Selection = std::unordered_map<int, SelectedCall>;  // by the event of a ModuleBegin
+
+// Each call of those modules is a region.
+Selection select_calls(const pb::Trace& trace, const ModuleSet& modules);
+
+struct Member {
+  int begin = 0;                  // its ModuleBegin
+  int end = 0;                    // its module_end, or the number of events
+  std::vector<StorageId> handed;  // by earlier ones
+};
+
 struct Region {
-  std::uint32_t module = 0;
-  int begin = 0;  // its ModuleBegin
-  int end = 0;    // its module_end, or the number of events
+  std::uint32_t module = 0;  // of its first member
+  int begin = 0, end = 0;    // of its first, and of its last
+  Treatment treatment = Treatment::kRecompute;
+  std::vector<Member> members;
   RegionId parent = RegionId::kNone;
   std::vector<SaveId> inputs;
   // Older than the call, and read by it without being passed to it.
@@ -36,7 +54,7 @@ struct Region {
 
 class Regions {
  public:
-  Regions(const CallTree& tree, const ModuleSet& modules, const std::vector<StorageFacts>& facts);
+  Regions(const CallTree& tree, const Selection& selection, const std::vector<StorageFacts>& facts);
 
   // Both start with an empty entry, for kNone.
   [[nodiscard]] const std::vector<Region>& all() const { return regions_; }
@@ -44,7 +62,8 @@ class Regions {
   [[nodiscard]] const Region& at(RegionId id) const { return regions_[static_cast<size_t>(id)]; }
   [[nodiscard]] const Save& at(SaveId id) const { return saves_[static_cast<size_t>(id)]; }
 
-  // The region that an event begins or ends, and the save that an event makes or releases.
+  // The region of the member that an event begins or ends, and the save that an event makes or
+  // releases.
   [[nodiscard]] RegionId region_of(int event) const { return event_regions_[event]; }
   [[nodiscard]] SaveId save_of(int event) const { return event_saves_[event]; }
 

@@ -23,6 +23,16 @@ void note_cast(const CallTree& tree, const Call& call, int begin,
   facts[copy].cast_end = call.end_event + 1;
 }
 
+void note_wholes(const CallTree& tree, const Call& call, std::vector<StorageFacts>& facts) {
+  const auto is_known = [&](std::uint32_t id) { return id == 0 || facts[id].whole != nullptr; };
+  if (std::ranges::all_of(call.results->storages(), is_known)) return;
+  for (const TensorUse& use : tree.tensors(*call.results)) {
+    const pb::Tensor*& whole = facts[index_of(use.storage)].whole;
+    const Bytes bytes = Bytes(element_count(*use.tensor)).times(use.tensor->element_bytes());
+    if (whole == nullptr && bytes == tree.allocation(use.storage).bytes) whole = use.tensor;
+  }
+}
+
 }  // namespace
 
 std::vector<StorageFacts> storage_facts(const CallTree& tree) {
@@ -34,13 +44,16 @@ std::vector<StorageFacts> storage_facts(const CallTree& tree) {
     const pb::Event& event = tree.trace().events(i);
     if (event.has_unheld()) {
       facts[event.unheld()].let_go = std::min(facts[event.unheld()].let_go, i);
-    } else if (event.has_role() && event.role().kind() == pb::Role::PARAMETER) {
-      is_parameter[event.role().tensors().storages(0)] = event.role().tensors().storages(0) != 0;
+    } else if (event.has_role() && event.role().tensors().storages(0) != 0) {
+      const std::uint32_t storage = event.role().tensors().storages(0);
+      if (event.role().kind() == pb::Role::PARAMETER) is_parameter[storage] = true;
+      facts[storage].is_weight |= is_parameter[storage] || event.role().kind() == pb::Role::BUFFER;
     } else if (event.has_operator_begin()) {
       const Call& call = tree.calls()[++calls];
       for (const pb::Operands* operands : {&call.begin->arguments(), call.results}) {
         for (const std::uint32_t storage : operands->storages()) facts[storage].is_tensor = true;
       }
+      note_wholes(tree, call, facts);
       if (call.op->name() == "aten::_to_copy") note_cast(tree, call, i, is_parameter, facts);
     }
   }

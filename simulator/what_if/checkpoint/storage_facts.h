@@ -11,6 +11,8 @@ namespace vramcast {
 struct StorageFacts {
   int let_go = 0;          // the event at which the program's last reference died
   bool is_tensor = false;  // some operator took or gave it, which none does with a workspace
+  bool is_weight = false;  // a parameter or a buffer
+  const pb::Tensor* whole = nullptr;  // the first result of an operator that fills it
   // For autocast's copy of a weight, which its cache keeps: the events that made it.
   int cast_begin = 0;
   int cast_end = 0;

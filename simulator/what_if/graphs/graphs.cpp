@@ -3,6 +3,7 @@
 #include "base/input_error.h"
 #include "base/text.h"
 #include "simulator/model_inputs.h"
+#include "simulator/what_if/checkpoint/plan_calls.h"
 #include "simulator/what_if/graphs/graph_modes.h"
 
 namespace vramcast {
@@ -10,10 +11,7 @@ namespace {
 
 void require_one_device(const Change& change) {
   const auto& trace = change.tree.trace();
-  const bool is_sharded = std::ranges::any_of(trace.modules(), [](const pb::Module& one) {
-    return one.class_name().starts_with("FSDP") || one.class_name() == "FullyShardedDataParallel";
-  });
-  if (is_sharded || change.asked.parallel.value_or(Parallelism::kDdp) != Parallelism::kDdp ||
+  if (is_sharded(trace) || change.asked.parallel.value_or(Parallelism::kDdp) != Parallelism::kDdp ||
       std::ranges::any_of(trace.events(),
                           [](const pb::Event& one) { return one.allocate().device() != 0; })) {
     throw InputError(
@@ -42,15 +40,16 @@ bool remove_graphs(Change& change) {
   if (!change.asked.any() ||
       std::ranges::none_of(change.tree.trace().events(), &pb::Event::has_capture))
     return false;
-  WhatIfs others = change.asked;
-  if (others.graphs == GraphMode::kOff) others.graphs.reset();
-  if (others.any()) {
-    throw InputError(
-        "the only change that is modelled for a trace with CUDA graphs is --cuda-graphs off; trace "
-        "the program without them and ask with --cuda-graphs, or add --retrace");
+  if (change.asked.graphs == GraphMode::kOff) {
+    run_graphs_eagerly(change);
+    return true;
   }
-  run_graphs_eagerly(change);
-  return true;
+  WhatIfs others = change.asked;
+  others.shares_graph_pool = false;
+  if (!others.any()) return false;
+  throw InputError(
+      "a trace with CUDA graphs takes changes only together with --cuda-graphs off; or trace the "
+      "program without them and ask with --cuda-graphs, or add --retrace");
 }
 
 bool capture_graphs(Change& change) {

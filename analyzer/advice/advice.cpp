@@ -1,0 +1,287 @@
+#include "analyzer/advice/advice.h"
+
+#include <algorithm>
+
+#include "base/input_error.h"
+#include "base/parallel.h"
+#include "simulator/what_if/checkpoint/plan_calls.h"
+
+namespace vramcast {
+namespace {
+
+using Remedies = std::vector<Remedy>;
+
+Remedies plus(Remedies some, const Remedy& more) {
+  const auto same = [&](const Remedy& one) { return one.change == more.change; };
+  if (std::ranges::none_of(some, same)) some.push_back(more);
+  return some;
+}
+
+double seconds_of(const Option& option) {
+  return option.prediction.time ? option.prediction.time->step : 0;
+}
+
+std::vector<CurvePoint> thinned(const std::vector<TradeOff::Point>& points, Bytes floor) {
+  constexpr double kMostPoints = 64;
+  std::vector<CurvePoint> curve;
+  if (points.empty()) return curve;
+  const Bytes lowest = std::max(points.back().peak, floor);
+  const Bytes gap = (points.front().peak - lowest).times(1 / kMostPoints);
+  for (const TradeOff::Point& point : points) {
+    const bool is_last = point.peak <= lowest;
+    if (curve.empty() || is_last || curve.back().peak - point.peak > gap) {
+      curve.push_back({std::max(point.peak, lowest), point.seconds});
+    }
+    if (is_last) break;
+  }
+  return curve;
+}
+
+class Adviser {
+ public:
+  Adviser(WhatIfSimulator& simulator, const Scenario& scenario, const AdviceRequest& request)
+      : simulator_(simulator),
+        request_(request),
+        asked_{simulator.asked(), scenario},
+        now_(simulator.on(*scenario.gpu), scenario) {}
+
+  Advice advise() && {
+    advice_.now = now_.prediction;
+    const Remedies eager = needed_for_plans();
+    if (now_.prediction.verdict == Verdict::kFits) {
+      advice_.planned = advice_.options.emplace_back(Option{{}, asked_, now_.prediction});
+      plan(eager);
+      return std::move(advice_);
+    }
+    offer(advice_.planned = plan(eager));
+    offer_harmless(eager);
+    if (!request_.only_plan) offer_costly(eager);
+    rank();
+    advice_.timed_out = has_passed(request_.deadline);
+    return std::move(advice_);
+  }
+
+ private:
+  [[nodiscard]] Remedies needed_for_plans() const {
+    const std::optional<Remedy> eager = without_graphs(now_);
+    return eager ? Remedies{*eager} : Remedies();
+  }
+
+  [[nodiscard]] Variant with(const Remedies& remedies) const {
+    Variant variant = asked_;
+    for (const Remedy& remedy : remedies) remedy.make(variant);
+    return variant;
+  }
+
+  // Nothing if the trace cannot be changed so, or if time is up.
+  std::optional<Option> replay(Remedies remedies) {
+    if (has_passed(request_.deadline)) return std::nullopt;
+    return replay_anyway(std::move(remedies));
+  }
+
+  std::optional<Option> replay_anyway(Remedies remedies) {
+    const Variant variant = with(remedies);
+    try {
+      ChangedSimulator changed = simulator_.changed(variant.what_ifs, *variant.scenario.gpu);
+      return Option{std::move(remedies), variant, changed->predict(variant.scenario)};
+    } catch (const InputError&) {
+      return std::nullopt;
+    }
+  }
+
+  bool fits(const Variant& variant) {
+    try {
+      return simulator_.changed(variant.what_ifs, *variant.scenario.gpu)
+          ->surely_fits(variant.scenario);
+    } catch (const InputError&) {
+      return false;
+    }
+  }
+
+  // The cheapest plan that fits on top of other remedies. The first call also gives the curve.
+  std::optional<Option> plan(const Remedies& others) {
+    Variant variant = with(others);
+    if (now_.tree.trace().provenance().source() != pb::Provenance::TRACED) return std::nullopt;
+    const bool is_first = !advice_.floor;
+    const bool is_as_asked =
+        others.empty() && variant.what_ifs.plan.runs.empty() && !variant.what_ifs.parallel;
+    std::optional<ChangedSimulator> changed;
+    std::optional<Analysis> own;
+    const PlanningRules rules = {
+        request_.whole_modules,
+        variant.what_ifs.parallel == Parallelism::kFsdp || is_sharded(now_.tree.trace())};
+    if (!is_as_asked) {
+      variant.what_ifs.plan = {};
+      try {
+        changed.emplace(simulator_.changed(variant.what_ifs, *variant.scenario.gpu));
+      } catch (const InputError&) {
+        return std::nullopt;
+      }
+      own.emplace(**changed, variant.scenario);
+    }
+    const Analysis& analysis = own ? *own : now_;
+    const Planner planner(analysis, rules);
+    const MemoryFloor floor = memory_floor(analysis);
+    if (is_first) {
+      advice_.floor = floor;
+      advice_.curve = thinned(planner.curve(), floor.blame.total);
+    }
+    if (advice_.planned && !advice_.planned->has_plan() && planner.empty()) {
+      advice_.planned->variant.what_ifs.plan = *planner.empty();
+    }
+    if (now_.prediction.verdict == Verdict::kFits ||
+        analysis.prediction.verdict == Verdict::kFits ||
+        floor.blame.total > variant.scenario.available()) {
+      return std::nullopt;
+    }
+    const std::optional<Plan> found = planner.search(
+        [&](const Plan& proposed) {
+          Variant tried = variant;
+          tried.what_ifs.plan = proposed;
+          return fits(tried);
+        },
+        request_.deadline);
+    return found ? replay_anyway(plus(others, following(*found))) : std::nullopt;
+  }
+
+  // Without those of its remedies that it fits without.
+  Option pruned(Option option, size_t fixed = 0) {
+    for (size_t i = option.remedies.size(); i-- > fixed && option.remedies.size() > 1;) {
+      Remedies fewer = option.remedies;
+      fewer.erase(fewer.begin() + static_cast<std::ptrdiff_t>(i));
+      const bool drops_plan = option.has_plan() && with(fewer).what_ifs.plan.runs.empty();
+      if (drops_plan || has_passed(request_.deadline) || !fits(with(fewer))) continue;
+      if (std::optional<Option> simpler = replay(fewer)) option = std::move(*simpler);
+    }
+    return option;
+  }
+
+  [[nodiscard]] bool helps(const Option& option) const {
+    const Bytes least = std::max(now_.peak().times(0.01), mebibytes(2));
+    return option.fits() ||
+           option.prediction.margin.value_or(Bytes()) - now_.prediction.margin.value_or(Bytes()) >=
+               least;
+  }
+
+  void offer(std::optional<Option> option) {
+    if (!option || !helps(*option)) return;
+    const auto same = [&](const Option& known) {
+      return std::ranges::equal(known.remedies, option->remedies, {}, &Remedy::change,
+                                &Remedy::change);
+    };
+    if (std::ranges::none_of(advice_.options, same)) advice_.options.push_back(std::move(*option));
+  }
+
+  void offer_harmless(const Remedies& eager) {
+    std::optional<Analysis> recorded;
+    if (&now_.simulator != &simulator_.as_traced()) {
+      Scenario scenario = asked_.scenario;
+      scenario.batch = simulator_.as_traced().tree().trace().provenance().batch();
+      recorded.emplace(simulator_.as_traced(), scenario);
+    }
+    const Remedies all = harmless_remedies(recorded ? *recorded : now_, now_, asked_);
+    std::vector<std::optional<Option>> singles(all.size());
+    for_each_in_parallel(all.size(), [&](size_t i) { singles[i] = replay({all[i]}); });
+    together_ = eager;
+    for (size_t i = 0; i < all.size(); ++i) {
+      const bool keeps_graphs =
+          !eager.empty() && with({all[i]}).what_ifs.graphs != GraphMode::kOff &&
+          (all[i].change.starts_with("--cuda-graphs") || with({all[i]}).what_ifs.shares_graph_pool);
+      if (!keeps_graphs && (singles[i] || !eager.empty())) together_ = plus(together_, all[i]);
+      offer(singles[i]);
+    }
+    if (together_.size() == eager.size()) return;
+    std::optional<Option> combined = replay(together_);
+    if (combined && combined->fits()) return offer(pruned(std::move(*combined)));
+    if (has_passed(request_.deadline)) return;
+
+    // A second way is offered only where it is clearly faster.
+    constexpr double kClearly = 0.99;
+    combined = plan(together_);
+    if (!combined ||
+        (advice_.planned && seconds_of(*combined) > kClearly * seconds_of(*advice_.planned)))
+      return;
+    const Option least = pruned(std::move(*combined), eager.size());
+    if (!advice_.planned || least.remedies.size() <= advice_.planned->remedies.size()) {
+      std::erase_if(advice_.options, [](const Option& one) { return one.has_plan(); });
+      advice_.planned = least;
+    }
+    offer(least);
+  }
+
+  void offer_costly(const Remedies& eager) {
+    if (has_passed(request_.deadline)) return;
+    const std::vector<Remedies> lists = costly_remedies(now_, asked_);
+    std::vector<std::optional<Option>> found(lists.size());
+    for_each_in_parallel(lists.size(),
+                         [&](size_t i) { found[i] = first_that_fits(lists[i], eager); });
+    for (std::optional<Option>& option : found) offer(std::move(option));
+
+    const std::optional<Remedy> amp = mixed_precision(now_);
+    if (!amp || has_passed(request_.deadline) || advice_.keeps_batch_and_card()) return;
+    const Remedies all = plus(together_, *amp);
+    std::optional<Option> last = replay(all);
+    if (!last || !last->fits()) last = plan(all);
+    if (last) offer(pruned(std::move(*last), eager.size()));
+  }
+
+  std::optional<Option> first_that_fits(const Remedies& list, const Remedies& eager) {
+    for (const Remedy& remedy : list) {
+      for (const Remedies& tried : {Remedies{remedy}, plus(eager, remedy)}) {
+        if (has_passed(request_.deadline)) return std::nullopt;
+        if (fits(with(tried))) return replay(tried);
+        if (eager.empty()) break;
+      }
+    }
+    return list.size() == 1 ? replay(list) : std::nullopt;
+  }
+
+  // What helps without being enough is worth knowing only if nothing harmless is.
+  void rank() {
+    std::vector<Option>& options = advice_.options;
+    const auto is_ideal = [](const Option& one) {
+      return one.fits() && !one.changes_results() && !one.needs_hardware();
+    };
+    if (std::ranges::any_of(options, is_ideal)) std::erase_if(options, std::not_fn(&Option::fits));
+    std::ranges::stable_sort(options, {}, [](const Option& one) {
+      return std::tuple(!one.fits(), one.changes_results(), one.needs_hardware(),
+                        one.fits()
+                            ? seconds_of(one)
+                            : -static_cast<double>(one.prediction.margin.value_or(Bytes()).count()),
+                        one.remedies.size());
+    });
+  }
+
+  WhatIfSimulator& simulator_;
+  const AdviceRequest& request_;
+  Variant asked_;
+  Analysis now_;
+  Remedies together_;  // all the harmless ones that a plan can go with
+  Advice advice_;
+};
+
+}  // namespace
+
+bool Option::changes_results() const {
+  return std::ranges::any_of(remedies, [](const Remedy& one) { return !one.effect.empty(); });
+}
+
+bool Option::needs_hardware() const {
+  return std::ranges::any_of(remedies, &Remedy::needs_hardware);
+}
+
+bool Advice::keeps_batch_and_card() const {
+  return std::ranges::any_of(options, [&](const Option& one) {
+    return one.fits() && !one.needs_hardware() && one.variant.scenario.batch == now.scenario.batch;
+  });
+}
+
+Advice advise_on(WhatIfSimulator& simulator, const Scenario& scenario,
+                 const AdviceRequest& request) {
+  if (!scenario.knows_capacity()) {
+    throw InputError("the recording does not name its card; give --gpu or --memory");
+  }
+  return Adviser(simulator, scenario, request).advise();
+}
+
+}  // namespace vramcast

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "analyzer/advice/remedies.h"
+#include "analyzer/planning/memory_floor.h"
+#include "analyzer/planning/planner.h"
+#include "simulator/what_if/what_if_simulator.h"
+
+namespace vramcast {
+
+// Remedies that are made together, and the replay's word on them.
+struct Option {
+  std::vector<Remedy> remedies;
+  Variant variant;
+  Prediction prediction;
+
+  [[nodiscard]] bool fits() const { return prediction.verdict == Verdict::kFits; }
+  [[nodiscard]] bool changes_results() const;
+  [[nodiscard]] bool needs_hardware() const;
+  [[nodiscard]] bool has_plan() const { return !variant.what_ifs.plan.runs.empty(); }
+};
+
+inline constexpr double kUsualTimeLimit = 60;  // seconds
+
+struct AdviceRequest {
+  bool whole_modules = false;
+  bool only_plan = false;  // leave out the remedies that change results or hardware
+  Deadline deadline = Deadline::max();
+};
+
+// By the planner's own model, without workspaces.
+struct CurvePoint {
+  Bytes peak;
+  double added_seconds = 0;
+};
+
+struct Advice {
+  Prediction now;
+  std::vector<Option> options;  // the best first
+  // The one whose plan is to be written: that which needs least beside it. It has no runs if the
+  // job fits as it is.
+  std::optional<Option> planned;
+  std::vector<CurvePoint> curve;
+  std::optional<MemoryFloor> floor;  // nothing for an imported recording
+  bool timed_out = false;
+
+  // Whether some option fits without another card or a smaller batch.
+  [[nodiscard]] bool keeps_batch_and_card() const;
+};
+
+// Throws InputError if the capacity is not known.
+Advice advise_on(WhatIfSimulator& simulator, const Scenario& scenario,
+                 const AdviceRequest& request);
+
+}  // namespace vramcast

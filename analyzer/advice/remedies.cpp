@@ -1,0 +1,229 @@
+#include "analyzer/advice/remedies.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "analyzer/findings/finding.h"
+#include "base/text.h"
+#include "simulator/rules.h"
+
+namespace vramcast {
+namespace {
+
+bool is_full_trace(const Analysis& analysis) {
+  return analysis.tree.trace().provenance().source() == pb::Provenance::TRACED;
+}
+
+bool has_operator(const pb::Trace& trace, std::string_view part) {
+  return std::ranges::any_of(trace.operators(), [&](const pb::Operator& op) {
+    return op.name().find(part) != std::string::npos;
+  });
+}
+
+// PyTorch's own SGD and Adam, which are those with a fused form, are known by their files.
+std::optional<OptimizerChoice::Kind> fusable_optimizer(const Analysis& recorded) {
+  using Kind = OptimizerChoice::Kind;
+  const pb::Trace& trace = recorded.tree.trace();
+  const auto has = [&](std::string_view text) {
+    return std::ranges::count(trace.strings(), text) > 0;
+  };
+  if (has_operator(trace, "aten::_fused_") || has("max_exp_avg_sq")) return std::nullopt;
+  if (has("torch/optim/adam.py")) return Kind::kAdam;
+  if (has("torch/optim/sgd.py")) return has("momentum_buffer") ? Kind::kSgdMomentum : Kind::kSgd;
+  return std::nullopt;
+}
+
+std::optional<Remedy> fused_optimizer(const Analysis& recorded, const Variant& variant) {
+  using Form = OptimizerChoice::Form;
+  const std::optional<OptimizerChoice>& asked = variant.what_ifs.optimizer;
+  auto kind = asked ? std::optional(asked->kind) : fusable_optimizer(recorded);
+  if (!kind || (asked && asked->form != Form::kForeach)) return std::nullopt;
+  const auto& options = recorded.tree.trace().provenance().recipe().workload_options();
+  const bool names_adamw =
+      options.contains("optimizer") && options.at("optimizer").starts_with("adamw");
+  if (!asked && names_adamw) kind = OptimizerChoice::Kind::kAdamW;
+  const std::array names = {"sgd", "sgd-momentum", "adam", "adamw"};
+  return Remedy{fmt::format("--optimizer {}:fused", names.at(static_cast<size_t>(*kind))),
+                "Give the optimizer `fused=True`.", "",
+                [choice = OptimizerChoice{*kind, Form::kFused}](Variant& one) {
+                  one.what_ifs.optimizer = choice;
+                }};
+}
+
+void add_graph_remedies(const Analysis& now, const Variant& variant,
+                        std::vector<Remedy>& remedies) {
+  const std::optional<Remedy> eager = without_graphs(now);
+  if (!eager) return;
+  if (variant.what_ifs.graphs == GraphMode::kAlternate) {
+    remedies.push_back({"--cuda-graphs split",
+                        "Replay the graphs in every step, with no eager steps between.", "",
+                        [](Variant& one) { one.what_ifs.graphs = GraphMode::kSplit; }});
+  }
+  if (!variant.what_ifs.graphs) {
+    remedies.push_back({"share the graphs' pool",
+                        "Capture every graph with the same `pool=torch.cuda.graph_pool_handle()`, "
+                        "and replay them in the order of capture.",
+                        "", [](Variant& one) { one.what_ifs.shares_graph_pool = true; }});
+  }
+  remedies.push_back(*eager);
+}
+
+std::string statistics_effect(const Analysis& now, std::int64_t samples) {
+  return has_operator(now.tree.trace(), "batch_norm")
+             ? fmt::format("batch norm takes its statistics from {}, not {}",
+                           counted(samples, "sample"), now.scenario.batch)
+             : "the order of sums, and any loss that compares samples";
+}
+
+std::vector<Remedy> accumulations(const Analysis& now) {
+  constexpr size_t kMostTried = 12;
+  std::vector<Remedy> remedies;
+  const std::int64_t batch = now.scenario.batch;
+  for (std::int64_t parts = 2; parts <= batch && remedies.size() < kMostTried; ++parts) {
+    if (batch % parts != 0) continue;
+    remedies.push_back({fmt::format("--accumulate {}", parts),
+                        fmt::format("Take each batch in {0} parts of {1}: divide the loss by {0}, "
+                                    "and step after the last.",
+                                    parts, batch / parts),
+                        statistics_effect(now, batch / parts),
+                        [parts](Variant& one) { one.what_ifs.accumulate = parts; }});
+  }
+  return remedies;
+}
+
+std::vector<Remedy> shardings(const Analysis& now) {
+  std::vector<Remedy> remedies;
+  const std::int64_t batch = now.scenario.batch;
+  for (const std::int64_t world : {2, 4, 8, 16, 32, 64}) {
+    const bool splits = batch % world == 0 && now.simulator.can_change_batch();
+    const std::int64_t each = splits ? batch / world : batch;
+    remedies.push_back(
+        {fmt::format("--parallel fsdp --world {} --bs {}", world, each),
+         fmt::format("Call `fully_shard` on each block and on the model, and give each of {} GPUs "
+                     "a batch of {}.",
+                     world, each),
+         splits ? statistics_effect(now, each)
+                : fmt::format("the optimization, as the whole batch is {} times as large", world),
+         [world, each](Variant& one) {
+           one.what_ifs.parallel = Parallelism::kFsdp;
+           one.what_ifs.world = world;
+           one.scenario.batch = each;
+         },
+         true});
+  }
+  return remedies;
+}
+
+std::vector<Remedy> larger_cards(const Analysis& now) {
+  std::vector<const Gpu*> cards;
+  for (const Gpu& gpu : gpu_catalogue()) {
+    if (gpu.capacity() > std::max(now.scenario.capacity, now.peak().times(0.9)))
+      cards.push_back(&gpu);
+  }
+  // Of one size, the newest.
+  std::ranges::stable_sort(cards, {}, [](const Gpu* gpu) {
+    return std::pair(gpu->capacity().count() >> 32U, -gpu->card.compute_capability);
+  });
+  std::vector<Remedy> remedies;
+  remedies.reserve(cards.size());
+  for (const Gpu* gpu : cards) {
+    remedies.push_back({"--gpu " + gpu->id,
+                        fmt::format("Run it on a larger card, such as the {} ({}).", gpu->card.name,
+                                    to_string(gpu->capacity())),
+                        "",
+                        [gpu](Variant& one) {
+                          one.scenario.gpu = gpu;
+                          one.scenario.capacity = gpu->capacity();
+                        },
+                        true});
+  }
+  return remedies;
+}
+
+std::vector<Remedy> smaller_batch(const Analysis& now) {
+  const std::int64_t batch = now.simulator.batch_limits(now.scenario).safe_batch;
+  if (batch == 0 || batch >= now.scenario.batch) return {};
+  return {{fmt::format("--bs {}", batch), fmt::format("Train with a batch of {}.", batch),
+           "the optimization; the learning rate needs tuning again",
+           [batch](Variant& one) { one.scenario.batch = batch; }}};
+}
+
+}  // namespace
+
+std::vector<Remedy> harmless_remedies(const Analysis& recorded, const Analysis& now,
+                                      const Variant& variant) {
+  std::vector<Remedy> remedies;
+  if (const auto expanded = with_expandable_segments(now.simulator, now.prediction)) {
+    const std::string settings = expanded->allocator_settings.value();
+    remedies.push_back({"--alloc-conf " + settings,
+                        fmt::format("Set `PYTORCH_CUDA_ALLOC_CONF={}`.", settings), "",
+                        [settings](Variant& one) { one.scenario.allocator_settings = settings; }});
+  }
+  if (!is_full_trace(now)) return remedies;
+  for (Finding& finding : find_idle_tensors(recorded)) {
+    if (finding.frees.empty()) continue;
+    remedies.push_back({fmt::format("fix {} at {}", finding.id, finding.source), finding.remedy, "",
+                        [frees = std::move(finding.frees)](Variant& one) {
+                          auto& all = one.what_ifs.early_frees;
+                          all.insert(all.end(), frees.begin(), frees.end());
+                        }});
+  }
+  if (auto fused = fused_optimizer(recorded, variant)) remedies.push_back(std::move(*fused));
+  add_graph_remedies(now, variant, remedies);
+  return remedies;
+}
+
+std::optional<Remedy> without_graphs(const Analysis& now) {
+  if (std::ranges::none_of(now.tree.trace().events(), &pb::Event::has_capture)) return std::nullopt;
+  return Remedy{"--cuda-graphs off",
+                "Turn CUDA graphs off; with `torch.compile`, use a mode that has none.", "",
+                [](Variant& one) { one.what_ifs.graphs = GraphMode::kOff; }};
+}
+
+Remedy following(const Plan& plan) {
+  std::array<std::int64_t, 3> counts{};
+  for (const PlanRun& run : plan.runs) ++counts.at(static_cast<size_t>(run.treatment));
+  std::vector<std::string> parts;
+  const std::array verbs = {"recompute {}", "recompute the cheap operators of {}", "offload {}"};
+  for (size_t i = 0; i < counts.size(); ++i) {
+    if (counts.at(i) > 0)
+      parts.push_back(fmt::format(fmt::runtime(verbs.at(i)), counted(counts.at(i), "run")));
+  }
+  return {
+      joined(parts, ", ") + " of modules",
+      "Write the plan with `--plan plan.json`, and call `vramcast.apply(model, \"plan.json\")`.",
+      "", [plan](Variant& one) { one.what_ifs.plan = plan; }};
+}
+
+std::optional<Remedy> mixed_precision(const Analysis& now) {
+  const bool has_autocast = std::ranges::any_of(
+      now.tree.calls(), [](const Call& call) { return call.begin->autocast_type() != 0; });
+  if (has_autocast || !is_full_trace(now)) return std::nullopt;
+  const bool has_bf16 = now.scenario.gpu->card.compute_capability >= kAmpere;
+  return Remedy{
+      has_bf16 ? "--amp bf16" : "--amp fp16",
+      has_bf16
+          ? "Run the forward pass and the loss under `torch.autocast(\"cuda\", torch.bfloat16)`."
+          : "Run the forward pass and the loss under `torch.autocast(\"cuda\")`, with a "
+            "`torch.amp.GradScaler`.",
+      "the numerics", [has_bf16](Variant& one) {
+        one.what_ifs.amp = has_bf16 ? Precision::kBf16 : Precision::kFp16;
+      }};
+}
+
+std::vector<std::vector<Remedy>> costly_remedies(const Analysis& now, const Variant& variant) {
+  std::vector<std::vector<Remedy>> lists = {larger_cards(now)};
+  if (!is_full_trace(now)) return lists;
+  if (auto amp = mixed_precision(now); amp && !variant.what_ifs.amp)
+    lists.push_back({std::move(*amp)});
+  if (now.simulator.can_change_batch()) {
+    if (variant.what_ifs.accumulate == 1) lists.push_back(accumulations(now));
+    lists.push_back(smaller_batch(now));
+  }
+  if (!variant.what_ifs.parallel && now.tree.trace().provenance().world() <= 1)
+    lists.push_back(shardings(now));
+  return lists;
+}
+
+}  // namespace vramcast

@@ -1,0 +1,42 @@
+#pragma once
+
+// The changes that advice is made of.
+
+#include <functional>
+
+#include "analyzer/analysis.h"
+#include "simulator/what_if/what_ifs.h"
+
+namespace vramcast {
+
+// A program and the machine that it runs on.
+struct Variant {
+  WhatIfs what_ifs;
+  Scenario scenario;
+};
+
+struct Remedy {
+  std::string change;  // as flags of `simulate`, where it has any
+  std::string edit;
+  std::string effect;  // on the results; empty if they stay as they are
+  std::function<void(Variant&)> make;
+  bool needs_hardware = false;
+};
+
+// Those that leave the results and the hardware as they are. `recorded` is of the trace itself,
+// and `now` of the variant.
+std::vector<Remedy> harmless_remedies(const Analysis& recorded, const Analysis& now,
+                                      const Variant& variant);
+
+// Nothing if the variant has no CUDA graphs.
+std::optional<Remedy> without_graphs(const Analysis& now);
+
+Remedy following(const Plan& plan);
+
+// Each list is in the order to try, and its first that fits is the one to offer.
+std::vector<std::vector<Remedy>> costly_remedies(const Analysis& now, const Variant& variant);
+
+// Nothing if autocast is on already.
+std::optional<Remedy> mixed_precision(const Analysis& now);
+
+}  // namespace vramcast

@@ -1,0 +1,95 @@
+#include "analyzer/categories.h"
+
+#include <algorithm>
+
+#include "simulator/what_if/checkpoint/storage_facts.h"
+
+namespace vramcast {
+namespace {
+
+Category of_role(pb::Role::Kind role) {
+  switch (role) {
+    case pb::Role::PARAMETER:
+      return Category::kParameters;
+    case pb::Role::BUFFER:
+      return Category::kBuffers;
+    case pb::Role::GRADIENT:
+      return Category::kGradients;
+    case pb::Role::OPTIMIZER_STATE:
+      return Category::kOptimizerState;
+    default:
+      return Category::kInputs;
+  }
+}
+
+bool communicates(const pb::Operator& op) {
+  const std::string& name = op.name();
+  return name.starts_with("c10d::") || name.starts_with("_c10d_functional::") ||
+         name.starts_with("ddp::") || name.starts_with("fsdp::");
+}
+
+bool outlives_its_step(const Dataflow& flow, StorageId storage) {
+  const CallTree& tree = flow.tree();
+  const TensorFacts& tensor = flow[storage];
+  return tensor.freed == tree.trace().events_size() ||
+         tree.place(tensor.freed).step > tree.place(tensor.born).step;
+}
+
+Category unsaved_category(const Dataflow& flow, StorageId storage) {
+  return outlives_its_step(flow, storage) ? Category::kOther : Category::kTemporaries;
+}
+
+Category by_use(const Dataflow& flow, StorageId storage) {
+  const CallTree& tree = flow.tree();
+  const TensorFacts& tensor = flow[storage];
+  // A snapshot knows nothing of what a block is.
+  if (tree.calls().size() == 1) return Category::kOther;
+  const Call& producer = tree.call(tree.producer(storage));
+  const bool is_traced = tree.trace().provenance().source() == pb::Provenance::TRACED;
+  const bool is_dispatched =
+      flow.maker(storage) != CallId::kNone && flow.calls().is_statement(flow.maker(storage));
+  if (is_traced && is_dispatched && tensor.shape == nullptr) return Category::kWorkspaces;
+  if (is_upload(tree, producer) && tensor.last_use != 0 &&
+      (producer.place.phase != pb::SETUP || tensor.freed < tree.trace().events_size())) {
+    return Category::kInputs;
+  }
+  return tensor.saved_until != 0 ? Category::kActivations : unsaved_category(flow, storage);
+}
+
+}  // namespace
+
+Categories::Categories(const Dataflow& flow) : flow_(flow), first_{Category::kWorkspaces} {
+  const CallTree& tree = flow.tree();
+  const std::vector<StorageFacts> facts = storage_facts(tree);
+  for (const StorageId storage : flow.storages()) {
+    const bool is_cast = facts[index_of(storage)].is_cached_cast();
+    first_.push_back(is_cast ? Category::kWeightCasts : by_use(flow, storage));
+  }
+  for (const Call& call : tree.calls()) {
+    if (!communicates(*call.op)) continue;
+    for (const pb::Operands* operands : {&call.begin->arguments(), call.results}) {
+      for (const std::uint32_t id : operands->storages()) first_[id] = Category::kCommunication;
+    }
+  }
+  for (const pb::Event& event : tree.trace().events()) {
+    first_[event.library_call().workspace()] = Category::kWorkspaces;
+  }
+  for (const StorageId storage : flow.storages()) {
+    if (flow[storage].role) first_[index_of(storage)] = of_role(*flow[storage].role);
+  }
+}
+
+Category Categories::of(StorageId storage, int event) const {
+  const bool has_lapsed = of(storage) == Category::kActivations &&
+                          event > flow_[storage].saved_until &&
+                          flow_[storage].let_go == flow_[storage].freed;
+  return has_lapsed ? unsaved_category(flow_, storage) : of(storage);
+}
+
+bool is_upload(const CallTree& tree, const Call& call) {
+  if (call.op->name() != "aten::_to_copy") return false;
+  const std::vector<TensorUse> source = tree.tensors(call.begin->arguments());
+  return !source.empty() && !source[0].tensor->has_device();
+}
+
+}  // namespace vramcast

@@ -1,0 +1,115 @@
+// Activations that autograd saves beside others that hold the same information.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "analyzer/findings/checks.h"
+
+namespace vramcast {
+namespace {
+
+bool is_activation(const Analysis& analysis, StorageId storage) {
+  return analysis.categories.of(storage) == Category::kActivations;
+}
+
+void report_twice(const Analysis& analysis, const std::vector<StorageId>& extra, const char* how,
+                  const char* remedy, FindingList& found) {
+  const Crowd crowd = largest_crowd(analysis, extra);
+  if (!matters(analysis, crowd.bytes)) return;
+  const MadeAt line = made_at(analysis, crowd.storages);
+  found.push_back({.id = "saved-twice",
+                   .bytes = crowd.bytes,
+                   .source = line.source,
+                   .text = fmt::format("{}: {} in {} tensors.", how, to_string(crowd.bytes),
+                                       crowd.storages.size()),
+                   .remedy = remedy,
+                   .is_hint = line.is_library});
+}
+
+std::vector<StorageId> padded_copies(const Analysis& analysis) {
+  const Dataflow& flow = analysis.flow;
+  std::vector<StorageId> copies;
+  for (const CallId op : flow.operators()) {
+    const std::string& name = analysis.tree.call(op).op->name();
+    if (name != "aten::pad" && name != "aten::constant_pad_nd") continue;
+    const std::vector<StorageId> inputs = flow.inputs(op);
+    if (inputs.empty() || flow[inputs[0]].saved_until == 0) continue;
+    for (const StorageId made : flow.outputs(op)) {
+      if (is_activation(analysis, made)) copies.push_back(made);
+    }
+  }
+  return copies;
+}
+
+// Operators that work element by element on one tensor, and on what they made of it, are one
+// function of that tensor. A fused one would save a single tensor.
+class ComposedFunctions {
+ public:
+  explicit ComposedFunctions(const Analysis& analysis)
+      : analysis_(analysis), flow_(analysis.flow), roots_(analysis.tree.allocations().size()) {
+    for (const CallId op : flow_.operators()) add(op);
+  }
+
+  [[nodiscard]] std::vector<StorageId> extra() const {
+    std::vector<StorageId> found;
+    for (const auto& [root, members] : members_) {
+      std::vector<StorageId> saved;
+      bool keeps_root = !flow_.savers(root).empty();
+      std::ranges::copy_if(members, std::back_inserter(saved),
+                           [&](StorageId one) { return is_saved_only_within(one); });
+      for (const StorageId storage : saved) {
+        if (std::exchange(keeps_root, true)) found.push_back(storage);
+      }
+    }
+    return found;
+  }
+
+ private:
+  [[nodiscard]] StorageId root_of(StorageId storage) const {
+    return roots_[index_of(storage)] == StorageId::kNone ? storage : roots_[index_of(storage)];
+  }
+
+  void add(CallId op) {
+    const Call& call = analysis_.tree.call(op);
+    if (call.place.phase != pb::FORWARD || !has_tag(*call.op, "pointwise")) return;
+    const std::vector<StorageId> inputs = flow_.inputs(op);
+    if (inputs.empty()) return;
+    const StorageId root = root_of(inputs[0]);
+    if (!std::ranges::all_of(inputs, [&](StorageId one) { return root_of(one) == root; })) return;
+    functions_[op] = root;
+    for (const StorageId made : flow_.outputs(op)) {
+      roots_[index_of(made)] = root;
+      members_[root].push_back(made);
+    }
+  }
+
+  [[nodiscard]] bool is_saved_only_within(StorageId storage) const {
+    return is_activation(analysis_, storage) &&
+           std::ranges::all_of(flow_.savers(storage), [&](CallId op) {
+             const auto found = functions_.find(op);
+             return found != functions_.end() && found->second == root_of(storage);
+           });
+  }
+
+  const Analysis& analysis_;
+  const Dataflow& flow_;
+  std::vector<StorageId> roots_;  // by storage
+  std::map<CallId, StorageId> functions_;
+  std::map<StorageId, std::vector<StorageId>> members_;
+};
+
+}  // namespace
+
+void check_saved_twice(const Analysis& analysis, FindingList& found) {
+  report_twice(analysis, padded_copies(analysis),
+               "Activations are saved twice, before and after explicit padding",
+               "Use the convolution's own `padding=` in place of `F.pad`.", found);
+  report_twice(analysis, ComposedFunctions(analysis).extra(),
+               "A function that is composed of several operators saves its steps as well as its "
+               "input",
+               "Use one operator, such as `F.silu`, `F.gelu` or `F.mish`, or recompute it.", found);
+}
+
+}  // namespace vramcast

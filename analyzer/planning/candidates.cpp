@@ -1,0 +1,286 @@
+#include "analyzer/planning/candidates.h"
+
+#include <algorithm>
+#include <map>
+
+namespace vramcast {
+namespace {
+
+// A run of up to this many leaves may begin and end anywhere.
+constexpr int kShortRun = 12;
+// A longer one begins and ends at one of this many places, which are the outermost.
+constexpr size_t kLongRunEnds = 96;
+// So that of plans that cost the same, the one with the fewest members wins.
+constexpr double kMemberSeconds = 1e-6;
+
+class Pricer {
+ public:
+  Pricer(const Analysis& analysis, const TrainingPass& pass, std::vector<int> members)
+      : flow_(analysis.flow),
+        pass_(pass),
+        link_(analysis.scenario.gpu->rates.host_link),
+        members_(std::move(members)),
+        first_(pass.calls[members_.front()].first),
+        last_(pass.calls[members_.back()].last) {
+    for (const int member : members_) {
+      const PassCall& call = pass_.calls[member];
+      const auto saves =
+          std::span(std::ranges::lower_bound(pass_.saves, call.begin, {}, &PassSave::event),
+                    std::ranges::lower_bound(pass_.saves, call.end, {}, &PassSave::event));
+      for (const PassSave& save : saves) saves_.push_back(&save);
+    }
+    new_inputs_ = find_inputs();
+  }
+
+  [[nodiscard]] std::optional<Candidate> recomputed(Treatment treatment) const {
+    const std::optional<Bytes>& inputs = new_inputs_;
+    if (saves_.empty() || !inputs) return std::nullopt;
+    const bool is_selective = treatment == Treatment::kSelective;
+    const int stop = saves_.back()->event;
+    // A member after the last save is never run again, and a shorter run does as well.
+    if (stop < pass_.calls[members_.back()].begin) return std::nullopt;
+    Candidate run = bare(treatment);
+    Made made;
+    for (const int member : members_) {
+      const PassCall& call = pass_.calls[member];
+      run.seconds += pass_.seconds(call.begin, std::min(call.end, stop), !is_selective);
+      for (const StorageId id : flow_.born_between(call.begin, std::min(call.end, stop))) {
+        add(id, is_selective && keeps(id, stop), made);
+      }
+    }
+    if (is_selective && (made.is_spoiled || !made.keeps_any)) return std::nullopt;
+    run.saving = made.dropped - made.kept - *inputs;
+    const Bytes repeating = saves_.back()->level - run.saving + made.peak();
+    run.peak = std::max(repeating, base_peak() + *inputs + made.doubled);
+    return run;
+  }
+
+  [[nodiscard]] std::optional<Candidate> offloaded() const {
+    if (link_ <= 0) return std::nullopt;
+    Candidate run = bare(Treatment::kOffload);
+    std::vector<StorageId> moved;
+    for (const PassSave* save : saves_) moved.push_back(save->storage);
+    std::ranges::sort(moved);
+    moved.erase(std::unique(moved.begin(), moved.end()), moved.end());
+    std::vector<Bytes> gone(last_ - first_ + 1);  // by the slice from which on
+    for (const StorageId id : moved) {
+      const PassTensor& tensor = pass_.tensor(id);
+      run.seconds += 2 * static_cast<double>(tensor.bytes.count()) / link_;
+      if (!is_droppable(id)) continue;
+      run.saving += tensor.bytes;
+      gone[std::min(pass_.slice_of(tensor.last_save) + 1, last_) - first_] += tensor.bytes;
+    }
+    Bytes total;
+    for (int slice = first_; slice < last_; ++slice) {
+      total += gone[slice - first_];
+      run.peak = std::max(run.peak, slice_peak(slice) - total);
+    }
+    return run;
+  }
+
+ private:
+  // What the members make, up to where a recomputation stops.
+  struct Made {
+    Bytes dropped;
+    Bytes kept;     // though nothing did before
+    Bytes doubled;  // the program holds the original all along
+    bool keeps_any = false, is_spoiled = false;
+    std::vector<std::pair<int, Bytes>> changes;  // while it is made again
+
+    Bytes peak() {
+      std::ranges::sort(changes);
+      Bytes now;
+      Bytes most;
+      for (const auto& [event, change] : changes) most = std::max(most, now += change);
+      return most;
+    }
+  };
+
+  [[nodiscard]] Candidate bare(Treatment treatment) const {
+    return {.first = first_,
+            .last = last_,
+            .treatment = treatment,
+            .members = members_,
+            .seconds = kMemberSeconds * static_cast<double>(members_.size())};
+  }
+
+  [[nodiscard]] bool is_inside(int event) const {
+    const auto member = std::ranges::lower_bound(members_, event, {},
+                                                 [&](int one) { return pass_.calls[one].end; });
+    return member != members_.end() && pass_.calls[*member].begin <= event;
+  }
+
+  [[nodiscard]] bool keeps(StorageId id, int stop) const {
+    const PassTensor& tensor = pass_.tensor(id);
+    return tensor.product_end != 0 &&
+           (tensor.product_end < stop || (tensor.first_save != 0 && tensor.first_save <= stop));
+  }
+
+  [[nodiscard]] bool is_droppable(StorageId id) const {
+    const PassTensor& tensor = pass_.tensor(id);
+    const auto is_apart = [&](int call) {
+      return pass_.calls[call].last <= first_ || pass_.calls[call].first >= last_;
+    };
+    const auto saves_inside = [&](CallId op) {
+      return is_inside(flow_.calls().of(op).begin_event);
+    };
+    return tensor.first_save != 0 && tensor.is_let_go && !tensor.is_saved_elsewhere &&
+           is_inside(tensor.first_save) && is_inside(tensor.last_save) &&
+           std::ranges::none_of(tensor.calls, is_apart) &&
+           (members_.size() == 1 || std::ranges::all_of(flow_.savers(id), saves_inside));
+  }
+
+  void add(StorageId id, bool is_kept, Made& made) const {
+    const PassTensor& tensor = pass_.tensor(id);
+    const bool is_saved = tensor.first_save != 0;
+    if (is_kept) {
+      made.keeps_any = true;
+      made.is_spoiled |= tensor.last_write != 0;
+      if (!is_saved && tensor.is_let_go) made.kept += tensor.bytes;
+      return;
+    }
+    const bool is_refilled = is_saved && is_inside(tensor.first_save);
+    if (is_droppable(id) && !is_input(id)) made.dropped += tensor.bytes;
+    if (is_refilled && !tensor.is_let_go) made.doubled += tensor.bytes;
+    made.changes.emplace_back(flow_[id].born, tensor.bytes);
+    if (!is_refilled) made.changes.emplace_back(flow_[id].let_go, -tensor.bytes);
+  }
+
+  [[nodiscard]] bool is_input(StorageId id) const { return std::ranges::count(inputs_, id) > 0; }
+
+  // The bytes of those that nothing kept before. Nothing if one is changed in place afterwards.
+  std::optional<Bytes> find_inputs() {
+    Bytes bytes;
+    std::map<StorageId, int> returned;
+    for (const int member : members_) {
+      const PassCall& call = pass_.calls[member];
+      for (const StorageId id : call.arguments) {
+        const PassTensor& tensor = pass_.tensor(id);
+        const auto from = returned.find(id);
+        if (from != returned.end() && !is_written_between(id, from->second, call.begin)) continue;
+        if (tensor.last_write > call.begin) return std::nullopt;
+        if (is_input(id)) continue;
+        inputs_.push_back(id);
+        if (tensor.first_save == 0 && tensor.is_let_go) bytes += tensor.bytes;
+      }
+      for (const StorageId id : call.results) returned[id] = call.end;
+    }
+    return bytes;
+  }
+
+  [[nodiscard]] bool is_written_between(StorageId id, int from, int to) const {
+    return pass_.tensor(id).last_write > from &&
+           std::ranges::any_of(flow_.writers(id), [&](CallId op) {
+             const int event = flow_.calls().of(op).begin_event;
+             return from < event && event < to;
+           });
+  }
+
+  [[nodiscard]] Bytes slice_peak(int slice) const {
+    return std::max(pass_.forward_peaks[slice], pass_.backward_peaks[slice]);
+  }
+
+  [[nodiscard]] Bytes base_peak() const {
+    Bytes peak = pass_.forward_peaks[first_];
+    for (int slice = first_; slice < last_; ++slice)
+      peak = std::max(peak, pass_.backward_peaks[slice]);
+    return peak;
+  }
+
+  const Dataflow& flow_;
+  const TrainingPass& pass_;
+  double link_;
+  std::vector<int> members_;
+  int first_, last_;
+  std::vector<const PassSave*> saves_;
+  std::vector<StorageId> inputs_;
+  std::optional<Bytes> new_inputs_;
+};
+
+// By leaf: whether a long run may begin or end there.
+std::vector<bool> long_run_ends(const TrainingPass& pass) {
+  std::vector<int> depths(pass.leaves() + 1, std::numeric_limits<int>::max());
+  depths.back() = 0;
+  for (const PassCall& call : pass.calls) {
+    depths[call.first] = std::min(depths[call.first], call.depth);
+  }
+  std::map<int, std::vector<int>> by_depth;
+  for (int leaf = 0; leaf <= pass.leaves(); ++leaf) by_depth[depths[leaf]].push_back(leaf);
+  std::vector<bool> chosen(depths.size());
+  size_t room = kLongRunEnds;
+  for (const auto& [depth, leaves] : by_depth) {
+    const size_t taken = std::min(room, leaves.size());
+    for (size_t i = 0; i < taken; ++i) chosen[leaves[i * leaves.size() / taken]] = true;
+    room -= taken;
+  }
+  return chosen;
+}
+
+class CandidateFinder {
+ public:
+  CandidateFinder(const Analysis& analysis, const TrainingPass& pass, const PlanningRules& rules)
+      : analysis_(analysis), pass_(pass), rules_(rules), starting_(pass.leaves()) {
+    for (size_t i = 0; i < pass.calls.size(); ++i) {
+      if (pass.calls[i].can_repeat) starting_[pass.calls[i].first].push_back(static_cast<int>(i));
+    }
+  }
+
+  std::vector<Candidate> find() && {
+    const std::vector<bool> ends = long_run_ends(pass_);
+    for (int first = 0; first < pass_.leaves(); ++first) {
+      for (const int call : starting_[first]) price({call});
+      if (rules_.whole_modules || rules_.single_members) continue;
+      const int farthest =
+          ends[first] ? pass_.leaves() : std::min(first + kShortRun, pass_.leaves());
+      for (int last = first + 2; last <= farthest; ++last) {
+        if (last - first > kShortRun && !ends[last]) continue;
+        std::vector<int> members = cover(first, last);
+        if (members.size() > 1) price(std::move(members));
+      }
+    }
+    return std::move(found_);
+  }
+
+ private:
+  // The fewest calls that make up those leaves; empty if one of them cannot be repeated.
+  [[nodiscard]] std::vector<int> cover(int first, int last) const {
+    std::vector<int> members;
+    while (first < last) {
+      const auto outermost = std::ranges::find_if(
+          starting_[first], [&](int call) { return pass_.calls[call].last <= last; });
+      if (outermost == starting_[first].end()) return {};
+      members.push_back(*outermost);
+      first = pass_.calls[*outermost].last;
+    }
+    return members;
+  }
+
+  void price(std::vector<int> members) {
+    if (rules_.whole_modules && !pass_.calls[members[0]].is_only) return;
+    const Pricer pricer(analysis_, pass_, std::move(members));
+    keep(pricer.recomputed(Treatment::kRecompute));
+    if (rules_.whole_modules) return;
+    keep(pricer.recomputed(Treatment::kSelective));
+    keep(pricer.offloaded());
+  }
+
+  void keep(std::optional<Candidate> run) {
+    if (run && run->saving > Bytes()) found_.push_back(std::move(*run));
+  }
+
+  const Analysis& analysis_;
+  const TrainingPass& pass_;
+  const PlanningRules& rules_;
+  std::vector<std::vector<int>>
+      starting_;  // by leaf: the calls that begin with it, outermost first
+  std::vector<Candidate> found_;
+};
+
+}  // namespace
+
+std::vector<Candidate> find_candidates(const Analysis& analysis, const TrainingPass& pass,
+                                       const PlanningRules& rules) {
+  return CandidateFinder(analysis, pass, rules).find();
+}
+
+}  // namespace vramcast

@@ -1,0 +1,30 @@
+#include "analyzer/planning/memory_floor.h"
+
+#include <algorithm>
+
+namespace vramcast {
+
+MemoryFloor memory_floor(const Analysis& analysis) {
+  const MemoryHistory& history = analysis.history;
+  std::vector<HeldBlock> needed;
+  for (const HeldBlock& block : history.blocks()) {
+    const TensorFacts& tensor = analysis.flow[block.storage];
+    if (block.storage == StorageId::kNone) continue;
+    HeldBlock& early = needed.emplace_back(block);
+    if (!tensor.is_unpacked || tensor.is_weight() || tensor.let_go >= tensor.saved_until) continue;
+    const CallId reader = analysis.flow.calls().at(tensor.saved_until).task;
+    const MomentId away = std::max(history.moment_of(tensor.let_go), block.from);
+    const MomentId back = history.moment_of(analysis.flow.calls().of(reader).begin_event);
+    if (away >= back) continue;
+    early.until = away;
+    needed.emplace_back(block).from = back;
+  }
+  const std::vector<Bytes> levels =
+      history.total_of(needed, [](const HeldBlock& /*any*/) { return true; });
+  const MomentId worst = std::ranges::max_element(levels) - levels.begin();
+  std::erase_if(needed, [&](const HeldBlock& block) { return !block.is_alive_at(worst); });
+  const int event = history.at(worst).event;
+  return {analysis.tree.describe(event), break_down(analysis, needed, event)};
+}
+
+}  // namespace vramcast

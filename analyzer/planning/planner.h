@@ -1,0 +1,46 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+
+#include "analyzer/planning/trade_off.h"
+
+namespace vramcast {
+
+using Deadline = std::chrono::steady_clock::time_point;
+
+inline Deadline deadline_in(double seconds) {
+  return std::chrono::steady_clock::now() +
+         std::chrono::duration_cast<Deadline::duration>(std::chrono::duration<double>(seconds));
+}
+
+inline bool has_passed(Deadline deadline) { return std::chrono::steady_clock::now() >= deadline; }
+
+// Proposes plans for a scenario. It accepts none itself.
+class Planner {
+ public:
+  // The analysis must outlive it.
+  Planner(const Analysis& analysis, const PlanningRules& rules);
+
+  // The planner's own figures, from no plan to the leanest. Empty if there is no model to plan for.
+  [[nodiscard]] std::vector<TradeOff::Point> curve() const;
+
+  // With no runs; nothing if there is no model.
+  [[nodiscard]] const std::optional<Plan>& empty() const { return empty_; }
+
+  // The cheapest that `fits` accepts, or the best so far at the deadline. It is called on several
+  // threads at once.
+  [[nodiscard]] std::optional<Plan> search(const std::function<bool(const Plan&)>& fits,
+                                           Deadline deadline) const;
+
+ private:
+  [[nodiscard]] Plan plan_at(size_t point) const;
+  [[nodiscard]] size_t first_within(Bytes peak) const;
+
+  const Analysis& analysis_;
+  std::optional<TrainingPass> pass_;
+  std::optional<TradeOff> trade_off_;
+  std::optional<Plan> empty_;
+};
+
+}  // namespace vramcast

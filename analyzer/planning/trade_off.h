@@ -1,0 +1,39 @@
+#pragma once
+
+// The cheapest choice of runs for every peak.
+//
+// The backward pass undoes the forward one in reverse, so what a run saves is felt in all later
+// slices and in no earlier one. That makes it a chain, as in Rotor, whatever the graph's branches:
+// from the last slice to the first, each keeps the choices for the rest that no other beats in both
+// peak and time.
+
+#include "analyzer/planning/candidates.h"
+
+namespace vramcast {
+
+class TradeOff {
+ public:
+  struct Point {
+    Bytes peak;
+    double seconds = 0;
+  };
+
+  // `peaks` are by slice, with nothing saved.
+  TradeOff(std::span<const Bytes> peaks, std::vector<Candidate> candidates);
+
+  // From the highest peak, which costs nothing, to the lowest.
+  [[nodiscard]] size_t size() const { return fronts_.front().size(); }
+  [[nodiscard]] Point at(size_t point) const { return fronts_.front()[point]; }
+  [[nodiscard]] std::vector<const Candidate*> runs(size_t point) const;
+
+ private:
+  struct Choice : Point {
+    int candidate = -1;  // none: the slice stays as it is
+    int rest = 0;        // in the front at which that ends
+  };
+
+  std::vector<Candidate> candidates_;
+  std::vector<std::vector<Choice>> fronts_;  // by slice
+};
+
+}  // namespace vramcast

@@ -1,0 +1,264 @@
+#include "analyzer/planning/training_pass.h"
+
+#include <algorithm>
+#include <map>
+
+#include "simulator/timing/step_window.h"
+#include "simulator/what_if/checkpoint/checkpoint.h"
+#include "simulator/what_if/checkpoint/plan_calls.h"
+#include "simulator/what_if/checkpoint/products.h"
+
+namespace vramcast {
+namespace {
+
+struct RootCall {
+  std::uint32_t model = 0;
+  int begin = 0, end = 0;
+  Bytes saved;
+};
+
+// In the step that is timed, the call of an outermost module that saves most.
+RootCall fullest_call(const Analysis& analysis, const StepWindow& window) {
+  const pb::Trace& trace = analysis.tree.trace();
+  RootCall best;
+  RootCall now;
+  int depth = 0;
+  for (int i = window.begin; i < window.end; ++i) {
+    const pb::Event& event = trace.events(i);
+    if (depth == 0) {
+      const Place& place = analysis.tree.place(i);
+      const std::uint32_t module = event.module_begin().module();
+      const bool is_outermost =
+          place.module == 0 ? unwrapped(trace, module) == module
+                            : place.module != module && unwrapped(trace, place.module) == module;
+      if (module == 0 || place.phase != pb::FORWARD || !is_outermost) continue;
+      now = {module, i};
+    }
+    for (const std::uint32_t id : event.saved().tensor().storages()) {
+      const StorageId storage{id};
+      if (analysis.flow[storage].is_unpacked) now.saved += analysis.history.bytes_of(storage);
+    }
+    if (event.has_module_begin()) ++depth;
+    if (event.has_module_end() && --depth == 0 && now.saved > best.saved) {
+      best = now;
+      best.end = i;
+    }
+  }
+  return best;
+}
+
+std::vector<StorageId> distinct(const pb::Operands& operands) {
+  std::vector<StorageId> storages;
+  for (const std::uint32_t id : operands.storages()) {
+    if (id != 0) storages.push_back(StorageId{id});
+  }
+  std::ranges::sort(storages);
+  storages.erase(std::unique(storages.begin(), storages.end()), storages.end());
+  return storages;
+}
+
+}  // namespace
+
+class TrainingPass::Reader {
+ public:
+  Reader(const Analysis& analysis, TrainingPass& pass)
+      : analysis_(analysis), tree_(analysis.tree), flow_(analysis.flow), pass_(pass) {}
+
+  void read() {
+    pass_.tensors_.resize(tree_.allocations().size());
+    read_calls();
+    read_levels();
+    read_saves();
+    read_tensors();
+    read_seconds();
+    const ModuleSet repeated = modules_called_in_backward(tree_);
+    for (PassCall& call : pass_.calls) {
+      call.can_repeat =
+          !repeated.contains(call.module) && !leaves_tensors(call) && !reaches_out(call);
+    }
+  }
+
+ private:
+  PassTensor& tensor(StorageId id) { return pass_.tensors_[index_of(id)]; }
+
+  void read_calls() {
+    std::vector<size_t> open;
+    std::map<std::uint32_t, int> counts;
+    for (int i = pass_.begin + 1; i < pass_.end; ++i) {
+      const pb::Event& event = tree_.trace().events(i);
+      if (event.has_module_begin()) {
+        const std::uint32_t module = event.module_begin().module();
+        open.push_back(pass_.calls.size());
+        pass_.calls.push_back({.module = module,
+                               .ordinal = ++counts[module],
+                               .begin = i,
+                               .first = pass_.leaves(),
+                               .depth = static_cast<int>(open.size()),
+                               .arguments = distinct(event.module_begin().arguments())});
+        for (const StorageId id : pass_.calls.back().arguments) {
+          tensor(id).calls.push_back(static_cast<int>(open.back()));
+        }
+      } else if (event.has_module_end()) {
+        PassCall& call = pass_.calls[open.back()];
+        open.pop_back();
+        if (call.first == pass_.leaves()) pass_.leaf_ends.push_back(i);
+        call.end = i;
+        call.last = pass_.leaves();
+        call.results = distinct(event.module_end());
+      }
+    }
+    for (PassCall& call : pass_.calls) call.is_only = counts[call.module] == 1;
+  }
+
+  // The event of the forward operator that a task of the backward pass is for; 0 if it has none.
+  [[nodiscard]] int forward_event(CallId task) const {
+    const CallId forward = flow_.calls().of(task).forward;
+    return forward == CallId::kNone ? 0 : flow_.calls().of(forward).begin_event;
+  }
+
+  void read_levels() {
+    const MemoryHistory& history = analysis_.history;
+    const std::vector<Bytes> levels =
+        history.total_of([](const HeldBlock& block) { return block.storage != StorageId::kNone; });
+    std::vector<std::pair<int, int>> tasks;  // when each begins, and its slice
+    for (size_t id = 1; id < tree_.calls().size(); ++id) {
+      const auto task = static_cast<CallId>(id);
+      const int forward = flow_.calls().of(task).task == task ? forward_event(task) : 0;
+      if (forward <= pass_.begin || forward >= pass_.end) continue;
+      const int begin = flow_.calls().of(task).begin_event;
+      tasks.emplace_back(begin, pass_.slice_of(forward));
+      task_levels_.try_emplace(flow_.operator_at(forward), levels[history.moment_of(begin) - 1]);
+      backward_end_ = tree_.call(task).end_event;
+    }
+    backward_begin_ = tasks.empty() ? pass_.end : tasks.front().first;
+    pass_.forward_peaks.resize(pass_.leaves() + 1);
+    pass_.backward_peaks.resize(pass_.leaves() + 1);
+    auto task = tasks.begin();
+    for (MomentId i = history.moment_of(pass_.begin);
+         i < std::ssize(levels) && history.at(i).event <= backward_end_; ++i) {
+      const int event = history.at(i).event;
+      while (task != tasks.end() && task->first <= event) ++task;
+      Bytes& peak = task == tasks.begin() ? pass_.forward_peaks[pass_.slice_of(event)]
+                                          : pass_.backward_peaks[std::prev(task)->second];
+      peak = std::max(peak, levels[i]);
+    }
+  }
+
+  void read_saves() {
+    for (int i = pass_.begin; i < pass_.end; ++i) {
+      for (const std::uint32_t id : tree_.trace().events(i).saved().tensor().storages()) {
+        const auto task = task_levels_.find(flow_.operator_at(i));
+        pass_.saves.push_back(
+            {i, StorageId{id}, task == task_levels_.end() ? Bytes() : task->second});
+        PassTensor& saved = tensor(StorageId{id});
+        if (saved.first_save == 0) saved.first_save = i;
+        saved.last_save = i;
+      }
+    }
+  }
+
+  void read_tensors() {
+    const auto begin_of = [&](CallId op) { return flow_.calls().of(op).begin_event; };
+    for (const StorageId id : flow_.storages()) {
+      const TensorFacts& facts = flow_[id];
+      if (facts.is_weight() || facts.born > pass_.end || facts.freed < pass_.begin) continue;
+      PassTensor& own = tensor(id);
+      own.bytes = analysis_.history.bytes_of(id);
+      own.is_let_go = facts.let_go <= backward_begin_;
+      for (const CallId op : flow_.writers(id)) {
+        if (begin_of(op) < backward_end_) own.last_write = std::max(own.last_write, begin_of(op));
+      }
+      own.is_saved_elsewhere = std::ranges::any_of(flow_.savers(id), [&](CallId op) {
+        return begin_of(op) < pass_.begin || begin_of(op) > pass_.end;
+      });
+    }
+  }
+
+  void read_seconds() {
+    const std::vector<bool> products = kept_products(tree_);
+    std::vector<double> seconds = analysis_.simulator.seconds_by_call(analysis_.scenario);
+    // With no rates for the card, the fewest kernels are the cheapest.
+    constexpr double kAnyKernel = 1e-4;
+    if (seconds.empty()) seconds.assign(tree_.calls().size(), kAnyKernel);
+    int product_end = 0;
+    pass_.all_seconds_ = pass_.product_seconds_ = {0};
+    for (int i = pass_.begin; i <= pass_.end; ++i) {
+      const pb::Event& event = tree_.trace().events(i);
+      const CallId call = flow_.calls().call_at(i);
+      if (event.has_operator_begin() && products[index_of(call)]) {
+        product_end = tree_.call(call).end_event;
+        for (const StorageId id : distinct(*tree_.call(call).results)) {
+          if (flow_[id].born > i) tensor(id).product_end = product_end;
+        }
+      }
+      const double own = event.has_kernel() ? std::exchange(seconds[index_of(call)], 0) : 0;
+      pass_.all_seconds_.push_back(pass_.all_seconds_.back() + own);
+      pass_.product_seconds_.push_back(pass_.product_seconds_.back() + (i < product_end ? own : 0));
+    }
+  }
+
+  [[nodiscard]] bool is_cast(StorageId id) const {
+    return analysis_.categories.of(id) == Category::kWeightCasts;
+  }
+
+  // Such as a key-value cache, which a second call would add to again.
+  [[nodiscard]] bool leaves_tensors(const PassCall& call) const {
+    return std::ranges::any_of(flow_.born_between(call.begin, call.end), [&](StorageId id) {
+      return flow_[id].shape != nullptr && flow_[id].let_go > call.end && !is_cast(id) &&
+             !std::ranges::binary_search(call.results, id);
+    });
+  }
+
+  // It reads a tensor that it was not given and that may be gone by then, or it changes one.
+  [[nodiscard]] bool reaches_out(const PassCall& call) const {
+    const auto begin_of = [&](CallId op) { return flow_.calls().of(op).begin_event; };
+    for (auto op = std::ranges::lower_bound(flow_.operators(), call.begin, {}, begin_of);
+         op != flow_.operators().end() && begin_of(*op) < call.end; ++op) {
+      for (const TensorUse& use : tree_.tensors(tree_.call(*op).begin->arguments())) {
+        const TensorFacts& facts = flow_[use.storage];
+        if (use.storage == StorageId::kNone || facts.born > call.begin || is_cast(use.storage) ||
+            std::ranges::binary_search(call.arguments, use.storage)) {
+          continue;
+        }
+        const bool is_copied =
+            facts.role == pb::Role::BUFFER && element_count(*facts.shape) <= kLargestCopiedBuffer;
+        const bool lasts = facts.is_weight() || facts.let_go == tree_.trace().events_size();
+        if (!is_copied && (!lasts || is_written(tree_.call(*op), use))) return true;
+      }
+    }
+    return false;
+  }
+
+  const Analysis& analysis_;
+  const CallTree& tree_;
+  const Dataflow& flow_;
+  TrainingPass& pass_;
+  std::map<CallId, Bytes> task_levels_;  // by forward operator
+  int backward_begin_ = 0, backward_end_ = 0;
+};
+
+std::optional<TrainingPass> TrainingPass::of(const Analysis& analysis) {
+  const std::optional<StepWindow> window = step_window(analysis.tree);
+  const RootCall root =
+      fullest_call(analysis, window.value_or(StepWindow{0, analysis.tree.trace().events_size()}));
+  if (root.model == 0) return std::nullopt;
+  TrainingPass pass;
+  pass.model = root.model;
+  pass.begin = root.begin;
+  pass.end = root.end;
+  Reader(analysis, pass).read();
+  return pass;
+}
+
+int TrainingPass::slice_of(int event) const {
+  return static_cast<int>(std::ranges::lower_bound(leaf_ends, event) - leaf_ends.begin());
+}
+
+double TrainingPass::seconds(int from, int to, bool with_products) const {
+  const auto between = [&](const std::vector<double>& sums) {
+    return sums[to - begin] - sums[from - begin];
+  };
+  return to <= from ? 0 : between(all_seconds_) - (with_products ? 0 : between(product_seconds_));
+}
+
+}  // namespace vramcast

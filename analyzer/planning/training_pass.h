@@ -1,0 +1,69 @@
+#pragma once
+
+// One training pass through the model, as the planner sees it.
+//
+// The calls of modules that call no other are its *leaves*. Slice p is the forward work from the
+// end of leaf p - 1 to the end of leaf p, and all the backward work of that. One more slice is the
+// loss.
+
+#include <optional>
+
+#include "analyzer/analysis.h"
+
+namespace vramcast {
+
+struct PassCall {
+  std::uint32_t module = 0;
+  int ordinal = 1;  // among that module's calls in the pass
+  bool is_only = true;
+  int begin = 0, end = 0;   // events
+  int first = 0, last = 0;  // leaves; `last` is one past
+  int depth = 0;
+  bool can_repeat = true;  // calling it again has no effect but its results
+  std::vector<StorageId> arguments, results;
+};
+
+// A tensor that is made or saved in the pass, and is no weight. Times are events.
+struct PassTensor {
+  Bytes bytes;
+  int first_save = 0, last_save = 0;  // 0: none
+  std::vector<int> calls;             // those that take it as an argument
+  int last_write = 0;                 // in place, before the backward pass is over
+  bool is_let_go = false;             // by the program, before the backward pass
+  bool is_saved_elsewhere = false;    // outside the pass
+  int product_end = 0;                // if selective recomputation keeps it: when it is ready
+};
+
+struct PassSave {
+  int event = 0;
+  StorageId storage;
+  Bytes level;  // when the backward pass comes to the node that it is for
+};
+
+class TrainingPass {
+ public:
+  // Nothing if no model is called with a backward pass after it.
+  static std::optional<TrainingPass> of(const Analysis& analysis);
+
+  std::uint32_t model = 0;
+  int begin = 0, end = 0;
+  std::vector<PassCall> calls;                       // in order; the model's own is not among them
+  std::vector<int> leaf_ends;                        // events
+  std::vector<PassSave> saves;                       // in order
+  std::vector<Bytes> forward_peaks, backward_peaks;  // by slice, without workspaces
+
+  [[nodiscard]] int leaves() const { return static_cast<int>(leaf_ends.size()); }
+  [[nodiscard]] int slice_of(int event) const;
+  [[nodiscard]] const PassTensor& tensor(StorageId id) const { return tensors_[index_of(id)]; }
+
+  // Of the kernels between two events.
+  [[nodiscard]] double seconds(int from, int to, bool with_products) const;
+
+ private:
+  class Reader;
+
+  std::vector<PassTensor> tensors_;                    // by storage
+  std::vector<double> all_seconds_, product_seconds_;  // sums, by event from `begin`
+};
+
+}  // namespace vramcast

@@ -1,0 +1,141 @@
+#include <algorithm>
+
+#include "analyzer/difference.h"
+#include "base/text.h"
+#include "cli/advised.h"
+#include "cli/terminal.h"
+#include "cli/time_text.h"
+
+namespace vramcast::cli {
+namespace {
+
+std::string cost_text(const Prediction& prediction, const Prediction& now) {
+  if (!prediction.time) return {};
+  const std::string step = fmt::format(", {} a step", duration_text(prediction.time->step));
+  if (!now.time || prediction.scenario.batch != now.scenario.batch) return step;
+  return step + fmt::format(" ({:+.1f}%)", 100 * (prediction.time->step / now.time->step - 1));
+}
+
+void print_option(size_t number, const Option& option, const Advised& advised) {
+  const Prediction& prediction = option.prediction;
+  const Bytes margin = prediction.margin.value_or(Bytes());
+  print_line();
+  print_paragraph(fmt::format("{}. {}", number, changes_text(option)));
+  print_paragraph(
+      fmt::format("{}: {} on the device, {} {}{}", verdict_name(prediction.verdict),
+                  to_string(prediction.on_device(prediction.peaks)),
+                  to_string(std::max(margin, -margin)), margin < Bytes() ? "short" : "to spare",
+                  cost_text(prediction, advised.advice.now)),
+      "   ");
+  const bool is_checked = changes_text(*advised.checked()) == changes_text(option);
+  for (const Remedy& remedy : option.remedies) {
+    const bool is_written =
+        is_checked && advised.plan_path && remedy.edit.find("vramcast.apply") != std::string::npos;
+    print_paragraph(
+        is_written
+            ? fmt::format(
+                  "Call `vramcast.apply(model, {})`.",
+                  Json(*advised.plan_path).dump(-1, ' ', false, Json::error_handler_t::replace))
+            : remedy.edit,
+        "   ");
+    if (!remedy.effect.empty())
+      print_paragraph("It changes the results: " + remedy.effect + ".", "   ");
+  }
+  if (const std::string code = checkpoint_code(option.variant.what_ifs.plan); !code.empty()) {
+    print_paragraph("Or, with no vramcast, though batch norm then updates its statistics twice:",
+                    "   ");
+    print_line();
+    for (const std::string& line : split(code, '\n'))
+      print_line(line.empty() ? "" : "       " + line);
+  }
+}
+
+void print_check(const Advised& advised) {
+  if (!advised.not_verified.empty()) print_paragraph("Not verified: " + advised.not_verified + ".");
+  if (!advised.verified) return;
+  print_paragraph(fmt::format(
+      "Verified on the virtual device ({}): {} {} allocated and {} reserved.",
+      changes_text(*advised.checked()),
+      advised.verified->fits ? "it fits, with" : "it runs out of memory, after",
+      to_string(advised.verified->peak_allocated), to_string(advised.verified->peak_reserved)));
+}
+
+void print_floor(const MemoryFloor& floor) {
+  constexpr size_t kMostBlamed = 4;
+  std::vector<Share> shares = category_shares(floor.blame);
+  for (size_t i = 0; i < kCategories; ++i) shares[i].name = kCategoryNames[i].label;
+  std::ranges::stable_sort(shares, std::greater(), &Share::bytes);
+  std::vector<std::string> parts;
+  for (const Share& one : std::span(shares).first(kMostBlamed)) {
+    if (one.bytes > floor.blame.total.times(0.02))
+      parts.push_back(fmt::format("{} {}", one.name, to_string(one.bytes)));
+  }
+  const Site& site = floor.site;
+  print_paragraph(fmt::format("No plan can get below {} allocated: {}, in the {} phase{}{}.",
+                              to_string(floor.blame.total), joined(parts, ", "), site.phase,
+                              site.module.empty() ? "" : " of " + site.module,
+                              site.source.empty() ? "" : " at " + site.source));
+}
+
+void print_curve(const Advice& advice) {
+  constexpr size_t kPointsShown = 8;
+  const std::vector<CurvePoint>& curve = advice.curve;
+  if (curve.size() < 2) return;
+  std::vector<std::vector<std::string>> rows = {{"allocated", "added to a step"}};
+  const size_t shown = std::min(curve.size(), kPointsShown);
+  for (size_t i = 0; i < shown; ++i) {
+    const CurvePoint& point = curve[i * (curve.size() - 1) / (shown - 1)];
+    rows.push_back({to_string(point.peak), i == 0 ? "-" : duration_text(point.added_seconds)});
+  }
+  print_line();
+  print_line("Memory against time, as the planner reckons it, without workspaces");
+  print_table(rows, "rr", "  ");
+}
+
+}  // namespace
+
+std::string changes_text(const Option& option) {
+  std::vector<std::string> changes;
+  for (const Remedy& remedy : option.remedies) changes.push_back(remedy.change);
+  return changes.empty() ? "no change" : joined(changes, " + ");
+}
+
+std::string checkpoint_code(const Plan& plan) {
+  std::string names;
+  for (const PlanRun& run : plan.runs) {
+    if (run.treatment != Treatment::kRecompute || run.members.size() != 1 ||
+        run.members[0].call != 1)
+      return {};
+    names +=
+        fmt::format("    {},\n",
+                    Json(run.members[0].path).dump(-1, ' ', false, Json::error_handler_t::replace));
+  }
+  if (names.empty()) return {};
+  return "from functools import partial\nfrom torch.utils.checkpoint import checkpoint\n\nfor name "
+         "in [\n" +
+         names +
+         "]:\n    module = model.get_submodule(name)\n"
+         "    module.forward = partial(checkpoint, module.forward, use_reentrant=False)";
+}
+
+void print_advised(const Advised& advised) {
+  const Advice& advice = advised.advice;
+  print_verdict(advice.now);
+  const bool fits_now = advice.now.verdict == Verdict::kFits;
+  if (fits_now) {
+    print_line("Nothing needs to change.");
+  } else if (!advice.keeps_batch_and_card()) {
+    print_line("Nothing that was tried makes this batch fit this card for sure.");
+    if (advice.floor) print_floor(*advice.floor);
+  }
+  if (advice.timed_out) print_line("The time limit was reached; these are the best so far.");
+  for (size_t i = 0; !fits_now && i < advice.options.size(); ++i)
+    print_option(i + 1, advice.options[i], advised);
+  print_curve(advice);
+  print_line();
+  if (advice.floor && advice.keeps_batch_and_card()) print_floor(*advice.floor);
+  print_check(advised);
+  if (advised.plan_path) print_line("Wrote " + *advised.plan_path);
+}
+
+}  // namespace vramcast::cli

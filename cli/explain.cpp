@@ -1,0 +1,31 @@
+#include "cli/explained.h"
+#include "cli/question.h"
+#include "cli/terminal.h"
+
+namespace vramcast::cli {
+
+Explained::Explained(const Analysis& of)
+    : analysis(of), explanation(explain_peak(of)), findings(find_faults(of)) {
+  if (explanation.batch_cost && of.scenario.knows_capacity()) {
+    limits = of.simulator.batch_limits(of.scenario);
+  }
+}
+
+ExitCode explain(const QuestionFlags& flags) {
+  Question question(flags);
+  const Scenario& scenario = question.only_scenario("explain");
+  const Analysis analysis(question.simulator().on(*scenario.gpu), scenario);
+  const Explained explained(analysis);
+  if (flags.json) {
+    Json answer = {{"trace", question.path().string()}};
+    answer.update(to_json(explained));
+    print_json(answer);
+  } else {
+    print_line(question.title());
+    print_line();
+    print_explained(explained);
+  }
+  return kAnswered;
+}
+
+}  // namespace vramcast::cli

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <memory>
+
+#include "cli/commands.h"
+
+namespace vramcast::cli {
+
+struct CommandHelp {
+  const char* name;
+  const char* summary;
+  const char* examples;  // a line each
+};
+
+// The commands that can be named, each with the flags that the parser fills in for it.
+class CommandSet {
+ public:
+  template <typename Flags>
+  std::pair<CLI::App&, Flags&> add(CLI::App& parent, const CommandHelp& help,
+                                   ExitCode (*run)(const Flags&)) {
+    const auto flags = std::make_shared<Flags>();
+    CLI::App& app = *parent.add_subcommand(help.name, help.summary);
+    app.footer(examples_text(help.examples));
+    actions_.emplace_back(&app, [flags, run] { return run(*flags); });
+    return {app, *flags};
+  }
+
+  // Nothing if none was named.
+  [[nodiscard]] std::optional<ExitCode> run_parsed() const;
+
+  static std::string examples_text(std::string_view examples);
+
+ private:
+  std::vector<std::pair<const CLI::App*, std::function<ExitCode()>>> actions_;
+};
+
+inline constexpr const char* kTakenHelp = "Memory that other processes hold, such as 1.5GiB";
+
+void add_json(CLI::App& app, bool& json);
+void add_trace(CLI::App& app, Flag& trace);
+void add_catalogue(CLI::App& app);
+void add_what_ifs(CLI::App& app, WhatIfFlags& flags);
+
+// `command` is what followed --.
+void add_trace_commands(CLI::App& trace, CommandSet& commands, std::vector<std::string> command);
+void add_question_commands(CLI::App& root, CommandSet& commands);
+
+}  // namespace vramcast::cli

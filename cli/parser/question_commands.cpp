@@ -1,0 +1,112 @@
+#include "cli/parser/command_set.h"
+
+namespace vramcast::cli {
+namespace {
+
+void add_machine(CLI::App& app, QuestionFlags& flags) {
+  constexpr const char* kGroup = "The machine";
+  const auto option = [&](const char* name, Flag& flag, const char* type, const char* help) {
+    app.add_option(name, flag, help)->type_name(type)->group(kGroup);
+  };
+  option("--cuda", flags.cuda, "VERSION",
+         "The CUDA that PyTorch was built for (default: the traced one)");
+  option("--module-loading", flags.module_loading, "lazy|eager",
+         "As CUDA_MODULE_LOADING (default: as traced)");
+  app.add_flag("--display", flags.display, "A desktop runs on the same card")->group(kGroup);
+  option("--spill", flags.spill, "SIZE",
+         "Host memory that Windows' driver lends to a full card: up to half of the RAM");
+  option("--link", flags.link, "RATE",
+         "Between GPUs, each way, such as 25GB/s or 100Gbit/s (default: the card's own)");
+}
+
+void add_question(CLI::App& app, QuestionFlags& flags, bool sweeps = false) {
+  const auto list = [&](const char* name, std::vector<std::string>& values, const std::string& type,
+                        const char* one, const char* many) {
+    app.add_option(name, values, sweeps ? many : one)
+        ->type_name(sweeps ? type + "," : type)
+        ->allow_extra_args(false);
+  };
+  list("--gpu", flags.gpus, "NAME", "The card (default: the traced one)",
+       "Cards, or `all` (default: the traced one)");
+  list("--bs", flags.batches, "N", "The batch size (default: the traced one)",
+       "Batch sizes (default: the traced one)");
+  list("--memory", flags.memories, "SIZE", "Another capacity, such as 12GiB",
+       "Other capacities, such as 12GiB");
+  app.add_option("--taken", flags.taken, kTakenHelp)->type_name("SIZE");
+  app.add_option("--alloc-conf", flags.allocator_settings,
+                 "The allocator's settings, as in PYTORCH_ALLOC_CONF (default: the traced ones)")
+      ->type_name("STRING");
+  add_catalogue(app);
+  add_machine(app, flags);
+  add_what_ifs(app, flags.what_ifs);
+  add_json(app, flags.json);
+}
+
+void add_simulate(CLI::App& root, CommandSet& commands) {
+  auto [app, flags] = commands.add(
+      root,
+      {"simulate", "Say whether a traced job fits a card, and how fast it runs",
+       "simulate --gpu 2080ti --bs 8\nsimulate step.vtrace --gpu t4,a10,4090 --bs 8,16,32\n"
+       "simulate step.vtrace --gpu all --max-batch"},
+      simulate);
+  add_trace(app, flags.trace);
+  add_question(app, flags, true);
+  app.add_option("--scale", flags.scales,
+                 "With --retrace: another size, seq or {NAME} of the command")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+  app.add_flag("--max-batch", flags.max_batch, "Find the largest batch that fits");
+  app.add_flag("--verify", flags.verify,
+               "Also run the traced program again, on a virtual card that can run out");
+  app.add_flag("--retrace", flags.retrace, "Answer from a new run of the traced program");
+}
+
+void add_explain(CLI::App& root, CommandSet& commands) {
+  auto [app, flags] = commands.add(
+      root,
+      {"explain", "Say what fills the peak, and what looks wrong",
+       "vramcast explain step.vtrace\nvramcast explain step.vtrace --gpu t4 --bs 32 --amp fp16"},
+      explain);
+  add_trace(app, flags.trace);
+  add_question(app, flags);
+}
+
+void add_diff(CLI::App& root, CommandSet& commands) {
+  auto [app, flags] = commands.add(
+      root,
+      {"diff", "Say where the peaks of two traces differ",
+       "vramcast diff before.vtrace after.vtrace\nvramcast diff d4.vtrace yolov5x.vtrace --bs 1"},
+      diff);
+  app.add_option("a", flags.trace, "A trace, snapshot or profile")->type_name("")->required();
+  app.add_option("b", flags.other, "Another; the options hold for both")->type_name("")->required();
+  add_question(app, flags);
+}
+
+void add_advise(CLI::App& root, CommandSet& commands) {
+  auto [app, flags] =
+      commands.add(root,
+                   {"advise", "Find the cheapest way to make a batch fit",
+                    "vramcast advise step.vtrace --gpu 2080ti\n"
+                    "vramcast advise step.vtrace --gpu 2080ti --plan plan.json --verify"},
+                   advise);
+  add_trace(app, flags.trace);
+  add_question(app, flags);
+  app.add_option("--plan", flags.plan, "Write what to recompute or offload, for vramcast.apply()")
+      ->type_name("FILE");
+  app.add_flag("--whole-modules", flags.whole_modules,
+               "Plan only what torch.utils.checkpoint can do, and print that code");
+  app.add_flag("--same-results", flags.only_plan,
+               "Leave out the remedies that change the results or the hardware");
+  app.add_option("--time-limit", flags.time_limit, "Then give the best so far (default: 60)")
+      ->type_name("SECONDS");
+  app.add_flag("--verify", flags.verify,
+               "Also run the program with the plan, on a virtual card that can run out");
+}
+
+}  // namespace
+
+void add_question_commands(CLI::App& root, CommandSet& commands) {
+  for (const auto add : {add_simulate, add_explain, add_diff, add_advise}) add(root, commands);
+}
+
+}  // namespace vramcast::cli

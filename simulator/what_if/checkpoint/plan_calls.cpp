@@ -1,0 +1,138 @@
+#include "simulator/what_if/checkpoint/plan_calls.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/input_error.h"
+#include "simulator/what_if/trained_models.h"
+
+namespace vramcast {
+namespace {
+
+// fully_shard gives a module a class of its own.
+std::string own_class(const pb::Module& module) {
+  constexpr std::string_view kSharded = "FSDP";
+  const std::string& name = module.class_name();
+  return name.starts_with(kSharded) ? name.substr(kSharded.size()) : name;
+}
+
+// The model and all within it, by their paths from it.
+std::map<std::string, std::uint32_t> modules_of(const pb::Trace& trace, std::uint32_t model) {
+  std::map<std::string, std::uint32_t> found;
+  std::vector<bool> is_within(trace.modules_size() + 1);
+  for (std::uint32_t id = model; id < is_within.size(); ++id) {
+    is_within[id] = id == model || is_within[entry(trace.modules(), id).parent()];
+    if (is_within[id]) found[plan_member(trace, model, id, 1).path] = id;
+  }
+  return found;
+}
+
+// Empty if there is none.
+std::string mismatch(const CallTree& tree, const Plan& plan, std::uint32_t model) {
+  const std::map<std::string, std::uint32_t> modules = modules_of(tree.trace(), model);
+  for (const PlanRun& run : plan.runs) {
+    for (const PlanMember& member : run.members) {
+      const auto found = modules.find(member.path);
+      if (found == modules.end()) return "it has no module " + member.path;
+      const std::string actual = own_class(entry(tree.trace().modules(), found->second));
+      if (!member.class_name.empty() && actual != member.class_name) {
+        return fmt::format("its {} is a {}, not a {}", member.path, actual, member.class_name);
+      }
+    }
+  }
+  const Plan own = empty_plan(tree, model);
+  if (plan.modules && plan.modules != own.modules) {
+    return fmt::format("it has {} modules, not {}", own.modules.value_or(0), *plan.modules);
+  }
+  if (plan.parameters && own.parameters && plan.parameters != own.parameters) {
+    return fmt::format("it has {} parameters, not {}", *own.parameters, *plan.parameters);
+  }
+  return {};
+}
+
+std::uint32_t find_model(const CallTree& tree, const Plan& plan) {
+  const pb::Trace& trace = tree.trace();
+  std::string cause = "the trace has no " + plan.model;
+  for (std::uint32_t id = 1; id <= static_cast<std::uint32_t>(trace.modules_size()); ++id) {
+    if (entry(trace.modules(), id).parent() != 0) continue;
+    const std::uint32_t model = unwrapped(trace, id);
+    if (own_class(entry(trace.modules(), model)) != plan.model) continue;
+    const std::string fault = mismatch(tree, plan, model);
+    if (fault.empty()) return model;
+    cause = fmt::format("the trace has a {}, but {}", plan.model, fault);
+  }
+  throw InputError("the plan is for another model: {}; make one with `vramcast advise`", cause);
+}
+
+}  // namespace
+
+std::uint32_t unwrapped(const pb::Trace& trace, std::uint32_t root) {
+  const std::string& name = entry(trace.modules(), root).class_name();
+  const bool wraps = name == "DataParallel" || name == "DistributedDataParallel";
+  return wraps && entry(trace.modules(), std::min<std::uint32_t>(root + 1, trace.modules_size()))
+                          .parent() == root
+             ? root + 1
+             : root;
+}
+
+Plan empty_plan(const CallTree& tree, std::uint32_t model) {
+  const pb::Trace& trace = tree.trace();
+  const pb::Module& module = entry(trace.modules(), model);
+  Plan plan = {own_class(module), std::ssize(modules_of(trace, model))};
+  const TrainedModels trained(tree);
+  const Model* found = trained.model_at(module.parent() == 0 ? model : module.parent());
+  if (found == nullptr || is_sharded(trace)) return plan;
+  plan.parameters = 0;
+  for (const Weight* one : found->parameters) *plan.parameters += element_count(*one->use.tensor);
+  return plan;
+}
+
+PlanMember plan_member(const pb::Trace& trace, std::uint32_t model, std::uint32_t module,
+                       int call) {
+  const std::string& prefix = entry(trace.modules(), model).path();
+  const pb::Module& own = entry(trace.modules(), module);
+  const size_t skipped = prefix.empty() ? 0 : std::min(prefix.size() + 1, own.path().size());
+  return {own.path().substr(skipped), own_class(own), call};
+}
+
+Selection select_runs(const CallTree& tree, const Plan& plan) {
+  const pb::Trace& trace = tree.trace();
+  const std::uint32_t model = find_model(tree, plan);
+  const std::map<std::string, std::uint32_t> modules = modules_of(trace, model);
+  std::map<std::pair<std::uint32_t, int>, size_t> runs;
+  for (size_t run = 0; run < plan.runs.size(); ++run) {
+    for (const PlanMember& one : plan.runs[run].members)
+      runs[{modules.at(one.path), one.call}] = run;
+  }
+
+  Selection selection;
+  std::map<std::uint32_t, int> calls;  // in this pass
+  std::map<size_t, int> firsts;        // the event of each run's first member in it
+  int depth = 0;                       // within the model
+  int member_depth = 0;
+  for (int i = 0; i < trace.events_size(); ++i) {
+    const pb::Event& event = trace.events(i);
+    if (event.has_module_end() && depth > 0 && depth-- == member_depth) member_depth = 0;
+    if (!event.has_module_begin()) continue;
+    const std::uint32_t module = event.module_begin().module();
+    if (depth == 0 && (module != model || tree.place(i).phase != pb::FORWARD)) continue;
+    if (depth++ == 0) {
+      calls.clear();
+      firsts.clear();
+    }
+    const auto run = runs.find({module, ++calls[module]});
+    if (run == runs.end() || member_depth != 0) continue;
+    member_depth = depth;
+    selection[i] = {firsts.try_emplace(run->second, i).first->second,
+                    plan.runs[run->second].treatment};
+  }
+  return selection;
+}
+
+bool is_sharded(const pb::Trace& trace) {
+  return std::ranges::any_of(trace.modules(), [](const pb::Module& one) {
+    return one.class_name().starts_with("FSDP") || one.class_name() == "FullyShardedDataParallel";
+  });
+}
+
+}  // namespace vramcast

@@ -1,0 +1,28 @@
+#pragma once
+
+// Finding a plan's model, and the calls that it names, in a trace.
+
+#include "simulator/what_if/checkpoint/plan.h"
+#include "simulator/what_if/checkpoint/regions.h"
+
+namespace vramcast {
+
+// In elements. A member's buffers up to this size are copied, so that its second call leaves them
+// be.
+inline constexpr std::int64_t kLargestCopiedBuffer = 65'536;
+
+// An outermost module with its wrapper, such as DistributedDataParallel, taken off.
+std::uint32_t unwrapped(const pb::Trace& trace, std::uint32_t root);
+
+// A plan for that model, with no runs yet.
+Plan empty_plan(const CallTree& tree, std::uint32_t model);
+
+PlanMember plan_member(const pb::Trace& trace, std::uint32_t model, std::uint32_t module, int call);
+
+// Throws InputError, naming the mismatch, if the plan is for another model.
+Selection select_runs(const CallTree& tree, const Plan& plan);
+
+// Whether FSDP gathers and frees the weights of each block by itself.
+bool is_sharded(const pb::Trace& trace);
+
+}  // namespace vramcast

@@ -1,0 +1,100 @@
+"""Each finding, on a program that has the fault and on its corrected twin."""
+
+import pytest
+
+from harness import MIB, PROGRAMS, PYTHON, answer, marked_line, run, trace_command
+
+FAULTS = PROGRAMS / "faults.py"
+ACTIVATION = 16 * MIB  # 4096 rows of 1024 floats
+WEIGHTS = 4 * (4 * MIB + 4096)  # of four layers
+
+
+def explained(folder, *arguments):
+    return answer("explain", trace_command(folder, "", PYTHON, FAULTS, *arguments).trace)
+
+
+@pytest.mark.parametrize(
+    ("program", "finding", "size"),
+    [
+        ("kept_results", "growth", ACTIVATION),
+        ("kept_graphs", "growth", 5 * ACTIVATION),
+        ("validation", "gradients-on", 3 * ACTIVATION),
+        ("outputs", "stale-outputs", ACTIVATION),
+        ("gradients", "stale-gradients", WEIGHTS),
+        ("foreach", "foreach-peak", 2 * WEIGHTS),
+        ("logits", "logits-copies", 3 * 4096 * 16384 * 4),
+        ("attention", "math-attention", None),
+        ("broadcast", "cast-broadcast", 256 * 8192 * 64 * 2),
+        ("padding", "saved-twice", 3 * 16 * 32 * 66 * 66 * 4),
+        ("composed", "saved-twice", 4 * ACTIVATION),
+        ("fragmentation", "fragmentation", None),
+        ("pools", "two-pools", None),
+        ("spare", "unused-copy", WEIGHTS),
+    ],
+)
+def test_a_fault_is_found_at_its_line_and_its_twin_is_clean(tmp_path, program, finding, size):
+    faulty = explained(tmp_path, program)
+    found = faulty["findings"][0]
+    assert (found["id"], found["source"]) == (finding, marked_line(FAULTS, program))
+    assert found["remedy"]
+    if size:
+        assert found["bytes"] == pytest.approx(size, rel=0.03)
+    fixed = explained(tmp_path, program, "fixed")
+    assert fixed["findings"] == []
+    if not size:
+        saved = faulty["peak_reserved_bytes"] - fixed["peak_reserved_bytes"]
+        assert 0.5 * saved < found["bytes"] < 1.25 * saved
+
+
+@pytest.mark.parametrize("amp", ["off", "fp16"])
+@pytest.mark.parametrize("model", ["torchvision:resnet50", "hf:gpt2", "yolov3"])
+def test_healthy_loops_raise_no_alarm(traces, model, amp):
+    assert answer("explain", traces(f"{model} --amp {amp}", 16))["findings"] == []
+
+
+def test_what_a_library_costs_is_only_a_hint(traces):
+    hints = answer("explain", traces("hf:gpt2 --amp off", 16))["hints"]
+    (composed,) = (one for one in hints if one["id"] == "saved-twice")
+    assert composed["source"].startswith("transformers/activations.py:")
+
+
+def test_two_passes_before_one_backward_are_no_leftovers(script):
+    program = script("""
+        model = nn.Sequential(nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 1024)).cuda()
+        average = __import__("copy").deepcopy(model).requires_grad_(False)
+        optimizer = torch.optim.SGD(model.parameters())
+        def step():
+            for _ in range(2):
+                views = torch.empty(2, 4096, 1024, device="cuda")
+                (model(views[0]) * model(views[1])).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            torch._foreach_lerp_(list(average.parameters()), [p.data for p in model.parameters()], 0.1)
+        while True:
+            step()
+    """)
+    program.run()
+    assert answer("explain", program.trace)["findings"] == []
+
+
+def test_the_size_at_which_a_quadratic_loss_fails(tmp_path):
+    """Case D. It is held against runs with that many labels, on a card that can run out."""
+    program = PROGRAMS / "assignment_loss.py"
+
+    def traced(*arguments, flags="", **options):
+        flags = f"--gpu 2080ti --bs 1 {flags}"
+        return trace_command(tmp_path, flags, PYTHON, program, *arguments, **options).trace
+
+    trace = traced(7, flags="--steps 1")
+    first_lines = "\n".join(run("vramcast", "explain", trace).stdout.splitlines()[:10])
+    assert "quadratic" in first_lines
+    assert marked_line(program, "pairs") in first_lines
+    worst = answer("explain", trace)["data_shapes"][0]
+    assert (worst["power"], worst["size"]) == (2, 7)
+    assert worst["origin"] == marked_line(program, "labels")
+    traced(int(worst["fails_at"] * 0.95), flags="--enforce")
+    traced(int(worst["fails_at"] * 1.05), flags="--enforce", expect=3)
+
+    chunked = answer("explain", traced(7, "chunked"))
+    assert chunked["findings"] == []
+    assert {one["power"] for one in chunked["data_shapes"]} == {1}
