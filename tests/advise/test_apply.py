@@ -112,6 +112,28 @@ def test_a_second_backward_pass_and_a_write_in_place_within_a_run(tmp_path, trea
     assert_same(trained(model, passes=2), trained(new_model(), passes=2))
 
 
+class Projection(nn.Module):
+    def __init__(self, write):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(8, 8))
+        self.write = write
+
+    def forward(self, x):
+        y = x.sin() @ self.weight
+        self.write(y)
+        return y.cos() + y.sum(), y
+
+
+@pytest.mark.parametrize("write", [torch.Tensor.neg_, lambda y: y.data.neg_()])
+def test_a_product_that_is_written_to_behind_autograds_back_is_not_reused(tmp_path, write):
+    def build():
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Conv2d(3, 8, 1), Projection(write))
+
+    plan = write_plan(tmp_path, [("selective", ["0", "1"])], **{"class": "Sequential"})
+    assert_same(trained(vramcast.apply(build(), plan)), trained(build()))
+
+
 def test_plain_checkpointing_would_update_the_statistics_twice():
     model = new_model()
     plain = model.stem.forward

@@ -33,4 +33,18 @@ std::vector<bool> kept_products(const CallTree& tree) {
   return kept;
 }
 
+std::optional<StorageId> sum_made_apart(const CallTree& tree, int begin) {
+  const pb::OperatorBegin& call = tree.trace().events(begin).operator_begin();
+  const CallId parent = tree.place(begin).call;
+  if (parent == CallId::kNone || call.arguments().storages().empty() ||
+      entry(tree.trace().operators(), call.operator_()).name() != "aten::add_") {
+    return std::nullopt;
+  }
+  const std::string& name = tree.call(parent).op->name();
+  if (name != "aten::linear" && name != "aten::_scaled_dot_product_attention_math") {
+    return std::nullopt;
+  }
+  return StorageId{call.arguments().storages(0)};
+}
+
 }  // namespace vramcast

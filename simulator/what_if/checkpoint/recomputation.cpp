@@ -6,6 +6,7 @@
 #include "base/input_error.h"
 #include "simulator/what_if/checkpoint/host_copies.h"
 #include "simulator/what_if/checkpoint/kept_results.h"
+#include "simulator/what_if/checkpoint/products.h"
 
 namespace vramcast {
 namespace {
@@ -81,7 +82,7 @@ class Writer {
     KeptResults::ByBegin kept;
     int member_begin = 0;
     std::vector<StorageId> made;
-    std::vector<StorageId> borrowed;  // from `kept`, and still pinned
+    std::map<StorageId, NewStorage> borrowed;  // from `kept`, and still pinned
     std::vector<pb::Event::KindCase> open_scopes;
   };
 
@@ -163,13 +164,22 @@ class Writer {
   void begin_operator(int i, const pb::OperatorBegin& call) {
     const auto id = static_cast<CallId>(call_begins_.size());
     call_begins_.push_back(i);
-    for (const StorageId storage : written_by(tree_, call)) state(storage).last_write = i;
+    if (const auto sum = selective_.contains(out_.thread_of(i)) ? sum_made_apart(tree_, i) : std::nullopt) {
+      counts_.let_go(std::exchange(state(*sum).original, allocate_again(*sum)));
+    } else {
+      for (const StorageId storage : written_by(tree_, call)) state(storage).last_write = i;
+    }
     const std::span<const SaveId> saves = regions_.unpacked_by(call);
     if (saves.empty()) return;
     out_.pin_thread(out_.thread_of(i));
     Unpacked unpacked = unpack(saves);
     out_.pin_thread(std::nullopt);
     if (!unpacked.empty()) running_nodes_[id] = std::move(unpacked);
+  }
+
+  NewStorage allocate_again(StorageId id) {
+    out_.bind(id, out_.allocate(tree_.allocation(id).bytes, state(id).original));
+    return out_.bound(id);
   }
 
   void end_operator(CallId id, int i) {
@@ -251,7 +261,7 @@ class Writer {
       out_.bind(storage, state(storage).original);
       return true;
     });
-    for (const StorageId storage : std::vector(rerun.borrowed)) {
+    for (const auto& [storage, kept] : std::map(rerun.borrowed)) {
       if (!awaited.contains(storage)) give_up(storage, rerun);
     }
   }
@@ -267,7 +277,7 @@ class Writer {
       kept_.unpin(kept);
       return std::nullopt;
     }
-    for (const auto& [old, storage] : kept.results) rerun.borrowed.push_back(old);
+    rerun.borrowed.insert(kept.results.begin(), kept.results.end());
     recast_weights(tree_.trace().events(i).operator_begin(), rerun);
     for (; i < kept.end; ++i) {
       if (tree_.trace().events(i).has_saved()) fill(regions_.save_of(i), rerun);
@@ -276,7 +286,7 @@ class Writer {
   }
 
   void give_up(StorageId storage, Rerun& rerun) {
-    if (std::erase(rerun.borrowed, storage) > 0) counts_.unpin(state(storage).original);
+    if (const auto kept = rerun.borrowed.extract(storage)) counts_.unpin(kept.mapped());
   }
 
   // A nested region's inputs are placeholders, whose versions autograd does not check.
@@ -316,6 +326,10 @@ class Writer {
         return;
       case pb::Event::kOperatorBegin:
         recast_weights(event.operator_begin(), rerun);
+        if (const auto sum = sum_made_apart(tree_, i); sum && rerun.borrowed.contains(*sum)) {
+          allocate_again(rerun.made.emplace_back(*sum));
+          give_up(*sum, rerun);
+        }
         // No backward pass goes through the graph that a recomputation builds.
         out_.copy(i).mutable_operator_begin()->clear_sequence();
         return rerun.open_scopes.push_back(event.kind_case());

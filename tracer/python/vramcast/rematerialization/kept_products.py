@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from vramcast.rematerialization.arguments import is_plain, storage_of
 from vramcast.rematerialization.call_state import RandomState
 
 # simulator/what_if/checkpoint/products.cpp has the same.
@@ -28,33 +31,39 @@ _PRODUCTS = frozenset(
 )
 
 
-class _Product(NamedTuple):
-    name: str
-    results: Any
-    versions: list[int]
-    random: RandomState | None  # after it, if it draws numbers
-    saves_before: int
-
-
-def _versions(results: Any) -> list[int]:
-    return [one._version for one in tree_leaves(results) if isinstance(one, Tensor)]
-
-
 def _alias(tensor: Tensor) -> Tensor:
     """Below autograd, detach() would not share the counter that shows writes in place."""
     with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False):
         return tensor.detach()
 
 
-class _OnProducts(TorchDispatchMode):
+def _plain_tensors(values: Any) -> list[Tensor]:
+    return [one for one in tree_leaves(values) if is_plain(one)]
+
+
+class _Product:
+    def __init__(self, op: Any, results: Any, saves_before: int) -> None:
+        self.op = op
+        self.results = tree_map_only(Tensor, _alias, results)
+        self.saves_before = saves_before
+        tensors = _plain_tensors(self.results)
+        self.versions = [(one, one._version) for one in tensors]
+        self.is_spoiled = not tensors  # those of a subclass cannot be watched
+        self.random = None
+        if tensors and torch.Tag.nondeterministic_seeded in op.tags:
+            self.random = RandomState(tensors[0].device.index if tensors[0].is_cuda else None)
+
+    def is_unchanged(self) -> bool:
+        return not self.is_spoiled and all(one._version == known for one, known in self.versions)
+
+
+class _Mode(TorchDispatchMode):
     def __init__(self, handle: Callable[[Any, Any, Any], Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._handle = handle
 
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op.name() in _PRODUCTS:
-            return self._handle(op, args, kwargs or {})
-        return op(*args, **(kwargs or {}))
+        return self._handle(op, args, kwargs or {})
 
 
 class KeptProducts:
@@ -63,18 +72,29 @@ class KeptProducts:
     def __init__(self, saves: Callable[[], int]) -> None:
         self._saves = saves
         self._kept: deque[_Product] = deque()
+        self._by_storage: WeakValueDictionary[StorageWeakRef, _Product] = WeakValueDictionary()
 
     def keeping(self) -> TorchDispatchMode:
         """For a member's first call."""
-        return _OnProducts(self._keep)
+        return _Mode(self._keep)
 
     def _keep(self, op: Any, args: Any, keywords: Any) -> Any:
         results = op(*args, **keywords)
-        aliases = tree_map_only(Tensor, _alias, results)
-        draws = torch.Tag.nondeterministic_seeded in op.tags
-        random = RandomState(args[0].device.index if args[0].is_cuda else None) if draws else None
-        self._kept.append(_Product(op.name(), aliases, _versions(aliases), random, self._saves()))
+        if op.name() in _PRODUCTS:
+            self._kept.append(_Product(op, results, self._saves()))
+            for one in _plain_tensors(results):
+                self._by_storage[storage_of(one)] = self._kept[-1]
+        elif op._schema.is_mutable:  # perhaps through .data, which counts no version
+            for product, _ in self._products_in(results if results is not None else args[0]):
+                product.is_spoiled = True
+        elif op.name() == "aten::_unsafe_view":  # as matmul returns; it counts its own versions
+            for product, view in self._products_in(results):
+                product.versions.append((_alias(view), view._version))
         return results
+
+    def _products_in(self, values: Any) -> list[tuple[_Product, Tensor]]:
+        found = ((self._by_storage.get(storage_of(one)), one) for one in _plain_tensors(values))
+        return [(product, one) for product, one in found if product is not None]
 
     def drop_unneeded(self) -> None:
         """Those that a recomputation stops short of."""
@@ -86,15 +106,12 @@ class KeptProducts:
         kept, self._kept = self._kept, deque()
 
         def hand_back(op: Any, args: Any, keywords: Any) -> Any:
-            product = kept.popleft() if kept else None
-            if product and (product.name, product.versions) == (
-                op.name(),
-                _versions(product.results),
-            ):
-                if product.random is not None:
-                    product.random.restore()
-                return product.results
-            del product
-            return op(*args, **keywords)
+            product = kept.popleft() if kept and op.name() in _PRODUCTS else None
+            if product is None or product.op != op or not product.is_unchanged():
+                del product
+                return op(*args, **keywords)
+            if product.random is not None:
+                product.random.restore()
+            return product.results
 
-        return _OnProducts(hand_back)
+        return _Mode(hand_back)
