@@ -35,6 +35,7 @@ endif()
 set(VRAMCAST_LIBRARY_FOLDER lib/vramcast)
 add_compile_definitions(VRAMCAST_VERSION="${PROJECT_VERSION}")
 
+include(cmake/embedded_text.cmake)
 include(cmake/libraries.cmake)
 
 # Includes are written from the root, which lets scripts/check_layers.py read them.

@@ -13,6 +13,7 @@ add_library(vramcast_analyzer STATIC
   findings/long_lived.cpp
   findings/passes.cpp
   findings/saved_twice.cpp
+  landmarks.cpp
   memory_history.cpp
   planning/candidates.cpp
   planning/memory_floor.cpp

@@ -6,17 +6,6 @@
 namespace vramcast::cli {
 namespace {
 
-Json outcome_json(const Prediction& prediction) {
-  return {{"fits", prediction.verdict == Verdict::kFits},
-          {"verdict", verdict_name(prediction.verdict)},
-          {"gpu", or_null(prediction.scenario.gpu->id)},
-          {"batch", or_null(prediction.scenario.batch)},
-          {"margin_bytes", or_null(prediction.margin)},
-          {"peak_allocated_bytes", prediction.peaks.allocated.count()},
-          {"peak_device_bytes", prediction.on_device(prediction.peaks).count()},
-          {"step_ms", prediction.time ? Json(prediction.time->step * 1e3) : Json()}};
-}
-
 Json option_json(const Option& option, const Advised& advised) {
   Json object = {{"changes", Json::array()}, {"edits", Json::array()}, {"effects", Json::array()}};
   for (const Remedy& remedy : option.remedies) {
@@ -45,6 +34,17 @@ Json floor_json(const MemoryFloor& floor) {
 }
 
 }  // namespace
+
+Json outcome_json(const Prediction& prediction) {
+  return {{"fits", prediction.verdict == Verdict::kFits},
+          {"verdict", verdict_name(prediction.verdict)},
+          {"gpu", or_null(prediction.scenario.gpu->id)},
+          {"batch", or_null(prediction.scenario.batch)},
+          {"margin_bytes", or_null(prediction.margin)},
+          {"peak_allocated_bytes", prediction.peaks.allocated.count()},
+          {"peak_device_bytes", prediction.on_device(prediction.peaks).count()},
+          {"step_ms", prediction.time ? Json(prediction.time->step * 1e3) : Json()}};
+}
 
 Json advice_json(const Advised& advised) {
   const Advice& advice = advised.advice;

@@ -15,21 +15,6 @@
 namespace vramcast::cli {
 namespace {
 
-Deadline deadline_of(const Flag& limit) {
-  constexpr double kLongest = 86'400;
-  double seconds = kUsualTimeLimit;
-  if (limit) {
-    const std::string_view text = trimmed(*limit);
-    const auto parsed = std::from_chars(text.begin(), text.end(), seconds);
-    if (parsed.ec != std::errc() || parsed.ptr != text.end() ||
-        !(seconds > 0 && seconds <= kLongest)) {
-      throw InputError("--time-limit takes seconds, above 0 and up to {}, not '{}'", kLongest,
-                       *limit);
-    }
-  }
-  return deadline_in(seconds);
-}
-
 // The flags that make an option's changes for real; nothing if one needs an edit to the program.
 std::optional<WhatIfFlags> as_flags(const Option& option, WhatIfFlags flags) {
   const WhatIfs& asked = option.variant.what_ifs;
@@ -103,9 +88,23 @@ const Option* Advised::checked() const {
   return advice.options.empty() ? nullptr : &advice.options.front();
 }
 
+double parse_time_limit(const Flag& limit) {
+  constexpr double kLongest = 86'400;
+  if (!limit) return kUsualTimeLimit;
+  const std::string_view text = trimmed(*limit);
+  double seconds = 0;
+  const auto parsed = std::from_chars(text.begin(), text.end(), seconds);
+  if (parsed.ec != std::errc() || parsed.ptr != text.end() ||
+      !(seconds > 0 && seconds <= kLongest)) {
+    throw InputError("--time-limit takes seconds, above 0 and up to {}, not '{}'", kLongest,
+                     *limit);
+  }
+  return seconds;
+}
+
 ExitCode advise(const AdviseFlags& flags) {
   const AdviceRequest request = {flags.whole_modules, flags.only_plan,
-                                 deadline_of(flags.time_limit)};
+                                 deadline_in(parse_time_limit(flags.time_limit))};
   if (flags.plan) check_plan_output(*flags.plan);
   Question question(flags);
   const pb::Provenance& traced = question.trace().provenance();

@@ -19,6 +19,11 @@ struct Advised {
 
 void print_advised(const Advised& advised);
 Json advice_json(const Advised& advised);
+// A prediction in short.
+Json outcome_json(const Prediction& prediction);
+
+// In seconds. Throws InputError.
+double parse_time_limit(const std::optional<std::string>& limit);
 
 // "--amp bf16 + --accumulate 2"; "no change" for none.
 std::string changes_text(const Option& option);

@@ -93,6 +93,12 @@ struct AdviseFlags : QuestionFlags {
 };
 ExitCode advise(const AdviseFlags& flags);
 
+struct ReportFlags : QuestionFlags {
+  Flag output, time_limit;
+  std::vector<std::string> grid_gpus, grid_batches;  // each may be a list
+};
+ExitCode report(const ReportFlags& flags);
+
 struct DiagnoseFlags {
   Flag file;
   bool json = false;

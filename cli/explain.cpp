@@ -1,4 +1,5 @@
 #include "cli/explained.h"
+#include "cli/memory_sketch.h"
 #include "cli/question.h"
 #include "cli/terminal.h"
 
@@ -24,6 +25,7 @@ ExitCode explain(const QuestionFlags& flags) {
     print_line(question.title());
     print_line();
     print_explained(explained);
+    print_memory_sketch(analysis.simulator, analysis.prediction);
   }
   return kAnswered;
 }

@@ -104,10 +104,13 @@ Question::Question(const QuestionFlags& flags)
     : asked_(checked_flags(flags)),
       path_(find_trace(flags.trace)),
       trace_(open_recording(path_)),
-      simulator_(*trace_, asked_, oracle_) {
+      simulator_(*trace_, asked_, oracle_),
+      scenarios_(scenarios_for(flags)) {}
+
+std::vector<Scenario> Question::scenarios_for(const QuestionFlags& flags) {
   Sweep sweep = parse_sweep(flags);
   sweep.machine.loaded = loaded_code(*trace_, parse_cuda(flags));
-  scenarios_ = scenarios_of(sweep, *trace_, traced_gpu_);
+  return scenarios_of(sweep, *trace_, traced_gpu_);
 }
 
 const Scenario& Question::only_scenario(std::string_view command) const {

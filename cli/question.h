@@ -19,6 +19,8 @@ class Question {
   [[nodiscard]] const std::vector<Scenario>& scenarios() const { return scenarios_; }
   // For a command that does not sweep.
   [[nodiscard]] const Scenario& only_scenario(std::string_view command) const;
+  // What other flags would ask of the same trace.
+  std::vector<Scenario> scenarios_for(const QuestionFlags& flags);
 
   WhatIfSimulator& simulator() { return simulator_; }
   CudnnOracle& oracle() { return oracle_; }

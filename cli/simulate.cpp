@@ -3,6 +3,7 @@
 #include "base/input_error.h"
 #include "base/parallel.h"
 #include "cli/answerer.h"
+#include "cli/memory_sketch.h"
 #include "cli/question.h"
 #include "cli/rerun.h"
 #include "cli/terminal.h"
@@ -61,6 +62,11 @@ ExitCode simulate(const SimulateFlags& flags) {
     return kProgramFailed;
   }
   (flags.json ? print_answers_json : print_answers_text)(answers);
+  // After a rerun, the answer may be of another trace than this.
+  if (answers.list.size() == 1 && !flags.json && !flags.verify && !flags.retrace) {
+    const Prediction& only = answers.list.front().prediction;
+    print_memory_sketch(question.simulator().on(*only.scenario.gpu), only);
+  }
   return exit_code(answers.list, flags);
 }
 

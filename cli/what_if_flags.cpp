@@ -110,6 +110,15 @@ WhatIfs parse_what_ifs(const WhatIfFlags& flags) {
   return asked;
 }
 
+std::vector<std::string> what_if_names(const WhatIfFlags& flags) {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : recipe_options(flags)) {
+    names.push_back(name == "plan" ? "a plan" : fmt::format("--{} {}", name, value));
+  }
+  if (flags.world) names.push_back("--world " + *flags.world);
+  return names;
+}
+
 void add_to_recipe(const WhatIfFlags& flags, pb::Recipe& recipe) {
   auto& options = *recipe.mutable_workload_options();
   for (const auto& [name, value] : recipe_options(flags)) {

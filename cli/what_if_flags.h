@@ -9,6 +9,9 @@ namespace vramcast::cli {
 // Throws InputError, naming the flag.
 WhatIfs parse_what_ifs(const WhatIfFlags& flags);
 
+// Such as "--amp bf16", for each change.
+std::vector<std::string> what_if_names(const WhatIfFlags& flags);
+
 // So that a run of the recipe makes the changes for real. Patterns add to those that it has.
 void add_to_recipe(const WhatIfFlags& flags, pb::Recipe& recipe);
 

@@ -1,13 +1,6 @@
-# Makes the text of a data file available as a constant, in simulator/FILE_toml.h.
-function(embed_toml file constant)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}.toml")
-  file(READ "${file}.toml" text)
-  file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generated/simulator/${file}_toml.h" @ONLY
-    CONTENT "#pragma once\ninline constexpr const char* @constant@ = R\"toml(@text@)toml\";\n")
-endfunction()
-embed_toml(catalogue/gpus kGpusToml)
-embed_toml(rules kRulesToml)
-embed_toml(timing/fitted kFittedToml)
+embed_text(simulator/catalogue/gpus_toml.h kGpusToml catalogue/gpus.toml)
+embed_text(simulator/rules_toml.h kRulesToml rules.toml)
+embed_text(simulator/timing/fitted_toml.h kFittedToml timing/fitted.toml)
 
 add_library(vramcast_card STATIC catalogue/card.cpp)
 

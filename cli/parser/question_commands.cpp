@@ -103,10 +103,35 @@ void add_advise(CLI::App& root, CommandSet& commands) {
                "Also run the program with the plan, on a virtual card that can run out");
 }
 
+void add_report(CLI::App& root, CommandSet& commands) {
+  auto [app, flags] = commands.add(
+      root,
+      {"report", "Write one HTML page with the verdict, a timeline, the peak and advice",
+       "vramcast report step.vtrace -o report.html\n"
+       "vramcast report step.vtrace --gpu t4 --amp fp16 --grid-gpu l4,a10 --grid-bs 8,24"},
+      report);
+  add_trace(app, flags.trace);
+  app.add_option("-o,--output", flags.output, "Where to write (default: NAME.report.html)")
+      ->type_name("FILE");
+  add_question(app, flags);
+  app.add_option("--grid-gpu", flags.grid_gpus,
+                 "Cards to compare with, or `all` (default: six, of 8 to 80 GB)")
+      ->type_name("NAME,")
+      ->allow_extra_args(false);
+  app.add_option("--grid-bs", flags.grid_batches,
+                 "Batch sizes to compare with (default: four, around --bs)")
+      ->type_name("N,")
+      ->allow_extra_args(false);
+  app.add_option("--time-limit", flags.time_limit,
+                 "For the grid, and again for advice; then give what there is (default: 60)")
+      ->type_name("SECONDS");
+}
+
 }  // namespace
 
 void add_question_commands(CLI::App& root, CommandSet& commands) {
-  for (const auto add : {add_simulate, add_explain, add_diff, add_advise}) add(root, commands);
+  for (const auto add : {add_simulate, add_explain, add_diff, add_advise, add_report})
+    add(root, commands);
 }
 
 }  // namespace vramcast::cli

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "analyzer/planning/planner.h"
+#include "cli/json_output.h"
+#include "cli/question.h"
+
+namespace vramcast::cli {
+
+// The asked scenario on other cards and at other batch sizes.
+class CardGrid {
+ public:
+  // Throws InputError for --grid-gpu and --grid-bs.
+  CardGrid(const ReportFlags& flags, Question& question);
+
+  // Predicts each cell. Those that are not begun by the deadline are null.
+  [[nodiscard]] Json predicted(const Prediction& asked, Deadline deadline) const;
+
+ private:
+  Question& question_;
+  std::vector<std::int64_t> batches_;
+  std::vector<Scenario> cards_;  // the smallest first
+  std::optional<size_t> asked_card_;
+};
+
+}  // namespace vramcast::cli

@@ -1,0 +1,97 @@
+// What looks wrong, what to do about it, and what recomputing would cost.
+
+function findingCard({ id, bytes, source, text, remedy }, isHint) {
+  return element(
+    "article",
+    element("div.row", element("h3", id), isHint ? element("span.tag", "a hint: the library's own code") : null,
+            element("span.tag.close", sizeText(bytes))),
+    source && element("div.faint", code(source)),
+    element("p", prose(text)),
+    element("p", element("strong", "What to do: "), prose(remedy)),
+  );
+}
+
+function findingsSection({ explain: { findings, hints }, is_full_trace }) {
+  const cards = [...findings.map((one) => findingCard(one, false)), ...hints.map((one) => findingCard(one, true))];
+  if (!cards.length && !is_full_trace) return null;
+  const about = findings.length ? "Memory that the program may not mean to use." : "Nothing looks wrong.";
+  return section("findings", "Findings", about, null, cards);
+}
+
+function optionCard(option, number, now) {
+  const isComparable = option.step_ms !== null && now.step_ms !== null && option.batch === now.batch;
+  const change = 100 * (option.step_ms / now.step_ms - 1);
+  const cost = isComparable ? ` (${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(1)}%)` : "";
+  const step = option.step_ms === null ? "" : `, ${durationText(option.step_ms)} a step${cost}`;
+  return element(
+    "article",
+    element("div.row", element("h3", `${number}. ${option.changes.join(" + ")}`),
+            element("span.tag", option.changes_results ? "changes the results" : "same results"),
+            option.needs_hardware ? element("span.tag", "other hardware") : null,
+            element(`span.tag.${option.verdict}`, verdictText(option.verdict))),
+    element("p.faint", `${sizeText(option.peak_device_bytes)} on the device, ${marginText(option.margin_bytes)}${step}`),
+    option.edits.map((edit) => element("p", prose(edit))),
+    option.plan && element("p.faint", prose("`--plan` is a flag of `vramcast advise`; give that the same flags as this report.")),
+    option.effects.map((effect) => element("p", `It changes the results: ${effect}.`)),
+    option.code && element("details", element("summary", "Or in plain PyTorch, though batch norm then updates its statistics twice"),
+                           element("pre", option.code)),
+  );
+}
+
+function adviceSection({ advice }) {
+  if (!advice) return null;
+  const { now, options, timed_out } = advice;
+  if (now.fits) return section("advice", "Advice", "It fits, so nothing needs to change.");
+  const keeps = options.some((one) => one.fits && !one.needs_hardware && one.batch === now.batch);
+  const about = [
+    keeps ? "Ways to make it fit, the best first. Each was replayed." : "Nothing that was tried makes this batch fit this card for sure.",
+    timed_out ? prose(" Time ran out, so these are the best so far; `--time-limit` gives more.") : null,
+  ];
+  return section("advice", "Advice", about, null, options.map((option, i) => optionCard(option, i + 1, now)));
+}
+
+function drawCurve(surface, curve, room) {
+  const [left, right, top, bottom] = [62, surface.width - 24, 30, surface.height - 42];
+  const mostBytes = 1.06 * curve[0].peak_allocated_bytes;
+  const mostMs = 1.08 * curve.at(-1).added_ms || 1;
+  const x = (bytes) => left + (bytes / mostBytes) * (right - left);
+  const y = (ms) => bottom - (ms / mostMs) * (bottom - top);
+  for (const ms of ticks(mostMs, 5)) {
+    surface.box("rule", left, Math.round(y(ms)), right - left, 1);
+    surface.text("faint", ms ? `${ms} ms` : "0", left - 8, y(ms), "right");
+  }
+  for (const [bytes, words] of sizeTicks(mostBytes, surface.width / 110)) surface.text("faint", words, x(bytes), bottom + 15, "center");
+  surface.text("faint", "added to a step", 0, 8);
+  surface.text("faint", "peak allocated", (left + right) / 2, bottom + 34, "center");
+  if (room > 0 && room < mostBytes) {
+    surface.box("oom-wash", x(room), top, right - x(room), bottom - top, 0.6);
+    surface.line("text", [[x(room), top], [x(room), bottom]], { width: 1.5, dashes: [6, 4] });
+    surface.flag("text", `the card leaves PyTorch ${sizeText(room)}`, x(room), top - 10, left + 40);
+  }
+  const points = curve.map((point) => [x(point.peak_allocated_bytes), y(point.added_ms)]);
+  surface.line("fits", points, { width: 2 });
+  for (const point of points) surface.dot("fits", ...point, 3);
+  surface.flag("fits", "as it is", points[0][0], points[0][1] - 20);
+  return points;
+}
+
+function curveSection({ advice, card }) {
+  if (!(advice?.curve.length > 1)) return null;
+  const { curve, now, lower_bound } = advice;
+  let points = [];
+  const surface = new Surface("Peak memory against time added to a step", () => (points = drawCurve(surface, curve, card.room_bytes)));
+  surface.canvas.onpointermove = (event) => {
+    const distances = points.map(([x, y]) => Math.hypot(x - event.offsetX, y - event.offsetY));
+    const { peak_allocated_bytes, added_ms } = curve[distances.indexOf(Math.min(...distances))];
+    const share = now.step_ms ? ` (${percentText(added_ms, now.step_ms)})` : "";
+    showTooltip(event, facts([["Peak allocated", sizeText(peak_allocated_bytes)], ["Added to a step", durationText(added_ms) + share]]));
+  };
+  return section(
+    "curve", "Trading time for memory",
+    "Recomputing activations in the backward pass, instead of keeping them, saves memory and takes time. Each point " +
+      "is the quickest plan for that peak, as the planner reckons it, without workspaces.",
+    null,
+    surface.canvas,
+    lower_bound && element("p.faint.small", `No plan can get below ${sizeText(lower_bound.bytes)} allocated.`),
+  );
+}

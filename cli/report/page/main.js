@@ -1,0 +1,57 @@
+// Unpacks the data, and puts the sections in order. One that has nothing to show gives null.
+
+const SECTIONS = [
+  ["Verdict", verdictSection],
+  ["Over time", timelineSection],
+  ["The peak", contentsSection],
+  ["Findings", findingsSection],
+  ["Advice", adviceSection],
+  ["Trade-off", curveSection],
+  ["Other cards", gridSection],
+  ["Segments", segmentsSection],
+  ["Assumptions", assumptionsSection],
+];
+
+function followTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const { dataset } = document.documentElement;
+  const use = (isDark) => {
+    dataset.theme = isDark ? "dark" : "light";
+    dispatchEvent(new Event("themechange"));
+  };
+  use(system.matches);
+  system.onchange = () => use(system.matches);
+  document.getElementById("theme").onclick = () => use(dataset.theme === "light");
+}
+
+function unpacked(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
+async function showReport(main) {
+  const report = await unpacked(document.getElementById("data").textContent);
+  const history = new MemoryHistory(report);
+  document.title = `${verdictText(report.result.verdict)}: ${report.trace}`;
+  for (const [name, make] of SECTIONS) {
+    const made = make(report, history);
+    if (!made) continue;
+    main.append(made);
+    document.querySelector("nav").append(Object.assign(element("a", name), { href: `#${made.id}` }));
+  }
+  if (location.hash) document.getElementById(location.hash.slice(1))?.scrollIntoView();
+}
+
+const main = document.querySelector("main");
+followTheme();
+addEventListener("scroll", hideTooltip);
+try {
+  await showReport(main);
+} catch (error) {
+  main.append(element("section", `This report cannot be shown: the file is damaged, or the browser is too old (${error}).`));
+  throw error;
+} finally {
+  main.ariaBusy = "false";
+}

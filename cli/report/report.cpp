@@ -1,0 +1,114 @@
+#include <fcntl.h>
+
+#include "base/file.h"
+#include "cli/advised.h"
+#include "cli/answer_json.h"
+#include "cli/arguments.h"
+#include "cli/explained.h"
+#include "cli/report/blocks_json.h"
+#include "cli/report/card_grid.h"
+#include "cli/report/report_page.h"
+#include "cli/terminal.h"
+#include "cli/what_if_flags.h"
+
+namespace vramcast::cli {
+namespace {
+
+bool is_of_a_run(const Analysis& analysis) {
+  return analysis.tree.trace().provenance().source() == pb::Provenance::TRACED;
+}
+
+Json left_out_json(const Analysis& analysis) {
+  Json list = Json::array();
+  const auto add = [&](const char* part, const std::string& reason) {
+    list.push_back({{"part", part}, {"reason", reason}});
+  };
+  if (!is_of_a_run(analysis)) {
+    const std::string source = source_name(analysis.tree.trace().provenance());
+    const std::string way_out = "; a trace from `trace run` does";
+    add("findings about the program",
+        fmt::format("a {} does not say who keeps each tensor{}", source, way_out));
+    add("other batch sizes",
+        fmt::format("a {} does not say how tensors grow with the batch{}", source, way_out));
+    add("trading time for memory",
+        fmt::format("a {} does not say what can be recomputed{}", source, way_out));
+  } else if (!analysis.simulator.can_change_batch()) {
+    add("other batch sizes", "the trace does not show its batch; check `--bs` of `trace run`");
+  }
+  if (!analysis.scenario.knows_capacity()) {
+    add("capacity and advice", "the recording does not name its card; give `--gpu` or `--memory`");
+  }
+  return list;
+}
+
+// What the page says in words, beside the answers.
+Json setting_json(const ReportFlags& flags, Question& question, const Analysis& analysis) {
+  const Scenario& scenario = analysis.scenario;
+  return {{"title", question.title()},
+          {"version", VRAMCAST_VERSION},
+          {"what_ifs", what_if_names(flags.what_ifs)},
+          {"is_full_trace", is_of_a_run(analysis)},
+          {"card",
+           {{"name", scenario.gpu->id.empty() ? Json() : Json(scenario.gpu->card.name)},
+            {"spill_bytes", scenario.spill.count()},
+            {"room_bytes", scenario.available().count()}}}};
+}
+
+Json answers_json(Question& question, const Analysis& analysis, const CardGrid& grid,
+                  double seconds) {
+  Progress progress;
+  progress.show("explaining the peak");
+  const Explained explained(analysis);
+  progress.show("trying other cards and batch sizes");
+  Json cards = grid.predicted(analysis.prediction, deadline_in(seconds));
+  progress.show("looking for advice");
+  Json advice;
+  if (analysis.scenario.knows_capacity()) {
+    advice = advice_json(
+        {advise_on(question.simulator(), analysis.scenario, {.deadline = deadline_in(seconds)})});
+  }
+  return {{"trace", question.path().string()},
+          {"result", answer_json({analysis.prediction, explained.limits},
+                                 question.simulator().as_traced().summary())},
+          {"explain", to_json(explained)},
+          {"advice", std::move(advice)},
+          {"grid", std::move(cards)},
+          {"left_out", left_out_json(analysis)}};
+}
+
+}  // namespace
+
+ExitCode report(const ReportFlags& flags) {
+  const double seconds = parse_time_limit(flags.time_limit);
+  if (flags.output) checked_output(*flags.output, kReportOutput);
+  Question question(flags);
+  const std::string path = flags.output.value_or(bare_name(question.path()) + ".report.html");
+  OutputFile output(path, kReportOutput);
+  const CardGrid grid(flags, question);
+  const Scenario& scenario = question.only_scenario("report");
+  const Analysis analysis(question.simulator().on(*scenario.gpu), scenario);
+  Json answers = answers_json(question, analysis, grid, seconds);
+
+  Json data = answers;
+  data.update(setting_json(flags, question, analysis));
+  data["blocks"] = blocks_json(analysis);
+  File file(output.partial(), O_WRONLY);
+  file.write(report_page(std::move(data)));
+  file.sync();
+  if (const auto earlier = output.finish()) {
+    say("the report that was there is now " + earlier->filename().string());
+  }
+
+  if (flags.json) {
+    answers["output"] = path;
+    print_json(answers);
+  } else {
+    print_line(question.title());
+    print_line();
+    print_verdict(analysis.prediction);
+    print_line(fmt::format("Wrote {}; open it in a browser.", path));
+  }
+  return kAnswered;
+}
+
+}  // namespace vramcast::cli
