@@ -14,7 +14,7 @@ function findingCard({ id, bytes, source, text, remedy }, isHint) {
 function findingsSection({ explain: { findings, hints }, is_full_trace }) {
   const cards = [...findings.map((one) => findingCard(one, false)), ...hints.map((one) => findingCard(one, true))];
   if (!cards.length && !is_full_trace) return null;
-  const about = findings.length ? "Memory that the program may not mean to use." : "Nothing looks wrong.";
+  const about = findings.length ? "Memory that the program may not mean to use." : "Nothing looks wrong in how the program uses its memory.";
   return section("findings", "Findings", about, null, cards);
 }
 
@@ -25,13 +25,12 @@ function optionCard(option, number, now) {
   const step = option.step_ms === null ? "" : `, ${durationText(option.step_ms)} a step${cost}`;
   return element(
     "article",
-    element("div.row", element("h3", `${number}. ${option.changes.join(" + ")}`),
+    element("h3", `${number}. ${option.changes.join(" + ")}`),
+    element("div.row", element(`span.tag.${option.verdict}`, verdictText(option.verdict)),
             element("span.tag", option.changes_results ? "changes the results" : "same results"),
-            option.needs_hardware ? element("span.tag", "other hardware") : null,
-            element(`span.tag.${option.verdict}`, verdictText(option.verdict))),
+            option.needs_hardware ? element("span.tag", "other hardware") : null),
     element("p.faint", `${sizeText(option.peak_device_bytes)} on the device, ${marginText(option.margin_bytes)}${step}`),
     option.edits.map((edit) => element("p", prose(edit))),
-    option.plan && element("p.faint", prose("`--plan` is a flag of `vramcast advise`; give that the same flags as this report.")),
     option.effects.map((effect) => element("p", `It changes the results: ${effect}.`)),
     option.code && element("details", element("summary", "Or in plain PyTorch, though batch norm then updates its statistics twice"),
                            element("pre", option.code)),
@@ -45,9 +44,10 @@ function adviceSection({ advice }) {
   const keeps = options.some((one) => one.fits && !one.needs_hardware && one.batch === now.batch);
   const about = [
     keeps ? "Ways to make it fit, the best first. Each was replayed." : "Nothing that was tried makes this batch fit this card for sure.",
+    options.some((one) => one.plan) ? prose(" To write a plan, give `vramcast advise` the same what-ifs, and `--plan`.") : null,
     timed_out ? prose(" Time ran out, so these are the best so far; `--time-limit` gives more.") : null,
   ];
-  return section("advice", "Advice", about, null, options.map((option, i) => optionCard(option, i + 1, now)));
+  return section("advice", "Advice", about, null, element("div.cards", options.map((option, i) => optionCard(option, i + 1, now))));
 }
 
 function drawCurve(surface, curve, room) {
@@ -89,7 +89,7 @@ function curveSection({ advice, card }) {
   return section(
     "curve", "Trading time for memory",
     "Recomputing activations in the backward pass, instead of keeping them, saves memory and takes time. Each point " +
-      "is the quickest plan for that peak, as the planner reckons it, without workspaces.",
+      "is the quickest plan for that peak, as the planner reckons it. Workspaces and fragmentation come on top.",
     null,
     surface.canvas,
     lower_bound && element("p.faint.small", `No plan can get below ${sizeText(lower_bound.bytes)} allocated.`),

@@ -79,7 +79,7 @@ function moduleRows(history, tensors, depth, widest) {
     const branch = element("details", row);
     const open = () => branch.children.length === 1 && branch.append(...moduleRows(history, group.tensors, depth + 1, widest));
     branch.ontoggle = open;
-    if (group === groups[0] && groups.length <= 4 && depth < 3) {
+    if (group.bytes > 0.6 * widest && group === groups[0] && depth < 3) {
       branch.open = true;
       open();
     }

@@ -7,7 +7,7 @@ function gridCell(outcome, isAsked) {
   const cell = element(
     `td.${outcome.verdict}`,
     element("strong", verdictText(outcome.verdict)),
-    element("div.small", outcome.fits && step ? `${sizeText(outcome.peak_device_bytes)} · ${step}` : margin),
+    element("div.small", outcome.fits ? sizeText(outcome.peak_device_bytes) + (step ? `, ${step} a step` : "") : margin),
   );
   cell.classList.toggle("asked", isAsked);
   cell.onpointermove = (event) =>
@@ -31,7 +31,7 @@ function gridSection({ grid, result }) {
   return section(
     "grid", grid.batches.length > 1 ? "Other cards and batch sizes" : "Other cards",
     [
-      "Each cell is a replay of its own. A close one is within the prediction's error, and could go either way.",
+      "Each cell is a replay of its own. One that fits shows its peak; a close one could go either way.",
       grid.timed_out ? prose(" Time ran out before the last; `--time-limit` gives more.") : null,
     ],
     null,

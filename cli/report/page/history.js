@@ -4,7 +4,7 @@
 
 const MEANINGS = {
   parameters: "the model's weights",
-  buffers: "the model's other state, such as batch norm's statistics",
+  buffers: "other state, such as batch norm's statistics",
   optimizer_state: "momentum and the like, for each weight",
   gradients: "one for each weight that is trained",
   weight_casts: "half-precision copies of the weights",
@@ -62,7 +62,7 @@ class MemoryHistory {
     this.outside = {
       key: "outside",
       label: has.filter(([, bytes]) => bytes).map(([name]) => name).join(", "),
-      meaning: "taken before any tensor, outside PyTorch's allocator",
+      meaning: "outside PyTorch's allocator",
       bytes: context + libraries + result.taken_bytes,
     };
     // A recording that does not say what its tensors are for has them all as "other".

@@ -69,7 +69,7 @@ function segmentsSection({ blocks: { segments } }, history) {
     "PyTorch takes memory from the card in segments, and cuts tensors out of them. A new tensor needs one gap " +
       "that is large enough, so many small gaps are wasted: that is fragmentation.",
     null,
-    element("p", element("strong", `${counted(segments.length, "segment")} of ${sizeText(whole)} in all. `),
+    element("p", element("strong", `${counted(segments.length, "segment")}, ${sizeText(whole)} in all. `),
             free ? `${sizeText(free)} is free, in ${counted(gaps.length, "gap")}; the largest is ${sizeText(largest)}.` : "None of it is free.",
             inPools ? ` ${sizeText(inPools)} is in the private pools of CUDA graphs or MemPools.` : null),
     surface.canvas,

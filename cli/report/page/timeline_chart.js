@@ -127,10 +127,6 @@ class TimelineChart {
     const { surface, history, left, right, top, bottom } = this;
     const isShown = (moment) => moment !== null && moment >= this.begin && moment < this.end;
     const levelAt = (moment) => this.y(history.outside.bytes + history.allocated[moment]);
-    if (history.failure !== null && history.failure < this.end) {
-      const from = Math.max(left, this.x(history.failure + 0.5));
-      surface.box("card", from, top, right - from, bottom - top, 0.3);
-    }
     if (this.showsCard) {
       this.drawLimit(this.capacity, `capacity, ${sizeText(this.capacity)}`);
       if (this.spill) this.drawLimit(this.capacity + this.spill, `with ${sizeText(this.spill)} of host memory`);
@@ -158,7 +154,10 @@ class TimelineChart {
     const { surface, left, right } = this;
     const y = Math.round(this.y(bytes));
     surface.line("text", [[left, y], [right, y]], { width: 1.5, dashes: [6, 4] });
-    surface.box("card", left, y - 20, surface.measure(words, 600) + 10, 18, 0.85);
-    surface.text("text", words, left + 5, y - 10, "left", 600);
+    // Its name keeps to the side that is further from the failure, or else from the peak.
+    const width = surface.measure(words, 600) + 12;
+    const x = this.x(this.history.failure ?? this.history.peak) < (left + right) / 2 ? right - width : left;
+    surface.box("card", x, y - 21, width, 19, 0.85);
+    surface.text("text", words, x + 6, y - 11, "left", 600);
   }
 }
