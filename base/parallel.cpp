@@ -9,15 +9,12 @@
 #include <vector>
 
 namespace vramcast {
-namespace {
 
 size_t usable_cores() {
   cpu_set_t cores;
   if (::sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
   return std::max(std::thread::hardware_concurrency(), 1U);
 }
-
-}  // namespace
 
 void for_each_in_parallel(size_t count, const std::function<void(size_t)>& task) {
   std::atomic<size_t> next = 0;

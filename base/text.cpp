@@ -27,7 +27,11 @@ size_t printable_length(std::string_view text) {
     code = code << 6U | (byte_at(text, i) & 0x3fU);
   }
   const bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return code < 0xa0 || reorders ? 0 : length;
+  // Parsers of XML and TOML refuse an overlong form, a surrogate and a non-character.
+  const bool is_overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
+  const bool is_no_character =
+      (code >= 0xd800 && code <= 0xdfff) || code == 0xfffe || code == 0xffff || code > 0x10ffff;
+  return code < 0xa0 || reorders || is_overlong || is_no_character ? 0 : length;
 }
 
 std::string shell_word(const std::string& word) {

@@ -20,7 +20,9 @@ class Run(NamedTuple):
     output: str
 
 
-def measure(command: list[str | Path], folder: str, expect: int = 0, **env: str) -> Run:
+def measure(
+    command: list[str | Path], folder: str, expect: int | tuple[int, ...] = 0, **env: str
+) -> Run:
     """Runs the command to its end."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
@@ -32,7 +34,7 @@ def measure(command: list[str | Path], folder: str, expect: int = 0, **env: str)
         process.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
         errors.seek(0)
-        if process.returncode != expect:
+        if process.returncode not in (expect if isinstance(expect, tuple) else (expect,)):
             sys.exit(f"{command} failed:\n{errors.read()}")
         return Run(seconds, usage.ru_maxrss * 1024, output.read())
 

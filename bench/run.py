@@ -1,6 +1,6 @@
 """Measures the speed and memory targets, as ratios within one run. Exits with 1 on a miss.
 
-With arguments, only those groups: tracing, replay, sweep, import or what-ifs.
+With arguments, only those groups: tracing, replay, sweep, import, what-ifs or check.
 """
 
 import statistics
@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from gate import gate_speed
 from measuring import BIN, ROOT, Run, measure, report
 from replay import replay_speed, sweep_speed
 from snapshot_import import snapshot_import
@@ -148,6 +149,7 @@ def main() -> int:
         "sweep": sweep_speed,
         "import": snapshot_import,
         "what-ifs": what_if_speed,
+        "check": gate_speed,
     }
     if unknown := set(sys.argv[1:]) - set(groups):
         sys.exit(f"there is no {', '.join(unknown)}; choose among {', '.join(groups)}")

@@ -15,6 +15,7 @@ add_executable(vramcast
   gpus.cpp
   main.cpp
   memory_sketch.cpp
+  parser/check_command.cpp
   parser/parser.cpp
   parser/question_commands.cpp
   parser/trace_commands.cpp
@@ -34,6 +35,7 @@ add_executable(vramcast
 target_link_libraries(vramcast PRIVATE
   vramcast_analyzer vramcast_diagnosis vramcast_exporters vramcast_importers vramcast_launcher vramcast_simulator
   CLI11::CLI11 nlohmann_json::nlohmann_json)
+add_subdirectory(gate)
 add_subdirectory(report)
 set_target_properties(vramcast PROPERTIES
   INSTALL_RPATH "$ORIGIN/../${VRAMCAST_LIBRARY_FOLDER}/bundled")

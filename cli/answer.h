@@ -28,6 +28,8 @@ struct Answers {
 };
 
 const char* verdict_name(Verdict verdict);
+// Where it failed and on what request, as pairs of a label and a text.
+std::vector<std::vector<std::string>> failure_rows(const OutOfMemory& oom);
 void print_verdict(const Prediction& prediction);
 void print_limits(const BatchLimits& limits);
 void print_answers_text(const Answers& answers);

@@ -140,27 +140,10 @@ std::string pools_line(const FailedRequest& request) {
 }
 
 void print_failure(const OutOfMemory& oom, bool has_steps) {
-  const FailedRequest& request = oom.request;
   print_line(has_steps
                  ? fmt::format("Out of memory in step {}, {} phase", oom.site.step, oom.site.phase)
                  : "Out of memory");
-  std::vector<Row> rows = {
-      {"module", oom.site.module},
-      {"operator", oom.site.op},
-      {"source", oom.site.source},
-      {"traced with", inputs_line(oom.shapes)},
-      {"device", request.device == 0 ? "" : fmt::format("cuda:{}", request.device)},
-      {"request",
-       request.is_start
-           ? fmt::format("the recording begins with {} in use", to_string(request.requested))
-           : fmt::format("tried to allocate {}, with {} free", to_string(request.requested),
-                         to_string(request.free))},
-      {"PyTorch",
-       fmt::format("{} allocated, and {} reserved but unallocated", to_string(request.allocated),
-                   to_string(request.reserved - request.allocated))},
-      {"two pools", pools_line(request)}};
-  std::erase_if(rows, [](const Row& row) { return row[1].empty(); });
-  print_table(rows, "ll", "  ");
+  print_table(failure_rows(oom), "ll", "  ");
 }
 
 void print_single(const Answer& answer, bool has_steps) {
@@ -261,6 +244,27 @@ void print_assumptions(const std::vector<Answer>& list) {
 }
 
 }  // namespace
+
+std::vector<Row> failure_rows(const OutOfMemory& oom) {
+  const FailedRequest& request = oom.request;
+  std::vector<Row> rows = {
+      {"module", oom.site.module},
+      {"operator", oom.site.op},
+      {"source", oom.site.source},
+      {"traced with", inputs_line(oom.shapes)},
+      {"device", request.device == 0 ? "" : fmt::format("cuda:{}", request.device)},
+      {"request",
+       request.is_start
+           ? fmt::format("the recording begins with {} in use", to_string(request.requested))
+           : fmt::format("tried to allocate {}, with {} free", to_string(request.requested),
+                         to_string(request.free))},
+      {"PyTorch",
+       fmt::format("{} allocated, and {} reserved but unallocated", to_string(request.allocated),
+                   to_string(request.reserved - request.allocated))},
+      {"two pools", pools_line(request)}};
+  std::erase_if(rows, [](const Row& row) { return row[1].empty(); });
+  return rows;
+}
 
 void print_verdict(const Prediction& prediction) {
   const Scenario& scenario = prediction.scenario;

@@ -99,6 +99,17 @@ struct ReportFlags : QuestionFlags {
 };
 ExitCode report(const ReportFlags& flags);
 
+struct CheckFlags {
+  std::string file = "vramcast.toml";
+  std::vector<std::string> jobs, merge;
+  Flag shard, baseline, processes, host_memory;
+  Flag junit, markdown, keep;
+  bool update = false;
+  bool strict = false;
+  bool json = false;
+};
+ExitCode check(const CheckFlags& flags);
+
 struct DiagnoseFlags {
   Flag file;
   bool json = false;

@@ -100,6 +100,8 @@ WhatIfs checked_flags(const QuestionFlags& flags) {
 
 }  // namespace
 
+void check_flags(const QuestionFlags& flags) { checked_flags(flags); }
+
 Question::Question(const QuestionFlags& flags)
     : asked_(checked_flags(flags)),
       path_(find_trace(flags.trace)),

@@ -7,6 +7,9 @@
 
 namespace vramcast::cli {
 
+// Throws InputError for a flag that no trace could make sense of.
+void check_flags(const QuestionFlags& flags);
+
 // A trace, opened, with what the flags ask of it. Throws InputError.
 class Question {
  public:

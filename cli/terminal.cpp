@@ -14,13 +14,14 @@ namespace vramcast::cli {
 
 void print_line(std::string_view line) { fmt::print("{}\n", printable(line)); }
 
-void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment,
-                 std::string_view indent) {
+std::vector<std::string> table_lines(const std::vector<std::vector<std::string>>& rows,
+                                     std::string_view alignment, std::string_view indent) {
   std::vector<size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
+  std::vector<std::string> lines;
   for (const auto& row : rows) {
     std::string line(indent);
     for (size_t i = 0; i < row.size(); ++i) {
@@ -28,8 +29,14 @@ void print_table(const std::vector<std::vector<std::string>>& rows, std::string_
       line += i < alignment.size() && alignment[i] == 'r' ? padding + row[i] : row[i] + padding;
       line += "  ";
     }
-    print_line(line.substr(0, line.find_last_not_of(' ') + 1));
+    lines.push_back(line.substr(0, line.find_last_not_of(' ') + 1));
   }
+  return lines;
+}
+
+void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment,
+                 std::string_view indent) {
+  for (const std::string& line : table_lines(rows, alignment, indent)) print_line(line);
 }
 
 void print_paragraph(std::string_view text, std::string_view indent) {

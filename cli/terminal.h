@@ -13,6 +13,8 @@ namespace vramcast::cli {
 void print_line(std::string_view line = {});
 
 // Columns are aligned; those marked 'r' in `alignment`, to the right.
+std::vector<std::string> table_lines(const std::vector<std::vector<std::string>>& rows,
+                                     std::string_view alignment, std::string_view indent = {});
 void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment,
                  std::string_view indent = {});
 

@@ -1,3 +1,5 @@
+#include "cli/trace_run.h"
+
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -57,7 +59,9 @@ bool asks_for_virtual_device(const TraceRunFlags& flags) {
          flags.compute;
 }
 
-TraceRequest request_from(const TraceRunFlags& flags) {
+}  // namespace
+
+TraceRequest trace_request(const TraceRunFlags& flags) {
   TraceRequest request;
   request.batch = flags.batch ? parse_count(*flags.batch, "--bs", kLargestBatch) : 0;
   request.recipe = recipe_from(flags);
@@ -94,6 +98,8 @@ std::string how_it_broke_off(const pb::Outcome& outcome) {
       return "was interrupted";
   }
 }
+
+namespace {
 
 const char* way_out(const TraceRequest& request, const pb::Outcome& outcome) {
   if (outcome.ending() == pb::Outcome::STUCK) return "bound that loop, or use --compute";
@@ -158,7 +164,7 @@ void report(const TraceRequest& request, const TraceResult& result) {
 }  // namespace
 
 ExitCode trace_run(const TraceRunFlags& flags) {
-  const TraceRequest request = request_from(flags);
+  const TraceRequest request = trace_request(flags);
   if (::isatty(STDERR_FILENO) != 0) {
     say(fmt::format(
         "tracing {} on {}", recipe_line(request.recipe),

@@ -1,6 +1,7 @@
 # The system's libraries. All that are missing are named at once.
 set(missing)
-foreach(package Boost CLI11 fmt nlohmann_json Protobuf simdjson Threads tomlplusplus tsl-robin-map ZLIB)
+foreach(package Boost CLI11 fmt nlohmann_json Protobuf pugixml simdjson Threads tomlplusplus
+    tsl-robin-map ZLIB)
   find_package(${package} QUIET)
   if(NOT ${package}_FOUND)
     list(APPEND missing ${package})

@@ -46,5 +46,6 @@ void add_what_ifs(CLI::App& app, WhatIfFlags& flags);
 // `command` is what followed --.
 void add_trace_commands(CLI::App& trace, CommandSet& commands, std::vector<std::string> command);
 void add_question_commands(CLI::App& root, CommandSet& commands);
+void add_check_command(CLI::App& root, CommandSet& commands);
 
 }  // namespace vramcast::cli

@@ -119,6 +119,7 @@ ExitCode run_command(std::vector<std::string> words) {
   CLI::App& trace = *app.add_subcommand("trace", "Record and inspect traces");
   add_trace_commands(trace, commands, std::move(traced));
   add_question_commands(app, commands);
+  add_check_command(app, commands);
   add_other_commands(app, commands);
   trace.footer(CommandSet::examples_text("trace run yolov3 --bs 16\ntrace info"));
   app.footer(CommandSet::examples_text(

@@ -54,25 +54,41 @@ std::vector<fs::path> control_groups() {
   return groups;
 }
 
-bool group_is_running_out(const fs::path& group) {
-  const std::int64_t limit =
-      std::max(number_in(group / "memory.max"), number_in(group / "memory.limit_in_bytes"));
-  if (limit == 0) return false;
-  // Cached files count against the limit too, but give way.
-  Figures used = figures_in(group / "memory.stat");
-  const std::int64_t held = used.contains("total_rss") ? used["total_rss"] + used["total_shmem"]
-                                                       : used["anon"] + used["shmem"];
-  return is_low(limit - held, limit);
+struct HostRoom {
+  std::int64_t left, total;
+};
+
+// Of the machine, and of each control group that has a limit.
+std::vector<HostRoom> rooms() {
+  static const std::vector<fs::path> groups = control_groups();
+  std::vector<HostRoom> all;
+  Figures machine = figures_in("/proc/meminfo");
+  if (machine.contains("MemAvailable:")) {
+    all.push_back({machine["MemAvailable:"] * 1024, machine["MemTotal:"] * 1024});
+  }
+  for (const fs::path& group : groups) {
+    const std::int64_t limit =
+        std::max(number_in(group / "memory.max"), number_in(group / "memory.limit_in_bytes"));
+    if (limit == 0) continue;
+    // Cached files count against the limit too, but give way.
+    Figures used = figures_in(group / "memory.stat");
+    const std::int64_t held = used.contains("total_rss") ? used["total_rss"] + used["total_shmem"]
+                                                         : used["anon"] + used["shmem"];
+    all.push_back({limit - held, limit});
+  }
+  return all;
 }
 
 }  // namespace
 
 bool host_memory_is_running_out() {
-  static const std::vector<fs::path> groups = control_groups();
-  Figures machine = figures_in("/proc/meminfo");
-  return (machine.contains("MemAvailable:") &&
-          is_low(machine["MemAvailable:"] * 1024, machine["MemTotal:"] * 1024)) ||
-         std::ranges::any_of(groups, group_is_running_out);
+  return std::ranges::any_of(rooms(), [](HostRoom room) { return is_low(room.left, room.total); });
+}
+
+Bytes host_memory_left() {
+  Bytes least = kLargestSize;
+  for (const HostRoom room : rooms()) least = std::min(least, Bytes(room.left));
+  return least;
 }
 
 Bytes host_memory_of(std::span<const pid_t> processes, bool exactly) {

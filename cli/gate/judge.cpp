@@ -1,0 +1,136 @@
+#include "cli/gate/judge.h"
+
+#include "base/input_error.h"
+#include "cli/gate/findings.h"
+#include "cli/gate/job_trace.h"
+#include "cli/gate/remedy_search.h"
+#include "cli/gate/rules.h"
+#include "cli/plan_file.h"
+#include "cli/question.h"
+
+namespace vramcast::cli::gate {
+namespace {
+
+template <typename Value>
+const Value* found_in(const std::map<std::string, Value>* all, const std::string& name) {
+  return all != nullptr && all->contains(name) ? &all->at(name) : nullptr;
+}
+
+// Of one configuration on one card.
+class Judge {
+ public:
+  Judge(const Job& job, const Configuration& configuration, const Terms& terms,
+        WhatIfSimulator& simulator, const Scenario& scenario)
+      : limits_(configuration.limits), terms_(terms), simulator_(simulator), scenario_(scenario) {
+    const Analysis analysis(simulator.on(*scenario.gpu), scenario);
+    const JobFigures* earlier = found_in(terms.baseline ? &*terms.baseline : nullptr, job.name);
+    findings_ = {
+        .prediction = analysis.prediction,
+        .now = figures_of(analysis),
+        .before = found_in(found_in(earlier, configuration.name), scenario.gpu->id),
+        .plan_name = kept_name(
+            fmt::format("{}.{}.{}", job.name, configuration.name, scenario.gpu->id), ".json")};
+  }
+
+  Findings judge() && {
+    const bool lacks_room = add(fit_reason(findings_.prediction, limits_));
+    const bool has_grown = terms_.baseline && !terms_.is_update && compare_with_baseline();
+    for (const std::string& reason :
+         guess_reasons(findings_.prediction, simulator_.as_traced().summary(), limits_)) {
+      add(reason);
+    }
+    findings_.needs_less_memory = lacks_room || has_grown;
+    if (findings_.needs_less_memory) find_remedies_to(lacks_room);
+    return std::move(findings_);
+  }
+
+ private:
+  bool add(const std::optional<std::string>& reason) {
+    if (reason) findings_.reasons.push_back(*reason);
+    return reason.has_value();
+  }
+
+  // Whether memory grew by too much.
+  bool compare_with_baseline() {
+    if (!limits_.has_growth()) return false;
+    const Figures* before = findings_.before;
+    if (before == nullptr) {
+      add("no-baseline: the baseline has nothing to compare this with; run `vramcast check "
+          "--update`, and commit it");
+      return false;
+    }
+    // A smaller batch would hide any growth.
+    if (before->batch != scenario_.batch) {
+      add(
+          fmt::format("batch-changed: the batch size was {}, and is {}; if that is meant, run "
+                      "`vramcast check --update`",
+                      before->batch, scenario_.batch));
+    }
+    const bool has_grown = add(memory_reason(findings_.prediction, *before, limits_));
+    findings_.is_slower = add(time_reason(findings_.now, *before, limits_));
+    return has_grown;
+  }
+
+  // A job that lacks room needs to fit. One that has only grown needs to shrink again.
+  void find_remedies_to(bool lack_of_room) {
+    const Prediction& now = findings_.prediction;
+    std::vector<Bytes> held_back = {limits_.margin.of(scenario_.capacity)};
+    if (!lack_of_room) {
+      const Bytes before = findings_.before->device;
+      const Bytes allowed = before + limits_.memory_growth.value().of(before);
+      const Bytes excess = scenario_.available() + scenario_.context() - allowed;
+      // Advice leaves room for the prediction's error, which growth does not need. But given that
+      // room, a job may get by through flushes, and be told that nothing needs to change.
+      const Bytes error = now.device_high.value_or(Bytes()) - now.on_device(now.peaks);
+      held_back = {std::max(held_back[0], excess - error), std::max(held_back[0], excess)};
+    }
+    findings_.remedies =
+        find_remedies(simulator_, scenario_, held_back, [&](const Prediction& one) {
+          return !fit_reason(one, limits_) &&
+                 (lack_of_room || !memory_reason(one, *findings_.before, limits_));
+        });
+    const auto planned = std::ranges::find_if(findings_.remedies, &Option::has_plan);
+    if (planned == findings_.remedies.end()) return;
+    findings_.remedies.erase(
+        std::remove_if(planned + 1, findings_.remedies.end(), std::mem_fn(&Option::has_plan)),
+        findings_.remedies.end());
+    if (terms_.keep)
+      write_plan(*terms_.keep / findings_.plan_name, {planned->variant.what_ifs.plan});
+  }
+
+  const Limits& limits_;
+  const Terms& terms_;
+  WhatIfSimulator& simulator_;
+  const Scenario& scenario_;
+  Findings findings_;
+};
+
+}  // namespace
+
+std::vector<Result> judge_job(const Job& job, const std::filesystem::path& trace,
+                              const Terms& terms, JobFigures& figures) {
+  std::vector<Result> results;
+  for (const Configuration& configuration : job.configurations) {
+    QuestionFlags flags = configuration.question;
+    flags.trace = trace;
+    std::optional<Question> question;
+    for (size_t i = 0; i < flags.gpus.size(); ++i) {
+      try {
+        if (!question) question.emplace(flags);
+        WhatIfSimulator& simulator = question->simulator();
+        const Findings findings =
+            Judge(job, configuration, terms, simulator, question->scenarios().at(i)).judge();
+        results.push_back(result_of(configuration.name, findings, simulator.as_traced().summary()));
+        figures[configuration.name][flags.gpus[i]] = findings.now;
+      } catch (const InputError& error) {
+        results.push_back(
+            {.configuration = configuration.name,
+             .gpu = flags.gpus[i],
+             .reasons = {fmt::format("no-answer: {}: {}", configuration.place, error.what())}});
+      }
+    }
+  }
+  return results;
+}
+
+}  // namespace vramcast::cli::gate

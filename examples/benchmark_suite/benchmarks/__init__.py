@@ -1,0 +1,1 @@
+"""A small benchmark suite: one folder a model, each with a class called Model."""
