@@ -65,6 +65,8 @@ void withdraw_checked(Advised& advised) {
   if (advised.advice.planned) advised.advice.planned->prediction.verdict = Verdict::kClose;
 }
 
+}  // namespace
+
 PlanFile plan_file_of(const Option& option, const pb::Provenance& traced) {
   const Prediction& prediction = option.prediction;
   PlanFile file = {.plan = option.variant.what_ifs.plan};
@@ -80,8 +82,6 @@ PlanFile plan_file_of(const Option& option, const pb::Provenance& traced) {
   }
   return file;
 }
-
-}  // namespace
 
 const Option* Advised::checked() const {
   if (advice.planned) return &*advice.planned;

@@ -3,6 +3,7 @@
 #include "analyzer/advice/advice.h"
 #include "cli/answer.h"
 #include "cli/json_output.h"
+#include "cli/plan_file.h"
 
 namespace vramcast::cli {
 
@@ -27,6 +28,9 @@ double parse_time_limit(const std::optional<std::string>& limit);
 
 // "--amp bf16 + --accumulate 2"; "no change" for none.
 std::string changes_text(const Option& option);
+
+// Its plan, with what it is for and what it needs beside it.
+PlanFile plan_file_of(const Option& option, const pb::Provenance& traced);
 
 // Plain PyTorch that follows the plan. Empty unless all its runs are whole modules.
 std::string checkpoint_code(const Plan& plan);

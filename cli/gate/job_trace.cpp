@@ -129,6 +129,9 @@ std::string kept_name(std::string_view name, std::string_view extension) {
     const bool is_refused = std::string_view(R"(/\:*?"<>|%)").find(c) != std::string_view::npos;
     safe += is_refused ? fmt::format("%{:02X}", c) : std::string(1, c);
   }
+  // File systems take 255 bytes, and a partial file's name is longer than its own.
+  constexpr size_t kLongestKept = 200;
+  if (safe.size() > kLongestKept) safe = fmt::format("{:016x}", std::hash<std::string>()(safe));
   return safe.append(extension);
 }
 

@@ -1,11 +1,11 @@
 #include "cli/gate/judge.h"
 
 #include "base/input_error.h"
+#include "cli/advised.h"
 #include "cli/gate/findings.h"
 #include "cli/gate/job_trace.h"
 #include "cli/gate/remedy_search.h"
 #include "cli/gate/rules.h"
-#include "cli/plan_file.h"
 #include "cli/question.h"
 
 namespace vramcast::cli::gate {
@@ -95,7 +95,8 @@ class Judge {
         std::remove_if(planned + 1, findings_.remedies.end(), std::mem_fn(&Option::has_plan)),
         findings_.remedies.end());
     if (terms_.keep)
-      write_plan(*terms_.keep / findings_.plan_name, {planned->variant.what_ifs.plan});
+      write_plan(*terms_.keep / findings_.plan_name,
+                 plan_file_of(*planned, simulator_.as_traced().tree().trace().provenance()));
   }
 
   const Limits& limits_;

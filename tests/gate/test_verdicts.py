@@ -139,7 +139,8 @@ def test_running_out_names_the_place_and_a_remedy_that_holds(recorded):
     assert not best["changes_results"]
     plan = recorded.folder / "out/net.default.a10.json"
     trace = recorded.folder / "out/net.vtrace"
-    again = simulate(trace, "--gpu", "a10", "--memory", "3GiB", "--checkpoint", plan)
+    flags = " ".join(one for one in best["changes"] if one.startswith("--")).split()
+    again = simulate(trace, "--gpu", "a10", "--memory", "3GiB", "--checkpoint", plan, *flags)
     assert (again["verdict"], again["margin_bytes"]) == ("fits", best["margin_bytes"])
     text = recorded.run(expect=1).stdout
     assert "It runs out in step 1, forward phase" in text
