@@ -136,7 +136,8 @@ class RuleBuilder {
       const bool is_index = is_parameter(i, "index");
       if (is_index && picks && rank(i) == 1) link({i, 0}, {first_result_, along});
       if (rank(i) != result_rank) continue;
-      const bool follows_along = has_parameter("index") ? (picks ? is_index : i == 0) : !joins;
+      // An index as long as its source reorders it, as when sequences are sorted by their length.
+      const bool follows_along = has_parameter("index") ? i == 0 || (picks && is_index) : !joins;
       for (int d = 0; d < result_rank; ++d) {
         if (d != along || follows_along) link({i, d}, {first_result_, d});
       }

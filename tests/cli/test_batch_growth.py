@@ -114,3 +114,21 @@ def test_memory_that_grows_with_each_step(script, kept, verdict):
     result = simulate(program.trace, "--gpu", "t4")
     assert "growth" in assumption_names(result)
     assert result["verdict"] == verdict
+
+
+def test_the_batch_survives_sorting_and_packing_sequences(script):
+    setup = textwrap.dedent("""
+        class Packed(nn.LSTM):
+            def forward(self, x):
+                x = nn.utils.rnn.pack_padded_sequence(x, [200] * batch, True, enforce_sorted=False)
+                return nn.utils.rnn.pad_packed_sequence(super().forward(x)[0])[0]
+        model = Packed(80, 320, 2).cuda()
+    """)
+    step = "    model(torch.empty(batch, 200, 80).cuda()).sum().backward()"
+    program = script(LOOP.format(setup=setup, step=step))
+    program.run("--bs", 64, arguments=["{bs}"])
+    predicted = simulate(program.trace, "--bs", 400)
+    real = simulate(program.trace, "--bs", 400, "--retrace")["peak_allocated_bytes"]
+    # All of cuDNN's buffers are guessed to grow, which errs high.
+    assert "batch-guesses" in assumption_names(predicted)
+    assert real <= predicted["peak_allocated_bytes"] < 1.1 * real
