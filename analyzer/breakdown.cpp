@@ -77,7 +77,8 @@ std::string holder_of(const Analysis& analysis, const HeldBlock& block, int even
   };
   const auto saver = std::ranges::find_if(savers, has_saved);
   if (saver == savers.end() || event > tensor.saved_until) {
-    if (analysis.tree.calls().size() == 1) return {};
+    if (analysis.tree.trace().provenance().source() != pb::Provenance::TRACED) return {};
+    if (category == Category::kActivations && tensor.saved_until == 0) return "autograd's hooks";
     const bool is_of_backward = analysis.tree.place(tensor.born).phase == pb::BACKWARD;
     return is_of_backward && category == Category::kTemporaries ? "the backward pass"
                                                                 : "the program";

@@ -39,21 +39,36 @@ Category unsaved_category(const Dataflow& flow, StorageId storage) {
   return outlives_its_step(flow, storage) ? Category::kOther : Category::kTemporaries;
 }
 
+// Hooks, such as a checkpoint's, hide from the trace what autograd saves. That is what only the
+// backward pass frees, or makes again.
+bool is_saved_by_hooks(const Dataflow& flow, StorageId storage) {
+  const Call& maker = flow.tree().call(flow.maker(storage));
+  if (maker.place.phase == pb::FORWARD) {
+    return !outlives_its_step(flow, storage) &&
+           flow.calls().at(flow[storage].freed).task != CallId::kNone;
+  }
+  return maker.place.phase == pb::BACKWARD && maker.begin->grad_enabled() &&
+         std::ranges::any_of(flow.readers(storage), [&](CallId reader) {
+           return !flow.tree().call(reader).begin->grad_enabled();
+         });
+}
+
 Category by_use(const Dataflow& flow, StorageId storage) {
   const CallTree& tree = flow.tree();
   const TensorFacts& tensor = flow[storage];
-  // A snapshot knows nothing of what a block is.
-  if (tree.calls().size() == 1) return Category::kOther;
+  // An imported recording knows nothing of what a block is for.
+  if (tree.trace().provenance().source() != pb::Provenance::TRACED) return Category::kOther;
   const Call& producer = tree.call(tree.producer(storage));
-  const bool is_traced = tree.trace().provenance().source() == pb::Provenance::TRACED;
   const bool is_dispatched =
       flow.maker(storage) != CallId::kNone && flow.calls().is_statement(flow.maker(storage));
-  if (is_traced && is_dispatched && tensor.shape == nullptr) return Category::kWorkspaces;
+  if (is_dispatched && tensor.shape == nullptr) return Category::kWorkspaces;
   if (is_upload(tree, producer) && tensor.last_use != 0 &&
       (producer.place.phase != pb::SETUP || tensor.freed < tree.trace().events_size())) {
     return Category::kInputs;
   }
-  return tensor.saved_until != 0 ? Category::kActivations : unsaved_category(flow, storage);
+  return tensor.saved_until != 0 || is_saved_by_hooks(flow, storage)
+             ? Category::kActivations
+             : unsaved_category(flow, storage);
 }
 
 }  // namespace
@@ -81,7 +96,7 @@ Categories::Categories(const Dataflow& flow) : flow_(flow), first_{Category::kWo
 
 Category Categories::of(StorageId storage, int event) const {
   const bool has_lapsed = of(storage) == Category::kActivations &&
-                          event > flow_[storage].saved_until &&
+                          flow_[storage].saved_until != 0 && event > flow_[storage].saved_until &&
                           flow_[storage].let_go == flow_[storage].freed;
   return has_lapsed ? unsaved_category(flow_, storage) : of(storage);
 }

@@ -18,12 +18,19 @@ std::vector<Pair> paired(const std::vector<Share>& a, const std::vector<Share>& 
 }
 
 std::vector<Pair> paired_modules(const std::vector<Share>& a, const std::vector<Share>& b) {
-  constexpr std::int64_t kMostChanged = 24;
+  constexpr size_t kFirstRows = 8;
+  constexpr size_t kMostChanged = 24;
   std::vector<Pair> pairs;
   for (size_t levels = kDeepestModule; levels > 0; --levels) {
     pairs = paired(cut_to_levels(a, levels), cut_to_levels(b, levels));
-    const auto changed = [](const Pair& one) { return one.change() != Bytes(); };
-    if (std::ranges::count_if(pairs, changed) <= kMostChanged) break;
+    Bytes shown;
+    Bytes all;
+    for (size_t i = 0; i < pairs.size(); ++i) {
+      all += Bytes(std::abs(pairs[i].change().count()));
+      if (i < kFirstRows) shown = all;
+    }
+    const bool are_few = pairs.size() <= kMostChanged || pairs[kMostChanged].change() == Bytes();
+    if (are_few || shown >= all.times(0.8)) break;
   }
   return pairs;
 }

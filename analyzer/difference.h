@@ -14,7 +14,8 @@ struct Pair {
 // Every name that either has, with the largest change, up or down, first.
 std::vector<Pair> paired(const std::vector<Share>& a, const std::vector<Share>& b);
 
-// The same, gathered into the modules around them while that leaves too many that changed.
+// The same, gathered into the modules around them until few have changed, or a few hold most of the
+// change.
 std::vector<Pair> paired_modules(const std::vector<Share>& a, const std::vector<Share>& b);
 
 // All of them, by their keys, in their usual order.

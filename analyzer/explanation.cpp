@@ -25,27 +25,58 @@ Breakdown divided(Breakdown whole, std::int64_t count) {
   return whole;
 }
 
+// By storage. A workspace of cuBLAS has one size, whatever the batch of the call that made it.
+std::vector<bool> growing_storages(const Analysis& analysis) {
+  std::vector<bool> grows = {false};
+  for (const StorageId storage : analysis.flow.storages()) {
+    grows.push_back(analysis.simulator.batch_analysis().degree(storage) > 0);
+  }
+  for (const pb::Event& event : analysis.tree.trace().events()) {
+    const pb::LibraryCall& call = event.library_call();
+    if (call.library() != pb::LibraryCall::CUDNN) grows[call.workspace()] = false;
+  }
+  return grows;
+}
+
+// The first step has no optimizer state yet, so it counts only if its batch takes clearly more.
+MomentId fullest_moment(const Analysis& analysis, const std::vector<Bytes>& growing,
+                        const std::vector<Bytes>& fixed) {
+  const auto fullest_from = [&](MomentId most) {
+    for (MomentId i = most; i < std::ssize(growing); ++i) {
+      if (std::pair(growing[i], fixed[i]) > std::pair(growing[most], fixed[most])) most = i;
+    }
+    return most;
+  };
+  const MomentId of_all = fullest_from(0);
+  const std::vector<int>& ends = analysis.tree.step_ends();
+  const MomentId second_step = ends.empty() ? 0 : analysis.history.moment_of(ends.front());
+  if (second_step == std::ssize(growing)) return of_all;
+  const MomentId later = fullest_from(second_step);
+  return growing[later] >= growing[of_all].times(0.95) ? later : of_all;
+}
+
 std::optional<BatchCost> batch_cost_of(const Analysis& analysis) {
   if (!analysis.simulator.can_change_batch()) return std::nullopt;
-  const BatchAnalysis& growth = analysis.simulator.batch_analysis();
   const MemoryHistory& history = analysis.history;
-  // A convolution's workspace follows the batch loosely, and gives way when memory is short.
-  const auto grows = [&](const HeldBlock& block) {
-    return block.storage != StorageId::kNone && growth.degree(block.storage) > 0;
-  };
-  const auto stays = [&](const HeldBlock& block) {
-    return block.storage != StorageId::kNone && growth.degree(block.storage) == 0;
-  };
-  const std::vector<Bytes> growing = history.total_of(grows);
-  const std::vector<Bytes> fixed = history.total_of(stays);
-  MomentId most = 0;
-  for (MomentId i = 0; i < std::ssize(growing); ++i) {
-    if (std::pair(growing[i], fixed[i]) > std::pair(growing[most], fixed[most])) most = i;
+  const std::vector<bool> grows = growing_storages(analysis);
+  std::vector<HeldBlock> grow;
+  std::vector<HeldBlock> stay;
+  for (const HeldBlock& block : history.blocks()) {
+    // A convolution's workspace follows the batch loosely, and gives way when memory is short.
+    if (block.storage == StorageId::kNone) continue;
+    if (grows[index_of(block.storage)]) {
+      // As requested, since what the allocator adds does not grow.
+      grow.emplace_back(block).bytes = analysis.playback.sizes[index_of(block.storage)];
+    } else {
+      stay.push_back(block);
+    }
   }
-  std::vector<HeldBlock> blocks = blocks_at(history, most);
-  std::erase_if(blocks, std::not_fn(grows));
+  const auto any = [](const HeldBlock&) { return true; };
+  const std::vector<Bytes> fixed = history.total_of(stay, any);
+  const MomentId most = fullest_moment(analysis, history.total_of(grow, any), fixed);
+  std::erase_if(grow, [&](const HeldBlock& block) { return !block.is_alive_at(most); });
   return BatchCost{fixed[most],
-                   divided(break_down(analysis, blocks, history.at(most).event),
+                   divided(break_down(analysis, grow, history.at(most).event),
                            analysis.simulator.part_of(analysis.scenario.batch)),
                    std::ranges::max(fixed)};
 }

@@ -211,6 +211,8 @@ void print_sweep(const std::vector<Answer>& list) {
 }
 
 // In a sweep, each is given once, with the cards that it concerns unless that is all of them.
+}  // namespace
+
 void print_assumptions(const std::vector<Answer>& list) {
   struct Shared {
     Row row;
@@ -242,8 +244,6 @@ void print_assumptions(const std::vector<Answer>& list) {
   print_line("Assumptions");
   print_table(rows, "ll", "  ");
 }
-
-}  // namespace
 
 std::vector<Row> failure_rows(const OutOfMemory& oom) {
   const FailedRequest& request = oom.request;

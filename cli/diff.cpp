@@ -15,6 +15,8 @@ struct Side {
   std::int64_t batch = 0;
   Bytes reserved, device;
   Explanation explanation;
+  std::string card;
+  std::optional<std::int64_t> max_batch;
 };
 
 // Only the words are kept, so that two large traces are never in memory together.
@@ -22,12 +24,17 @@ Side side_of(const QuestionFlags& flags) {
   Question question(flags);
   const Scenario& scenario = question.only_scenario("diff");
   const Analysis analysis(question.simulator().on(*scenario.gpu), scenario);
-  return {question.path(),
-          question.title(),
-          scenario.batch,
-          analysis.playback.peaks.reserved,
-          analysis.prediction.on_device(analysis.playback.peaks),
-          explain_peak(analysis)};
+  Side side = {question.path(),
+               question.title(),
+               scenario.batch,
+               analysis.playback.peaks.reserved,
+               analysis.prediction.on_device(analysis.playback.peaks),
+               explain_peak(analysis),
+               scenario.gpu->id};
+  if (side.explanation.batch_cost && scenario.knows_capacity()) {
+    side.max_batch = analysis.simulator.batch_limits(scenario).max_batch;
+  }
+  return side;
 }
 
 Json pair_json(Bytes a, Bytes b) {
@@ -61,6 +68,10 @@ void print_diff_json(const Side& a, const Side& b) {
       {"peak_allocated_bytes", pair_json(a.explanation.peak.total, b.explanation.peak.total)},
       {"peak_reserved_bytes", pair_json(a.reserved, b.reserved)},
       {"peak_device_bytes", pair_json(a.device, b.device)},
+      {"gpu", {{"a", or_null(a.card)}, {"b", or_null(b.card)}}},
+      {"max_batch",
+       {{"a", a.max_batch ? Json(*a.max_batch) : Json()},
+        {"b", b.max_batch ? Json(*b.max_batch) : Json()}}},
       {"fixed_bytes", nullptr},
       {"sample", nullptr}};
   answer.update(breakdowns_json(a.explanation.peak, b.explanation.peak));
@@ -137,14 +148,28 @@ void print_diff_text(const Side& a, const Side& b) {
   print_headline("The allocated peak", first.peak, second.peak);
   if (has_samples) {
     print_headline("A sample's cost", first.batch_cost->sample, second.batch_cost->sample);
-    print_line(fmt::format("The fixed cost is {} in b and {} in a.",
-                           to_string(second.batch_cost->fixed),
-                           to_string(first.batch_cost->fixed)));
+    const auto parameters = [](const Explanation& of) {
+      return to_string(of.peak.categories[index_of(Category::kParameters)]);
+    };
+    print_paragraph(
+        fmt::format("The fixed cost is {} in b and {} in a, with parameters of {} and {}.",
+                    to_string(second.batch_cost->fixed), to_string(first.batch_cost->fixed),
+                    parameters(second), parameters(first)));
   }
   if (first.autocast != second.autocast) {
     const auto name = [](const std::string& type) { return type.empty() ? "off" : "to " + type; };
     print_line(fmt::format("Autocast is {} in b, and {} in a.", name(second.autocast),
                            name(first.autocast)));
+  }
+  if (a.max_batch && b.max_batch && a.card == b.card) {
+    print_line(fmt::format("The largest batch on the {} is {} in b and {} in a.", a.card,
+                           *b.max_batch, *a.max_batch));
+  } else if (a.card != b.card) {
+    print_paragraph("The two are replayed on different cards; --gpu puts them on one.");
+  }
+  if (a.batch != b.batch && has_samples) {
+    print_paragraph(
+        fmt::format("The batch is {} in b and {} in a; --bs makes it the same.", b.batch, a.batch));
   }
   if (first.site.phase != second.site.phase) {
     print_line(fmt::format("The peak is in the {} phase in b, and in the {} phase in a.",

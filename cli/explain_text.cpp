@@ -12,15 +12,20 @@ using Rows = std::vector<std::vector<std::string>>;
 
 constexpr size_t kSharesShown = 8;
 
+bool is_traced(const Explained& explained) {
+  return explained.analysis.tree.trace().provenance().source() == pb::Provenance::TRACED;
+}
+
 void print_summary(const Explained& explained) {
   const auto& [site, peak, overheads, tensors, cost, autocast] = explained.explanation;
   const auto* const most = std::ranges::max_element(peak.categories);
   const std::string when = explained.analysis.tree.calls().size() == 1
                                ? ""
                                : fmt::format(", in step {}, {} phase", site.step, site.phase);
-  print_paragraph(fmt::format("The peak is {} allocated{}; {} of it is {}.", to_string(peak.total),
-                              when, percent_text(*most, peak.total),
-                              kCategoryNames[most - peak.categories.begin()].label));
+  const std::string mostly = fmt::format("; {} of it is {}", percent_text(*most, peak.total),
+                                         kCategoryNames[most - peak.categories.begin()].label);
+  print_paragraph(fmt::format("The peak is {} allocated{}{}.", to_string(peak.total), when,
+                              is_traced(explained) ? mostly : ""));
   if (!cost) return;
   print_paragraph(fmt::format("Each sample costs {}, on top of a fixed {}; {}.",
                               to_string(cost->sample.total), to_string(cost->fixed),
@@ -37,7 +42,6 @@ void print_summary(const Explained& explained) {
 }
 
 void print_findings(const std::vector<Finding>& findings) {
-  if (std::ranges::all_of(findings, &Finding::is_hint)) print_line("Nothing looks wrong.");
   for (const Finding& one : findings) {
     print_line();
     print_line(fmt::format("{}: {}{}{}", one.id, to_string(one.bytes),
@@ -98,15 +102,17 @@ void print_tensors(const std::vector<LargeTensor>& tensors) {
   print_table(rows, "rlll", "  ");
 }
 
-void print_data_shapes(const std::vector<DataShape>& shapes) {
+void print_data_shapes(std::vector<DataShape> shapes) {
   constexpr size_t kShapesShown = 4;
+  std::erase_if(shapes,
+                [](const DataShape& one) { return one.power == 1 && one.bytes < Bytes(64 << 10); });
   if (shapes.empty()) return;
   Rows rows;
   for (const DataShape& one : std::span(shapes).first(std::min(shapes.size(), kShapesShown))) {
     rows.push_back(
         {to_string(one.bytes), one.source,
          fmt::format("{} in a size of {}", one.power > 1 ? "quadratic" : "linear", one.size),
-         one.fails_at ? fmt::format("the card fails at {}", *one.fails_at) : ""});
+         one.fails_at ? fmt::format("the card fails at about {}", *one.fails_at) : ""});
   }
   print_line();
   print_line("Shapes that depend on the data");
@@ -125,18 +131,20 @@ void print_explained(const Explained& explained) {
   const Breakdown& peak = explained.explanation.peak;
   print_verdict(explained.analysis.prediction);
   print_summary(explained);
-  if (explained.analysis.tree.trace().provenance().source() == pb::Provenance::TRACED ||
-      !explained.findings.list.empty()) {
-    print_findings(explained.findings.list);
-  } else {
+  if (!is_traced(explained)) {
     print_paragraph("This recording does not say what its tensors are for; `trace run` does.");
+  } else if (std::ranges::all_of(explained.findings.list, &Finding::is_hint)) {
+    print_line("No fault was found in the program.");
   }
+  print_findings(explained.findings.list);
   print_categories(explained);
   print_shares("By module", rolled_up(peak.modules, kMostModules), peak.total);
   print_shares("By operator", peak.operators, peak.total);
   print_shares("By line", peak.lines, peak.total);
   print_tensors(explained.explanation.tensors);
   print_data_shapes(explained.findings.data_shapes);
+  print_line();
+  print_assumptions({{explained.analysis.prediction}});
 }
 
 }  // namespace vramcast::cli

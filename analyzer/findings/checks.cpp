@@ -41,6 +41,17 @@ StorageId largest_of(const Analysis& analysis, std::span<const StorageId> storag
                                    [&](StorageId one) { return analysis.history.bytes_of(one); });
 }
 
+MadeAt made_at(const pb::Trace& trace, std::uint32_t stack) {
+  std::uint32_t id = stack;
+  while (id != 0 && entry(trace.frames(), id).origin() == pb::Frame::PYTORCH) {
+    id = entry(trace.frames(), id).caller();
+  }
+  const pb::Frame& frame = entry(trace.frames(), id);
+  const bool is_library = frame.origin() == pb::Frame::LIBRARY;
+  const std::string source = source_line(trace, stack);
+  return {source, is_library ? frame_line(trace, frame) : source, is_library};
+}
+
 MadeAt made_at(const Analysis& analysis, std::span<const StorageId> storages) {
   const pb::Trace& trace = analysis.tree.trace();
   std::map<std::uint32_t, Bytes> by_stack;
@@ -48,20 +59,14 @@ MadeAt made_at(const Analysis& analysis, std::span<const StorageId> storages) {
     by_stack[analysis.tree.origin(analysis.flow[storage].born).stack] +=
         analysis.history.bytes_of(storage);
   }
-  std::map<std::pair<std::string, bool>, Bytes> by_line;
+  std::map<std::string, std::pair<Bytes, MadeAt>> by_line;
   for (const auto& [stack, bytes] : by_stack) {
-    std::uint32_t id = stack;
-    while (id != 0 && entry(trace.frames(), id).origin() == pb::Frame::PYTORCH) {
-      id = entry(trace.frames(), id).caller();
-    }
-    const pb::Frame& frame = entry(trace.frames(), id);
-    const bool is_library = frame.origin() == pb::Frame::LIBRARY;
-    by_line[{is_library ? frame_line(trace, frame) : source_line(trace, stack), is_library}] +=
-        bytes;
+    const MadeAt line = made_at(trace, stack);
+    by_line.try_emplace(line.innermost, Bytes(), line).first->second.first += bytes;
   }
   const auto most =
-      std::ranges::max_element(by_line, {}, [](const auto& one) { return one.second; });
-  return most == by_line.end() ? MadeAt() : MadeAt{most->first.first, most->first.second};
+      std::ranges::max_element(by_line, {}, [](const auto& one) { return one.second.first; });
+  return most == by_line.end() ? MadeAt() : most->second.second;
 }
 
 std::string shape_of(const Analysis& analysis, StorageId storage) {
@@ -85,7 +90,7 @@ Findings find_faults(const Analysis& analysis) {
   }
   check_allocator(analysis, found.list);
   std::ranges::stable_sort(found.list, std::greater(), [](const Finding& one) {
-    return std::pair(one.id == "growth" || one.id == "data-dependent", one.bytes);
+    return std::tuple(!one.is_hint, one.id == "growth" || one.id == "data-dependent", one.bytes);
   });
   return found;
 }

@@ -33,9 +33,11 @@ StorageId largest_of(const Analysis& analysis, std::span<const StorageId> storag
 
 // Of the line that made most of their bytes.
 struct MadeAt {
-  std::string source;
-  bool is_library = false;  // its own code, in a module of its own
+  std::string source;       // the user's own, if the stack has one
+  std::string innermost;    // outside PyTorch
+  bool is_library = false;  // that one
 };
+MadeAt made_at(const pb::Trace& trace, std::uint32_t stack);
 MadeAt made_at(const Analysis& analysis, std::span<const StorageId> storages);
 
 std::string shape_of(const Analysis& analysis, StorageId storage);

@@ -9,7 +9,7 @@
 namespace vramcast {
 namespace {
 
-// What the calls that pass a test allocate, themselves or in the calls within them.
+// The tensors that the calls which pass a test make, themselves or in the calls within them.
 template <typename Test>
 std::vector<StorageId> made_in_calls(const Analysis& analysis, Test test) {
   std::vector<StorageId> made;
@@ -18,7 +18,8 @@ std::vector<StorageId> made_in_calls(const Analysis& analysis, Test test) {
     if (!test(analysis.tree.calls()[id])) continue;
     const auto [first, end] = analysis.flow.calls().made_in(static_cast<CallId>(id));
     for (size_t storage = std::max(first, done); storage < end; ++storage) {
-      made.push_back(static_cast<StorageId>(storage));
+      const auto one = static_cast<StorageId>(storage);
+      if (analysis.flow[one].shape != nullptr) made.push_back(one);
     }
     done = std::max(done, end);
   }
@@ -84,7 +85,7 @@ void find_logits_copies(const Analysis& analysis, FindingList& found) {
   found.push_back(
       {.id = "logits-copies",
        .bytes = bytes,
-       .source = loss.source,
+       .source = loss.innermost,
        .text = fmt::format("The loss has {} tensors the size of its logits, {}, alive "
                            "at the peak: {}.",
                            copies.size(), shape_label(tree.trace(), *logits), to_string(bytes)),
@@ -94,15 +95,26 @@ void find_logits_copies(const Analysis& analysis, FindingList& found) {
 }
 
 std::string why_math(const Analysis& analysis, const Call& call) {
-  const std::vector<TensorUse> tensors = analysis.tree.tensors(call.begin->arguments());
-  if (tensors.size() >= 2 && tensors[0].tensor->sizes_size() == 4 &&
-      tensors[1].tensor->sizes_size() == 4 &&
-      tensors[0].tensor->sizes(1) != tensors[1].tensor->sizes(1)) {
+  const std::vector<TensorUse> given = analysis.tree.tensors(call.begin->arguments());
+  const auto has_heads = [&](size_t i) {
+    return i < given.size() && given[i].tensor->sizes_size() == 4;
+  };
+  if (!has_heads(0) || !has_heads(1)) {
+    return "Give it four dimensions: batch, head, position and feature. No fused kernel takes "
+           "fewer or more.";
+  }
+  const pb::Tensor& query = *given[0].tensor;
+  const std::string& type = entry(analysis.tree.trace().strings(), query.type());
+  if (type == "Double") return "Use float32 or half precision: no fused kernel takes float64.";
+  if (type == "BFloat16" && analysis.scenario.gpu->card.compute_capability < kAmpere) {
+    return "Use fp16: no fused kernel takes bf16 before Ampere.";
+  }
+  if (query.sizes(1) != given[1].tensor->sizes(1)) {
     return "Repeat the keys' and values' heads with `repeat_interleave`, and drop `enable_gqa`: "
            "no fused kernel takes it here.";
   }
-  return "Give `scaled_dot_product_attention` what a fused kernel takes: four dimensions, a head "
-         "size that divides by 8, no float64, no bf16 before Ampere, and no `sdpa_kernel(MATH)`.";
+  return "Give it a head size that divides by 8 and a contiguous last dimension, and do not choose "
+         "`sdpa_kernel(MATH)`.";
 }
 
 void find_math_attention(const Analysis& analysis, FindingList& found) {
@@ -112,12 +124,15 @@ void find_math_attention(const Analysis& analysis, FindingList& found) {
   const Crowd crowd = largest_crowd(analysis, made_in_calls(analysis, is_math));
   if (!matters(analysis, crowd.bytes)) return;
   const StorageId scores = largest_of(analysis, crowd.storages);
+  const auto made_scores = [&](const Call& call) {
+    return is_math(call) && call.end_event > analysis.flow[scores].born;
+  };
   found.push_back({"math-attention", crowd.bytes,
                    analysis.tree.describe(analysis.flow[scores].born).source,
                    fmt::format("Attention runs on the math backend, which writes out its scores, "
-                               "{}: {}, quadratic in the length.",
-                               shape_of(analysis, scores), to_string(crowd.bytes)),
-                   why_math(analysis, *std::ranges::find_if(analysis.tree.calls(), is_math))});
+                               "{}. That is quadratic in the length.",
+                               shape_of(analysis, scores)),
+                   why_math(analysis, *std::ranges::find_if(analysis.tree.calls(), made_scores))});
 }
 
 void find_written_broadcasts(const Analysis& analysis, FindingList& found) {

@@ -32,13 +32,18 @@ bool is_floating(const pb::Trace& trace, const pb::Tensor& tensor) {
   return type != "Long" && type != "Int" && type != "Bool";
 }
 
+struct OpenSize {
+  std::vector<BatchSeed> seeds;
+  std::optional<double> most_growth;  // a mask can pick no more than all
+};
+
 class SeedFinder {
  public:
   explicit SeedFinder(const Analysis& analysis)
       : analysis_(analysis), tree_(analysis.tree), batch_(tree_.trace().provenance().batch()) {}
 
   // Sizes that nothing in the program bounds.
-  [[nodiscard]] std::vector<BatchSeed> from_outside() const {
+  [[nodiscard]] OpenSize from_outside() const {
     std::map<std::uint32_t, std::vector<TensorUse>> by_line;
     for (const Call& call : tree_.calls()) {
       const bool is_drawn =
@@ -48,7 +53,7 @@ class SeedFinder {
         continue;
       }
       const TensorUse made = tree_.tensors(*call.results)[0];
-      if (made.storage == StorageId::kNone || analysis_.flow[made.storage].is_state()) continue;
+      if (made.storage == StorageId::kNone || is_constant(analysis_.flow[made.storage])) continue;
       by_line[tree_.origin(analysis_.flow[made.storage].born).stack].push_back(made);
     }
     std::vector<BatchSeed> seeds;
@@ -59,24 +64,43 @@ class SeedFinder {
         }
       }
     }
-    return seeds;
+    return {std::move(seeds)};
   }
 
-  [[nodiscard]] std::vector<BatchSeed> selections() const {
-    std::vector<BatchSeed> seeds;
+  // What a mask picks from a tensor whose own size is not among those.
+  [[nodiscard]] OpenSize selections(const BatchAxes* outside) const {
+    OpenSize size = {.most_growth = 1};
     for (const Call& call : tree_.calls()) {
       const std::string& name = call.op->name();
-      if (call.results->storages().empty() || call.place.phase == pb::BACKWARD ||
+      if (call.results->storages().empty() || call.begin->arguments().storages().empty() ||
+          call.place.phase == pb::BACKWARD ||
           (name != "aten::nonzero" && name.find("unique") == std::string::npos)) {
         continue;
       }
+      const TensorUse mask = tree_.tensors(call.begin->arguments())[0];
       const TensorUse made = tree_.tensors(*call.results)[0];
-      if (!made.tensor->sizes().empty()) seeds.push_back({made, {0, 1, made.tensor->sizes(0)}});
+      if (made.storage == StorageId::kNone || made.tensor->sizes().empty() ||
+          made.tensor->sizes(0) == 0 ||
+          (outside != nullptr && outside->axis_count(mask.storage) > 0)) {
+        continue;
+      }
+      size.seeds.push_back({made, {0, 1, made.tensor->sizes(0)}});
+      size.most_growth =
+          std::max(*size.most_growth, static_cast<double>(element_count(*mask.tensor)) /
+                                          static_cast<double>(made.tensor->sizes(0)));
     }
-    return seeds;
+    return size;
   }
 
  private:
+  // A table that serves several steps, such as anchors, is not of one batch's data.
+  [[nodiscard]] bool is_constant(const TensorFacts& tensor) const {
+    const std::vector<int>& ends = tree_.step_ends();
+    const auto next = std::ranges::upper_bound(ends, tensor.born);
+    return tensor.is_state() || (next != ends.end() && tensor.last_use > *next &&
+                                 tensor.freed == tree_.trace().events_size());
+  }
+
   [[nodiscard]] std::optional<int> open_dimension(const TensorUse& made,
                                                   const std::vector<TensorUse>& of_line) const {
     const pb::Tensor& shape = *made.tensor;
@@ -106,74 +130,118 @@ std::int64_t size_behind(const BatchAxes& axes, StorageId storage, const pb::Ten
   return least;
 }
 
-std::string failure_text(const Analysis& analysis, const DataShape& shape) {
-  if (analysis.prediction.oom) return "The card already fails at that size.";
-  if (!shape.fails_at) return {};
-  return fmt::format("The card fails at about {}.", *shape.fails_at);
+// A seed of that size if there is one; else the largest, of which a mask picked a part.
+std::string origin_of(const Analysis& analysis, const OpenSize& open, std::int64_t size) {
+  const BatchSeed& seed = *std::ranges::max_element(open.seeds, {}, [&](const BatchSeed& one) {
+    return std::pair(one.batch.extent == size, one.batch.extent);
+  });
+  const std::uint32_t stack = analysis.tree.origin(analysis.flow[seed.input.storage].born).stack;
+  return made_at(analysis.tree.trace(), stack).innermost;
 }
 
 Finding finding_of(const Analysis& analysis, const DataShape& shape, Bytes bytes) {
+  const std::string failure = analysis.prediction.oom ? " The card already fails at that size."
+                              : shape.fails_at
+                                  ? fmt::format(" The card fails at about {}.", *shape.fails_at)
+                                  : "";
   return {"data-dependent", bytes, shape.source,
           fmt::format("Memory here is {} in a size that the data decides, which enters at {}. It "
-                      "was {} in this trace, for {} and {} in all. {}",
+                      "was {} in this trace, for tensors such as {}.{}",
                       shape.power > 1 ? "quadratic" : "linear", shape.origin, shape.size,
-                      shape.shape, to_string(bytes), failure_text(analysis, shape)),
+                      shape.shape, failure),
           "Cap that size in the data set, or work through it in chunks. A smaller batch does not "
           "help where one sample sets it."};
 }
+
+// All that grows with one kind of size. Each kind is followed by itself, since a tensor of labels
+// by detections is not quadratic in either.
+class SizedTensors {
+ public:
+  SizedTensors(const Analysis& analysis, OpenSize open)
+      : analysis_(analysis), open_(std::move(open)) {
+    if (open_.seeds.empty()) return;
+    AxisSpread& spread = spread_.emplace(analysis.tree, false);
+    for (const BatchSeed& seed : open_.seeds) spread.axes().mark(seed.input, seed.batch);
+    spread.spread();
+    axes_ = &spread.axes();
+    for (const StorageId storage : analysis.flow.storages()) {
+      const int power = powers_.emplace_back(axes_->axis_count(storage));
+      if (power > 0 && analysis.flow[storage].shape != nullptr) by_power_[power].push_back(storage);
+    }
+  }
+
+  [[nodiscard]] const BatchAxes* axes() const { return axes_; }
+
+  void report(Findings& found) const {
+    std::vector<DataShape> shapes;
+    for (const auto& [power, storages] : by_power_) add_lines(power, storages, shapes);
+    if (shapes.empty()) return;
+    const DataShape& worst = *std::ranges::max_element(
+        shapes, {}, [](const DataShape& one) { return std::pair(one.power, one.bytes); });
+    const Bytes bytes = largest_crowd(analysis_, by_power_.at(worst.power)).bytes;
+    const std::optional<double> factor = failing_factor(bytes);
+    for (DataShape& shape : shapes) {
+      if (factor)
+        shape.fails_at = std::llround(std::ceil(static_cast<double>(shape.size) * *factor));
+    }
+    // A crowded image has a hundred times the labels of an ordinary one, and seldom a thousand.
+    constexpr double kPlausible = 1000;
+    const bool is_alarming =
+        open_.most_growth
+            ? worst.power > 1 && factor
+            : worst.power > 1 || (factor && bytes.times(kPlausible) >= analysis_.scenario.capacity);
+    if (is_alarming) found.list.push_back(finding_of(analysis_, worst, bytes));
+    found.data_shapes.insert(found.data_shapes.end(), shapes.begin(), shapes.end());
+  }
+
+ private:
+  [[nodiscard]] std::optional<double> failing_factor(Bytes bytes) const {
+    // A job that fails as it is does so for another reason.
+    if (analysis_.prediction.oom && !matters(analysis_, bytes)) return std::nullopt;
+    const std::optional<double> factor =
+        analysis_.simulator.failing_growth(analysis_.scenario, powers_);
+    return factor && *factor <= open_.most_growth.value_or(*factor) ? factor : std::nullopt;
+  }
+
+  void add_lines(int power, const std::vector<StorageId>& storages,
+                 std::vector<DataShape>& shapes) const {
+    std::map<std::uint32_t, std::vector<StorageId>> by_stack;
+    for (const StorageId storage : storages) {
+      by_stack[analysis_.tree.origin(analysis_.flow[storage].born).stack].push_back(storage);
+    }
+    std::map<std::string, std::vector<StorageId>> by_line;
+    for (const auto& [stack, made] : by_stack) {
+      std::ranges::copy(made,
+                        back_inserter(by_line[made_at(analysis_.tree.trace(), stack).innermost]));
+    }
+    for (const auto& [line, made] : by_line) {
+      const Crowd crowd = largest_crowd(analysis_, made);
+      if (crowd.storages.empty()) continue;
+      const StorageId largest = largest_of(analysis_, crowd.storages);
+      const std::int64_t size = size_behind(*axes_, largest, *analysis_.flow[largest].shape);
+      shapes.push_back({line, origin_of(analysis_, open_, size), power, crowd.bytes,
+                        shape_of(analysis_, largest), size});
+    }
+  }
+
+  const Analysis& analysis_;
+  OpenSize open_;
+  std::optional<AxisSpread> spread_;
+  const BatchAxes* axes_ = nullptr;  // null if there is no seed
+  std::vector<int> powers_ = {0};    // by storage
+  std::map<int, std::vector<StorageId>> by_power_;
+};
 
 }  // namespace
 
 void check_data_shapes(const Analysis& analysis, Findings& found) {
   const SeedFinder finder(analysis);
-  std::vector<BatchSeed> seeds = finder.from_outside();
-  const bool is_unbounded = !seeds.empty();
-  for (const BatchSeed& seed : finder.selections()) seeds.push_back(seed);
-  if (seeds.empty()) return;
-  AxisSpread spread(analysis.tree, false);
-  for (const BatchSeed& seed : seeds) spread.axes().mark(seed.input, seed.batch);
-  spread.spread();
-
-  std::vector<int> powers = {0};
-  std::map<std::pair<int, std::uint32_t>, std::vector<StorageId>> by_stack;
-  for (const StorageId storage : analysis.flow.storages()) {
-    const int power = powers.emplace_back(spread.axes().axis_count(storage));
-    if (power == 0 || analysis.flow[storage].shape == nullptr) continue;
-    by_stack[{power, analysis.tree.origin(analysis.flow[storage].born).stack}].push_back(storage);
-  }
-  std::map<std::pair<int, std::string>, std::vector<StorageId>> by_line;
-  std::map<int, std::vector<StorageId>> by_power;
-  for (const auto& [key, storages] : by_stack) {
-    for (auto* list : {&by_line[{key.first, source_line(analysis.tree.trace(), key.second)}],
-                       &by_power[key.first]}) {
-      list->insert(list->end(), storages.begin(), storages.end());
-    }
-  }
-  if (by_line.empty()) return;
-
-  const std::optional<double> ratio = analysis.simulator.failing_growth(analysis.scenario, powers);
-  const std::string origin =
-      analysis.tree.describe(analysis.flow[seeds[0].input.storage].born).source;
-  for (const auto& [key, storages] : by_line) {
-    const Crowd crowd = largest_crowd(analysis, storages);
-    if (crowd.storages.empty()) continue;
-    const StorageId largest = largest_of(analysis, crowd.storages);
-    DataShape& shape = found.data_shapes.emplace_back(
-        DataShape{key.second, origin, key.first, crowd.bytes, shape_of(analysis, largest),
-                  size_behind(spread.axes(), largest, *analysis.flow[largest].shape)});
-    if (ratio) shape.fails_at = std::llround(std::ceil(static_cast<double>(shape.size) * *ratio));
-  }
-  std::ranges::stable_sort(found.data_shapes, std::greater(),
-                           [](const DataShape& one) { return std::pair(one.power, one.bytes); });
-  if (found.data_shapes.empty()) return;
-
-  // A crowded image has a hundred times the labels of an ordinary one, and seldom a thousand.
-  constexpr double kPlausible = 1000;
-  const DataShape& worst = found.data_shapes.front();
-  const Bytes bytes = largest_crowd(analysis, by_power[worst.power]).bytes;
-  if (worst.power > 1 || (is_unbounded && bytes.times(kPlausible) >= analysis.scenario.capacity)) {
-    found.list.push_back(finding_of(analysis, worst, bytes));
-  }
+  const SizedTensors outside(analysis, finder.from_outside());
+  outside.report(found);
+  SizedTensors(analysis, finder.selections(outside.axes())).report(found);
+  std::ranges::stable_sort(found.data_shapes, std::greater(), [](const DataShape& one) {
+    return std::tuple(one.fails_at.has_value(), one.power, one.bytes);
+  });
 }
 
 }  // namespace vramcast

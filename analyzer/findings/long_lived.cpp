@@ -29,8 +29,8 @@ std::vector<StorageId> left_over(const Analysis& analysis, int step_begin, int s
 std::string when_it_fails(const Analysis& analysis, Bytes growth) {
   const std::optional<Bytes> margin = analysis.prediction.margin;
   if (!margin || *margin < Bytes()) return {};
-  return fmt::format(" The card is full after about {} more.",
-                     counted(margin->count() / growth.count(), "step"));
+  return fmt::format(" The card is full after about {}.",
+                     counted(margin->count() / growth.count(), "more step"));
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ void report_twice(const Analysis& analysis, const std::vector<StorageId>& extra,
   const MadeAt line = made_at(analysis, crowd.storages);
   found.push_back({.id = "saved-twice",
                    .bytes = crowd.bytes,
-                   .source = line.source,
+                   .source = line.innermost,
                    .text = fmt::format("{}: {} in {} tensors.", how, to_string(crowd.bytes),
                                        crowd.storages.size()),
                    .remedy = remedy,
@@ -56,7 +56,10 @@ class ComposedFunctions {
     std::vector<StorageId> found;
     for (const auto& [root, members] : members_) {
       std::vector<StorageId> saved;
-      bool keeps_root = !flow_.savers(root).empty();
+      // In place, the function leaves its result in the root, and so must save a copy of it.
+      const auto is_own = [this, of = root](CallId op) { return is_part_of(op, of); };
+      bool keeps_root =
+          !flow_.savers(root).empty() && std::ranges::none_of(flow_.writers(root), is_own);
       std::ranges::copy_if(members, std::back_inserter(saved),
                            [&](StorageId one) { return is_saved_only_within(one); });
       for (const StorageId storage : saved) {
@@ -85,12 +88,15 @@ class ComposedFunctions {
     }
   }
 
+  [[nodiscard]] bool is_part_of(CallId op, StorageId root) const {
+    const auto found = functions_.find(op);
+    return found != functions_.end() && found->second == root;
+  }
+
   [[nodiscard]] bool is_saved_only_within(StorageId storage) const {
     return is_activation(analysis_, storage) &&
-           std::ranges::all_of(flow_.savers(storage), [&](CallId op) {
-             const auto found = functions_.find(op);
-             return found != functions_.end() && found->second == root_of(storage);
-           });
+           std::ranges::all_of(flow_.savers(storage),
+                               [&](CallId op) { return is_part_of(op, root_of(storage)); });
   }
 
   const Analysis& analysis_;

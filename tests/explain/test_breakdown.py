@@ -2,7 +2,19 @@
 
 import pytest
 
-from harness import DATA, MIB, SAMPLE, answer, info, recordings, refusal, run, simulate
+from harness import (
+    DATA,
+    MIB,
+    SAMPLE,
+    answer,
+    assumption_names,
+    info,
+    needs_data,
+    recordings,
+    refusal,
+    run,
+    simulate,
+)
 
 LAYERS = """
     import sys
@@ -70,6 +82,34 @@ def test_each_category_is_what_the_shapes_say(script):
     program.run("--bs", 20000, arguments=[20000])
     expected = explained["fixed_bytes"] + 20000 * explained["sample_bytes"]
     assert info(program.trace)["peak_allocated_bytes"] == pytest.approx(expected, rel=0.01)
+
+
+def test_the_fixed_cost_has_the_optimizers_state_whichever_step_has_most_labels():
+    explained = answer("explain", SAMPLE)
+    state = sum(explained["categories"][name] for name in ("parameters", "optimizer_state"))
+    assert explained["fixed_bytes"] == pytest.approx(state, rel=0.01)
+    expected = explained["fixed_bytes"] + 128 * explained["sample_bytes"]
+    larger = simulate(SAMPLE, "--bs", 128, "--memory", "1TiB")
+    assert larger["peak_allocated_bytes"] == pytest.approx(expected, rel=0.01)
+
+
+def test_what_a_checkpoint_holds_is_an_activation(script):
+    program = script("""
+        from torch.utils.checkpoint import checkpoint
+        model = nn.Sequential(*(one for _ in range(8) for one in (nn.Linear(256, 256), nn.ReLU())))
+        batch = torch.empty(65536, 256, device="cuda")
+        checkpoint(model.cuda(), batch, use_reentrant=False).sum().backward()
+    """)
+    program.run()
+    assert answer("explain", program.trace)["categories"]["activations"] >= 7 * 64 * MIB
+
+
+@needs_data
+def test_a_profile_is_not_said_to_know_what_its_tensors_are_for():
+    explained = answer("explain", DATA / "kineto/v100-resnet50-train-mem.pt.trace.json.gz")
+    assert explained["categories"]["other"] == explained["peak_allocated_bytes"]
+    assert {one["holder"] for one in explained["tensors"]} == {None}
+    assert "import" in assumption_names(explained)
 
 
 def test_buckets_and_graph_pools_are_named(traces):

@@ -62,6 +62,7 @@ def test_attention_falls_back_on_a_t4(script, traced_on):
     text = first_lines("explain", program.trace, "--gpu", "t4")
     assert "math backend" in text
     assert "quadratic" in text
+    assert "Use fp16" in text
     assert answer("explain", program.trace, "--gpu", "t4")["findings"][0]["bytes"] > 2 * GIB
     if traced_on != "t4":
         assert answer("explain", program.trace)["findings"] == []
@@ -75,6 +76,8 @@ def test_why_the_smaller_model_needs_more(traces):
     assert difference["categories"]["parameters"]["change"] < 0
     sample = difference["sample"]
     assert sample["categories"]["activations"]["change"] > 0.8 * sample["bytes"]["change"] > 0
-    text = first_lines("diff", large, small, count=7)
+    text = first_lines("diff", large, small, count=8)
     assert "Mostly saved activations" in text
     assert "Autocast is off in b" in text
+    assert "The largest batch" in text
+    assert difference["max_batch"]["b"] < difference["max_batch"]["a"]

@@ -58,6 +58,31 @@ def test_what_a_library_costs_is_only_a_hint(traces):
     assert composed["source"].startswith("transformers/activations.py:")
 
 
+def test_an_activation_in_place_saves_nothing_twice(traces):
+    explained = answer("explain", traces("timm:tf_efficientnet_b4 --size 512", 4))
+    assert explained["findings"] == explained["hints"] == []
+
+
+def test_labels_by_anchors_or_by_detections_are_not_quadratic(script):
+    program = script("""
+        model = nn.Linear(4, 4).cuda()
+        optimizer = torch.optim.SGD(model.parameters())
+        anchors = torch.zeros(300, 4).cuda()
+        while True:
+            labels = torch.zeros(7, 4).cuda()
+            boxes = model(torch.empty(500, 4, device="cuda"))
+            found = boxes[boxes[:, 0] > 0]
+            ((labels[:, None] - found).sum() + (labels[:, None] - anchors).sum()).backward()
+            optimizer.step()
+    """)
+    program.run()
+    explained = answer("explain", program.trace)
+    assert explained["findings"] == []
+    assert {(one["power"], one["size"]) for one in explained["data_shapes"]} == {(1, 7), (1, 500)}
+    # The mask has no more to pick.
+    assert {one["fails_at"] for one in explained["data_shapes"] if one["size"] == 500} == {None}
+
+
 def test_two_passes_before_one_backward_are_no_leftovers(script):
     program = script("""
         model = nn.Sequential(nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 1024)).cuda()
@@ -69,7 +94,8 @@ def test_two_passes_before_one_backward_are_no_leftovers(script):
                 (model(views[0]) * model(views[1])).sum().backward()
             optimizer.step()
             optimizer.zero_grad()
-            torch._foreach_lerp_(list(average.parameters()), [p.data for p in model.parameters()], 0.1)
+            weights = [one.data for one in model.parameters()]
+            torch._foreach_lerp_(list(average.parameters()), weights, 0.1)
         while True:
             step()
     """)
