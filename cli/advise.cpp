@@ -108,7 +108,7 @@ ExitCode advise(const AdviseFlags& flags) {
   if (flags.plan) check_plan_output(*flags.plan);
   Question question(flags);
   const pb::Provenance& traced = question.trace().provenance();
-  if (flags.verify) require_full_trace(traced, "--verify");
+  if (flags.verify) require_program(traced, "--verify");
   if (flags.plan) require_full_trace(traced, "--plan");
   Advised advised = {advise_on(question.simulator(), question.only_scenario("advise"), request)};
   try {

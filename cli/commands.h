@@ -28,6 +28,7 @@ struct TraceRunFlags {
   std::vector<std::string> scales;
   bool enforce = false;
   bool compute = false;
+  bool shareable = false;
   bool json = false;
 };
 ExitCode trace_run(const TraceRunFlags& flags);

@@ -7,8 +7,10 @@
 #include "base/installation.h"
 #include "base/text.h"
 #include "cli/terminal.h"
+#include "simulator/imported/import_assumptions.h"
 #include "tracer/launcher/launcher.h"
 #include "tracer/launcher/recipe.h"
+#include "tracer/launcher/shareable.h"
 
 namespace vramcast::cli {
 namespace {
@@ -84,6 +86,15 @@ LoadedTrace run_again(const pb::Provenance& traced, const Scenario& scenario, bo
 }
 
 }  // namespace
+
+void require_program(const pb::Provenance& traced, std::string_view flag) {
+  require_full_trace(traced, flag);
+  if (!is_withheld(traced.recipe())) return;
+  throw InputError(
+      "{} runs the traced program again, and this trace was made with --shareable, which leaves "
+      "that out; trace it without",
+      flag);
+}
 
 bool can_rerun(const pb::Provenance& traced, std::int64_t batch) {
   return batch == traced.batch() || takes_batch(traced.recipe());

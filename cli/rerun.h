@@ -14,6 +14,9 @@ struct RerunFailed : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Throws InputError, naming the flag, if the trace does not say what to run.
+void require_program(const pb::Provenance& traced, std::string_view flag);
+
 // A command with no {bs} runs only at the size that it was traced at.
 bool can_rerun(const pb::Provenance& traced, std::int64_t batch);
 

@@ -52,8 +52,8 @@ ExitCode simulate(const SimulateFlags& flags) {
   }
   Question question(flags);
   const pb::Provenance& provenance = question.trace().provenance();
-  if (flags.verify) require_full_trace(provenance, "--verify");
-  if (flags.retrace) require_full_trace(provenance, "--retrace");
+  if (flags.verify) require_program(provenance, "--verify");
+  if (flags.retrace) require_program(provenance, "--retrace");
   Answers answers = {question.path(), provenance, question.simulator().as_traced().summary(), {}};
   try {
     answers.list = answer_all(flags, question.scenarios(), question.simulator(), question.oracle());

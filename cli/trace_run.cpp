@@ -78,6 +78,7 @@ TraceRequest trace_request(const TraceRunFlags& flags) {
     request.card = request.real_cards.front();
   }
   request.output = flags.output.value_or(default_trace_name(request.recipe, request.batch));
+  request.is_shareable = flags.shareable;
   if (flags.json) request.program_output = STDERR_FILENO;
   return request;
 }

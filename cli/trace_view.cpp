@@ -50,7 +50,12 @@ std::string what_was_traced(const pb::Provenance& provenance) {
       provenance.batch() > 0 ? fmt::format(" at batch {}", provenance.batch()) : "";
   const std::string rank =
       provenance.world() > 1 ? fmt::format(", as rank 0 of {}", provenance.world()) : "";
-  return fmt::format("{}{} on a {} {}{}", recipe_line(provenance.recipe()), batch,
+  const pb::Recipe& recipe = provenance.recipe();
+  std::string program = recipe_line(recipe);
+  if (recipe.workload().empty() && recipe.command().empty()) {
+    program += program.empty() ? "an unnamed command" : " an unnamed command";
+  }
+  return fmt::format("{}{} on a {} {}{}", program, batch,
                      provenance.device().is_virtual() ? "virtual" : "real",
                      gpu_label(provenance.device()), rank);
 }

@@ -23,16 +23,21 @@ def trace_class():
     return message_factory.GetMessages(files)["vramcast.pb.Trace"]
 
 
-def read_trace(path):
+def chunks(path):
     data = Path(path).read_bytes()
     magic, version, _sealed = HEADER.unpack_from(data)
     assert (magic, version) == (MAGIC, 1)
-    trace = trace_class()()
     at = HEADER.size
     while at < len(data):
         (length,) = struct.unpack_from("<I", data, at)
-        trace.MergeFromString(zstandard.decompress(data[at + 4 : at + 4 + length]))
+        yield zstandard.decompress(data[at + 4 : at + 4 + length])
         at += 4 + length
+
+
+def read_trace(path):
+    trace = trace_class()()
+    for chunk in chunks(path):
+        trace.MergeFromString(chunk)
     return trace
 
 

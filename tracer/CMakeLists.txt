@@ -8,6 +8,7 @@ add_library(vramcast_launcher STATIC
   launcher/pending_trace.cpp
   launcher/real_cards.cpp
   launcher/recipe.cpp
+  launcher/shareable.cpp
   launcher/supervisor.cpp)
 target_link_libraries(vramcast_launcher PUBLIC vramcast_proto vramcast_catalogue vramcast_ledger ${CMAKE_DL_LIBS})
 

@@ -20,6 +20,8 @@ void add_run_flags(CLI::App& app, TraceRunFlags& flags) {
   option("--devices", flags.devices, "N", "Present this many cards, as for DataParallel");
   app.add_flag("--compute", flags.compute,
                "Compute every operator on the CPU, so that no value is guessed");
+  app.add_flag("--shareable", flags.shareable,
+               "Leave the command line and absolute paths out of the trace");
   option("--host-memory", flags.host_memory, "SIZE",
          "Stop the command if it takes more RAM than this");
   option("--size", flags.size, "PIXELS", "A built-in workload's image size");

@@ -97,7 +97,7 @@ TraceResult run_traced(const TraceRequest& request) {
     *last.mutable_provenance()->mutable_device() =
         real_device_used(request, known.provenance().device().name());
   }
-  auto earlier = pending.finish(last);
+  auto earlier = pending.finish(last, request.is_shareable);
   return {LoadedTrace(request.output), std::move(earlier), std::move(checkpoints)};
 }
 

@@ -26,6 +26,7 @@ struct TraceRequest {
   std::optional<Bytes> host_memory;  // the most that the command may take
   std::map<std::string, std::string> settings;  // variables, on top of our own environment
   std::filesystem::path output;
+  bool is_shareable = false;
   std::optional<int> program_output;  // a descriptor for what it prints; unset: passes through
 };
 

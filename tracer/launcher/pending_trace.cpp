@@ -9,6 +9,7 @@
 #include "proto/trace_reader.h"
 #include "proto/trace_summary.h"
 #include "proto/trace_writer.h"
+#include "tracer/launcher/shareable.h"
 
 namespace vramcast {
 namespace fs = std::filesystem;
@@ -83,10 +84,20 @@ bool PendingTrace::repeats_existing() const {
   }
 }
 
-std::optional<fs::path> PendingTrace::finish(const pb::Trace& last) {
+// As a new file, since a later chunk could only hide a field of an earlier one.
+void PendingTrace::rewrite_for_sharing() const {
+  TraceDraft shared;
+  *shared = *LoadedTrace(beginning_);
+  make_shareable(*shared);
+  fs::resize_file(beginning_, 0);
+  write_trace(beginning_, *shared);
+}
+
+std::optional<fs::path> PendingTrace::finish(const pb::Trace& last, bool is_shareable) {
   TraceWriter writer(beginning_);
   writer.append(last);
   writer.seal();
+  if (is_shareable) rewrite_for_sharing();
 
   std::optional<fs::path> backup;
   if (!ran_to_its_end(last.outcome()) || !repeats_existing()) backup = move_aside(output_);

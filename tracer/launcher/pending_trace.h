@@ -26,11 +26,12 @@ class PendingTrace {
 
   // Appends a last chunk, and gives the trace its name. One that is there already is moved aside,
   // to the returned path, unless it is a run of the same built-in workload, which this one repeats.
-  std::optional<std::filesystem::path> finish(const pb::Trace& last);
+  std::optional<std::filesystem::path> finish(const pb::Trace& last, bool is_shareable);
 
  private:
   [[nodiscard]] std::vector<std::filesystem::path> recordings() const;
   [[nodiscard]] bool repeats_existing() const;
+  void rewrite_for_sharing() const;
 
   std::filesystem::path output_;
   std::filesystem::path beginning_;
