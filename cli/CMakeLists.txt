@@ -16,6 +16,7 @@ add_executable(vramcast
   main.cpp
   memory_sketch.cpp
   parser/check_command.cpp
+  parser/completion.cpp
   parser/parser.cpp
   parser/question_commands.cpp
   parser/trace_commands.cpp

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "cli/parser/command_set.h"
+#include "cli/parser/completion.h"
 #include "cli/terminal.h"
 #include "simulator/catalogue/gpu_catalogue.h"
 
@@ -121,6 +122,11 @@ ExitCode run_command(std::vector<std::string> words) {
   add_question_commands(app, commands);
   add_check_command(app, commands);
   add_other_commands(app, commands);
+  add_completion(app, commands);
+  if (words.size() >= 2 && words[0] == "completion" && words[1] == "--") {
+    print_completions(app, std::span(words).subspan(2));
+    return kAnswered;
+  }
   trace.footer(CommandSet::examples_text("trace run yolov3 --bs 16\ntrace info"));
   app.footer(CommandSet::examples_text(
       "vramcast trace run yolov3 --bs 16\nvramcast simulate --gpu 2080ti --bs 8"));
