@@ -1,6 +1,41 @@
 """What is named here is the public API. The rest lives in the traced interpreter."""
 
-from vramcast.applying import apply
-from vramcast.plans import PlanError
+_HOMES = {
+    "api": ("InputError", "ProgramError", "advise", "simulate", "trace"),
+    "applying": ("apply",),
+    "plans": ("PlanError",),
+    "results": ("Advice", "Option", "OutOfMemory", "Outcome", "Prediction", "Trace", "Verified"),
+}
+__all__ = [
+    "Advice",
+    "InputError",
+    "Option",
+    "OutOfMemory",
+    "Outcome",
+    "PlanError",
+    "Prediction",
+    "ProgramError",
+    "Trace",
+    "Verified",
+    "advise",
+    "apply",
+    "simulate",
+    "trace",
+]
 
-__all__ = ["PlanError", "apply"]
+TYPE_CHECKING = False  # importing `typing` would slow every interpreter's start
+if TYPE_CHECKING:
+    from vramcast.api import InputError, ProgramError, advise, simulate, trace
+    from vramcast.applying import apply
+    from vramcast.plans import PlanError
+    from vramcast.results import Advice, Option, Outcome, OutOfMemory, Prediction, Trace, Verified
+else:
+
+    def __getattr__(name: str) -> object:
+        """Loads each name on first use, since every Python of a traced command imports this."""
+        import importlib
+
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"vramcast.{module}"), name)
+        raise AttributeError(f"module 'vramcast' has no attribute '{name}'")

@@ -1,0 +1,123 @@
+"""`trace`, `simulate` and `advise`, each of which runs the program. See docs/python.md."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from vramcast import call
+from vramcast.flags import AdviseFlags, File, SimulateFlags, TraceFlags, as_words
+from vramcast.installation import program
+from vramcast.results import Advice, Option, Outcome, OutOfMemory, Prediction, Trace, Verified
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_PREFIX = "vramcast: "
+_ANSWERED, _BAD_INPUT = (0, 1), 2
+
+
+class InputError(ValueError):
+    """The program refused a flag or a file."""
+
+
+class ProgramError(RuntimeError):
+    """The traced program failed. `trace` is what was recorded until then, if that was kept."""
+
+    def __init__(self, message: str, trace: Trace | None = None) -> None:
+        super().__init__(message)
+        self.trace = trace
+
+
+def _read_trace(answer: Mapping[str, Any], path: File) -> Trace:
+    return Trace.read(answer, path=Path(path).absolute())
+
+
+def _ask(*words: str, shows_output: bool = False) -> tuple[Any, str | None]:
+    """The JSON answer, and then what went wrong with the traced program, if anything did."""
+    said = []
+    with tempfile.TemporaryFile() as output:
+        with subprocess.Popen(
+            [program(), *words], stdout=output, stderr=subprocess.PIPE, errors="replace"
+        ) as process:
+            for line in process.stderr or ():
+                if line.startswith(_PREFIX):
+                    said.append(line.removeprefix(_PREFIX).rstrip())
+                if shows_output:
+                    sys.stderr.write(line)
+        output.seek(0)
+        text = output.read()
+    if process.returncode == _BAD_INPUT:
+        raise InputError(said[-1] if said else "vramcast refused its input")
+    if process.returncode in _ANSWERED:
+        return json.loads(text), None
+    failure = "\n".join(said) or f"vramcast ended with code {process.returncode}"
+    if process.returncode < 0 or not text:
+        raise ProgramError(failure)
+    return json.loads(text), failure
+
+
+def _question(command: str, trace: File, flags: Mapping[str, object]) -> Any:
+    answer, failure = _ask(command, *as_words(flags), "--json", os.path.abspath(trace))
+    if failure:
+        raise ProgramError(failure)
+    return answer
+
+
+def _verified(result: Mapping[str, Any]) -> Verified | None:
+    return Verified.read(result["verified"]) if result["verified"] else None
+
+
+def trace(
+    function: Callable[..., object],
+    arguments: Mapping[str, object] | None = None,
+    *,
+    output: File | None = None,
+    **flags: Unpack[TraceFlags],
+) -> Trace:
+    """Records `function(bs, **arguments)`, or without `bs`, `function(**arguments)`.
+
+    The virtual device must be there before PyTorch is, so the call is made in a new interpreter.
+    """
+    if "VRAMCAST_RUN" in os.environ:
+        raise InputError(
+            'trace() was called by a traced program; put it under `if __name__ == "__main__":`'
+        )
+    batch = flags.get("bs")
+    try:
+        command = call.command_for(function, arguments or {}, takes_batch=batch is not None)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    path = output or f"{function.__name__}{f'-bs{batch}' if batch else ''}.vtrace"
+    words = as_words({**flags, "output": os.path.abspath(path), "json": True})
+    answer, failure = _ask("trace", "run", *words, "--", *command, shows_output=True)
+    if failure:
+        raise ProgramError(failure, _read_trace(answer, path))
+    return _read_trace(answer, path)
+
+
+def simulate(trace: File, **flags: Unpack[SimulateFlags]) -> Prediction:
+    """Replays a trace, a snapshot or a profile in one configuration."""
+    results = _question("simulate", trace, flags)["results"]
+    if len(results) != 1:
+        raise InputError("simulate() takes one card, capacity and batch size; call it for each")
+    (result,) = results
+    oom = OutOfMemory.read(result["oom"]) if result["oom"] else None
+    return Prediction.read(result, oom=oom, verified=_verified(result))
+
+
+def advise(trace: File, **flags: Unpack[AdviseFlags]) -> Advice:
+    """Finds changes that make a job fit. With `plan`, it writes a file for `apply`."""
+    answer = _question("advise", trace, flags)
+    return Advice.read(
+        answer,
+        now=Outcome.read(answer["now"]),
+        options=[Option.read(one, verified=_verified(one)) for one in answer["options"]],
+        plan_file=Path(answer["plan_file"]).absolute() if answer["plan_file"] else None,
+    )
