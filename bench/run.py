@@ -1,6 +1,10 @@
 """Measures the speed and memory targets, as ratios within one run. Exits with 1 on a miss.
 
+<<<<<<< HEAD
 With arguments, only those groups: tracing, replay, sweep, import, what-ifs or check.
+=======
+With arguments, only those groups: tracing, replay, sweep, import, report or what-ifs.
+>>>>>>> 4d506f7 (Test the report in Chromium, and the sketch in a terminal)
 """
 
 import statistics
@@ -12,6 +16,7 @@ from pathlib import Path
 from gate import gate_speed
 from measuring import BIN, ROOT, Run, measure, report
 from replay import replay_speed, sweep_speed
+from report_speed import report_speed
 from snapshot_import import snapshot_import
 from what_ifs import what_if_speed
 
@@ -148,6 +153,7 @@ def main() -> int:
         "replay": replay_speed,
         "sweep": sweep_speed,
         "import": snapshot_import,
+        "report": report_speed,
         "what-ifs": what_if_speed,
         "check": gate_speed,
     }

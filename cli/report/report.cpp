@@ -106,6 +106,9 @@ ExitCode report(const ReportFlags& flags) {
     print_line(question.title());
     print_line();
     print_verdict(analysis.prediction);
+    for (const Assumption& one : analysis.prediction.assumptions) {
+      if (!one.more) print_paragraph(one.name + ": " + one.text, "  ");
+    }
     print_line(fmt::format("Wrote {}; open it in a browser.", path));
   }
   return kAnswered;

@@ -20,7 +20,7 @@ function categoryRows(history, moment, alive) {
   const rows = categoryTotals(history, alive).map((bytes, i) => [history.categories[i], bytes]);
   return [
     rows.sort((a, b) => b[1] - a[1]).map((pair) => row(...pair)),
-    total("in tensors", allocated),
+    history.used.length > 1 ? total("in tensors", allocated) : null,
     row(CACHE, reserved - allocated),
     row(history.outside, history.outside.bytes),
     total("on the device, at this moment", whole),

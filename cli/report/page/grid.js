@@ -35,6 +35,6 @@ function gridSection({ grid, result }) {
       grid.timed_out ? prose(" Time ran out before the last; `--time-limit` gives more.") : null,
     ],
     null,
-    element("div.wide", element("table", element("thead", element("tr", heading("col"), batches)), element("tbody", grid.cards.map(row)))),
+    element(batches.length > 1 ? "div.wide" : "div.tiles", element("table", element("thead", element("tr", heading("col"), batches)), element("tbody", grid.cards.map(row)))),
   );
 }

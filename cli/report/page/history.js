@@ -12,7 +12,7 @@ const MEANINGS = {
   inputs: "the batch, copied to the GPU",
   activations: "results that the backward pass will need",
   other: "kept beyond a step, or of unknown use",
-  temporaries: "results that live only briefly",
+  temporaries: "freed within their step",
   workspaces: "scratch space for cuDNN and cuBLAS",
 };
 const CACHE = { key: "cache", label: "cached, free", meaning: "PyTorch holds it, with no tensor in it" };
@@ -69,7 +69,7 @@ class MemoryHistory {
     const used = new Set(this.labels.map((label) => this.categories[label.category]));
     this.used = this.categories.filter((one) => used.has(one));
     if (this.used.length === 1 && this.used[0].key === "other") {
-      Object.assign(this.used[0], { label: "tensors", meaning: "the recording does not say what for" });
+      Object.assign(this.used[0], { key: "tensors", label: "tensors", meaning: "the recording does not say what for" });
     }
   }
 
