@@ -71,37 +71,25 @@ CardGrid::CardGrid(const ReportFlags& flags, Question& question) : question_(que
 Json CardGrid::predicted(const Prediction& asked, Deadline deadline) const {
   const size_t columns = batches_.size();
   std::vector<Json> cells(cards_.size() * columns);
-  std::vector<std::string> refusals(cells.size());
   for_each_in_parallel(cells.size(), [&](size_t i) {
     Scenario scenario = cards_[i / columns];
     scenario.batch = batches_[i % columns];
     if (i / columns == asked_card_ && scenario.batch == asked.scenario.batch) {
       cells[i] = outcome_json(asked);
-      return;
+    } else if (!has_passed(deadline)) {
+      cells[i] = outcome_json(question_.simulator().on(*scenario.gpu).predict(scenario));
     }
-    if (has_passed(deadline)) return;
-    Simulator* simulator = nullptr;
-    try {
-      simulator = &question_.simulator().on(*scenario.gpu);
-    } catch (const InputError& refusal) {  // such as bf16 on an old card
-      refusals[i] = refusal.what();
-      return;
-    }
-    cells[i] = outcome_json(simulator->predict(scenario));
   });
 
-  Json grid = {{"batches", Json::array()}, {"cards", Json::array()}, {"timed_out", false}};
+  Json grid = {{"batches", Json::array()}, {"cards", Json::array()}, {"timed_out", std::ranges::any_of(cells, &Json::is_null)}};
   for (const std::int64_t batch : batches_) grid["batches"].push_back(or_null(batch));
   for (size_t row = 0; row < cards_.size(); ++row) {
     const Gpu& gpu = *cards_[row].gpu;
     const auto results = std::span(cells).subspan(row * columns, columns);
-    const std::string& refusal = refusals[row * columns];
-    if (refusal.empty() && std::ranges::any_of(results, &Json::is_null)) grid["timed_out"] = true;
     grid["cards"].push_back({{"gpu", or_null(gpu.id)},
                              {"name", gpu.id.empty() ? Json() : Json(gpu.card.name)},
                              {"capacity_bytes", cards_[row].capacity.count()},
                              {"is_asked", row == asked_card_},
-                             {"refusal", or_null(refusal)},
                              {"results", Json::array_t(results.begin(), results.end())}});
   }
   return grid;

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from harness import DATA, MIB, needs_data
+from harness import DATA, GIB, MIB, needs_data
 from report_browser import drawn, opened
 from report_questions import FAILS, FITS, SMALL_GRID, leaking_snapshot
+from snapshot_making import block, entry, frames, saved, segment, snapshot
 
-ALL_SECTIONS = "verdict timeline contents findings advice curve grid segments assumptions".split()  # noqa: SIM905
+ALL_SECTIONS = "verdict timeline contents findings advice curve grid segments assumptions"
 
 
 def size_text(count):
@@ -22,7 +23,7 @@ def size_text(count):
 
 
 def sections(page):
-    return page.locator("section").evaluate_all("(all) => all.map((one) => one.id)")
+    return page.locator("section").evaluate_all("(all) => all.map((one) => one.id).join(' ')")
 
 
 def rows(page, selector):
@@ -186,7 +187,7 @@ def test_an_activation_that_outlives_its_backward_pass_changes_colour(browser, r
             result.sum().backward()
             optimizer.step()
     """)
-    program.run()
+    program.run("--bs", 3)  # no tensor has that batch
     report = reported("--grid-gpu t4", program.trace)
     assert [one["part"] for one in report["left_out"]] == ["other batch sizes"]
     with opened(browser, Path(report["output"])) as page:
@@ -205,14 +206,7 @@ def test_one_moment_among_many_is_not_lost(browser, reported, tmp_path):
     report = reported("", leaking_snapshot(tmp_path, small_blocks=30_000))
     assert report["advice"] is None
     with opened(browser, Path(report["output"])) as page:
-        assert sections(page) == [
-            "verdict",
-            "timeline",
-            "contents",
-            "grid",
-            "segments",
-            "assumptions",
-        ]
+        assert sections(page) == "verdict timeline contents grid segments assumptions"
         for one in report["left_out"]:
             assert one["part"] in page.inner_text("#assumptions")
         assert moments_shown(page) > 60_000
@@ -226,7 +220,7 @@ def test_one_moment_among_many_is_not_lost(browser, reported, tmp_path):
 @pytest.mark.parametrize(
     ("recording", "flags", "has"),
     [
-        ("snapshots/nca2d-infer.pickle.gz", "", "It fails, asking for"),
+        ("snapshots/nca2d-infer.pickle.gz", "--gpu t4", "It fails, asking for"),
         ("snapshots/legacy-format-state-only.pickle.gz", "", "before the recording"),
         ("snapshots/xl-fwd-bf16-expandable.pickle.gz", "--gpu 4090", "a larger card"),
         ("kineto/v100-resnet50-train-mem.pt.trace.json.gz", "", "no bound to its error"),
@@ -242,10 +236,18 @@ def test_recordings_from_real_gpus(browser, reported, recording, flags, has):
         assert peak in rows(page, ".share.category").values()
 
 
-def test_what_it_could_not_answer_is_said(browser, reported):
-    report = reported("--amp bf16 --grid-gpu t4 --grid-bs 16")
-    with opened(browser, Path(report["output"])) as page:
-        assert page.inner_text("#grid .refusal") == report["grid"]["cards"][0]["refusal"]
+def test_a_recorded_failure_on_a_card_with_no_name(browser, reported, tmp_path):
+    refused = {"action": "oom", "size": GIB, "stream": 0, "device_free": MIB, "frames": frames(7)}
+    history = [entry("segment_alloc", 0, GIB), entry("alloc", 0, GIB), refused]
+    path = saved(tmp_path, snapshot([segment(0, GIB, block(0, GIB))], history))
+    with opened(browser, Path(reported("", path)["output"])) as page:
+        assert page.inner_text("h1") == "This job runs out of memory on the recorded card"
+        assert "asking for 1.00 GiB with 1.00 MiB free" in page.inner_text("#verdict")
+        assert "/job/train.py:7" in page.inner_text("#verdict")
+        assert painted(page, "timeline", "oom").sum(axis=0).max() > 200
+
+
+def test_what_there_was_no_time_for_is_said(browser, reported):
     report = reported(FAILS + " --time-limit 1e-9")
     with opened(browser, Path(report["output"])) as page:
         assert page.locator("#grid td").all_inner_texts().count("not reached") == 5

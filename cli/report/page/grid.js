@@ -17,15 +17,12 @@ function gridCell(outcome, isAsked) {
 }
 
 function gridSection({ grid, result }) {
-  if (!grid.cards.length) return null;
   const heading = (scope, ...words) => Object.assign(element("th", words), { scope });
   const row = (card) =>
     element(
       "tr",
       heading("row", card.name ?? "The card asked about", element("div.faint.small", sizeText(card.capacity_bytes))),
-      card.refusal
-        ? Object.assign(element("td.faint.refusal", card.refusal), { colSpan: grid.batches.length })
-        : card.results.map((outcome, i) => gridCell(outcome, card.is_asked && grid.batches[i] === result.batch)),
+      card.results.map((outcome, i) => gridCell(outcome, card.is_asked && grid.batches[i] === result.batch)),
     );
   const batches = grid.batches.map((batch) => heading("col", batch ? `batch ${batch}` : "as recorded"));
   return section(

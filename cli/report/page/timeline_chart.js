@@ -153,7 +153,7 @@ class TimelineChart {
   drawLimit(bytes, words) {
     const { surface, left, right } = this;
     const y = Math.round(this.y(bytes));
-    surface.line("text", [[left, y], [right, y]], { width: 1.5, dashes: [6, 4] });
+    surface.line("text", [[left, y], [right, y]], { width: 2, dashes: [6, 5] });
     // Its name keeps to the side that is further from the failure, or else from the peak.
     const width = surface.measure(words, 600) + 12;
     const x = this.x(this.history.failure ?? this.history.peak) < (left + right) / 2 ? right - width : left;
