@@ -1,4 +1,4 @@
-"""Opens reports from local files in the system's Chromium, headless and cut off from the network."""
+"""Opens local reports in the system's Chromium, headless and cut off from the network."""
 
 import shutil
 from collections.abc import Iterator

@@ -16,9 +16,8 @@ MOST_BYTES = 250_000
 
 
 def screenshot(report: Path) -> bytes:
-    """Down to the end of the timeline, with the pointer over a forward pass."""
+    """Down to the end of the timeline."""
     with chromium() as browser, opened(browser, report, size=(1200, 1100), density=1.5) as page:
-        page.locator("#timeline canvas").hover(position={"x": 560, "y": 200})
         box = page.locator("#timeline").bounding_box()
         assert box is not None
         height = box["y"] + box["height"] + 14
@@ -33,7 +32,7 @@ def main() -> None:
         subprocess.run(command, cwd=ROOT / "traces", check=True)
         picture = Image.open(io.BytesIO(screenshot(report))).convert("RGB")
     packed = io.BytesIO()
-    picture.quantize(method=Image.Quantize.MAXCOVERAGE).save(packed, "PNG", optimize=True)
+    picture.quantize().save(packed, "PNG", optimize=True)
     if packed.tell() > MOST_BYTES:
         sys.exit(f"the picture takes {packed.tell()} bytes, over the limit of {MOST_BYTES}")
     (ROOT / "docs/report.png").write_bytes(packed.getvalue())

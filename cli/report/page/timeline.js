@@ -31,6 +31,7 @@ function momentTooltip(history, { moment, category }) {
     newest && [element("div.faint", "Just allocated"), tensorRow(history, newest)],
     alive.length ? element("div.faint", title) : null,
     alive.slice(0, TENSORS_IN_TOOLTIP).map((one) => tensorRow(history, one)),
+    alive[0]?.shape ? element("div.faint", "Shapes are at the traced batch size.") : null,
   ];
 }
 
