@@ -52,7 +52,7 @@ lint: setup
 	JOBS=$(JOBS) scripts/lint
 
 format: setup
-	git ls-files -co --exclude-standard '*.cpp' '*.h' '*.proto' | xargs clang-format -i
+	git ls-files -co --exclude-standard '*.cpp' '*.h' '*.js' '*.proto' | xargs clang-format -i
 	$(BIN)/ruff format --quiet
 
 clean:

@@ -3,8 +3,10 @@
 function findingCard({ id, bytes, source, text, remedy }, isHint) {
   return element(
     "article",
-    element("div.row", element("h3", id), isHint ? element("span.tag", "a hint: the library's own code") : null,
-            element("span.tag.close", sizeText(bytes))),
+    element(
+      "div.row", element("h3", id),
+      isHint ? element("span.tag", "a hint: the library's own code") : null,
+      element("span.tag.close", sizeText(bytes))),
     source && element("div.faint", code(source)),
     element("p", prose(text)),
     element("p", element("strong", "What to do: "), prose(remedy)),
@@ -12,28 +14,38 @@ function findingCard({ id, bytes, source, text, remedy }, isHint) {
 }
 
 function findingsSection({ explain: { findings, hints }, is_full_trace }) {
-  const cards = [...findings.map((one) => findingCard(one, false)), ...hints.map((one) => findingCard(one, true))];
+  const cards = [
+    ...findings.map((one) => findingCard(one, false)), ...hints.map((one) => findingCard(one, true))
+  ];
   if (!cards.length && !is_full_trace) return null;
-  const about = findings.length ? "Memory that the program may not mean to use." : "Nothing looks wrong in how the program uses its memory.";
+  const about = findings.length ? "Memory that the program may not mean to use." :
+                                  "Nothing looks wrong in how the program uses its memory.";
   return section("findings", "Findings", about, null, cards);
 }
 
 function optionCard(option, number, now) {
-  const isComparable = option.step_ms !== null && now.step_ms !== null && option.batch === now.batch;
+  const isComparable =
+    option.step_ms !== null && now.step_ms !== null && option.batch === now.batch;
   const change = 100 * (option.step_ms / now.step_ms - 1);
   const cost = isComparable ? ` (${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(1)}%)` : "";
   const step = option.step_ms === null ? "" : `, ${durationText(option.step_ms)} a step${cost}`;
+  const peak = sizeText(option.peak_device_bytes);
   return element(
     "article",
     element("h3", `${number}. ${option.changes.join(" + ")}`),
-    element("div.row", element(`span.tag.${option.verdict}`, verdictText(option.verdict)),
-            element("span.tag", option.changes_results ? "changes the results" : "same results"),
-            option.needs_hardware ? element("span.tag", "other hardware") : null),
-    element("p.faint", `${sizeText(option.peak_device_bytes)} on the device, ${marginText(option.margin_bytes)}${step}`),
+    element(
+      "div.row", element(`span.tag.${option.verdict}`, verdictText(option.verdict)),
+      element("span.tag", option.changes_results ? "changes the results" : "same results"),
+      option.needs_hardware ? element("span.tag", "other hardware") : null),
+    element("p.faint", `${peak} on the device, ${marginText(option.margin_bytes)}${step}`),
     option.edits.map((edit) => element("p", prose(edit))),
     option.effects.map((effect) => element("p", `It changes the results: ${effect}.`)),
-    option.code && element("details", element("summary", "Or in plain PyTorch, though batch norm then updates its statistics twice"),
-                           element("pre", option.code)),
+    option.code &&
+      element(
+        "details",
+        element(
+          "summary", "Or in plain PyTorch, though batch norm then updates its statistics twice"),
+        element("pre", option.code)),
   );
 }
 
@@ -43,11 +55,17 @@ function adviceSection({ advice }) {
   if (now.fits) return section("advice", "Advice", "It fits, so nothing needs to change.");
   const keeps = options.some((one) => one.fits && !one.needs_hardware && one.batch === now.batch);
   const about = [
-    keeps ? "Ways to make it fit, the best first. Each was replayed." : "Nothing that was tried makes this batch fit this card for sure.",
-    options.some((one) => one.plan) ? prose(" To write a plan, give `vramcast advise` the same what-ifs, and `--plan`.") : null,
-    timed_out ? prose(" Time ran out, so these are the best so far; `--time-limit` gives more.") : null,
+    keeps ? "Ways to make it fit, the best first. Each was replayed." :
+            "Nothing that was tried makes this batch fit this card for sure.",
+    options.some((one) => one.plan) ?
+      prose(" To write a plan, give `vramcast advise` the same what-ifs, and `--plan`.") :
+      null,
+    timed_out ? prose(" Time ran out, so these are the best so far; `--time-limit` gives more.") :
+                null,
   ];
-  return section("advice", "Advice", about, null, element("div.cards", options.map((option, i) => optionCard(option, i + 1, now))));
+  return section(
+    "advice", "Advice", about, null,
+    element("div.cards", options.map((option, i) => optionCard(option, i + 1, now))));
 }
 
 function drawCurve(surface, curve, room) {
@@ -60,7 +78,8 @@ function drawCurve(surface, curve, room) {
     surface.box("rule", left, Math.round(y(ms)), right - left, 1);
     surface.text("faint", ms ? `${ms} ms` : "0", left - 8, y(ms), "right");
   }
-  for (const [bytes, words] of sizeTicks(mostBytes, surface.width / 110)) surface.text("faint", words, x(bytes), bottom + 15, "center");
+  for (const [bytes, words] of sizeTicks(mostBytes, surface.width / 110))
+    surface.text("faint", words, x(bytes), bottom + 15, "center");
   surface.text("faint", "added to a step", 0, 8);
   surface.text("faint", "peak allocated", (left + right) / 2, bottom + 34, "center");
   if (room > 0 && room < mostBytes) {
@@ -71,7 +90,7 @@ function drawCurve(surface, curve, room) {
   const points = curve.map((point) => [x(point.peak_allocated_bytes), y(point.added_ms)]);
   surface.line("fits", points, { width: 2 });
   for (const point of points) surface.dot("fits", ...point, 3);
-  surface.flag("fits", "as it is", points[0][0], points[0][1] - 20);
+  surface.flag("fits", "nothing recomputed", points[0][0], points[0][1] - 20);
   return points;
 }
 
@@ -79,19 +98,26 @@ function curveSection({ advice, card }) {
   if (!(advice?.curve.length > 1)) return null;
   const { curve, now, lower_bound } = advice;
   let points = [];
-  const surface = new Surface("Peak memory against time added to a step", () => (points = drawCurve(surface, curve, card.room_bytes)));
+  const surface = new Surface(
+    "Peak memory against time added to a step",
+    () => (points = drawCurve(surface, curve, card.room_bytes)));
   surface.canvas.onpointermove = (event) => {
     const distances = points.map(([x, y]) => Math.hypot(x - event.offsetX, y - event.offsetY));
     const { peak_allocated_bytes, added_ms } = curve[distances.indexOf(Math.min(...distances))];
     const share = now.step_ms ? ` (${percentText(added_ms, now.step_ms)})` : "";
-    showTooltip(event, facts([["Peak allocated", sizeText(peak_allocated_bytes)], ["Added to a step", durationText(added_ms) + share]]));
+    showTooltip(event, facts([
+                  ["Peak allocated", sizeText(peak_allocated_bytes)],
+                  ["Added to a step", durationText(added_ms) + share]
+                ]));
   };
   return section(
-    "curve", "Trading time for memory",
+    "curve",
+    "Trading time for memory",
     "Recomputing activations in the backward pass, instead of keeping them, saves memory and takes time. Each point " +
       "is the quickest plan for that peak, as the planner reckons it. Workspaces and fragmentation come on top.",
     null,
     surface.canvas,
-    lower_bound && element("p.faint.small", `No plan can get below ${sizeText(lower_bound.bytes)} allocated.`),
+    lower_bound &&
+      element("p.faint.small", `No plan can get below ${sizeText(lower_bound.bytes)} allocated.`),
   );
 }

@@ -32,12 +32,11 @@ function prose(text) {
 // Pairs of a name and a value; those with no value are left out.
 function facts(pairs) {
   const known = pairs.filter(([, value]) => value);
-  return element("dl.facts", known.map(([name, value]) => [element("dt", name), element("dd", value)]));
+  return element(
+    "dl.facts", known.map(([name, value]) => [element("dt", name), element("dd", value)]));
 }
 
-function code(text) {
-  return text ? element("code", text) : null;
-}
+function code(text) { return text ? element("code", text) : null; }
 
 // As the command line prints them.
 function sizeText(bytes) {
@@ -49,9 +48,7 @@ function sizeText(bytes) {
   return `${value.toFixed(2)} ${units[unit]}`;
 }
 
-function threeFigures(number) {
-  return number.toFixed(number >= 100 ? 0 : number >= 10 ? 1 : 2);
-}
+function threeFigures(number) { return number.toFixed(number >= 100 ? 0 : number >= 10 ? 1 : 2); }
 
 function durationText(ms) {
   return ms >= 1000 ? `${threeFigures(ms / 1000)} s` : `${threeFigures(ms)} ms`;
@@ -76,18 +73,14 @@ const VERDICTS = {
   oom: { sign: "✕", word: "out of memory" },
 };
 
-function verdictText(verdict) {
-  return `${VERDICTS[verdict].sign} ${VERDICTS[verdict].word}`;
-}
+function verdictText(verdict) { return `${VERDICTS[verdict].sign} ${VERDICTS[verdict].word}`; }
 
 function painted(made, key) {
   made.style.background = `var(--${key})`;
   return made;
 }
 
-function swatch(key) {
-  return painted(element("span.swatch"), key);
-}
+function swatch(key) { return painted(element("span.swatch"), key); }
 
 function legend(layers) {
   const entry = ({ key, label, meaning }) =>
@@ -107,6 +100,4 @@ function showTooltip(at, ...content) {
   tooltip.style.top = place(at.clientY, tooltip.offsetHeight, innerHeight);
 }
 
-function hideTooltip() {
-  document.getElementById("tooltip").hidden = true;
-}
+function hideTooltip() { document.getElementById("tooltip").hidden = true; }

@@ -15,7 +15,11 @@ const MEANINGS = {
   temporaries: "freed within their step",
   workspaces: "scratch space for cuDNN and cuBLAS",
 };
-const CACHE = { key: "cache", label: "cached, free", meaning: "PyTorch holds it, with no tensor in it" };
+const CACHE = {
+  key: "cache",
+  label: "cached, free",
+  meaning: "PyTorch holds it, with no tensor in it"
+};
 
 // The index of the last of `count` rising values that is at most `value`; -1 if there is none.
 function lastUpTo(count, valueAt, value) {
@@ -38,10 +42,14 @@ class MemoryHistory {
   constructor({ blocks: { timeline, categories, labels }, result, explain }) {
     const { moments, peak, failure, phases, blocks, pieces, reserved } = timeline;
     Object.assign(this, { moments, peak, failure, phases, blocks });
-    this.categories = categories.map((one) => ({ ...one, meaning: MEANINGS[one.key] }));
+    this.categories = categories.map((one) => ({...one, meaning: MEANINGS[one.key] }));
     this.labels = labels.map(([category, shape, module, operator, source]) => ({
-      category, shape, module, operator, source,
-    }));
+                               category,
+                               shape,
+                               module,
+                               operator,
+                               source,
+                             }));
     this.from = Int32Array.from(runningSums(pieces.gaps));
     this.until = this.from.map((from, i) => from + pieces.lives[i]);
     this.bytes = Float64Array.from(pieces.bytes);
@@ -58,7 +66,8 @@ class MemoryHistory {
     reserved.forEach(([from, bytes], i) => this.reserved.fill(bytes, from, reserved[i + 1]?.[0]));
 
     const { context, libraries } = explain.overheads;
-    const has = [["CUDA itself", 1], ["libraries", libraries], ["other processes", result.taken_bytes]];
+    const has =
+      [["CUDA itself", 1], ["libraries", libraries], ["other processes", result.taken_bytes]];
     this.outside = {
       key: "outside",
       label: has.filter(([, bytes]) => bytes).map(([name]) => name).join(", "),
@@ -69,15 +78,19 @@ class MemoryHistory {
     const used = new Set(this.labels.map((label) => this.categories[label.category]));
     this.used = this.categories.filter((one) => used.has(one));
     if (this.used.length === 1 && this.used[0].key === "other") {
-      Object.assign(this.used[0], { key: "tensors", label: "tensors", meaning: "the recording does not say what for" });
+      Object.assign(
+        this.used[0],
+        { key: "tensors", label: "tensors", meaning: "the recording does not say what for" });
     }
   }
 
-  // A run of moments in at most `count` columns. Each shows its fullest moment, so no spike is lost.
+  // A run of moments in at most `count` columns. Each shows its fullest moment, so no spike is
+  // lost.
   columns(begin, end, count) {
     const span = end - begin;
     count = Math.min(count, span);
-    const edges = Int32Array.from({ length: count + 1 }, (_, i) => begin + Math.ceil((i * span) / count));
+    const edges =
+      Int32Array.from({ length: count + 1 }, (_, i) => begin + Math.ceil((i * span) / count));
     const shown = edges.slice(0, count);
     const reserved = new Float64Array(count);
     for (let i = 0; i < count; i++) {
@@ -107,7 +120,8 @@ class MemoryHistory {
     const { from, until, bytes, label } = this;
     for (let i = 0; i < bytes.length; i++) {
       if (from[i] > moment || until[i] <= moment) continue;
-      if (!byLabel.has(label[i])) byLabel.set(label[i], { ...this.labels[label[i]], bytes: 0, count: 0 });
+      if (!byLabel.has(label[i]))
+        byLabel.set(label[i], {...this.labels[label[i]], bytes: 0, count: 0 });
       const alike = byLabel.get(label[i]);
       alike.bytes += bytes[i];
       alike.count++;
@@ -118,15 +132,18 @@ class MemoryHistory {
   // The last block that was allocated by then, if any.
   newestAt(moment) {
     const block = lastUpTo(this.blocks, (i) => this.from[i], moment);
-    return block < 0 ? null : { ...this.labels[this.label[block]], bytes: this.bytes[block] };
+    return block < 0 ? null : {...this.labels[this.label[block]], bytes: this.bytes[block] };
   }
 
   placeText(moment) {
     const run = this.phases[lastUpTo(this.phases.length, (i) => this.phases[i].from, moment)];
-    if (!run?.phase) return `moment ${moment.toLocaleString("en")}`;
-    return run.step ? `step ${run.step}, ${phaseText(run.phase)}` : run.phase;
+    if (run?.step) return `step ${run.step}, ${phaseText(run.phase)}`;
+    const isEarly = run !== undefined && run === this.phases[0];
+    return `moment ${moment.toLocaleString("en")}${isEarly ? `, ${run.phase}` : ""}`;
   }
 }
+
+function bytesIn(items) { return items.reduce((sum, one) => sum + one.bytes, 0); }
 
 function phaseText(phase) {
   return { forward: "forward pass", backward: "backward pass" }[phase] ?? phase.replace("-", " ");

@@ -28,7 +28,8 @@ function unpacked(base64) {
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"))).json();
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate")))
+    .json();
 }
 
 async function showReport(main) {
@@ -39,7 +40,8 @@ async function showReport(main) {
     const made = make(report, history);
     if (!made) continue;
     main.append(made);
-    document.querySelector("nav").append(Object.assign(element("a", name), { href: `#${made.id}` }));
+    document.querySelector("nav").append(
+      Object.assign(element("a", name), { href: `#${made.id}` }));
   }
   if (location.hash) document.getElementById(location.hash.slice(1))?.scrollIntoView();
 }
@@ -50,7 +52,9 @@ addEventListener("scroll", hideTooltip);
 try {
   await showReport(main);
 } catch (error) {
-  main.append(element("section", `This report cannot be shown: the file is damaged, or the browser is too old (${error}).`));
+  main.append(element(
+    "section",
+    `This report cannot be shown: the file is damaged, or the browser is too old (${error}).`));
   throw error;
 } finally {
   main.ariaBusy = "false";

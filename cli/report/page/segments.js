@@ -10,7 +10,8 @@ function stretchesOf(segments) {
   for (const segment of [...segments].sort((a, b) => b.bytes - a.bytes)) {
     let filled = 0;
     const add = (bytes, label) => {
-      if (bytes > 0) stretches.push({ start: start + filled, bytes, label, segment, isFirst: filled === 0 });
+      if (bytes > 0)
+        stretches.push({ start: start + filled, bytes, label, segment, isFirst: filled === 0 });
       filled += bytes;
     };
     for (const [offset, bytes, label] of segment.blocks) {
@@ -28,7 +29,8 @@ function drawSegments(surface, history, stretches, whole) {
   const height = SEGMENT_ROW_HEIGHT - 5;
   const paint = (key, begin, end, opacity) => {
     for (let row = Math.floor(begin / surface.width); row * surface.width < end; row++) {
-      surface.box(key, begin - row * surface.width, row * SEGMENT_ROW_HEIGHT, end - begin, height, opacity);
+      surface.box(
+        key, begin - row * surface.width, row * SEGMENT_ROW_HEIGHT, end - begin, height, opacity);
     }
   };
   for (const { start, bytes, label, segment, isFirst } of stretches) {
@@ -43,35 +45,42 @@ function drawSegments(surface, history, stretches, whole) {
 function segmentsSection({ blocks: { segments } }, history) {
   if (!segments.length) return null;
   const stretches = stretchesOf(segments);
-  const whole = segments.reduce((sum, segment) => sum + segment.bytes, 0);
+  const whole = bytesIn(segments);
   const gaps = stretches.filter((one) => one.label === null);
-  const free = gaps.reduce((sum, gap) => sum + gap.bytes, 0);
   const largest = gaps.reduce((most, gap) => Math.max(most, gap.bytes), 0);
-  const inPools = segments.reduce((sum, segment) => sum + (segment.is_private ? segment.bytes : 0), 0);
+  const inPools = bytesIn(segments.filter((segment) => segment.is_private));
 
-  const surface = new Surface("The allocator's segments", () => drawSegments(surface, history, stretches, whole));
+  const surface =
+    new Surface("The allocator's segments", () => drawSegments(surface, history, stretches, whole));
   surface.canvas.style.height = `${SEGMENT_ROWS * SEGMENT_ROW_HEIGHT - 5}px`;
   surface.canvas.onpointermove = (event) => {
     const along = Math.floor(event.offsetY / SEGMENT_ROW_HEIGHT) + event.offsetX / surface.width;
-    const index = lastUpTo(stretches.length, (i) => stretches[i].start, (along * whole) / SEGMENT_ROWS);
+    const index =
+      lastUpTo(stretches.length, (i) => stretches[i].start, (along * whole) / SEGMENT_ROWS);
     const { bytes, label, segment } = stretches[Math.max(index, 0)];
     const used = segment.blocks.reduce((sum, block) => sum + block[1], 0);
+    const share = percentText(used, segment.bytes);
     const pool = segment.is_private ? ", in a private pool" : "";
     showTooltip(
       event,
-      label === null ? element("strong", `${sizeText(bytes)} free`) : tensorRow(history, { ...history.labels[label], bytes }),
-      element("div.faint", `In a segment of ${sizeText(segment.bytes)}, ${percentText(used, segment.bytes)} full${pool}`),
+      label === null ? element("strong", `${sizeText(bytes)} free`) :
+                       tensorRow(history, {...history.labels[label], bytes }),
+      element("div.faint", `In a segment of ${sizeText(segment.bytes)}, ${share} full${pool}`),
     );
   };
-  const present = new Set(stretches.map(({ label }) => history.categories[history.labels[label]?.category]));
+  const present =
+    new Set(stretches.map(({ label }) => history.categories[history.labels[label]?.category]));
   return section(
-    "segments", "The allocator's segments at the peak",
+    "segments",
+    "The allocator's segments at the peak",
     "PyTorch takes memory from the card in segments, and cuts tensors out of them. A new tensor needs one gap " +
       "that is large enough, so many small gaps are wasted: that is fragmentation.",
     null,
-    element("p", element("strong", `${counted(segments.length, "segment")}, ${sizeText(whole)} in all. `),
-            free ? `${sizeText(free)} is free, in ${counted(gaps.length, "gap")}; the largest is ${sizeText(largest)}.` : "None of it is free.",
-            inPools ? ` ${sizeText(inPools)} is in the private pools of CUDA graphs or MemPools.` : null),
+    element(
+      "p", element("strong", `${counted(segments.length, "segment")}, ${sizeText(whole)} in all. `),
+      `${sizeText(bytesIn(gaps))} is free, in ${counted(gaps.length, "gap")}`,
+      largest ? `; the largest is ${sizeText(largest)}.` : ".",
+      inPools ? ` ${sizeText(inPools)} is in the private pools of CUDA graphs or MemPools.` : null),
     surface.canvas,
     legend([...history.used.filter((one) => present.has(one)), CACHE]),
   );

@@ -1,4 +1,5 @@
-// A canvas that keeps itself drawn at its own size, at the screen's density and in the theme's colours.
+// A canvas that keeps itself drawn at its own size, at the screen's density and in the theme's
+// colours.
 
 class Surface {
   constructor(description, draw) {
@@ -23,9 +24,7 @@ class Surface {
     this.draw(this);
   }
 
-  colour(key) {
-    return this.style.getPropertyValue(`--${key}`);
-  }
+  colour(key) { return this.style.getPropertyValue(`--${key}`); }
 
   box(key, x, y, width, height, opacity = 1) {
     Object.assign(this.pen, { fillStyle: this.colour(key), globalAlpha: opacity });
@@ -87,5 +86,6 @@ function ticks(most, count) {
 function sizeTicks(most, count) {
   const power = Math.max(0, Math.min(4, Math.floor(Math.log2(most / 2) / 10)));
   const unit = ["B", "KiB", "MiB", "GiB", "TiB"][power];
-  return ticks(most / 1024 ** power, count).map((n) => [n * 1024 ** power, n ? `${n} ${unit}` : "0"]);
+  return ticks(most / 1024 ** power, count)
+    .map((n) => [n * 1024 ** power, n ? `${n} ${unit}` : "0"]);
 }

@@ -1,4 +1,5 @@
-// The timeline's controls: zooming by drag, wheel, button and key, the tooltip, and choosing a moment.
+// The timeline's controls: zooming by drag, wheel, button and key, the tooltip, and choosing a
+// moment.
 
 const FEWEST_MOMENTS = 12;
 const TENSORS_IN_TOOLTIP = 4;
@@ -14,7 +15,8 @@ function showMoments(chart, begin, span) {
 // The moment `around` stays where it is.
 function zoom(chart, factor, around) {
   const span = chart.end - chart.begin;
-  const wanted = Math.max(FEWEST_MOMENTS, factor < 1 ? Math.floor(span * factor) : Math.ceil(span * factor));
+  const wanted =
+    Math.max(FEWEST_MOMENTS, factor < 1 ? Math.floor(span * factor) : Math.ceil(span * factor));
   const isShown = chart.selected >= chart.begin && chart.selected < chart.end;
   around ??= isShown ? chart.selected + 0.5 : chart.begin + span / 2;
   showMoments(chart, around - ((around - chart.begin) * wanted) / span, wanted);
@@ -22,10 +24,13 @@ function zoom(chart, factor, around) {
 
 function momentTooltip(history, { moment, category }) {
   const alive = history.aliveAt(moment).filter((one) => category < 0 || one.category === category);
-  const total = alive.reduce((sum, one) => sum + one.bytes, 0);
+  const total = bytesIn(alive);
   const newest = history.newestAt(moment);
-  const levels = `${sizeText(history.allocated[moment])} allocated, ${sizeText(history.reserved[moment])} reserved`;
-  const title = category < 0 ? "The largest alive" : `${sizeText(total)} of ${history.categories[category].label}; the largest`;
+  const [allocated, reserved] = [history.allocated[moment], history.reserved[moment]];
+  const levels = `${sizeText(allocated)} allocated, ${sizeText(reserved)} reserved`;
+  const title = category < 0 ?
+    "The largest alive" :
+    `${sizeText(total)} of ${history.categories[category].label}; the largest`;
   return [
     element("div", element("strong", history.placeText(moment)), element("div", levels)),
     newest && [element("div.faint", "Just allocated"), tensorRow(history, newest)],
@@ -78,9 +83,13 @@ function followPointer(chart, select) {
     const span = chart.end - chart.begin;
     const sideways = event.shiftKey ? event.deltaX || event.deltaY : event.deltaX;
     if (event.ctrlKey || event.metaKey) {
-      zoom(chart, Math.exp(Math.max(-0.5, Math.min(0.5, event.deltaY / 100))), chart.momentAt(within(event.offsetX)));
+      zoom(
+        chart, Math.exp(Math.max(-0.5, Math.min(0.5, event.deltaY / 100))),
+        chart.momentAt(within(event.offsetX)));
     } else if (event.shiftKey || Math.abs(event.deltaX) > Math.abs(event.deltaY)) {
-      showMoments(chart, chart.begin + Math.sign(sideways) * Math.ceil((Math.abs(sideways) * span) / 1000), span);
+      showMoments(
+        chart, chart.begin + Math.sign(sideways) * Math.ceil((Math.abs(sideways) * span) / 1000),
+        span);
     } else {
       return;
     }
@@ -93,9 +102,11 @@ function followPointer(chart, select) {
 function followKeys(chart, select) {
   const move = (direction) => {
     const span = chart.end - chart.begin;
-    const moment = Math.max(0, Math.min(chart.history.moments - 1, chart.selected + direction * Math.ceil(span / 100)));
+    const moment = Math.max(
+      0, Math.min(chart.history.moments - 1, chart.selected + direction * Math.ceil(span / 100)));
     select(moment);
-    showMoments(chart, moment < chart.begin || moment >= chart.end ? moment - span / 2 : chart.begin, span);
+    showMoments(
+      chart, moment < chart.begin || moment >= chart.end ? moment - span / 2 : chart.begin, span);
   };
   const actions = {
     ArrowLeft: () => move(-1),
@@ -114,9 +125,7 @@ function followKeys(chart, select) {
 }
 
 // Choosing a moment is announced as a "moment" event, which any section may send.
-function selectMoment(moment) {
-  dispatchEvent(new CustomEvent("moment", { detail: moment }));
-}
+function selectMoment(moment) { dispatchEvent(new CustomEvent("moment", { detail: moment })); }
 
 function timelineSection(report, history) {
   const chart = new TimelineChart(report, history);
@@ -125,7 +134,8 @@ function timelineSection(report, history) {
   chart.surface.draw = () => {
     drawChart();
     const span = chart.end - chart.begin;
-    shown.textContent = `${span < history.moments ? `${span.toLocaleString("en")} of` : "All"} ${counted(history.moments, "moment")}`;
+    const part = span < history.moments ? `${span.toLocaleString("en")} of` : "All";
+    shown.textContent = `${part} ${counted(history.moments, "moment")}`;
   };
   addEventListener("moment", ({ detail }) => {
     chart.selected = detail;
@@ -143,7 +153,7 @@ function timelineSection(report, history) {
     button("Zoom in", () => zoom(chart, 0.5)),
     button("Zoom out", () => zoom(chart, 2)),
     button("Whole run", () => showMoments(chart, 0, Infinity)),
-    chart.capacity > chart.fullest ? wholeCard : null,
+    chart.capacity + chart.spill > chart.fullest ? wholeCard : null,
   ];
   const about = [
     "Hover for tensors and source lines, click to list them below, and drag to zoom.",
@@ -151,9 +161,14 @@ function timelineSection(report, history) {
     report.result.devices.length > 1 ? " This is the fullest device." : null,
   ];
   return section(
-    "timeline", "Memory over time", about, controls,
+    "timeline",
+    "Memory over time",
+    about,
+    controls,
     chart.surface.canvas,
     legend([history.outside, ...history.used, CACHE]),
-    element("p.faint.small", shown, ". Each is one action of the allocator, so width shows order and not duration."),
+    element(
+      "p.faint.small", shown,
+      ". Each is one action of the allocator, so width shows order and not duration."),
   );
 }

@@ -1,7 +1,12 @@
 // Draws memory over time: what lies outside the allocator, each category on top of that, and then
 // the allocator's cache. So the top of the stack is what the card must hold.
 
-const PHASE_LETTERS = { forward: "F", backward: "B", optimizer: "O", validation: "V" };
+const PHASE_LETTERS = {
+  forward: "F",
+  backward: "B",
+  optimizer: "O",
+  validation: "V"
+};
 
 class TimelineChart {
   constructor(report, history) {
@@ -10,7 +15,7 @@ class TimelineChart {
     this.spill = report.card.spill_bytes;
     this.fullest = history.outside.bytes + report.explain.peak_reserved_bytes;
     // A small job would be a sliver at the foot of a large card.
-    this.showsCard = this.capacity !== null && this.capacity < 3 * this.fullest;
+    this.showsCard = this.capacity !== null && this.capacity + this.spill < 3 * this.fullest;
     this.begin = 0;
     this.end = history.moments;
     this.selected = history.peak;
@@ -21,9 +26,7 @@ class TimelineChart {
     return this.left + ((moment - this.begin) / (this.end - this.begin)) * (this.right - this.left);
   }
 
-  y(bytes) {
-    return this.bottom - (bytes / this.most) * (this.bottom - this.top);
-  }
+  y(bytes) { return this.bottom - (bytes / this.most) * (this.bottom - this.top); }
 
   // Not a whole number.
   momentAt(x) {
@@ -35,20 +38,27 @@ class TimelineChart {
     const { count, edges, shown, totals } = this.columns;
     const column = Math.max(0, lastUpTo(count, (i) => edges[i], this.momentAt(x)));
     let level = this.history.outside.bytes;
-    const category = totals.findIndex((total) => y <= this.y(level) && y > this.y((level += total[column])));
+    const category =
+      totals.findIndex((total) => y <= this.y(level) && y > this.y((level += total[column])));
     return { moment: shown[column], category };
   }
 
   draw() {
     const { surface, history } = this;
     const hasPhases = history.phases.length > 0;
-    Object.assign(this, { left: 62, right: surface.width - 1, top: 26, bottom: surface.height - (hasPhases ? 46 : 24) });
+    Object.assign(this, {
+      left: 62,
+      right: surface.width - 1,
+      top: 26,
+      bottom: surface.height - (hasPhases ? 46 : 24)
+    });
     this.most = 1.08 * Math.max(this.fullest, this.showsCard ? this.capacity + this.spill : 0);
     const key = `${this.begin} ${this.end} ${this.right}`;
-    if (key !== this.columnsKey) this.columns = history.columns(this.begin, this.end, Math.max(1, this.right - this.left));
+    if (key !== this.columnsKey)
+      this.columns = history.columns(this.begin, this.end, Math.max(1, this.right - this.left));
     this.columnsKey = key;
 
-    for (const [bytes, words] of sizeTicks(this.most, 7)) {
+    for (const [bytes, words] of sizeTicks(this.most, 8)) {
       surface.box("rule", this.left, Math.round(this.y(bytes)), this.right - this.left, 1);
       surface.text("faint", words, this.left - 8, this.y(bytes), "right");
     }
@@ -72,7 +82,9 @@ class TimelineChart {
     };
     const area = (key, levels) => {
       surface.pen.beginPath();
-      for (const [x, y] of [[this.left, this.bottom], ...outline(levels), [this.right, this.bottom]]) surface.pen.lineTo(x, y);
+      for (const [x, y] of [
+             [this.left, this.bottom], ...outline(levels), [this.right, this.bottom]])
+        surface.pen.lineTo(x, y);
       surface.pen.fillStyle = surface.colour(key);
       surface.pen.fill();
     };
@@ -90,8 +102,12 @@ class TimelineChart {
   drawPhases() {
     const { phases, moments } = this.history;
     const steps = phases.filter((run, i) => run.step !== phases[i - 1]?.step);
-    this.drawBand(phases, moments, this.bottom + 4, true, ({ phase }) => [phase.replace("-", " "), PHASE_LETTERS[phase]]);
-    this.drawBand(steps, moments, this.bottom + 26, false, ({ step }) => (step ? [`step ${step}`, `${step}`] : []));
+    this.drawBand(
+      phases, moments, this.bottom + 4, true,
+      ({ phase }) => [phase.replace("-", " "), PHASE_LETTERS[phase]]);
+    this.drawBand(
+      steps, moments, this.bottom + 26, false,
+      ({ step }) => (step ? [`step ${step}`, `${step}`] : []));
   }
 
   // Each run gets the first of its names that there is room for.
@@ -110,7 +126,10 @@ class TimelineChart {
         return surface.text("faint", names[0], (written = left) + 5, y + 10);
       }
       if (width < 2 || !names.length) return;
-      if (isFilled) surface.box("cache", left, y, width - 1, 19, run.phase === "forward" || run.phase === "backward" ? 1 : 0.5);
+      if (isFilled)
+        surface.box(
+          "cache", left, y, width - 1, 19,
+          run.phase === "forward" || run.phase === "backward" ? 1 : 0.5);
       else surface.box("outside", left, y, 1, 18);
       const name = width > 10 && names.find((one) => surface.measure(one) + 4 < width);
       if (name) surface.text(isFilled ? "text" : "faint", name, left + width / 2, y + 10, "center");
@@ -127,14 +146,11 @@ class TimelineChart {
     const { surface, history, left, right, top, bottom } = this;
     const isShown = (moment) => moment !== null && moment >= this.begin && moment < this.end;
     const levelAt = (moment) => this.y(history.outside.bytes + history.allocated[moment]);
-    if (this.showsCard) {
-      this.drawLimit(this.capacity, `capacity, ${sizeText(this.capacity)}`);
-      if (this.spill) this.drawLimit(this.capacity + this.spill, `with ${sizeText(this.spill)} of host memory`);
-    } else if (this.capacity !== null) {
-      surface.text("faint", `↑ capacity, ${sizeText(this.capacity)}`, left + 6, top - 14);
-    }
+    if (this.capacity !== null) this.drawLimits();
     if (isShown(this.selected) && this.selected !== history.peak) {
-      surface.line("text", [[this.x(this.selected + 0.5), top], [this.x(this.selected + 0.5), bottom]], { width: 1.5 });
+      surface.line(
+        "text", [[this.x(this.selected + 0.5), top], [this.x(this.selected + 0.5), bottom]],
+        { width: 1.5 });
       surface.dot("text", this.x(this.selected + 0.5), levelAt(this.selected), 3.5);
     }
     if (isShown(history.failure)) {
@@ -144,10 +160,25 @@ class TimelineChart {
     }
     if (isShown(history.peak)) {
       surface.dot("text", this.x(history.peak + 0.5), levelAt(history.peak), 3.5);
-      surface.flag("text", "peak", this.x(history.peak + 0.5), levelAt(history.peak) - 17, left);
+      surface.flag(
+        "text", "peak in tensors", this.x(history.peak + 0.5), levelAt(history.peak) - 17, left);
     }
-    if (this.hovered != null) surface.box("text", this.x(this.hovered + 0.5) - 0.5, top, 1, bottom - top, 0.6);
-    if (this.dragged) surface.box("text", this.dragged[0], top, this.dragged[1] - this.dragged[0], bottom - top, 0.15);
+    if (this.hovered != null)
+      surface.box("text", this.x(this.hovered + 0.5) - 0.5, top, 1, bottom - top, 0.6);
+    if (this.dragged)
+      surface.box(
+        "text", this.dragged[0], top, this.dragged[1] - this.dragged[0], bottom - top, 0.15);
+  }
+
+  drawLimits() {
+    const { capacity, spill } = this;
+    const words = `capacity, ${sizeText(capacity)}`;
+    if (capacity > this.most)
+      return this.surface.text("faint", `↑ ${words}`, this.left + 6, this.top - 14);
+    this.drawLimit(capacity, words);
+    if (spill && capacity + spill < this.most) {
+      this.drawLimit(capacity + spill, `with ${sizeText(spill)} of host memory`);
+    }
   }
 
   drawLimit(bytes, words) {
@@ -156,7 +187,8 @@ class TimelineChart {
     surface.line("text", [[left, y], [right, y]], { width: 2, dashes: [6, 5] });
     // Its name keeps to the side that is further from the failure, or else from the peak.
     const width = surface.measure(words, 600) + 12;
-    const x = this.x(this.history.failure ?? this.history.peak) < (left + right) / 2 ? right - width : left;
+    const x =
+      this.x(this.history.failure ?? this.history.peak) < (left + right) / 2 ? right - width : left;
     surface.box("card", x, y - 21, width, 19, 0.85);
     surface.text("text", words, x + 6, y - 11, "left", 600);
   }
