@@ -90,11 +90,13 @@ std::vector<Entry> Entry::tables() const {
 }
 
 void Entry::check_format(std::int64_t newest) const {
-  if (const std::int64_t format = node_->value_exact<std::int64_t>().value_or(0); format > newest) {
+  const std::int64_t format = node_->value_exact<std::int64_t>().value_or(0);
+  if (format < 1)
+    refuse(fmt::format("must be a format's number, such as {}, with no quotes", newest));
+  if (format > newest) {
     refuse(fmt::format("format {} is of a newer vramcast, and this one reads up to {}; upgrade it",
                        format, newest));
   }
-  std::ignore = number(1, newest);
 }
 
 toml::table read_toml_file(const std::filesystem::path& path, Bytes limit) {

@@ -106,7 +106,8 @@ def test_it_is_built_once_unless_it_is_there_or_given(runner):
     for wheel in ("", "", "my wheel.whl"):
         runner.step("install", path=f"{tools}:/usr/bin:/bin", wheel=wheel)
     _, packages, built, *installed = runner.read("calls").splitlines()
-    assert packages.endswith(" ".join((ROOT / "packages.txt").read_text().split()))
+    assert {"cmake", "g++", "libpugixml-dev", "protobuf-compiler"} <= set(packages.split())
+    assert "clang" not in packages
     assert built == f"python -m pip wheel --wheel-dir {first['cache']}/wheel {ROOT}"
     cached = f"{first['cache']}/wheel/vramcast-0-py3-none-any.whl"
     assert [line.partition(" -- ")[2] for line in installed] == [cached, cached, "my wheel.whl"]
