@@ -76,14 +76,14 @@ void add_growth(const std::vector<GrowthList>& lists, std::string (*text)(std::i
 }
 
 // A job that does not run out in the replay is nearest to it at its peak.
-Lines site_lines(const Prediction& prediction) {
+Lines site_lines(const Prediction& prediction, bool has_steps) {
   const Site& site = prediction.oom ? prediction.oom->site : prediction.worst_step.site;
   std::vector<Lines> rows = {
       {"module", site.module}, {"operator", site.op}, {"source", site.source}};
   std::erase_if(rows, [](const Lines& row) { return row[1].empty(); });
   Lines lines = table_lines(prediction.oom ? failure_rows(*prediction.oom) : rows, "ll", "  ");
   const std::string when =
-      site.step > 0 ? fmt::format(" in step {}, {} phase", site.step, site.phase) : "";
+      has_steps ? fmt::format(" in step {}, {} phase", site.step, site.phase) : "";
   lines.insert(lines.begin(), (prediction.oom ? "It runs out" : "It is fullest") + when);
   return lines;
 }
@@ -117,7 +117,7 @@ Lines remedy_lines(const Findings& findings) {
   return lines;
 }
 
-Lines details_of(const Findings& findings) {
+Lines details_of(const Findings& findings, const TraceSummary& summary) {
   Lines details;
   const Figures* before = findings.before;
   if (before != nullptr && (findings.needs_less_memory || findings.is_slower)) {
@@ -131,7 +131,8 @@ Lines details_of(const Findings& findings) {
       add_growth(time_lists(*before, findings.now), microseconds_text, details);
   }
   if (findings.needs_less_memory) {
-    add_paragraph(site_lines(findings.prediction), details);
+    add_paragraph(site_lines(findings.prediction, summary.steps > 0 || summary.has_backward),
+                  details);
     add_paragraph(remedy_lines(findings), details);
   }
   return details;
@@ -191,9 +192,12 @@ Result result_of(const std::string& configuration, const Findings& findings,
   object["baseline"] =
       findings.before != nullptr ? baseline_json(*findings.before, findings.now) : Json();
   object["remedies"] = advice_json({{prediction, findings.remedies}}).at("options");
-  return {configuration,        prediction.scenario.gpu->id,
-          cells_of(findings),   findings.reasons,
-          details_of(findings), object.dump(-1, ' ', false, Json::error_handler_t::replace)};
+  return {configuration,
+          prediction.scenario.gpu->id,
+          cells_of(findings),
+          findings.reasons,
+          details_of(findings, summary),
+          object.dump(-1, ' ', false, Json::error_handler_t::replace)};
 }
 
 }  // namespace vramcast::cli::gate
