@@ -23,10 +23,10 @@ def trace_of(traces, model, *flags, batch=None, **options):
 
 
 def plan_alone(trace, plan, *flags):
-    """The option that needs nothing beside its plan, which is written to `plan`; or None."""
+    """The option that needs nothing but a plan, which is written to `plan`; or None."""
     found = answer("advise", trace, "--same-results", *flags, expect=(0, 1))["options"]
     for option in found:
-        if option["fits"] and option["plan"] and len(option["changes"]) == 1:
+        if option["fits"] and len(option["changes"]) == bool(option["plan"]):
             plan.write_text(json.dumps(option["plan"]))
             return option
     return None

@@ -213,8 +213,10 @@ class Adviser {
     if (has_passed(request_.deadline)) return;
     const std::vector<Remedies> lists = costly_remedies(now_, asked_);
     std::vector<std::optional<Option>> found(lists.size());
+    // Where dropping the graphs is enough, nothing costly is added to that.
+    const Remedies beside = eager.empty() || fits(with(eager)) ? Remedies() : eager;
     for_each_in_parallel(lists.size(),
-                         [&](size_t i) { found[i] = first_that_fits(lists[i], eager); });
+                         [&](size_t i) { found[i] = first_that_fits(lists[i], beside); });
     for (std::optional<Option>& option : found) offer(std::move(option));
 
     const std::optional<Remedy> amp = mixed_precision(now_);

@@ -9,8 +9,16 @@
 namespace vramcast {
 namespace {
 
-// Which points of the curve fit. They are tried two at a time, on any machine, so that the answer
-// does not depend on its cores.
+constexpr size_t kMostPeaks = 8;  // under which other plans than the curve's are tried
+
+double cost_of(const TradeOff::Runs& runs) {
+  double seconds = 0;
+  for (const Candidate* run : runs) seconds += run->seconds;
+  return seconds;
+}
+
+// Which of a numbered row of plans fit. They are tried two at a time, on any machine, so that the
+// answer does not depend on its cores.
 class Trials {
  public:
   explicit Trials(std::function<bool(size_t)> fits) : fits_(std::move(fits)) {}
@@ -57,9 +65,9 @@ std::vector<TradeOff::Point> Planner::curve() const {
   return points;
 }
 
-Plan Planner::plan_at(size_t point) const {
+Plan Planner::plan_of(const TradeOff::Runs& runs) const {
   Plan plan = empty_.value();
-  for (const Candidate* chosen : trade_off_->runs(point)) {
+  for (const Candidate* chosen : runs) {
     PlanRun& run = plan.runs.emplace_back(PlanRun{chosen->treatment});
     for (const int member : chosen->members) {
       const PassCall& call = pass_->calls[member];
@@ -76,15 +84,13 @@ size_t Planner::first_within(Bytes peak) const {
   return point;
 }
 
-std::optional<Plan> Planner::search(const std::function<bool(const Plan&)>& fits,
-                                    Deadline deadline) const {
-  if (!trade_off_ || trade_off_->size() < 2) return std::nullopt;
+std::optional<size_t> Planner::search_curve(const Accepts& fits, Deadline deadline) const {
   const Bytes room = analysis_.scenario.available();
   const size_t leanest = trade_off_->size() - 1;
   const auto within = [&](double share) {
     return std::max<size_t>(first_within(room.times(share)), 1);
   };
-  Trials trials([&](size_t point) { return fits(plan_at(point)); });
+  Trials trials([&](size_t point) { return fits(plan_of(trade_off_->runs(point))); });
 
   // The planner's peak leaves out workspaces, fragmentation and the margin of error.
   for (const auto& [more, less] : {std::pair{0.94, 0.86}, {0.78, 0.7}, {0.6, 0.45}}) {
@@ -95,27 +101,68 @@ std::optional<Plan> Planner::search(const std::function<bool(const Plan&)>& fits
   if (!trials.best()) return std::nullopt;
 
   // Where a model is called twice in a step, a plan saves more than the planner knows.
-  const auto narrow = [&] {
-    for (bool is_open = true; is_open && !has_passed(deadline);) {
-      const size_t best = trials.best().value();
-      const size_t from = trials.gap_before(best, 1);
-      is_open = from < best && trials.run({from + (best - from) / 3, from + 2 * (best - from) / 3});
-    }
-  };
-  narrow();
-  // Fragmentation comes and goes from one plan to the next, so a cheaper one may fit after all.
-  constexpr size_t kFurtherTrials = 8;
-  const size_t first = within(1);
-  const size_t found = trials.best().value();
-  std::vector<size_t> further;
-  for (size_t i = 0; i < kFurtherTrials && first < found; ++i) {
-    const size_t back = 1 + (found - first - 1) * (i + 1) * (i + 1) /
-                                (kFurtherTrials * kFurtherTrials + kFurtherTrials);
-    further.push_back(found - back);
+  for (bool is_open = true; is_open && !has_passed(deadline);) {
+    const size_t best = trials.best().value();
+    const size_t from = trials.gap_before(best, 1);
+    is_open = from < best && trials.run({from + (best - from) / 3, from + 2 * (best - from) / 3});
   }
-  if (!has_passed(deadline)) trials.run(further);
-  narrow();
-  return plan_at(trials.best().value());
+  return trials.best();
+}
+
+// The shorter the trace, the more replays there is time for.
+size_t Planner::further_trials() const {
+  constexpr size_t kEventsToReplay = 800'000;
+  constexpr size_t kMostTrials = 1024;
+  return std::clamp<size_t>(kEventsToReplay / analysis_.tree.trace().events_size(), kMostPeaks,
+                            kMostTrials);
+}
+
+// Fragmentation comes and goes from one plan to the next, so a cheaper one may fit after all.
+std::vector<TradeOff::Runs> Planner::alternatives(std::optional<size_t> found) const {
+  const size_t first = std::max<size_t>(first_within(analysis_.scenario.available()), 1);
+  const size_t end = found.value_or(trade_off_->size());
+  const size_t peaks = std::min(kMostPeaks, end - std::min(first, end));
+  std::vector<TradeOff::Runs> chosen;
+  for (size_t i = 0; i < peaks; ++i) {
+    // Densest next to the one that fits.
+    const size_t point = end - 1 - i - (end - first - peaks) * i * i / (kMostPeaks * kMostPeaks);
+    const size_t each = further_trials() / peaks;
+    for (const TradeOff::Runs& runs :
+         each == 1 ? std::vector(1, trade_off_->runs(point))
+                   : trade_off_->cheapest(trade_off_->at(point).peak, each)) {
+      if (!found || cost_of(runs) < trade_off_->at(*found).seconds) chosen.push_back(runs);
+    }
+  }
+  return chosen;
+}
+
+std::optional<TradeOff::Runs> Planner::cheapest_accepted(std::vector<TradeOff::Runs> choices,
+                                                         const Accepts& fits,
+                                                         Deadline deadline) const {
+  std::ranges::sort(choices, {}, [](const auto& runs) { return std::pair(cost_of(runs), runs); });
+  choices.erase(std::unique(choices.begin(), choices.end()), choices.end());
+  Trials trials([&](size_t i) { return fits(plan_of(choices[i])); });
+  for (size_t i = 0; i < choices.size() && !has_passed(deadline); i += 2) {
+    trials.run({i, std::min(i + 1, choices.size() - 1)});
+    if (const std::optional<size_t> best = trials.best()) return choices[*best];
+  }
+  return std::nullopt;
+}
+
+std::optional<Plan> Planner::search(const Accepts& fits, Deadline deadline) const {
+  if (!trade_off_ || trade_off_->size() < 2) return std::nullopt;
+  const std::optional<size_t> point = search_curve(fits, deadline);
+  std::optional<TradeOff::Runs> best;
+  if (!has_passed(deadline)) best = cheapest_accepted(alternatives(point), fits, deadline);
+  if (!best && point) best = trade_off_->runs(*point);
+  if (!best) return std::nullopt;
+  for (size_t left = further_trials();;) {
+    const std::vector<TradeOff::Runs> near = trade_off_->cheaper_than(*best);
+    const auto better = near.size() > left ? std::nullopt : cheapest_accepted(near, fits, deadline);
+    if (!better) return plan_of(*best);
+    left -= near.size();
+    best = better;
+  }
 }
 
 }  // namespace vramcast

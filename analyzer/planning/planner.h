@@ -34,7 +34,15 @@ class Planner {
                                            Deadline deadline) const;
 
  private:
-  [[nodiscard]] Plan plan_at(size_t point) const;
+  using Accepts = std::function<bool(const Plan&)>;
+
+  [[nodiscard]] std::optional<size_t> search_curve(const Accepts& fits, Deadline deadline) const;
+  [[nodiscard]] std::vector<TradeOff::Runs> alternatives(std::optional<size_t> found) const;
+  [[nodiscard]] std::optional<TradeOff::Runs> cheapest_accepted(std::vector<TradeOff::Runs> choices,
+                                                                const Accepts& fits,
+                                                                Deadline deadline) const;
+  [[nodiscard]] size_t further_trials() const;
+  [[nodiscard]] Plan plan_of(const TradeOff::Runs& runs) const;
   [[nodiscard]] size_t first_within(Bytes peak) const;
 
   const Analysis& analysis_;

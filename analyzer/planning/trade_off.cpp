@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <queue>
 
 namespace vramcast {
 
 TradeOff::TradeOff(std::span<const Bytes> peaks, std::vector<Candidate> candidates)
-    : candidates_(std::move(candidates)), fronts_(peaks.size()) {
+    : peaks_(peaks.begin(), peaks.end()),
+      candidates_(std::move(candidates)),
+      fronts_(peaks.size()) {
   // Of peaks that are closer than this share of the highest, only the cheapest is kept.
   constexpr std::int64_t kResolution = 4096;
   constexpr double kNever = std::numeric_limits<double>::infinity();
@@ -43,8 +46,8 @@ TradeOff::TradeOff(std::span<const Bytes> peaks, std::vector<Candidate> candidat
   }
 }
 
-std::vector<const Candidate*> TradeOff::runs(size_t point) const {
-  std::vector<const Candidate*> chosen;
+TradeOff::Runs TradeOff::runs(size_t point) const {
+  Runs chosen;
   for (size_t slice = 0; slice + 1 < fronts_.size();) {
     const Choice& choice = fronts_[slice][point];
     if (choice.candidate >= 0) chosen.push_back(&candidates_[choice.candidate]);
@@ -52,6 +55,64 @@ std::vector<const Candidate*> TradeOff::runs(size_t point) const {
     point = choice.rest;
   }
   return chosen;
+}
+
+// Best first. The fronts say what the rest will cost at the least, so no step is wasted.
+std::vector<TradeOff::Runs> TradeOff::cheapest(Bytes peak, size_t count) const {
+  struct Start {
+    int slice = 0;
+    Bytes allowed;
+    double seconds = 0;
+    const Candidate* run = nullptr;  // the last
+    int before = -1;
+  };
+  std::vector<Start> starts;
+  std::priority_queue<std::pair<double, int>> open;  // minus the whole cost; the latest first
+  const auto add = [&](const Start& start) {
+    const std::vector<Choice>& front = fronts_[start.slice];
+    const auto rest = std::ranges::lower_bound(front, start.allowed, std::greater(), &Choice::peak);
+    if (rest == front.end()) return;
+    open.emplace(-start.seconds - rest->seconds, static_cast<int>(starts.size()));
+    starts.push_back(start);
+  };
+  add({0, peak});
+  std::vector<Runs> found;
+  // Identical blocks make for any number of ties, which rounding would have us visit breadth first.
+  for (size_t steps = 4 * count * fronts_.size();
+       steps > 0 && !open.empty() && found.size() < count; --steps) {
+    const int id = open.top().second;
+    open.pop();
+    const Start now = starts[id];
+    if (now.slice + 1 == std::ssize(fronts_)) {
+      Runs& runs = found.emplace_back();
+      for (int one = id; one >= 0; one = starts[one].before) {
+        if (starts[one].run != nullptr) runs.insert(runs.begin(), starts[one].run);
+      }
+      continue;
+    }
+    if (peaks_[now.slice] <= now.allowed)
+      add({now.slice + 1, now.allowed, now.seconds, nullptr, id});
+    for (auto run = std::ranges::lower_bound(candidates_, now.slice, {}, &Candidate::first);
+         run != candidates_.end() && run->first == now.slice; ++run) {
+      if (run->peak > now.allowed) continue;
+      add({run->last, now.allowed + run->saving, now.seconds + run->seconds, &*run, id});
+    }
+  }
+  return found;
+}
+
+std::vector<TradeOff::Runs> TradeOff::cheaper_than(const Runs& runs) const {
+  std::vector<Runs> found;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    std::erase(found.emplace_back(runs), runs[i]);
+    for (auto run = std::ranges::lower_bound(candidates_, runs[i]->first, {}, &Candidate::first);
+         run != candidates_.end() && run->first == runs[i]->first; ++run) {
+      if (run->last == runs[i]->last && run->seconds < runs[i]->seconds) {
+        found.emplace_back(runs)[i] = &*run;
+      }
+    }
+  }
+  return found;
 }
 
 }  // namespace vramcast

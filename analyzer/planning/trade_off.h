@@ -18,13 +18,21 @@ class TradeOff {
     double seconds = 0;
   };
 
+  using Runs = std::vector<const Candidate*>;
+
   // `peaks` are by slice, with nothing saved.
   TradeOff(std::span<const Bytes> peaks, std::vector<Candidate> candidates);
 
   // From the highest peak, which costs nothing, to the lowest.
   [[nodiscard]] size_t size() const { return fronts_.front().size(); }
   [[nodiscard]] Point at(size_t point) const { return fronts_.front()[point]; }
-  [[nodiscard]] std::vector<const Candidate*> runs(size_t point) const;
+  [[nodiscard]] Runs runs(size_t point) const;
+
+  // The cheapest choices within a peak, in order, whether they are on the curve or not.
+  [[nodiscard]] std::vector<Runs> cheapest(Bytes peak, size_t count) const;
+
+  // Those with one run left out, or treated in a cheaper way.
+  [[nodiscard]] std::vector<Runs> cheaper_than(const Runs& runs) const;
 
  private:
   struct Choice : Point {
@@ -32,6 +40,7 @@ class TradeOff {
     int rest = 0;        // in the front at which that ends
   };
 
+  std::vector<Bytes> peaks_;
   std::vector<Candidate> candidates_;
   std::vector<std::vector<Choice>> fronts_;  // by slice
 };

@@ -89,7 +89,9 @@ def compare(traces, model, folder):
 
 
 @pytest.mark.parametrize("model", BATCHES)
-def test_plans_really_fit_and_cost_a_quarter_less_than_the_usual_ways(traces, full, model, tmp_path):
+def test_plans_really_fit_and_cost_a_quarter_less_than_the_usual_ways(
+    traces, full, model, tmp_path
+):
     if not full and model != UNET:
         pytest.skip("with --full")
     shares = list(compare(traces, model, tmp_path))

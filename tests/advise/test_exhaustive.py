@@ -32,8 +32,12 @@ def test_within_two_percent_of_the_best_and_never_below_the_bound(traces, full, 
     replays = []
     for runs in all_plans():
         plan.write_text(json.dumps({"model": {"class": "Branching"}, "runs": runs}))
-        replays.append(sweep(trace, "--checkpoint", plan, "--memory", ",".join(map(str, capacities))))
-    least = min(one["peak_allocated_bytes"] for results in replays for one in results if one["fits"])
+        replays.append(
+            sweep(trace, "--checkpoint", plan, "--memory", ",".join(map(str, capacities)))
+        )
+    least = min(
+        one["peak_allocated_bytes"] for results in replays for one in results if one["fits"]
+    )
     assert answer("advise", trace)["lower_bound"]["bytes"] <= least
 
     excess = []
