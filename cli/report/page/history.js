@@ -114,15 +114,19 @@ class MemoryHistory {
     return { count, edges, shown, reserved, totals: changes.map(runningSums) };
   }
 
+  tensorOf(label, bytes, count = 1) {
+    const { category, shape, module, operator, source } = this.labels[label];
+    return { category, shape, module, operator, source, bytes, count };
+  }
+
   // Blocks that are alike are given once, with their count. The largest come first.
   aliveAt(moment) {
     const byLabel = new Map();
     const { from, until, bytes, label } = this;
     for (let i = 0; i < bytes.length; i++) {
       if (from[i] > moment || until[i] <= moment) continue;
-      if (!byLabel.has(label[i]))
-        byLabel.set(label[i], {...this.labels[label[i]], bytes: 0, count: 0 });
-      const alike = byLabel.get(label[i]);
+      let alike = byLabel.get(label[i]);
+      if (!alike) byLabel.set(label[i], (alike = this.tensorOf(label[i], 0, 0)));
       alike.bytes += bytes[i];
       alike.count++;
     }
@@ -132,7 +136,7 @@ class MemoryHistory {
   // The last block that was allocated by then, if any.
   newestAt(moment) {
     const block = lastUpTo(this.blocks, (i) => this.from[i], moment);
-    return block < 0 ? null : {...this.labels[this.label[block]], bytes: this.bytes[block] };
+    return block < 0 ? null : this.tensorOf(this.label[block], this.bytes[block]);
   }
 
   placeText(moment) {
@@ -149,7 +153,7 @@ function phaseText(phase) {
   return { forward: "forward pass", backward: "backward pass" }[phase] ?? phase.replace("-", " ");
 }
 
-function tensorRow(history, { category, shape, module, operator, source, bytes, count = 1 }) {
+function tensorRow(history, { category, shape, module, operator, source, bytes, count }) {
   const { key, label } = history.categories[category];
   const what = [count > 1 ? `${count.toLocaleString("en")} × ` : null, code(shape) ?? "block"];
   return element(

@@ -64,7 +64,7 @@ function segmentsSection({ blocks: { segments } }, history) {
     showTooltip(
       event,
       label === null ? element("strong", `${sizeText(bytes)} free`) :
-                       tensorRow(history, {...history.labels[label], bytes }),
+                       tensorRow(history, history.tensorOf(label, bytes)),
       element("div.faint", `In a segment of ${sizeText(segment.bytes)}, ${share} full${pool}`),
     );
   };

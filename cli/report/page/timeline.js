@@ -43,11 +43,11 @@ function momentTooltip(history, { moment, category }) {
 function followPointer(chart, select) {
   const { canvas } = chart.surface;
   const within = (x) => Math.max(chart.left, Math.min(chart.right, x));
-  let pressedAt = null;
+  let [pressedAt, dragged] = [null, null];
   const rest = () => {
-    pressedAt = chart.dragged = chart.hovered = null;
+    pressedAt = dragged = null;
+    chart.cursor.hidden = true;
     hideTooltip();
-    chart.surface.redraw();
   };
   canvas.onpointerdown = (event) => {
     if (event.button !== 0) return;
@@ -56,20 +56,19 @@ function followPointer(chart, select) {
   };
   canvas.onpointermove = (event) => {
     const x = within(event.offsetX);
-    if (pressedAt !== null && (chart.dragged || Math.abs(x - pressedAt) > 4)) {
-      chart.dragged = [Math.min(x, pressedAt), Math.max(x, pressedAt)];
-      chart.hovered = null;
+    if (pressedAt !== null && (dragged || Math.abs(x - pressedAt) > 4)) {
+      dragged = [Math.min(x, pressedAt), Math.max(x, pressedAt)];
+      chart.placeCursor(...dragged);
       hideTooltip();
     } else {
       const point = chart.pointAt(x, event.offsetY);
-      chart.hovered = point.moment;
+      chart.placeCursor(chart.x(point.moment + 0.5), chart.x(point.moment + 0.5));
       showTooltip(event, momentTooltip(chart.history, point));
     }
-    chart.surface.redraw();
   };
   canvas.onpointerup = (event) => {
-    if (chart.dragged) {
-      const [begin, end] = chart.dragged.map((x) => chart.momentAt(x));
+    if (dragged) {
+      const [begin, end] = dragged.map((x) => chart.momentAt(x));
       showMoments(chart, begin, end - begin);
     } else if (pressedAt !== null) {
       select(chart.pointAt(within(event.offsetX), event.offsetY).moment);
@@ -93,7 +92,7 @@ function followPointer(chart, select) {
     } else {
       return;
     }
-    hideTooltip();
+    rest();
     event.preventDefault();
   };
   canvas.addEventListener("wheel", onWheel, { passive: false });
@@ -105,8 +104,7 @@ function followKeys(chart, select) {
     const moment = Math.max(
       0, Math.min(chart.history.moments - 1, chart.selected + direction * Math.ceil(span / 100)));
     select(moment);
-    showMoments(
-      chart, moment < chart.begin || moment >= chart.end ? moment - span / 2 : chart.begin, span);
+    if (moment < chart.begin || moment >= chart.end) showMoments(chart, moment - span / 2, span);
   };
   const actions = {
     ArrowLeft: () => move(-1),
@@ -165,7 +163,7 @@ function timelineSection(report, history) {
     "Memory over time",
     about,
     controls,
-    chart.surface.canvas,
+    element("div.chart", chart.surface.canvas, chart.cursor),
     legend([history.outside, ...history.used, CACHE]),
     element(
       "p.faint.small", shown,

@@ -20,6 +20,15 @@ class TimelineChart {
     this.end = history.moments;
     this.selected = history.peak;
     this.surface = new Surface("Memory over time, stacked by category", () => this.draw());
+    this.cursor = Object.assign(element("div.cursor"), { hidden: true });
+  }
+
+  // An element over the canvas, so that a move of the pointer draws nothing again.
+  placeCursor(left, right) {
+    this.cursor.hidden = false;
+    const { width, height } = this.surface;
+    this.cursor.style.inset =
+      `${this.top}px ${width - right}px ${height - this.bottom}px ${left}px`;
   }
 
   x(moment) {
@@ -143,7 +152,7 @@ class TimelineChart {
   }
 
   drawMarks() {
-    const { surface, history, left, right, top, bottom } = this;
+    const { surface, history, left, top, bottom } = this;
     const isShown = (moment) => moment !== null && moment >= this.begin && moment < this.end;
     const levelAt = (moment) => this.y(history.outside.bytes + history.allocated[moment]);
     if (this.capacity !== null) this.drawLimits();
@@ -163,11 +172,6 @@ class TimelineChart {
       surface.flag(
         "text", "peak in tensors", this.x(history.peak + 0.5), levelAt(history.peak) - 17, left);
     }
-    if (this.hovered != null)
-      surface.box("text", this.x(this.hovered + 0.5) - 0.5, top, 1, bottom - top, 0.6);
-    if (this.dragged)
-      surface.box(
-        "text", this.dragged[0], top, this.dragged[1] - this.dragged[0], bottom - top, 0.15);
   }
 
   drawLimits() {
