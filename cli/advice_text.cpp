@@ -128,6 +128,12 @@ void print_advised(const Advised& advised) {
     print_line("Nothing that was tried makes this batch fit this card for sure.");
     if (advice.floor) print_floor(*advice.floor);
   }
+  if (!fits_now && !advice.obstacle.empty()) {
+    print_paragraph(fmt::format(
+        "{} is not recomputed, nor any module like it, because it keeps tensors that it does not "
+        "return. If they are a key-value cache, set `use_cache=False` and trace again.",
+        advice.obstacle));
+  }
   if (advice.timed_out) print_line("The time limit was reached; these are the best so far.");
   for (size_t i = 0; !fits_now && i < advice.options.size(); ++i)
     print_option(i + 1, advice.options[i], advised);

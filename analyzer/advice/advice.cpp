@@ -4,7 +4,6 @@
 
 #include "base/input_error.h"
 #include "base/parallel.h"
-#include "simulator/what_if/checkpoint/plan_calls.h"
 
 namespace vramcast {
 namespace {
@@ -107,9 +106,8 @@ class Adviser {
         others.empty() && variant.what_ifs.plan.runs.empty() && !variant.what_ifs.parallel;
     std::optional<ChangedSimulator> changed;
     std::optional<Analysis> own;
-    const PlanningRules rules = {
-        request_.whole_modules,
-        variant.what_ifs.parallel == Parallelism::kFsdp || is_sharded(now_.tree.trace())};
+    const PlanningRules rules = {request_.whole_modules,
+                                 variant.what_ifs.parallel == Parallelism::kFsdp};
     if (!is_as_asked) {
       variant.what_ifs.plan = {};
       try {
@@ -124,6 +122,7 @@ class Adviser {
     const MemoryFloor floor = memory_floor(analysis);
     if (is_first) {
       advice_.floor = floor;
+      advice_.obstacle = planner.obstacle();
       advice_.curve = thinned(planner.curve(), floor.blame.total);
     }
     if (advice_.planned && !advice_.planned->has_plan() && planner.empty()) {

@@ -41,6 +41,7 @@ struct Advice {
   std::optional<Option> planned;
   std::vector<CurvePoint> curve;
   std::optional<MemoryFloor> floor;  // nothing for an imported recording
+  std::string obstacle;              // as Planner::obstacle()
   bool timed_out = false;
 
   // Whether some option fits without another card or a smaller batch.

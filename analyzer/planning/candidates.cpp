@@ -219,9 +219,15 @@ std::vector<bool> long_run_ends(const TrainingPass& pass) {
 class CandidateFinder {
  public:
   CandidateFinder(const Analysis& analysis, const TrainingPass& pass, const PlanningRules& rules)
-      : analysis_(analysis), pass_(pass), rules_(rules), starting_(pass.leaves()) {
+      : analysis_(analysis),
+        pass_(pass),
+        rules_(rules),
+        starting_(pass.leaves()),
+        only_offloaded_(pass.leaves()) {
     for (size_t i = 0; i < pass.calls.size(); ++i) {
-      if (pass.calls[i].can_repeat) starting_[pass.calls[i].first].push_back(static_cast<int>(i));
+      const PassCall& call = pass.calls[i];
+      if (!call.can_repeat && (!call.can_plan || rules.whole_modules)) continue;
+      (call.can_repeat ? starting_ : only_offloaded_)[call.first].push_back(static_cast<int>(i));
     }
   }
 
@@ -229,6 +235,8 @@ class CandidateFinder {
     const std::vector<bool> ends = long_run_ends(pass_);
     for (int first = 0; first < pass_.leaves(); ++first) {
       for (const int call : starting_[first]) price({call});
+      for (const int call : only_offloaded_[first])
+        keep(Pricer(analysis_, pass_, {call}).offloaded());
       if (rules_.whole_modules || rules_.single_members) continue;
       const int farthest =
           ends[first] ? pass_.leaves() : std::min(first + kShortRun, pass_.leaves());
@@ -242,13 +250,15 @@ class CandidateFinder {
   }
 
  private:
-  // The fewest calls that make up those leaves; empty if one of them cannot be repeated.
+  // The fewest calls that make up those leaves; empty if they cannot be repeated together.
   [[nodiscard]] std::vector<int> cover(int first, int last) const {
     std::vector<int> members;
     while (first < last) {
       const auto outermost = std::ranges::find_if(
           starting_[first], [&](int call) { return pass_.calls[call].last <= last; });
       if (outermost == starting_[first].end()) return {};
+      if (!members.empty() && pass_.calls[*outermost].unit != pass_.calls[members[0]].unit)
+        return {};
       members.push_back(*outermost);
       first = pass_.calls[*outermost].last;
     }
@@ -271,8 +281,8 @@ class CandidateFinder {
   const Analysis& analysis_;
   const TrainingPass& pass_;
   const PlanningRules& rules_;
-  std::vector<std::vector<int>>
-      starting_;  // by leaf: the calls that begin with it, outermost first
+  // By leaf: the calls that begin with it, outermost first.
+  std::vector<std::vector<int>> starting_, only_offloaded_;
   std::vector<Candidate> found_;
 };
 

@@ -65,6 +65,15 @@ std::vector<TradeOff::Point> Planner::curve() const {
   return points;
 }
 
+std::string Planner::obstacle() const {
+  const PassCall* first = nullptr;
+  for (const PassCall& call : pass_ ? std::span(pass_->calls) : std::span<const PassCall>()) {
+    if (call.keeps_tensors && (first == nullptr || call.end < first->end)) first = &call;
+  }
+  return first == nullptr ? ""
+                          : module_label(entry(analysis_.tree.trace().modules(), first->module));
+}
+
 Plan Planner::plan_of(const TradeOff::Runs& runs) const {
   Plan plan = empty_.value();
   for (const Candidate* chosen : runs) {

@@ -25,6 +25,9 @@ class Planner {
   // The planner's own figures, from no plan to the leanest. Empty if there is no model to plan for.
   [[nodiscard]] std::vector<TradeOff::Point> curve() const;
 
+  // The first module that cannot be recomputed because it keeps tensors for itself; may be empty.
+  [[nodiscard]] std::string obstacle() const;
+
   // With no runs; nothing if there is no model.
   [[nodiscard]] const std::optional<Plan>& empty() const { return empty_; }
 

@@ -73,13 +73,18 @@ class TrainingPass::Reader {
     read_seconds();
     const ModuleSet repeated = modules_called_in_backward(tree_);
     for (PassCall& call : pass_.calls) {
-      call.can_repeat =
-          !repeated.contains(call.module) && !leaves_tensors(call) && !reaches_out(call);
+      call.can_plan = !repeated.contains(call.module) && !is_unit(call);
+      call.keeps_tensors = call.can_plan && leaves_tensors(call);
+      call.can_repeat = call.can_plan && !call.keeps_tensors && !reaches_out(call);
     }
   }
 
  private:
   PassTensor& tensor(StorageId id) { return pass_.tensors_[index_of(id)]; }
+
+  [[nodiscard]] bool is_unit(const PassCall& call) const {
+    return is_sharded(entry(tree_.trace().modules(), call.module));
+  }
 
   void read_calls() {
     std::vector<size_t> open;
@@ -88,12 +93,17 @@ class TrainingPass::Reader {
       const pb::Event& event = tree_.trace().events(i);
       if (event.has_module_begin()) {
         const std::uint32_t module = event.module_begin().module();
+        int unit = -1;
+        for (const size_t outer : open) {
+          if (is_unit(pass_.calls[outer])) unit = static_cast<int>(outer);
+        }
         open.push_back(pass_.calls.size());
         pass_.calls.push_back({.module = module,
                                .ordinal = ++counts[module],
                                .begin = i,
                                .first = pass_.leaves(),
                                .depth = static_cast<int>(open.size()),
+                               .unit = unit,
                                .arguments = distinct(event.module_begin().arguments())});
         for (const StorageId id : pass_.calls.back().arguments) {
           tensor(id).calls.push_back(static_cast<int>(open.back()));
@@ -161,7 +171,9 @@ class TrainingPass::Reader {
     const auto begin_of = [&](CallId op) { return flow_.calls().of(op).begin_event; };
     for (const StorageId id : flow_.storages()) {
       const TensorFacts& facts = flow_[id];
-      if (facts.is_weight() || facts.born > pass_.end || facts.freed < pass_.begin) continue;
+      if (facts.is_weight() || is_gathered(id) || facts.born > pass_.end ||
+          facts.freed < pass_.begin)
+        continue;
       PassTensor& own = tensor(id);
       own.bytes = analysis_.history.bytes_of(id);
       own.is_let_go = facts.let_go <= backward_begin_;
@@ -197,14 +209,19 @@ class TrainingPass::Reader {
     }
   }
 
-  [[nodiscard]] bool is_cast(StorageId id) const {
-    return analysis_.categories.of(id) == Category::kWeightCasts;
+  [[nodiscard]] bool is_gathered(StorageId id) const {
+    return analysis_.categories.of(id) == Category::kCommunication;
+  }
+
+  // By autocast or FSDP, from the weights, whenever it is needed.
+  [[nodiscard]] bool is_provided(StorageId id) const {
+    return analysis_.categories.of(id) == Category::kWeightCasts || is_gathered(id);
   }
 
   // Such as a key-value cache, which a second call would add to again.
   [[nodiscard]] bool leaves_tensors(const PassCall& call) const {
     return std::ranges::any_of(flow_.born_between(call.begin, call.end), [&](StorageId id) {
-      return flow_[id].shape != nullptr && flow_[id].let_go > call.end && !is_cast(id) &&
+      return flow_[id].shape != nullptr && flow_[id].let_go > call.end && !is_provided(id) &&
              !std::ranges::binary_search(call.results, id);
     });
   }
@@ -216,8 +233,8 @@ class TrainingPass::Reader {
          op != flow_.operators().end() && begin_of(*op) < call.end; ++op) {
       for (const TensorUse& use : tree_.tensors(tree_.call(*op).begin->arguments())) {
         const TensorFacts& facts = flow_[use.storage];
-        if (use.storage == StorageId::kNone || facts.born > call.begin || is_cast(use.storage) ||
-            std::ranges::binary_search(call.arguments, use.storage)) {
+        if (use.storage == StorageId::kNone || facts.born > call.begin ||
+            is_provided(use.storage) || std::ranges::binary_search(call.arguments, use.storage)) {
           continue;
         }
         const bool is_copied =

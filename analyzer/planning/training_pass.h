@@ -19,7 +19,10 @@ struct PassCall {
   int begin = 0, end = 0;   // events
   int first = 0, last = 0;  // leaves; `last` is one past
   int depth = 0;
-  bool can_repeat = true;  // calling it again has no effect but its results
+  int unit = -1;               // the call around it for which FSDP has gathered the weights
+  bool can_plan = true;        // neither FSDP nor a checkpoint of the program's has hooks on it
+  bool keeps_tensors = false;  // that it does not return
+  bool can_repeat = true;      // calling it again has no effect but its results
   std::vector<StorageId> arguments, results;
 };
 

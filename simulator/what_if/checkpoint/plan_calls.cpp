@@ -129,10 +129,13 @@ Selection select_runs(const CallTree& tree, const Plan& plan) {
   return selection;
 }
 
+bool is_sharded(const pb::Module& module) {
+  const std::string& name = module.class_name();
+  return name.starts_with("FSDP") || name == "FullyShardedDataParallel";
+}
+
 bool is_sharded(const pb::Trace& trace) {
-  return std::ranges::any_of(trace.modules(), [](const pb::Module& one) {
-    return one.class_name().starts_with("FSDP") || one.class_name() == "FullyShardedDataParallel";
-  });
+  return std::ranges::any_of(trace.modules(), [](const auto& one) { return is_sharded(one); });
 }
 
 }  // namespace vramcast

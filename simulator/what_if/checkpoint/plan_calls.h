@@ -22,7 +22,8 @@ PlanMember plan_member(const pb::Trace& trace, std::uint32_t model, std::uint32_
 // Throws InputError, naming the mismatch, if the plan is for another model.
 Selection select_runs(const CallTree& tree, const Plan& plan);
 
-// Whether FSDP gathers and frees the weights of each block by itself.
+// Whether FSDP gathers and frees the weights of that module, or of any.
+bool is_sharded(const pb::Module& module);
 bool is_sharded(const pb::Trace& trace);
 
 }  // namespace vramcast

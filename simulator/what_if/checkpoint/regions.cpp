@@ -91,12 +91,14 @@ class Regions::Survey {
     }
   }
 
-  // What the program holds to the end needs no keeping, and a cached cast is made again.
+  // What the program holds to the end needs no keeping, a cached cast is made again, and FSDP
+  // gathers its weights again.
   void capture(const pb::Operands& arguments) {
     if (thread_->innermost == RegionId::kNone || offloads()) return;
     for (const std::uint32_t index : arguments.storages()) {
       const StorageFacts& facts = facts_[index];
-      if (index == 0 || facts.let_go == tree_.trace().events_size() || facts.is_cached_cast()) {
+      if (index == 0 || facts.let_go == tree_.trace().events_size() || facts.is_cached_cast() ||
+          facts.is_weight) {
         continue;
       }
       const auto storage = static_cast<StorageId>(index);

@@ -54,6 +54,10 @@ std::vector<StorageFacts> storage_facts(const CallTree& tree) {
         for (const std::uint32_t storage : operands->storages()) facts[storage].is_tensor = true;
       }
       note_wholes(tree, call, facts);
+      if (call.op->name() == "fsdp::split_with_sizes_copy") {
+        for (const StorageId id : written_by(tree, *call.begin))
+          facts[index_of(id)].is_weight = true;
+      }
       if (call.op->name() == "aten::_to_copy") note_cast(tree, call, i, is_parameter, facts);
     }
   }
