@@ -104,7 +104,7 @@ double parse_time_limit(const Flag& limit) {
 
 ExitCode advise(const AdviseFlags& flags) {
   const AdviceRequest request = {flags.whole_modules, flags.only_plan,
-                                 deadline_in(parse_time_limit(flags.time_limit))};
+                                 deadline_in(parse_time_limit(flags.time_limit)), flags.no_offload};
   if (flags.plan) check_plan_output(*flags.plan);
   Question question(flags);
   const pb::Provenance& traced = question.trace().provenance();

@@ -89,6 +89,7 @@ struct AdviseFlags : QuestionFlags {
   Flag plan;  // to write
   Flag time_limit;
   bool whole_modules = false;
+  bool no_offload = false;
   bool only_plan = false;
   bool verify = false;
 };

@@ -107,7 +107,8 @@ class Adviser {
     std::optional<ChangedSimulator> changed;
     std::optional<Analysis> own;
     const PlanningRules rules = {request_.whole_modules,
-                                 variant.what_ifs.parallel == Parallelism::kFsdp};
+                                 variant.what_ifs.parallel == Parallelism::kFsdp,
+                                 !request_.whole_modules && !request_.no_offload};
     if (!is_as_asked) {
       variant.what_ifs.plan = {};
       try {
@@ -133,14 +134,15 @@ class Adviser {
         floor.blame.total > variant.scenario.available()) {
       return std::nullopt;
     }
-    const std::optional<Plan> found = planner.search(
+    const std::optional<FoundPlan> found = planner.search(
         [&](const Plan& proposed) {
           Variant tried = variant;
           tried.what_ifs.plan = proposed;
           return fits(tried);
         },
         request_.deadline);
-    return found ? replay_anyway(plus(others, following(*found))) : std::nullopt;
+    return found ? replay_anyway(plus(others, following(found->plan, found->on_host)))
+                 : std::nullopt;
   }
 
   // Without those of its remedies that it fits without.

@@ -25,6 +25,7 @@ struct AdviceRequest {
   bool whole_modules = false;
   bool only_plan = false;  // leave out the remedies that change results or hardware
   Deadline deadline = Deadline::max();
+  bool no_offload = false;
 };
 
 // By the planner's own model, without workspaces.

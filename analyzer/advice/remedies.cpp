@@ -181,7 +181,7 @@ std::optional<Remedy> without_graphs(const Analysis& now) {
                 [](Variant& one) { one.what_ifs.graphs = GraphMode::kOff; }};
 }
 
-Remedy following(const Plan& plan) {
+Remedy following(const Plan& plan, Bytes on_host) {
   std::array<std::int64_t, 3> counts{};
   for (const PlanRun& run : plan.runs) ++counts.at(static_cast<size_t>(run.treatment));
   std::vector<std::string> parts;
@@ -190,8 +190,10 @@ Remedy following(const Plan& plan) {
     if (counts.at(i) > 0)
       parts.push_back(fmt::format(fmt::runtime(verbs.at(i)), counted(counts.at(i), "run")));
   }
+  const std::string host =
+      on_host == Bytes() ? "" : fmt::format(" ({} to host memory)", to_string(on_host));
   return {
-      joined(parts, ", ") + " of modules",
+      joined(parts, ", ") + " of modules" + host,
       "Write the plan with `--plan plan.json`, and call `vramcast.apply(model, \"plan.json\")`.",
       "", [plan](Variant& one) { one.what_ifs.plan = plan; }};
 }

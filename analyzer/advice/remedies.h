@@ -31,7 +31,7 @@ std::vector<Remedy> harmless_remedies(const Analysis& recorded, const Analysis& 
 // Nothing if the variant has no CUDA graphs.
 std::optional<Remedy> without_graphs(const Analysis& now);
 
-Remedy following(const Plan& plan);
+Remedy following(const Plan& plan, Bytes on_host);
 
 // Each list is in the order to try, and its first that fits is the one to offer.
 std::vector<std::vector<Remedy>> costly_remedies(const Analysis& now, const Variant& variant);

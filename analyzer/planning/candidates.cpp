@@ -65,6 +65,7 @@ class Pricer {
     std::vector<Bytes> gone(last_ - first_ + 1);  // by the slice from which on
     for (const StorageId id : moved) {
       const PassTensor& tensor = pass_.tensor(id);
+      run.on_host += tensor.bytes;
       run.seconds += 2 * static_cast<double>(tensor.bytes.count()) / link_;
       if (!is_droppable(id)) continue;
       run.saving += tensor.bytes;
@@ -226,7 +227,7 @@ class CandidateFinder {
         only_offloaded_(pass.leaves()) {
     for (size_t i = 0; i < pass.calls.size(); ++i) {
       const PassCall& call = pass.calls[i];
-      if (!call.can_repeat && (!call.can_plan || rules.whole_modules)) continue;
+      if (!call.can_repeat && (!call.can_plan || !rules.offloads)) continue;
       (call.can_repeat ? starting_ : only_offloaded_)[call.first].push_back(static_cast<int>(i));
     }
   }
@@ -271,7 +272,7 @@ class CandidateFinder {
     keep(pricer.recomputed(Treatment::kRecompute));
     if (rules_.whole_modules) return;
     keep(pricer.recomputed(Treatment::kSelective));
-    keep(pricer.offloaded());
+    if (rules_.offloads) keep(pricer.offloaded());
   }
 
   void keep(std::optional<Candidate> run) {

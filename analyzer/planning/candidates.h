@@ -16,12 +16,14 @@ struct Candidate {
   std::vector<int> members;  // calls
   Bytes saving;              // in all later slices
   Bytes peak;                // of its own slices, with nothing saved before them
+  Bytes on_host;
   double seconds = 0;
 };
 
 struct PlanningRules {
   bool whole_modules = false;   // only what torch.utils.checkpoint can do by itself
   bool single_members = false;  // no run may span two modules
+  bool offloads = true;
 };
 
 // Those that save anything, by their first leaf.

@@ -158,7 +158,7 @@ std::optional<TradeOff::Runs> Planner::cheapest_accepted(std::vector<TradeOff::R
   return std::nullopt;
 }
 
-std::optional<Plan> Planner::search(const Accepts& fits, Deadline deadline) const {
+std::optional<FoundPlan> Planner::search(const Accepts& fits, Deadline deadline) const {
   if (!trade_off_ || trade_off_->size() < 2) return std::nullopt;
   const std::optional<size_t> point = search_curve(fits, deadline);
   std::optional<TradeOff::Runs> best;
@@ -168,10 +168,13 @@ std::optional<Plan> Planner::search(const Accepts& fits, Deadline deadline) cons
   for (size_t left = further_trials();;) {
     const std::vector<TradeOff::Runs> near = trade_off_->cheaper_than(*best);
     const auto better = near.size() > left ? std::nullopt : cheapest_accepted(near, fits, deadline);
-    if (!better) return plan_of(*best);
+    if (!better) break;
     left -= near.size();
     best = better;
   }
+  FoundPlan found = {plan_of(*best)};
+  for (const Candidate* run : *best) found.on_host += run->on_host;
+  return found;
 }
 
 }  // namespace vramcast

@@ -16,6 +16,11 @@ inline Deadline deadline_in(double seconds) {
 
 inline bool has_passed(Deadline deadline) { return std::chrono::steady_clock::now() >= deadline; }
 
+struct FoundPlan {
+  Plan plan;
+  Bytes on_host;  // what it offloads in a pass
+};
+
 // Proposes plans for a scenario. It accepts none itself.
 class Planner {
  public:
@@ -33,8 +38,8 @@ class Planner {
 
   // The cheapest that `fits` accepts, or the best so far at the deadline. It is called on several
   // threads at once.
-  [[nodiscard]] std::optional<Plan> search(const std::function<bool(const Plan&)>& fits,
-                                           Deadline deadline) const;
+  [[nodiscard]] std::optional<FoundPlan> search(const std::function<bool(const Plan&)>& fits,
+                                                Deadline deadline) const;
 
  private:
   using Accepts = std::function<bool(const Plan&)>;

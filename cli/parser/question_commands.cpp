@@ -95,6 +95,7 @@ void add_advise(CLI::App& root, CommandSet& commands) {
       ->type_name("FILE");
   app.add_flag("--whole-modules", flags.whole_modules,
                "Plan only what torch.utils.checkpoint can do, and print that code");
+  app.add_flag("--no-offload", flags.no_offload, "Plan nothing that needs host memory");
   app.add_flag("--same-results", flags.only_plan,
                "Leave out the remedies that change the results or the hardware");
   app.add_option("--time-limit", flags.time_limit, "Then give the best so far (default: 60)")

@@ -1,11 +1,12 @@
 """`vramcast advise` as users meet it. Real runs are on the virtual device."""
 
 import json
+import re
 import textwrap
 
 import pytest
 
-from harness import GIB, SAMPLE, answer, info, refusal, run, simulate
+from harness import GIB, MIB, SAMPLE, answer, info, refusal, run, simulate
 from planned_models import plan_alone
 from what_if_errors import STATED
 
@@ -153,6 +154,14 @@ def test_a_module_with_a_cache_is_named_and_never_repeated(script):
     assert advice["not_recomputable"] == "0 (Cached)"
     plans = [one["plan"] for one in advice["options"] if one["plan"]]
     assert {one["do"] for plan in plans for one in plan["runs"]} == {"offload"}
+    # Each module saves its input and the exponential, of 128 MiB each.
+    moved = 256 * sum(len(one["modules"]) for one in plans[0]["runs"]) * MIB
+    size, unit = re.search(r"([\d.]+) (\w+) to host", advice["options"][0]["changes"][0]).groups()
+    assert float(size) * {"MiB": MIB, "GiB": GIB}[unit] == moved
+    flags = ("--memory", "3.5GiB", "--same-results", "--no-offload")
+    assert not any(
+        one["plan"] for one in answer("advise", program.trace, *flags, expect=1)["options"]
+    )
 
 
 def test_a_findings_fix_is_offered_and_its_twin_needs_what_was_predicted(script):

@@ -9,9 +9,10 @@ import weakref
 
 import pytest
 import torch
-import vramcast
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+
+import vramcast
 
 TREATMENTS = ("recompute", "selective", "offload")
 
@@ -199,7 +200,7 @@ def test_a_pass_that_is_cut_short_leaves_the_next_one_sound(tmp_path, error):
 
 def test_an_input_that_is_changed_in_place_is_an_error_not_a_wrong_gradient(tmp_path):
     model = vramcast.apply(new_model(), write_plan(tmp_path, [("recompute", ["stem.2"])]))
-    with pytest.raises(RuntimeError, match="a recomputed ReLU needs .* changed in place"):
+    with pytest.raises(RuntimeError, match=r"a recomputed ReLU needs .* changed in place"):
         trained(model)
 
 

@@ -65,6 +65,9 @@ class AdviseFlags(QuestionFlags, total=False):
     """Those of `advise`."""
 
     plan: File
+    whole_modules: bool
+    no_offload: bool
+    same_results: bool
     time_limit: float
 
 

@@ -1,4 +1,4 @@
-"""Makes --freeze, --checkpoint and --plan real, on any program's model, when that is first called."""
+"""Makes --freeze, --checkpoint and --plan real, on any program's model, at its first call."""
 
 from __future__ import annotations
 
