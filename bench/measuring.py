@@ -18,6 +18,7 @@ class Run(NamedTuple):
     seconds: float
     peak_bytes: int  # resident, of its largest process
     output: str
+    cpu_seconds: float
 
 
 def measure(
@@ -36,7 +37,7 @@ def measure(
         errors.seek(0)
         if process.returncode not in (expect if isinstance(expect, tuple) else (expect,)):
             sys.exit(f"{command} failed:\n{errors.read()}")
-        return Run(seconds, usage.ru_maxrss * 1024, output.read())
+        return Run(seconds, usage.ru_maxrss * 1024, output.read(), usage.ru_utime + usage.ru_stime)
 
 
 def report(what: str, figure: str, target: str, met: bool) -> bool:

@@ -1,10 +1,6 @@
 """Measures the speed and memory targets, as ratios within one run. Exits with 1 on a miss.
 
-<<<<<<< HEAD
-With arguments, only those groups: tracing, replay, sweep, import, what-ifs or check.
-=======
-With arguments, only those groups: tracing, replay, sweep, import, report or what-ifs.
->>>>>>> 4d506f7 (Test the report in Chromium, and the sketch in a terminal)
+With arguments, only those of the groups in main().
 """
 
 import statistics
@@ -13,8 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from explain_speed import explain_speed
 from gate import gate_speed
 from measuring import BIN, ROOT, Run, measure, report
+from planning import planning_speed
 from replay import replay_speed, sweep_speed
 from report_speed import report_speed
 from snapshot_import import snapshot_import
@@ -156,6 +154,8 @@ def main() -> int:
         "report": report_speed,
         "what-ifs": what_if_speed,
         "check": gate_speed,
+        "explain": explain_speed,
+        "planning": planning_speed,
     }
     if unknown := set(sys.argv[1:]) - set(groups):
         sys.exit(f"there is no {', '.join(unknown)}; choose among {', '.join(groups)}")

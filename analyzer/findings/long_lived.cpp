@@ -37,7 +37,9 @@ std::string when_it_fails(const Analysis& analysis, Bytes growth) {
 
 void check_growth(const Analysis& analysis, FindingList& found) {
   const Bytes growth = growth_per_step(analysis.tree, analysis.playback.sizes);
-  if (growth == Bytes()) return;
+  // A list of losses grows too, and does no harm.
+  constexpr double kStepsAhead = 10'000;
+  if (!matters(analysis, growth.times(kStepsAhead))) return;
   const std::vector<int>& ends = analysis.tree.step_ends();
   const std::vector<StorageId> left = left_over(analysis, ends.end()[-3], ends.end()[-2]);
   if (left.empty()) return;

@@ -83,15 +83,17 @@ def test_labels_by_anchors_or_by_detections_are_not_quadratic(script):
     assert {one["fails_at"] for one in explained["data_shapes"] if one["size"] == 500} == {None}
 
 
-def test_two_passes_before_one_backward_are_no_leftovers(script):
+def test_two_passes_a_moving_average_and_a_list_of_losses_are_no_faults(script):
     program = script("""
         model = nn.Sequential(nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 1024)).cuda()
         average = __import__("copy").deepcopy(model).requires_grad_(False)
         optimizer = torch.optim.SGD(model.parameters())
+        losses = []
         def step():
             for _ in range(2):
                 views = torch.empty(2, 4096, 1024, device="cuda")
                 (model(views[0]) * model(views[1])).sum().backward()
+                losses.append(views.sum())
             optimizer.step()
             optimizer.zero_grad()
             weights = [one.data for one in model.parameters()]
