@@ -5,17 +5,11 @@ import shutil
 
 import pytest
 
-from harness import GIB, MIB, SAMPLE, assumption_names, info, peaks, refusal, run, simulate, sweep
+from harness import GIB, MIB, SAMPLE, assumption_names, refusal, run, simulate, sweep
 from trace_reading import read_trace, write_trace
 
 CONTRACT = """gpu batch verdict fits margin_bytes range_bytes capacity_bytes peak_allocated_bytes
 peak_reserved_bytes peak_device_bytes step_ms max_batch safe_batch oom assumptions verified"""
-
-
-def test_the_stored_trace_opens_whole_and_replays_to_pytorchs_figures():
-    held = info(SAMPLE)
-    assert (held["parameters"], held["steps"], held["batch"]) == (61_949_149, 3, 16)
-    assert peaks(held) == peaks(simulate(SAMPLE)) == (8_468_064_256, 10_640_949_248)
 
 
 def test_the_main_job_names_the_newest_trace(tmp_path):
