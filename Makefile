@@ -2,7 +2,7 @@
 JOBS ?= $(shell nproc | awk '{print ($$1 > 8 ? 8 : $$1)}')
 BIN := .venv/bin
 
-.PHONY: setup bundle wheel demo test accuracy hardware fit what-ifs bench lint format clean
+.PHONY: setup bundle wheel demo test accuracy hardware fit what-ifs planners bench lint format clean
 
 setup:
 	JOBS=$(JOBS) scripts/setup
@@ -43,6 +43,9 @@ fit: setup
 
 what-ifs: setup
 	$(BIN)/python -m pytest -n $(JOBS) tests/what_if --full
+
+planners: setup
+	$(BIN)/python -m pytest -n $(JOBS) -rP tests/advise --full
 
 bench: setup
 	cmake --build build --parallel $(JOBS) --target replay_speed

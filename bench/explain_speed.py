@@ -2,6 +2,7 @@
 
 import json
 import statistics
+from pathlib import Path
 
 from measuring import BIN, ROOT, measure, report
 
@@ -14,7 +15,7 @@ SHAPES = {"layers": 155, "loop": 105}
 def _explaining(shape: str, operators: int, folder: str) -> tuple[int, float, int]:
     """The operators that were really traced, the CPU seconds, and the peak of host memory."""
     trace = f"{shape}-{operators}.vtrace"
-    program = [BIN / "python", ROOT / "bench/long_program.py", shape]
+    program: list[str | Path] = [BIN / "python", ROOT / "bench/long_program.py", shape]
     count = str(operators // SHAPES[shape])
     flags = ["--gpu", "a100-40gb", "--bs", "64", "--json", "-o", trace]
     traced = measure([BIN / "trace", "run", *flags, "--", *program, count], folder)

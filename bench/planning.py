@@ -8,7 +8,7 @@ from measuring import BIN, ROOT, measure, report
 
 ROUNDS = 3
 SHARES = (0.8, 0.6, 0.45)
-UNET = ["--", BIN / "python", ROOT / "tests/programs/unet.py", "{bs}"]
+UNET: list[str | Path] = ["--", BIN / "python", ROOT / "tests/programs/unet.py", "{bs}"]
 # Those of docs/planners.md.
 MODELS: dict[str, list[str | Path]] = {
     "yolov3": ["yolov3", "--bs", "36"],
@@ -22,7 +22,15 @@ LARGEST = ["hf:llama2-70b", "--bs", "4", "--parallel", "fsdp", "--world", "64"]
 
 
 def _trace(folder: str, gpu: str, arguments: list[str | Path]) -> float:
-    command = [BIN / "trace", "run", "--gpu", gpu, "-o", "planned.vtrace", *arguments]
+    command: list[str | Path] = [
+        BIN / "trace",
+        "run",
+        "--gpu",
+        gpu,
+        "-o",
+        "planned.vtrace",
+        *arguments,
+    ]
     return measure(command, folder).seconds
 
 

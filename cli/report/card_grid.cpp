@@ -81,7 +81,9 @@ Json CardGrid::predicted(const Prediction& asked, Deadline deadline) const {
     }
   });
 
-  Json grid = {{"batches", Json::array()}, {"cards", Json::array()}, {"timed_out", std::ranges::any_of(cells, &Json::is_null)}};
+  Json grid = {{"batches", Json::array()},
+               {"cards", Json::array()},
+               {"timed_out", std::ranges::any_of(cells, &Json::is_null)}};
   for (const std::int64_t batch : batches_) grid["batches"].push_back(or_null(batch));
   for (size_t row = 0; row < cards_.size(); ++row) {
     const Gpu& gpu = *cards_[row].gpu;

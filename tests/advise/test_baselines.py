@@ -4,11 +4,11 @@ import json
 import statistics
 
 import pytest
-from vramcast.model_changes import _blocks
 
 from harness import info, run, simulate, sweep
 from planned_models import BATCHES, UNET, plan_alone, trace_of
 from trace_reading import events, read_trace
+from vramcast.model_changes import _blocks
 from what_if_errors import STATED
 
 SHARES = (0.8, 0.6, 0.45)

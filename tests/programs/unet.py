@@ -4,6 +4,7 @@ import sys
 
 import torch
 from torch import nn
+
 from vramcast.workloads.options import Options
 from vramcast.workloads.training import make_trainer
 from vramcast.workloads.workload import classifier

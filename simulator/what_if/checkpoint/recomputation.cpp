@@ -164,7 +164,8 @@ class Writer {
   void begin_operator(int i, const pb::OperatorBegin& call) {
     const auto id = static_cast<CallId>(call_begins_.size());
     call_begins_.push_back(i);
-    if (const auto sum = selective_.contains(out_.thread_of(i)) ? sum_made_apart(tree_, i) : std::nullopt) {
+    if (const auto sum =
+            selective_.contains(out_.thread_of(i)) ? sum_made_apart(tree_, i) : std::nullopt) {
       counts_.let_go(std::exchange(state(*sum).original, allocate_again(*sum)));
     } else {
       for (const StorageId storage : written_by(tree_, call)) state(storage).last_write = i;

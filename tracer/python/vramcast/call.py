@@ -51,7 +51,7 @@ def _own_import_folders() -> list[str]:
         os.path.dirname(os.path.dirname(os.__file__)),
         *site.getsitepackages(),
         site.getusersitepackages(),
-        LIBRARY_FOLDER,
+        str(LIBRARY_FOLDER),
     )
     folders = dict.fromkeys(os.path.abspath(one) for one in sys.path)
     inside = tuple(os.path.join(one, "") for one in usual)

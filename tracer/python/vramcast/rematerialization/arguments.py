@@ -24,7 +24,7 @@ def is_plain(value: Any) -> bool:
 
 def storage_of(tensor: Tensor) -> StorageWeakRef:
     """A key that keeps no memory alive, and that no later storage can be mistaken for."""
-    return StorageWeakRef(tensor.untyped_storage())
+    return StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
 
 
 def _with_gradient(tensor: Tensor, wanted: bool) -> Tensor:

@@ -1,0 +1,84 @@
+"""Plans against PyTorch's own planners, both really run. It prints the rows of docs/planners.md."""
+
+import hashlib
+import json
+
+import pytest
+
+from harness import PROGRAMS, PYTHON, printed, simulate, trace_command
+from planned_models import BATCHES, plan_alone, trace_of
+
+PROGRAM = PROGRAMS / "pytorch_planners.py"
+ILP_SHARES = (0.8, 0.6)
+BUDGETS = (1.0, 0.7, 0.4)
+ATTEMPTS = 6
+
+
+def needed(result):
+    """The smallest capacity at which a trace replays."""
+    return result["capacity_bytes"] - result["margin_bytes"]
+
+
+def saved(folder, text):
+    """Traces are stored by their arguments, so a file's name has to follow its contents."""
+    path = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.json"
+    path.write_text(text)
+    return path
+
+
+def rivals(traces, model, folder):
+    """Yields each setting's name, and what `simulate` says of its run, if it has one."""
+    batch = BATCHES[model]
+
+    def run(*arguments):
+        return simulate(traces("", batch, "--", PYTHON, PROGRAM, model, "{bs}", *arguments))
+
+    command = (PYTHON, PROGRAM, model, batch, "solve", *ILP_SHARES)
+    solved = printed(trace_command(folder, f"--bs {batch}", *command).result)
+    for share, modules in zip(ILP_SHARES, solved, strict=True):
+        result = modules and run("follow", saved(folder, json.dumps(modules)))
+        yield f"`sac_ilp` {share}", result
+    for budget in BUDGETS:
+        yield f"budget {budget}", run("budget", budget)
+
+
+def plan_within(traces, model, capacity, folder):
+    """A plan whose real run needs no more than that, and what `simulate` says of the run."""
+    trace, plan = trace_of(traces, model), folder / "plan.json"
+    plain = simulate(trace)
+    if needed(plain) <= capacity:
+        return {"runs": []}, plain
+    # `advise` leaves room for the known error, and the rival's capacity has none.
+    asked = capacity * plain["range_bytes"][1] // plain["peak_device_bytes"]
+    for _ in range(ATTEMPTS):
+        option = plan_alone(trace, plan, "--memory", asked)
+        if not option:
+            break
+        needs = asked - option["margin_bytes"]
+        if needs <= capacity:
+            real = simulate(trace_of(traces, model, "--plan", saved(folder, plan.read_text())))
+            if (needs := needed(real)) <= capacity:
+                return option["plan"], real
+        asked -= max(needs - capacity, capacity // 200)
+    return None, None
+
+
+def cells(result, plain):
+    if not result:
+        return ["none", "", ""]
+    sizes = (f"{one / 2**30:.2f}" for one in (needed(result), result["peak_allocated_bytes"]))
+    return [*sizes, f"{result['step_ms'] / plain['step_ms'] - 1:+.1%}"]
+
+
+@pytest.mark.parametrize("model", BATCHES)
+def test_plans_against_sac_ilp_and_the_activation_memory_budget(traces, full, model, tmp_path):
+    if not full:
+        pytest.skip("with --full")
+    plain, name = simulate(trace_of(traces, model)), model.rpartition(":")[2]
+    print(f"{name}: {' | '.join(cells(plain, plain)[:2])} | {plain['step_ms']:.0f} ms")
+    for setting, rival in rivals(traces, model, tmp_path):
+        plan, own = plan_within(traces, model, needed(rival), tmp_path) if rival else (None, None)
+        row = [name, setting, *cells(rival, plain), *cells(own, plain)]
+        if plan and any(one["do"] == "offload" for one in plan["runs"]):
+            row[-1] += ", offloads"
+        print(f"| {' | '.join(row)} |", flush=True)
