@@ -59,7 +59,7 @@ Json advice_json(const Advised& advised) {
           {"options", options},
           {"plan_file", advised.plan_path ? Json(*advised.plan_path) : Json()},
           {"lower_bound", advice.floor ? floor_json(*advice.floor) : Json()},
-          {"not_recomputable", or_null(advice.obstacle)},
+          {"obstacle", or_null(advice.obstacle)},
           {"curve", curve},
           {"timed_out", advice.timed_out},
           {"not_verified", or_null(advised.not_verified)}};

@@ -11,7 +11,7 @@ namespace {
 
 std::string cost_text(const Prediction& prediction, const Prediction& now) {
   if (!prediction.time) return {};
-  const std::string step = fmt::format(", {} a step", duration_text(prediction.time->step));
+  std::string step = fmt::format(", {} a step", duration_text(prediction.time->step));
   if (!now.time || prediction.scenario.batch != now.scenario.batch) return step;
   return step + fmt::format(" ({:+.1f}%)", 100 * (prediction.time->step / now.time->step - 1));
 }
@@ -29,15 +29,11 @@ void print_option(size_t number, const Option& option, const Advised& advised) {
       "   ");
   const bool is_checked = changes_text(*advised.checked()) == changes_text(option);
   for (const Remedy& remedy : option.remedies) {
-    const bool is_written =
-        is_checked && advised.plan_path && remedy.edit.find("vramcast.apply") != std::string::npos;
-    print_paragraph(
-        is_written
-            ? fmt::format(
-                  "Call `vramcast.apply(model, {})`.",
-                  Json(*advised.plan_path).dump(-1, ' ', false, Json::error_handler_t::replace))
-            : remedy.edit,
-        "   ");
+    const bool is_written = is_checked && advised.plan_path && remedy.is_plan();
+    print_paragraph(is_written ? fmt::format("Call {}.", applying(option.variant.what_ifs.plan,
+                                                                  quoted_json(*advised.plan_path)))
+                               : remedy.edit,
+                    "   ");
     if (!remedy.effect.empty())
       print_paragraph("It changes the results: " + remedy.effect + ".", "   ");
   }
@@ -106,16 +102,25 @@ std::string checkpoint_code(const Plan& plan) {
     if (run.treatment != Treatment::kRecompute || run.members.size() != 1 ||
         run.members[0].call != 1)
       return {};
-    names +=
-        fmt::format("    {},\n",
-                    Json(run.members[0].path).dump(-1, ' ', false, Json::error_handler_t::replace));
+    names += fmt::format("    {},\n", quoted_json(run.members[0].path));
   }
   if (names.empty()) return {};
-  return "from functools import partial\nfrom torch.utils.checkpoint import checkpoint\n\nfor name "
-         "in [\n" +
-         names +
-         "]:\n    module = model.get_submodule(name)\n"
-         "    module.forward = partial(checkpoint, module.forward, use_reentrant=False)";
+  // The closure keeps a tensor that is passed twice one object, as MultiheadAttention wants.
+  return fmt::format(R"(from functools import partial
+from torch.utils.checkpoint import checkpoint
+
+def recomputed(forward, *args, **kwargs):
+    args = [list(one) if type(one) is list else one for one in args]
+    return checkpoint(lambda *_: forward(*args, **kwargs), *args, use_reentrant=False)
+
+{}for name in [
+{}]:
+    module = model.get_submodule(name)
+    module.forward = partial(recomputed, module.forward))",
+                     plan.copies > 1
+                         ? fmt::format("# For each of the {} models of this kind:\n", plan.copies)
+                         : "",
+                     names);
 }
 
 void print_advised(const Advised& advised) {
@@ -128,12 +133,7 @@ void print_advised(const Advised& advised) {
     print_line("Nothing that was tried makes this batch fit this card for sure.");
     if (advice.floor) print_floor(*advice.floor);
   }
-  if (!fits_now && !advice.obstacle.empty()) {
-    print_paragraph(fmt::format(
-        "{} is not recomputed, nor any module like it, because it keeps tensors that it does not "
-        "return. If they are a key-value cache, set `use_cache=False` and trace again.",
-        advice.obstacle));
-  }
+  if (!fits_now && !advice.obstacle.empty()) print_paragraph(advice.obstacle);
   if (advice.timed_out) print_line("The time limit was reached; these are the best so far.");
   for (size_t i = 0; !fits_now && i < advice.options.size(); ++i)
     print_option(i + 1, advice.options[i], advised);

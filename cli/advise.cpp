@@ -76,9 +76,7 @@ PlanFile plan_file_of(const Option& option, const pb::Provenance& traced) {
       to_string(prediction.on_device(prediction.peaks)),
       prediction.time ? ", and " + duration_text(prediction.time->step) + " a step" : "");
   for (const Remedy& remedy : option.remedies) {
-    Variant alone;
-    remedy.make(alone);
-    if (alone.what_ifs.plan.runs.empty()) file.needs.push_back(remedy.edit);
+    if (!remedy.is_plan()) file.needs.push_back(remedy.edit);
   }
   return file;
 }

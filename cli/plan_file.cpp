@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 #include <set>
 
 #include "base/file.h"
@@ -17,12 +18,30 @@ namespace {
 constexpr Bytes kLargestPlan = mebibytes(1);
 constexpr std::array kTreatments = {"recompute", "selective", "offload"};
 
-void require_known_keys(const Json& object, const std::vector<std::string>& known,
-                        const std::string& path) {
+constexpr std::string_view kText = "text", kWhole = "a whole number", kTexts = "a list of texts",
+                           kList = "a list", kObject = "an object";
+
+bool is_of_kind(const Json& value, std::string_view kind) {
+  if (kind == kText) return value.is_string();
+  if (kind == kWhole) return value.is_number_integer();
+  if (kind == kObject) return value.is_object();
+  return value.is_array() && (kind == kList || std::ranges::all_of(value, &Json::is_string));
+}
+
+// tracer/python/vramcast/plans.py must refuse the same.
+void require_keys(const Json& object, const std::map<std::string, std::string_view>& kinds,
+                  const std::string& path) {
   for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
-    if (std::ranges::count(known, key) > 0) continue;
-    throw InputError("{} has the unknown key '{}'; that part of a plan has only {}", path, key,
-                     joined(known, ", "));
+    const auto kind = kinds.find(key);
+    if (kind == kinds.end()) {
+      std::vector<std::string> known;
+      known.reserve(kinds.size());
+      for (const auto& one : kinds) known.push_back(one.first);
+      throw InputError("{} has the unknown key '{}'; that part of a plan has only {}", path, key,
+                       joined(known, ", "));
+    }
+    if (!is_of_kind(value, kind->second))
+      throw InputError("{} is not a plan: {} must be {}", path, key, kind->second);
   }
 }
 
@@ -45,7 +64,7 @@ PlanMember parse_member(std::string text) {
 }
 
 PlanRun parse_run(const Json& run, const std::string& path) {
-  require_known_keys(run, {"do", "modules"}, path);
+  require_keys(run, {{"do", kText}, {"modules", kTexts}}, path);
   const auto name = run.at("do").get<std::string>();
   const auto* const treatment = std::ranges::find(kTreatments, name);
   if (treatment == kTreatments.end()) {
@@ -54,6 +73,7 @@ PlanRun parse_run(const Json& run, const std::string& path) {
   PlanRun parsed = {static_cast<Treatment>(treatment - kTreatments.begin())};
   for (const auto& text : run.at("modules").get<std::vector<std::string>>())
     parsed.members.push_back(parse_member(text));
+  if (parsed.members.empty()) throw InputError("{} is not a plan: a run has no modules", path);
   return parsed;
 }
 
@@ -70,18 +90,33 @@ void require_distinct(const Plan& plan, const std::string& path) {
 }
 
 PlanFile parse_plan(const Json& json, const std::string& path) {
-  if (json.value("schema", 1) > 1) {
+  if (const Json schema = json.value("schema", Json(1)); schema.is_number() && schema > 1) {
     throw InputError("{} is a plan of a newer vramcast; upgrade this one", path);
   }
-  require_known_keys(json, {"schema", "about", "needs", "model", "runs", "checkpoint"}, path);
+  require_keys(json,
+               {{"schema", kWhole},
+                {"about", kText},
+                {"needs", kTexts},
+                {"model", kObject},
+                {"runs", kList},
+                {"checkpoint", kTexts}},
+               path);
+  if (json.contains("checkpoint") && json.contains("runs"))
+    throw InputError("{} is not a plan: it has both runs and checkpoint", path);
   PlanFile file = {.about = json.value("about", ""),
                    .needs = json.value("needs", std::vector<std::string>())};
-  if (json.contains("checkpoint") || !json.contains("runs"))
+  if (!json.contains("runs")) {
     json.at("checkpoint").get_to(file.patterns);
-  if (!json.contains("runs")) return file;
+    return file;
+  }
   const Json& model = json.at("model");
-  require_known_keys(model, {"class", "modules", "parameters"}, path);
+  require_keys(model,
+               {{"class", kText}, {"modules", kWhole}, {"parameters", kWhole}, {"copies", kWhole}},
+               path);
   model.at("class").get_to(file.plan.model);
+  if (file.plan.model.empty())
+    throw InputError("{} is not a plan: the model's class is empty", path);
+  file.plan.copies = model.value("copies", std::int64_t{1});
   if (model.contains("modules")) file.plan.modules = model.at("modules").get<std::int64_t>();
   if (model.contains("parameters"))
     file.plan.parameters = model.at("parameters").get<std::int64_t>();
@@ -101,10 +136,6 @@ bool is_plan_file(const std::filesystem::path& path) {
 }
 
 constexpr OutputKind kPlanOutput = {"plan", is_plan_file, "--plan"};
-
-std::string quoted_json(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
 
 }  // namespace
 
@@ -132,6 +163,7 @@ std::string plan_text(const PlanFile& file) {
   Json model = {{"class", plan.model}};
   if (plan.modules) model["modules"] = *plan.modules;
   if (plan.parameters) model["parameters"] = *plan.parameters;
+  if (plan.copies > 1) model["copies"] = plan.copies;
   std::string text = "{\n  \"schema\": 1,\n";
   if (!file.about.empty()) text += fmt::format("  \"about\": {},\n", quoted_json(file.about));
   if (!file.needs.empty()) text += fmt::format("  \"needs\": {},\n", quoted_json(file.needs));

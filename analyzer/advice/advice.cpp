@@ -56,6 +56,7 @@ class Adviser {
     offer_harmless(eager);
     if (!request_.only_plan) offer_costly(eager);
     rank();
+    redirect_other_plans();
     advice_.timed_out = has_passed(request_.deadline);
     return std::move(advice_);
   }
@@ -253,6 +254,20 @@ class Adviser {
                             : -static_cast<double>(one.prediction.margin.value_or(Bytes()).count()),
                         one.remedies.size());
     });
+  }
+
+  // --plan writes only one of the plans.
+  void redirect_other_plans() {
+    for (Option& option : advice_.options) {
+      const Plan& own = option.variant.what_ifs.plan;
+      if (!advice_.planned || own.runs == advice_.planned->variant.what_ifs.plan.runs) continue;
+      for (Remedy& remedy : option.remedies) {
+        if (!remedy.is_plan()) continue;
+        remedy.edit =
+            "Then trace again: `vramcast advise --plan plan.json` writes the plan that goes with "
+            "that.";
+      }
+    }
   }
 
   WhatIfSimulator& simulator_;

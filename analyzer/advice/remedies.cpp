@@ -151,6 +151,12 @@ std::vector<Remedy> smaller_batch(const Analysis& now) {
 
 }  // namespace
 
+bool Remedy::is_plan() const {
+  Variant alone;
+  make(alone);
+  return !alone.what_ifs.plan.runs.empty();
+}
+
 std::vector<Remedy> harmless_remedies(const Analysis& recorded, const Analysis& now,
                                       const Variant& variant) {
   std::vector<Remedy> remedies;
@@ -181,6 +187,13 @@ std::optional<Remedy> without_graphs(const Analysis& now) {
                 [](Variant& one) { one.what_ifs.graphs = GraphMode::kOff; }};
 }
 
+std::string applying(const Plan& plan, const std::string& quoted_path) {
+  std::string call = fmt::format("`vramcast.apply(model, {})`", quoted_path);
+  if (plan.copies <= 1) return call;
+  return fmt::format("{} on each of the {} {} models, or on a module that holds them", call,
+                     plan.copies, plan.model);
+}
+
 Remedy following(const Plan& plan, Bytes on_host) {
   std::array<std::int64_t, 3> counts{};
   for (const PlanRun& run : plan.runs) ++counts.at(static_cast<size_t>(run.treatment));
@@ -192,10 +205,10 @@ Remedy following(const Plan& plan, Bytes on_host) {
   }
   const std::string host =
       on_host == Bytes() ? "" : fmt::format(" ({} to host memory)", to_string(on_host));
-  return {
-      joined(parts, ", ") + " of modules" + host,
-      "Write the plan with `--plan plan.json`, and call `vramcast.apply(model, \"plan.json\")`.",
-      "", [plan](Variant& one) { one.what_ifs.plan = plan; }};
+  return {joined(parts, ", ") + " of modules" + host,
+          fmt::format("Write the plan with `--plan plan.json`, and call {}.",
+                      applying(plan, "\"plan.json\"")),
+          "", [plan](Variant& one) { one.what_ifs.plan = plan; }};
 }
 
 std::optional<Remedy> mixed_precision(const Analysis& now) {

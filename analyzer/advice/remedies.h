@@ -21,6 +21,8 @@ struct Remedy {
   std::string effect;  // on the results; empty if they stay as they are
   std::function<void(Variant&)> make;
   bool needs_hardware = false;
+
+  [[nodiscard]] bool is_plan() const;
 };
 
 // Those that leave the results and the hardware as they are. `recorded` is of the trace itself,
@@ -30,6 +32,9 @@ std::vector<Remedy> harmless_remedies(const Analysis& recorded, const Analysis& 
 
 // Nothing if the variant has no CUDA graphs.
 std::optional<Remedy> without_graphs(const Analysis& now);
+
+// The call that applies it, as part of a sentence.
+std::string applying(const Plan& plan, const std::string& quoted_path);
 
 Remedy following(const Plan& plan, Bytes on_host);
 

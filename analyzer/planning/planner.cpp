@@ -1,5 +1,7 @@
 #include "analyzer/planning/planner.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 
@@ -52,6 +54,17 @@ Planner::Planner(const Analysis& analysis, const PlanningRules& rules)
     : analysis_(analysis), pass_(TrainingPass::of(analysis)) {
   if (!pass_) return;
   empty_ = empty_plan(analysis.tree, pass_->model);
+  empty_->copies = 0;
+  Bytes all_saved;
+  Bytes covered;
+  const std::vector<std::uint32_t> models = find_models(analysis.tree, *empty_);
+  for (const auto& [model, saved] : pass_->saved_by_model) {
+    all_saved += saved;
+    if (!std::ranges::binary_search(models, model)) continue;
+    ++empty_->copies;
+    covered += saved;
+  }
+  covers_most_ = covered + covered >= all_saved;
   std::vector<Bytes> peaks;
   for (int slice = 0; slice <= pass_->leaves(); ++slice) {
     peaks.push_back(std::max(pass_->forward_peaks[slice], pass_->backward_peaks[slice]));
@@ -66,12 +79,32 @@ std::vector<TradeOff::Point> Planner::curve() const {
 }
 
 std::string Planner::obstacle() const {
+  const auto is_compiled = [](const pb::Operator& op) {
+    return op.name().starts_with("CompiledFunction");
+  };
+  if (std::ranges::any_of(analysis_.tree.trace().operators(), is_compiled)) {
+    return "A plan cannot reach into `torch.compile`. Trace the program without it, or lower "
+           "`torch._functorch.config.activation_memory_budget`.";
+  }
+  if (!pass_)
+    return "No module was called that a plan could recompute. If the program calls "
+           "`model.forward(x)`, call `model(x)`.";
+  if (!covers_most_) {
+    return fmt::format(
+        "A plan is for one kind of model, and {} saves less than half of what all do. If the "
+        "program calls `model.forward(x)`, call `model(x)`; if it has several models, call them "
+        "from one module.",
+        empty_.value().model);
+  }
   const PassCall* first = nullptr;
-  for (const PassCall& call : pass_ ? std::span(pass_->calls) : std::span<const PassCall>()) {
+  for (const PassCall& call : pass_->calls) {
     if (call.keeps_tensors && (first == nullptr || call.end < first->end)) first = &call;
   }
-  return first == nullptr ? ""
-                          : module_label(entry(analysis_.tree.trace().modules(), first->module));
+  if (first == nullptr) return {};
+  return fmt::format(
+      "{} is not recomputed, nor any module like it, because it keeps tensors that it does not "
+      "return. If they are a key-value cache, set `use_cache=False` and trace again.",
+      module_label(entry(analysis_.tree.trace().modules(), first->module)));
 }
 
 Plan Planner::plan_of(const TradeOff::Runs& runs) const {

@@ -30,7 +30,7 @@ class Planner {
   // The planner's own figures, from no plan to the leanest. Empty if there is no model to plan for.
   [[nodiscard]] std::vector<TradeOff::Point> curve() const;
 
-  // The first module that cannot be recomputed because it keeps tensors for itself; may be empty.
+  // What in the program keeps plans from saving more, and the way round it; may be empty.
   [[nodiscard]] std::string obstacle() const;
 
   // With no runs; nothing if there is no model.
@@ -57,6 +57,7 @@ class Planner {
   std::optional<TrainingPass> pass_;
   std::optional<TradeOff> trade_off_;
   std::optional<Plan> empty_;
+  bool covers_most_ = false;  // of what the step's models save
 };
 
 }  // namespace vramcast

@@ -17,8 +17,10 @@ struct RootCall {
   Bytes saved;
 };
 
-// In the step that is timed, the call of an outermost module that saves most.
-RootCall fullest_call(const Analysis& analysis, const StepWindow& window) {
+// In the step that is timed, the call of an outermost module that saves most. What all calls save
+// is added up too.
+RootCall fullest_call(const Analysis& analysis, const StepWindow& window,
+                      std::map<std::uint32_t, Bytes>& saved_by_model) {
   const pb::Trace& trace = analysis.tree.trace();
   RootCall best;
   RootCall now;
@@ -39,7 +41,9 @@ RootCall fullest_call(const Analysis& analysis, const StepWindow& window) {
       if (analysis.flow[storage].is_unpacked) now.saved += analysis.history.bytes_of(storage);
     }
     if (event.has_module_begin()) ++depth;
-    if (event.has_module_end() && --depth == 0 && now.saved > best.saved) {
+    if (!event.has_module_end() || --depth > 0) continue;
+    if (now.saved > Bytes()) saved_by_model[now.model] += now.saved;
+    if (now.saved > best.saved) {
       best = now;
       best.end = i;
     }
@@ -256,10 +260,11 @@ class TrainingPass::Reader {
 
 std::optional<TrainingPass> TrainingPass::of(const Analysis& analysis) {
   const std::optional<StepWindow> window = step_window(analysis.tree);
-  const RootCall root =
-      fullest_call(analysis, window.value_or(StepWindow{0, analysis.tree.trace().events_size()}));
-  if (root.model == 0) return std::nullopt;
   TrainingPass pass;
+  const RootCall root =
+      fullest_call(analysis, window.value_or(StepWindow{0, analysis.tree.trace().events_size()}),
+                   pass.saved_by_model);
+  if (root.model == 0) return std::nullopt;
   pass.model = root.model;
   pass.begin = root.begin;
   pass.end = root.end;

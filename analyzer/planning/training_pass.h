@@ -54,6 +54,7 @@ class TrainingPass {
   std::vector<int> leaf_ends;                        // events
   std::vector<PassSave> saves;                       // in order
   std::vector<Bytes> forward_peaks, backward_peaks;  // by slice, without workspaces
+  std::map<std::uint32_t, Bytes> saved_by_model;     // in the step; only outermost ones that save
 
   [[nodiscard]] int leaves() const { return static_cast<int>(leaf_ends.size()); }
   [[nodiscard]] int slice_of(int event) const;

@@ -192,12 +192,8 @@ Result result_of(const std::string& configuration, const Findings& findings,
   object["baseline"] =
       findings.before != nullptr ? baseline_json(*findings.before, findings.now) : Json();
   object["remedies"] = advice_json({{prediction, findings.remedies}}).at("options");
-  return {configuration,
-          prediction.scenario.gpu->id,
-          cells_of(findings),
-          findings.reasons,
-          details_of(findings, summary),
-          object.dump(-1, ' ', false, Json::error_handler_t::replace)};
+  return {configuration,    prediction.scenario.gpu->id,   cells_of(findings),
+          findings.reasons, details_of(findings, summary), quoted_json(object)};
 }
 
 }  // namespace vramcast::cli::gate

@@ -63,7 +63,7 @@ std::string report_page(Json data) {
     page.replace(page.find(slot), slot.size(), text);
   };
   fill("{{script}}", kReportScript);
-  fill("{{data}}", in_base64(deflated(data.dump(-1, ' ', false, Json::error_handler_t::replace))));
+  fill("{{data}}", in_base64(deflated(quoted_json(data))));
   fill("{{style}}", kReportStyle);
   return page;
 }

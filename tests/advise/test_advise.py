@@ -118,6 +118,95 @@ def test_the_printed_code_and_the_one_line_both_do_what_was_predicted(script, tm
         assert_as_predicted(option, program.trace)
 
 
+@pytest.mark.parametrize(
+    ("model", "inputs"),
+    [
+        ("torchvision.models.DenseNet(16, (4, 4), 32)", "torch.empty(512, 3, 224, 224)"),
+        ("nn.Transformer(256, 4, 2, 2, batch_first=True)", "*[torch.empty(512, 256, 256)] * 2"),
+    ],
+)
+def test_the_printed_code_takes_a_growing_list_and_a_tensor_passed_twice(script, model, inputs):
+    source = f"""
+import torchvision
+torch.set_default_device("cuda")
+model = {model}
+# EDIT
+optimizer = torch.optim.SGD(model.parameters())
+while True:
+    model({inputs}).sum().backward()
+    optimizer.step()
+"""
+    program = script(source)
+    program.run()
+    memory = ("--memory", int(0.7 * simulate(program.trace)["peak_allocated_bytes"]))
+    options = answer("advise", program.trace, *memory, "--whole-modules")["options"]
+    option = next(one for one in options if one["code"] and len(one["changes"]) == 1)
+    script(source.replace("# EDIT", option["code"])).run(*memory, "--enforce")
+    assert_as_predicted(option, program.trace)
+
+
+TWINS = """
+    import os, vramcast, warnings
+    warnings.simplefilter("error", UserWarning)
+    torch.set_default_device("cuda")
+
+    class Tower(nn.Sequential):
+        def __init__(self):
+            super().__init__(*(one for _ in range(8) for one in (nn.Linear(512, 512), nn.GELU())))
+
+    both = nn.ModuleDict({"first": Tower().requires_grad_(TRAINS), "second": Tower()})
+    if "APPLY" in os.environ:
+        vramcast.apply(both.get_submodule(os.environ["APPLY"]), "plan.json")
+    optimizer = torch.optim.SGD(both.parameters())
+    while True:
+        rows = torch.empty(131072, 512)
+        (both.first(rows) * both.second(rows)).sum().backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(("trains", "memory"), [(False, "4.5GiB"), (True, "7GiB")])
+def test_a_plan_is_for_every_model_of_its_kind_in_all_three_uses(script, tmp_path, trains, memory):
+    program, plan = script(TWINS.replace("TRAINS", str(trains))), tmp_path / "plan.json"
+    program.run()
+    option = plan_alone(program.trace, plan, "--memory", memory)
+    assert option["plan"]["model"].get("copies", 1) == 1 + trains
+    assert ("each of the 2 Tower models" in option["edits"][0]) == trains
+    for flags, env in ((("--plan", plan), {}), ((), {"APPLY": ""})):
+        program.run("--memory", memory, "--enforce", *flags, env=env)
+        assert_as_predicted(option, program.trace)
+    said = program.run(env={"APPLY": "second"}, expect=3 * trains).stderr
+    assert ("apply it to the others too" in said) == trains
+
+
+@pytest.mark.parametrize(
+    ("edit", "way_out"),
+    [
+        ("model.compile(backend='aot_eager')", "cannot reach into `torch.compile`"),
+        (
+            "model = nn.Sequential(*(type(f'B{i}', (nn.Sequential,), {})(*model[i]) "
+            "for i in range(8))); type(model).__call__ = nn.Sequential.forward; "
+            "[setattr(type(one), '__call__', nn.Module.__call__) for one in model]",
+            "call `model(x)`",
+        ),
+    ],
+)
+def test_it_says_what_keeps_a_plan_from_working(script, edit, way_out):
+    program = script(BLOCKS.replace("# EDIT", edit))
+    program.run()
+    flags = ("--memory", "5GiB", "--same-results")
+    assert way_out in answer("advise", program.trace, *flags, expect=1)["obstacle"]
+
+
+def test_only_the_plan_that_is_written_is_said_to_be(tmp_path):
+    flags = ("--gpu", "2080ti", "--bs", 24, "--same-results", "--plan", tmp_path / "plan.json")
+    options = [one for one in answer("advise", SAMPLE, *flags)["options"] if one["plan"]]
+    runs = json.loads((tmp_path / "plan.json").read_text())["runs"]
+    is_written = [one["plan"]["runs"] == runs for one in options]
+    assert sorted(is_written) == [False, True]
+    assert ["vramcast.apply" in one["edits"][-1] for one in options] == is_written
+
+
 def test_a_plan_for_another_model_is_refused_in_the_replay_and_in_a_run(tmp_path):
     plan = tmp_path / "plan.json"
     run("vramcast", "advise", *TIGHT, "--plan", plan)
@@ -151,7 +240,7 @@ def test_a_module_with_a_cache_is_named_and_never_repeated(script):
     program = script(BLOCKS.replace("# EDIT", cached))
     program.run()
     advice = answer("advise", program.trace, "--memory", "3.5GiB", "--same-results")
-    assert advice["not_recomputable"] == "0 (Cached)"
+    assert advice["obstacle"].startswith("0 (Cached) is not recomputed")
     plans = [one["plan"] for one in advice["options"] if one["plan"]]
     assert {one["do"] for plan in plans for one in plan["runs"]} == {"offload"}
     # Each module saves its input and the exponential, of 128 MiB each.

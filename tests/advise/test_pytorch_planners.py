@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from harness import PROGRAMS, PYTHON, printed, simulate, trace_command
+from harness import PROGRAMS, PYTHON, info, printed, simulate, trace_command
 from planned_models import BATCHES, plan_alone, trace_of
 
 PROGRAM = PROGRAMS / "pytorch_planners.py"
@@ -30,13 +30,15 @@ def rivals(traces, model, folder):
     """Yields each setting's name, and what `simulate` says of its run, if it has one."""
     batch = BATCHES[model]
 
-    def run(*arguments):
-        return simulate(traces("", batch, "--", PYTHON, PROGRAM, model, "{bs}", *arguments))
+    def run(*arguments, expect=0):
+        trace = traces("", batch, "--", PYTHON, PROGRAM, model, "{bs}", *arguments, expect=expect)
+        return simulate(trace) if info(trace)["steps"] else None
 
     command = (PYTHON, PROGRAM, model, batch, "solve", *ILP_SHARES)
     solved = printed(trace_command(folder, f"--bs {batch}", *command).result)
     for share, modules in zip(ILP_SHARES, solved, strict=True):
-        result = modules and run("follow", saved(folder, json.dumps(modules)))
+        # It decides on fake tensors, and with real ones GPT-2 calls other operators.
+        result = modules and run("follow", saved(folder, json.dumps(modules)), expect=(0, 3))
         yield f"`sac_ilp` {share}", result
     for budget in BUDGETS:
         yield f"budget {budget}", run("budget", budget)
@@ -78,6 +80,7 @@ def test_plans_against_sac_ilp_and_the_activation_memory_budget(traces, full, mo
     print(f"{name}: {' | '.join(cells(plain, plain)[:2])} | {plain['step_ms']:.0f} ms")
     for setting, rival in rivals(traces, model, tmp_path):
         plan, own = plan_within(traces, model, needed(rival), tmp_path) if rival else (None, None)
+        assert own or not rival
         row = [name, setting, *cells(rival, plain), *cells(own, plain)]
         if plan and any(one["do"] == "offload" for one in plan["runs"]):
             row[-1] += ", offloads"

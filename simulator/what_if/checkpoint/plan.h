@@ -1,7 +1,7 @@
 #pragma once
 
-// What to recompute or offload in one model. docs/plans.md describes the file, and
-// tracer/python/vramcast/rematerialization.py makes it real.
+// What to recompute or offload in every model of one kind. docs/plans.md describes the file, and
+// tracer/python/vramcast/rematerialization makes it real.
 
 #include <cstdint>
 #include <optional>
@@ -38,6 +38,7 @@ struct Plan {
   std::optional<std::int64_t> modules, parameters;
 
   std::vector<PlanRun> runs;
+  std::int64_t copies = 1;  // models of that kind that train, and must all follow it
 };
 
 }  // namespace vramcast

@@ -38,6 +38,9 @@ std::string mismatch(const CallTree& tree, const Plan& plan, std::uint32_t model
       if (!member.class_name.empty() && actual != member.class_name) {
         return fmt::format("its {} is a {}, not a {}", member.path, actual, member.class_name);
       }
+      if (actual == "ModuleList" || actual == "ModuleDict") {
+        return fmt::format("its {} is never called, so name the modules in it", member.path);
+      }
     }
   }
   const Plan own = empty_plan(tree, model);
@@ -50,18 +53,18 @@ std::string mismatch(const CallTree& tree, const Plan& plan, std::uint32_t model
   return {};
 }
 
-std::uint32_t find_model(const CallTree& tree, const Plan& plan) {
-  const pb::Trace& trace = tree.trace();
-  std::string cause = "the trace has no " + plan.model;
-  for (std::uint32_t id = 1; id <= static_cast<std::uint32_t>(trace.modules_size()); ++id) {
-    if (entry(trace.modules(), id).parent() != 0) continue;
-    const std::uint32_t model = unwrapped(trace, id);
-    if (own_class(entry(trace.modules(), model)) != plan.model) continue;
-    const std::string fault = mismatch(tree, plan, model);
-    if (fault.empty()) return model;
-    cause = fmt::format("the trace has a {}, but {}", plan.model, fault);
+// By module, and the number of its call in a pass.
+std::map<std::pair<std::uint32_t, int>, size_t> runs_by_call(
+    const pb::Trace& trace, const Plan& plan, const std::vector<std::uint32_t>& models) {
+  std::map<std::pair<std::uint32_t, int>, size_t> runs;
+  for (const std::uint32_t model : models) {
+    const std::map<std::string, std::uint32_t> modules = modules_of(trace, model);
+    for (size_t run = 0; run < plan.runs.size(); ++run) {
+      for (const PlanMember& one : plan.runs[run].members)
+        runs[{modules.at(one.path), one.call}] = run;
+    }
   }
-  throw InputError("the plan is for another model: {}; make one with `vramcast advise`", cause);
+  return runs;
 }
 
 }  // namespace
@@ -95,15 +98,26 @@ PlanMember plan_member(const pb::Trace& trace, std::uint32_t model, std::uint32_
   return {own.path().substr(skipped), own_class(own), call};
 }
 
+std::vector<std::uint32_t> find_models(const CallTree& tree, const Plan& plan) {
+  const pb::Trace& trace = tree.trace();
+  std::vector<std::uint32_t> models;
+  std::string cause = "the trace has no " + plan.model;
+  for (std::uint32_t id = 1; id <= static_cast<std::uint32_t>(trace.modules_size()); ++id) {
+    if (entry(trace.modules(), id).parent() != 0) continue;
+    const std::uint32_t model = unwrapped(trace, id);
+    if (own_class(entry(trace.modules(), model)) != plan.model) continue;
+    const std::string fault = mismatch(tree, plan, model);
+    if (fault.empty()) models.push_back(model);
+    cause = fmt::format("the trace has a {}, but {}", plan.model, fault);
+  }
+  if (!models.empty()) return models;
+  throw InputError("the plan is for another model: {}; make one with `vramcast advise`", cause);
+}
+
 Selection select_runs(const CallTree& tree, const Plan& plan) {
   const pb::Trace& trace = tree.trace();
-  const std::uint32_t model = find_model(tree, plan);
-  const std::map<std::string, std::uint32_t> modules = modules_of(trace, model);
-  std::map<std::pair<std::uint32_t, int>, size_t> runs;
-  for (size_t run = 0; run < plan.runs.size(); ++run) {
-    for (const PlanMember& one : plan.runs[run].members)
-      runs[{modules.at(one.path), one.call}] = run;
-  }
+  const std::vector<std::uint32_t> models = find_models(tree, plan);
+  const auto runs = runs_by_call(trace, plan, models);
 
   Selection selection;
   std::map<std::uint32_t, int> calls;  // in this pass
@@ -115,7 +129,9 @@ Selection select_runs(const CallTree& tree, const Plan& plan) {
     if (event.has_module_end() && depth > 0 && depth-- == member_depth) member_depth = 0;
     if (!event.has_module_begin()) continue;
     const std::uint32_t module = event.module_begin().module();
-    if (depth == 0 && (module != model || tree.place(i).phase != pb::FORWARD)) continue;
+    if (depth == 0 &&
+        (!std::ranges::binary_search(models, module) || tree.place(i).phase != pb::FORWARD))
+      continue;
     if (depth++ == 0) {
       calls.clear();
       firsts.clear();

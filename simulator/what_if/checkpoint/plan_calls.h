@@ -19,7 +19,8 @@ Plan empty_plan(const CallTree& tree, std::uint32_t model);
 
 PlanMember plan_member(const pb::Trace& trace, std::uint32_t model, std::uint32_t module, int call);
 
-// Throws InputError, naming the mismatch, if the plan is for another model.
+// Both throw InputError, naming the mismatch, if the plan is for no model of the trace.
+std::vector<std::uint32_t> find_models(const CallTree& tree, const Plan& plan);  // in order
 Selection select_runs(const CallTree& tree, const Plan& plan);
 
 // Whether FSDP gathers and frees the weights of that module, or of any.

@@ -26,7 +26,9 @@ def apply(model: _Model, plan: str | os.PathLike[str]) -> _Model:
         raise PlanError(
             f"{plan} has only patterns, for --checkpoint; `vramcast advise` makes plans"
         )
-    model_changes.follow_plan(model, read)
+    if model_changes.follow_plan(model, read) < read.copies:
+        text = f"{plan} fits only if each of {read.copies} {read.model} models follows it"
+        warnings.warn(f"{text}; apply it to the others too", stacklevel=2)
     if read.needs:
         warnings.warn(f"{plan} fits only with this too: {' '.join(read.needs)}", stacklevel=2)
     return model

@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from vramcast import launcher
-from vramcast.plans import Plan, PlanError, find_model, read_plan
+from vramcast.plans import Plan, PlanError, find_models, read_plan
 from vramcast.rematerialization import hooks
 
 _CHANGED = "_vramcast_changed"
@@ -83,6 +83,8 @@ def _call_checkpointed(forward: Callable[..., Any], /, *args: Any, **keywords: A
     And only once, because MultiheadAttention takes another path unless its query *is* its key.
     """
     distinct = {id(one): one for one in (*args, *keywords.values())}
+    # DenseNet goes on adding to the list that it passed.
+    values = [list(one) if type(one) is list else one for one in distinct.values()]
     places = {key: place for place, key in enumerate(distinct)}
     positional = [places[id(one)] for one in args]
     named = {name: places[id(one)] for name, one in keywords.items()}
@@ -91,7 +93,7 @@ def _call_checkpointed(forward: Callable[..., Any], /, *args: Any, **keywords: A
         by_name = {name: values[place] for name, place in named.items()}
         return forward(*(values[place] for place in positional), **by_name)
 
-    return checkpoint(call, *distinct.values(), use_reentrant=False)
+    return checkpoint(call, *values, use_reentrant=False)
 
 
 @functools.cache
@@ -119,15 +121,16 @@ def change(model: nn.Module, freeze: Sequence[str], patterns: Sequence[str]) -> 
         setattr(module, _CHECKPOINTED, type(module))
 
 
-def follow_plan(model: nn.Module, plan: Plan) -> None:
-    """In a run with --plan, that plan takes the place of the program's own."""
-    found = find_model(plan, model)
+def follow_plan(model: nn.Module, plan: Plan) -> int:
+    """Returns how many models matched. In a run with --plan, that plan takes this one's place."""
+    found = find_models(plan, model)
     if launcher.plan_file() is None:
         hooks.follow(plan, found)
+    return len(found)
 
 
 class _AskedPlan:
-    """That of --plan, which is for one of the models that the program calls."""
+    """That of --plan, which is for some of the models that the program calls."""
 
     def __init__(self) -> None:
         path = launcher.plan_file()
@@ -139,7 +142,7 @@ class _AskedPlan:
         if self._plan is None or hooks.has_plan(root):
             return
         try:
-            hooks.follow(self._plan, find_model(self._plan, root))
+            hooks.follow(self._plan, find_models(self._plan, root))
         except PlanError as error:
             # A loss or a teacher may be called too, and says less of what is wrong.
             if self.complaint and not self._has_namesake and any(True for _ in root.parameters()):

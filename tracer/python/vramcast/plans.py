@@ -47,6 +47,7 @@ class Plan:
     runs: tuple[Run, ...] = ()
     needs: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()
+    copies: int = 1  # models of that kind that train, and must all follow it
 
 
 def _of_kind(value: Any, kind: type, name: str) -> Any:
@@ -78,13 +79,17 @@ def _run(value: Any) -> Run:
     run = _object(value, "a run", "do", "modules")
     if run.get("do") not in _TREATMENTS:
         raise ValueError(f"a run can do recompute, selective or offload, not {run.get('do')!r}")
-    return Run(run["do"], tuple(map(_member, _texts(run.get("modules"), "a run's modules"))))
+    members = tuple(map(_member, _texts(run.get("modules"), "a run's modules")))
+    if not members:
+        raise ValueError("a run has no modules")
+    return Run(run["do"], members)
 
 
 def _parse(value: Any) -> Plan:
     if _of_kind(_of_kind(value, dict, "it").get("schema", 1), int, "schema") > 1:
         raise ValueError("it is from a newer vramcast; upgrade this one")
     plan = _object(value, "it", "schema", "about", "needs", "model", "runs", "checkpoint")
+    _of_kind(plan.get("about", ""), str, "about")
     if "checkpoint" in plan:
         if "runs" in plan:
             raise ValueError("it has both runs and checkpoint")
@@ -93,13 +98,17 @@ def _parse(value: Any) -> Plan:
     for (path, _), count in Counter(one[:2] for run in runs for one in run.members).items():
         if count > 1:
             raise ValueError(f"it names {path} twice")
-    model = _object(plan.get("model"), "model", "class", "modules", "parameters")
+    model = _object(plan.get("model"), "model", "class", "modules", "parameters", "copies")
     modules, parameters = (
         _of_kind(model[key], int, key) if key in model else None
         for key in ("modules", "parameters")
     )
     name = _of_kind(model.get("class"), str, "the model's class")
-    return Plan(name, modules, parameters, runs, _texts(plan.get("needs", []), "needs"))
+    if not name:
+        raise ValueError("the model's class is empty")
+    needs = _texts(plan.get("needs", []), "needs")
+    copies = _of_kind(model.get("copies", 1), int, "copies")
+    return Plan(name, modules, parameters, runs, needs, copies=copies)
 
 
 def read_plan(path: str | os.PathLike[str]) -> Plan:
@@ -130,6 +139,8 @@ def _mismatch(plan: Plan, model: nn.Module) -> str:
             return f"it has no module {path}"
         if wanted and _class_name(modules[path]) != wanted:
             return f"its {path} is a {_class_name(modules[path])}, not a {wanted}"
+        if _class_name(modules[path]) in ("ModuleList", "ModuleDict"):
+            return f"its {path} is never called, so name the modules in it"
     if plan.modules not in (None, len(modules)):
         return f"it has {len(modules)} modules, not {plan.modules}"
     parameters = sum(one.numel() for one in model.parameters())
@@ -138,14 +149,18 @@ def _mismatch(plan: Plan, model: nn.Module) -> str:
     return ""
 
 
-def find_model(plan: Plan, root: nn.Module) -> nn.Module:
-    """`root`, or the first match within it, as under DistributedDataParallel."""
+def find_models(plan: Plan, root: nn.Module) -> list[nn.Module]:
+    """`root`, or else the outermost matches within it, as under DDP or beside a teacher."""
+    found: list[nn.Module] = []
     causes = []
     for module in root.modules():
-        if _class_name(module) == plan.model:
-            cause = _mismatch(plan, module)
-            if not cause:
-                return module
+        if _class_name(module) != plan.model or any(module in one.modules() for one in found):
+            continue
+        if cause := _mismatch(plan, module):
             causes.append(f"this is a {plan.model}, but {cause}")
+        else:
+            found.append(module)
+    if found:
+        return found
     causes.append(f"it is for a {plan.model}, not a {_class_name(root)}")
     raise PlanError(f"the plan is for another model: {causes[0]}; make one with `vramcast advise`")

@@ -100,10 +100,15 @@ def has_plan(model: nn.Module) -> bool:
     return any(_RUNS in vars(one) for one in model.modules())
 
 
-def follow(plan: Plan, model: nn.Module) -> None:
-    """`model` is the one that find_model() returned."""
-    if has_plan(model):
+def follow(plan: Plan, models: list[nn.Module]) -> None:
+    """`models` are those that find_models() returned."""
+    if any(map(has_plan, models)):
         raise PlanError("a plan has already been applied to this model; build it again")
+    for model in models:
+        _add_hooks(plan, model)
+
+
+def _add_hooks(plan: Plan, model: nn.Module) -> None:
     setattr(model, _RUNS, [(run.treatment, len(run.members)) for run in plan.runs])
     model.register_forward_pre_hook(_begin_pass, prepend=True)
     model.register_forward_hook(_end_pass, always_call=True)

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from vramcast.rematerialization.arguments import is_plain, storage_of
-from vramcast.rematerialization.call_state import RandomState
+from vramcast.rematerialization.random_state import RandomState
 
 # simulator/what_if/checkpoint/products.cpp has the same.
 _PRODUCTS = frozenset(

@@ -35,7 +35,18 @@ class _Placeholder:
     def __init__(self, run: RecomputedRun, tensor: Tensor) -> None:
         self.run = run
         self.kind = _kind_of(tensor)
+        self.parameter = _parameter_of(tensor)
         self.tensor: Tensor | None = None
+
+    def stands_for(self, tensor: Tensor) -> bool:
+        """As far as can be told without its values. An argument comes back as a plain tensor."""
+        parameters = {self.parameter, _parameter_of(tensor)} - {None}
+        return self.kind == _kind_of(tensor) and len(parameters) <= 1
+
+
+def _parameter_of(tensor: Tensor) -> int | None:
+    whole = tensor if tensor._base is None else tensor._base
+    return id(whole) if isinstance(whole, nn.Parameter) else None
 
 
 def _kind_of(tensor: Tensor) -> tuple[Any, ...]:
@@ -74,7 +85,7 @@ class _Call:
     def differed(self) -> RuntimeError:
         return RuntimeError(
             f"{self.name} did other work than the first time, so it depends on state that a "
-            "plan cannot restore; take it out of the plan"
+            "plan cannot restore, or it is under torch.compile; take it out of the plan"
         )
 
 
@@ -99,7 +110,7 @@ class RecomputedRun:
             gpu = torch.cuda.current_device()
         values = [described.get(id(one), one) for one in values]
         saves = range(len(self._placeholders), 0)
-        self._calls.append(_Call(module, values, structure, CallState(module, gpu), saves))
+        self._calls.append(_Call(module, values, structure, CallState(module, gpu, values), saves))
         scope.enter_context(saved_tensors_hooks(self._pack, _unpack))
         if self._products is not None:
             scope.enter_context(self._products.keeping())
@@ -150,7 +161,7 @@ class RecomputedRun:
                 return
             placeholder = self._placeholders[number]()
             if placeholder is not None:
-                if placeholder.kind != _kind_of(tensor):
+                if not placeholder.stands_for(tensor):
                     raise call.differed()
                 placeholder.tensor = tensor.detach()
             if number + 1 == len(self._placeholders):
