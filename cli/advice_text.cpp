@@ -137,6 +137,17 @@ void print_advised(const Advised& advised) {
   if (advice.timed_out) print_line("The time limit was reached; these are the best so far.");
   for (size_t i = 0; !fits_now && i < advice.options.size(); ++i)
     print_option(i + 1, advice.options[i], advised);
+  const auto shows_cache = [](const Option& one) {
+    const Prediction& own = one.prediction;
+    return one.fits() && own.on_device(own.peaks) + own.margin.value_or(Bytes()) >
+                             own.scenario.capacity.times(1.01);
+  };
+  if (!fits_now && std::ranges::any_of(advice.options, shows_cache)) {
+    print_line();
+    print_paragraph(
+        "What is on the device includes cache that the allocator gives back when it must, so more "
+        "can be to spare than looks free.");
+  }
   print_curve(advice);
   print_line();
   if (advice.floor && advice.keeps_batch_and_card()) print_floor(*advice.floor);

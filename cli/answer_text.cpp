@@ -27,6 +27,10 @@ void print_room(const Prediction& prediction) {
 }
 
 void print_doubt(const Prediction& prediction) {
+  for (const Assumption& one : prediction.assumptions) {
+    if (one.is_warning && one.more && !prediction.oom)
+      print_paragraph("Beware: " + one.text + ".", "  ");
+  }
   if (prediction.verdict != Verdict::kClose) return;
   const auto unbounded =
       std::ranges::find_if(prediction.assumptions, [](const Assumption& one) { return !one.more; });

@@ -10,6 +10,7 @@
 #include "cli/terminal.h"
 #include "cli/trace_view.h"
 #include "cli/what_if_flags.h"
+#include "simulator/model_inputs.h"
 #include "tracer/launcher/launcher.h"
 #include "tracer/launcher/real_cards.h"
 #include "tracer/launcher/recipe.h"
@@ -133,6 +134,22 @@ void report_files(const std::vector<fs::path>& paths, std::string_view what) {
   say(fmt::format("{}{}: {}", fs::proximate(paths.back(), ignored).string(), others, what));
 }
 
+void report_inputs(const pb::Trace& trace) {
+  const CallTree tree(trace);
+  const ModelInputs inputs(tree);
+  if (trace.provenance().batch_inferred()) {
+    say(fmt::format("the batch size is taken to be {}, from the model's first input{}",
+                    trace.provenance().batch(),
+                    inputs.batch_may_be_length()
+                        ? ", but that looks like a length; state it with --bs"
+                        : "; --bs states another"));
+  }
+  if (inputs.batch_is_unseen()) say(inputs.unseen_batch_text());
+  if (inputs.vary() && trace.outcome().ending() != pb::Outcome::PROGRAM_ENDED) {
+    say("the inputs differ from step to step; `--steps all` would see the largest");
+  }
+}
+
 // On standard error, so that standard output is the program's alone.
 void report(const TraceRequest& request, const TraceResult& result) {
   const pb::Outcome& outcome = result.trace->outcome();
@@ -156,6 +173,7 @@ void report(const TraceRequest& request, const TraceResult& result) {
     if (const char* advice = way_out(request, outcome)) say(advice);
     return;
   }
+  if (request.recipe.workload().empty()) report_inputs(*result.trace);
   say(fmt::format("wrote {}: {}; {} allocated and {} reserved at the peak", request.output.string(),
                   counted(summary.steps, "step"), to_string(Bytes(outcome.peak_allocated_bytes())),
                   to_string(Bytes(outcome.peak_reserved_bytes()))));

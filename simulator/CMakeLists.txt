@@ -44,6 +44,7 @@ add_library(vramcast_simulator STATIC
   rules.cpp
   simulator.cpp
   step_growth.cpp
+  step_spread.cpp
   trial.cpp
   trial_on_own_card.cpp
   workspaces/attention_layout.cpp

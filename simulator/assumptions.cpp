@@ -99,6 +99,8 @@ AssumptionFinder::AssumptionFinder(const CallTree& tree, const MemoryProgram& pr
       inputs_(inputs),
       replayed_reserved_(replayed_reserved),
       imports_(trace_, program, summary),
+      spread_(tree, inputs),
+      batch_is_unseen_(inputs.batch_is_unseen()),
       recurrent_storages_(made_by_recurrent_layers(tree, summary)) {
   for (const Call& call : tree.calls()) {
     has_fused_attention_ |= is_fused_attention(*call.op);
@@ -122,6 +124,7 @@ std::vector<Assumption> AssumptionFinder::find(const Scenario& scenario, const S
   about_workspaces(sized, list);
   about_attention(gpu, sized.batch_ratio, list);
   about_coverage(sized, list);
+  about_inputs(sized, peaks, list);
   about_allocator(conditions.allocator, used, list);
   if (trace_.provenance().source() != pb::Provenance::TRACED) {
     imports_.add(scenario, result, conditions.inherits, list);
@@ -272,11 +275,6 @@ void AssumptionFinder::about_coverage(const SizedRequests& sized, List& list) co
                      to_string(growth), rules().growth_steps),
          growth.times(static_cast<double>(rules().growth_steps))});
   }
-  if (outcome.ending() != pb::Outcome::PROGRAM_ENDED && inputs_.vary()) {
-    list.push_back({"shapes-vary",
-                    "the inputs differ from step to step, and a later one may be larger; "
-                    "`trace run --steps all` sees them all"});
-  }
   if (summary_.repeated_passes > 0) {
     list.push_back(
         {"repeats", fmt::format("{} of the passes repeated earlier ones, and are not replayed",
@@ -289,6 +287,26 @@ void AssumptionFinder::about_coverage(const SizedRequests& sized, List& list) co
                                 to_string(others)),
                     others});
   }
+}
+
+void AssumptionFinder::about_inputs(const SizedRequests& sized, const DevicePeaks& peaks,
+                                    List& list) const {
+  if (batch_is_unseen_) {
+    list.push_back(
+        {.name = "batch-unseen", .text = inputs_.unseen_batch_text(), .is_warning = true});
+  }
+  if (trace_.outcome().ending() == pb::Outcome::PROGRAM_ENDED || !inputs_.vary()) return;
+  const std::optional<double> excess = spread_.unseen_excess(sized.sizes.storages);
+  const Bytes varying = std::max(peaks.allocated - spread_.lasting(sized.sizes.storages), Bytes());
+  const std::optional<Bytes> more = excess ? std::optional(varying.times(*excess)) : std::nullopt;
+  const bool matters = !more || *more > peaks.allocated.times(rules().other_batch_error);
+  std::string text = "the inputs differ from step to step, and a later one may be larger";
+  if (!more) text = "each step's inputs were larger than the last, as if sorted by length";
+  if (more && matters) text += fmt::format("; the verdict allows {} for that", to_string(*more));
+  list.push_back({.name = "shapes-vary",
+                  .text = text + "; `trace run --steps all` sees them all",
+                  .more = more,
+                  .is_warning = matters});
 }
 
 void AssumptionFinder::about_allocator(const AllocatorPlan& plan, Bytes used, List& list) const {

@@ -5,6 +5,7 @@
 #include "simulator/model_inputs.h"
 #include "simulator/prediction.h"
 #include "simulator/replay/request_sizer.h"
+#include "simulator/step_spread.h"
 
 namespace vramcast {
 
@@ -31,6 +32,7 @@ class AssumptionFinder {
   void about_workspaces(const SizedRequests& sized, List& list) const;
   void about_attention(const Gpu& gpu, double batch_ratio, List& list) const;
   void about_coverage(const SizedRequests& sized, List& list) const;
+  void about_inputs(const SizedRequests& sized, const DevicePeaks& peaks, List& list) const;
   void about_allocator(const AllocatorPlan& plan, Bytes used, List& list) const;
   void about_device(const DevicePeaks& peaks, List& list) const;
 
@@ -41,6 +43,8 @@ class AssumptionFinder {
   const ModelInputs& inputs_;
   Bytes replayed_reserved_;
   ImportAssumptions imports_;
+  StepSpread spread_;
+  bool batch_is_unseen_;
   std::vector<StorageId> recurrent_storages_;
   bool has_fused_attention_ = false;
   std::vector<const Call*> math_attention_;

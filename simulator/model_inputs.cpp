@@ -1,5 +1,7 @@
 #include "simulator/model_inputs.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -33,10 +35,71 @@ ModelInputs::ModelInputs(const CallTree& tree) : tree_(tree) {
   vary_ = different.size() > 1;
 }
 
+std::vector<TensorUse> ModelInputs::arguments_of(int call_event) const {
+  return tree_.tensors(tree_.trace().events(call_event).module_begin().arguments());
+}
+
+std::vector<std::pair<int, int>> ModelInputs::full_passes() const {
+  const auto has_batch = [&](int call) {
+    return std::ranges::any_of(arguments_of(call), [&](const TensorUse& use) {
+      return std::ranges::count(use.tensor->sizes(), tree_.trace().provenance().batch()) > 0;
+    });
+  };
+  const bool shows_batch = !batch_may_be_length() && std::ranges::any_of(calls_, has_batch);
+  std::vector<std::pair<int, int>> passes;
+  for (size_t i = 0; i < calls_.size(); ++i) {
+    if (tree_.place(calls_[i]).phase != pb::FORWARD || (shows_batch && !has_batch(calls_[i])))
+      continue;
+    passes.emplace_back(calls_[i],
+                        i + 1 < calls_.size() ? calls_[i + 1] : tree_.trace().events_size());
+  }
+  return passes;
+}
+
+bool ModelInputs::batch_may_be_length() const {
+  const pb::Provenance& traced = tree_.trace().provenance();
+  if (!vary_ || !traced.batch_inferred()) return false;
+  std::set<std::int64_t> firsts;
+  std::set<std::int64_t> seconds;
+  for (const int call : calls_) {
+    const std::vector<TensorUse> arguments = arguments_of(call);
+    if (arguments.empty() || tree_.place(call).phase != pb::FORWARD) continue;
+    const pb::Tensor& input = *arguments[0].tensor;
+    if (input.sizes_size() != 2 && input.sizes_size() != 3) return false;
+    firsts.insert(input.sizes(0));
+    seconds.insert(input.sizes(1));
+  }
+  // Batches have two sizes at most, of which the last of an epoch is the smaller.
+  const bool has_short_batch =
+      firsts.size() == 2 && *firsts.rbegin() == traced.batch() && tree_.step_ends().size() > 3;
+  return firsts.size() > seconds.size() && !has_short_batch;
+}
+
+bool ModelInputs::batch_is_unseen() const {
+  const pb::Trace& trace = tree_.trace();
+  const pb::Provenance& traced = trace.provenance();
+  const auto is_batch = [](const pb::Event& one) {
+    return one.has_role() && one.role().kind() == pb::Role::BATCH_INPUT;
+  };
+  const auto passes_it = [](const std::string& word) {
+    return word.find("{bs}") != std::string::npos;
+  };
+  return traced.batch() > 1 && traced.recipe().workload().empty() && !calls_.empty() &&
+         !arguments_of(calls_[0]).empty() &&
+         std::ranges::none_of(traced.recipe().command(), passes_it) &&
+         std::ranges::none_of(trace.events(), is_batch);
+}
+
+std::string ModelInputs::unseen_batch_text() const {
+  return fmt::format(
+      "--bs said {}, but the model was given {}. It only states the program's batch size, unless "
+      "the command has {{bs}}",
+      tree_.trace().provenance().batch(), shapes_of(calls_.at(0)).at(0));
+}
+
 std::vector<std::string> ModelInputs::shapes_of(int call_event) const {
   std::vector<std::string> shapes;
-  for (const TensorUse& use :
-       tree_.tensors(tree_.trace().events(call_event).module_begin().arguments())) {
+  for (const TensorUse& use : arguments_of(call_event)) {
     shapes.push_back(shape_label(tree_.trace(), *use.tensor));
   }
   return shapes;

@@ -39,6 +39,7 @@ struct Assumption {
   std::optional<Bytes> more = Bytes();  // nothing: there is no telling
   Bytes less;
   bool is_of_process = true;  // or else it moves the room that there is, and not the job's peak
+  bool is_warning = false;    // to be read with the verdict
 };
 
 struct OutOfMemory {

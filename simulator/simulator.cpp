@@ -97,9 +97,13 @@ void Simulator::require_batch() {
   require_full_trace(traced(), "another batch size");
   if (can_change_batch()) return;
   const std::int64_t batch = traced().batch();
-  const std::string cause = batch == 0
-                                ? "it does not know its own batch size"
-                                : fmt::format("no nn.Module in it was given a batch of {}", batch);
+  std::string cause = fmt::format("no nn.Module in it was given a batch of {}", batch);
+  if (batch == 0) cause = "it does not know its own batch size";
+  if (batch_may_be_length_)
+    cause = fmt::format(
+        "the {} that was taken for its batch size changes from step to step, as a sequence's "
+        "length would",
+        batch);
   throw InputError(
       "the trace cannot be scaled to another batch size, because {}. Check --bs of `trace run`, or "
       "put {{bs}} in its command and use --retrace",

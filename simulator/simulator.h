@@ -37,7 +37,7 @@ class Simulator {
   [[nodiscard]] double replay_gap() const;
 
   const BatchAnalysis& batch_analysis() { return sizer_.batch_analysis(); }
-  bool can_change_batch() { return sizer_.batch_analysis().found_batch(); }
+  bool can_change_batch() { return sizer_.batch_analysis().found_batch() && !batch_may_be_length_; }
 
   // Of one pass on one device.
   [[nodiscard]] std::int64_t part_of(std::int64_t batch) const {
@@ -61,6 +61,7 @@ class Simulator {
   TraceSummary summary_;
   CallTree tree_;
   ModelInputs inputs_;
+  bool batch_may_be_length_ = inputs_.batch_may_be_length();
   MemoryProgram program_;
   RequestSizer sizer_;
   AllocatorPlan plan_;  // as traced

@@ -128,7 +128,12 @@ def files_in(folder):
 
 def run_untraced(folder, program, *arguments):
     """On the virtual device, with no probe unless the program loads it. Returns what it printed."""
-    command = ["env", "-u", "VRAMCAST_RUN", PYTHON, program, *arguments]
+    # Python's shutdown races with autograd's thread, and can abort (pytorch/pytorch#38230).
+    then_exit = (
+        "import os, runpy, sys; del sys.argv[0]; sys.path[0] = os.path.dirname(sys.argv[0]); "
+        "runpy.run_path(sys.argv[0], run_name='__main__'); sys.stdout.flush(); os._exit(0)"
+    )
+    command = ["env", "-u", "VRAMCAST_RUN", PYTHON, "-c", then_exit, program, *arguments]
     # The launcher's complaint that nothing was recorded is the proof that nothing was.
     result = run("trace", "run", "--", *command, expect=2, cwd=folder)
     assert "nothing to trace" in result.stderr, result.stderr

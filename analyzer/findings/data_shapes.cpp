@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "analyzer/findings/checks.h"
 #include "simulator/batch/axis_spread.h"
@@ -25,11 +26,6 @@ std::optional<int> rows_of_table(const pb::Tensor& tensor, std::int64_t batch) {
   const bool fits =
       columns >= kFewestColumns && columns <= kMostColumns && tensor.sizes(rank - 2) <= kMostRows;
   return fits ? std::optional(rank - 2) : std::nullopt;
-}
-
-bool is_floating(const pb::Trace& trace, const pb::Tensor& tensor) {
-  const std::string& type = entry(trace.strings(), tensor.type());
-  return type != "Long" && type != "Int" && type != "Bool";
 }
 
 struct OpenSize {
@@ -106,14 +102,20 @@ class SeedFinder {
     const pb::Tensor& shape = *made.tensor;
     const bool is_model_input = analysis_.flow[made.storage].role == pb::Role::BATCH_INPUT;
     if (!is_model_input) return rows_of_table(shape, batch_);
-    // Token ids, padded to the longest of each batch.
-    if (shape.sizes_size() != 2 || is_floating(tree_.trace(), shape)) return std::nullopt;
-    const auto differs = [&](const TensorUse& other) {
-      return other.tensor->sizes_size() == 2 && other.tensor->sizes(1) != shape.sizes(1);
-    };
+    // Tokens or sound, padded to the longest of each batch. Images differ in two dimensions.
     constexpr size_t kMostCompared = 64;
     const auto others = std::span(of_line).first(std::min(of_line.size(), kMostCompared));
-    return std::ranges::any_of(others, differs) ? std::optional(1) : std::nullopt;
+    std::vector<int> open;
+    for (int dimension = 0; dimension < shape.sizes_size(); ++dimension) {
+      std::set<std::int64_t> sizes;
+      for (const TensorUse& other : others) {
+        if (other.tensor->sizes_size() == shape.sizes_size())
+          sizes.insert(other.tensor->sizes(dimension));
+      }
+      const bool is_batch = dimension < 2 && !sizes.empty() && *sizes.rbegin() == batch_;
+      if (sizes.size() > 1 && !is_batch) open.push_back(dimension);
+    }
+    return open.size() == 1 ? std::optional(open[0]) : std::nullopt;
   }
 
   const Analysis& analysis_;
@@ -140,10 +142,12 @@ std::string origin_of(const Analysis& analysis, const OpenSize& open, std::int64
 }
 
 Finding finding_of(const Analysis& analysis, const DataShape& shape, Bytes bytes) {
-  const std::string failure = analysis.prediction.oom ? " The card already fails at that size."
-                              : shape.fails_at
-                                  ? fmt::format(" The card fails at about {}.", *shape.fails_at)
-                                  : "";
+  std::string failure;
+  if (shape.fails_at) {
+    failure = analysis.prediction.oom
+                  ? " The card already fails at that size."
+                  : fmt::format(" The card fails at about {}.", *shape.fails_at);
+  }
   return {"data-dependent", bytes, shape.source,
           fmt::format("Memory here is {} in a size that the data decides, which enters at {}. It "
                       "was {} in this trace, for tensors such as {}.{}",
@@ -176,10 +180,13 @@ class SizedTensors {
     std::vector<DataShape> shapes;
     for (const auto& [power, storages] : by_power_) add_lines(power, storages, shapes);
     if (shapes.empty()) return;
-    const DataShape& worst = *std::ranges::max_element(
-        shapes, {}, [](const DataShape& one) { return std::pair(one.power, one.bytes); });
+    // What would grow fastest, or in a job that fails as it is, what is large now.
+    const DataShape& worst = *std::ranges::max_element(shapes, {}, [&](const DataShape& one) {
+      return std::pair(analysis_.prediction.oom ? 0 : one.power, one.bytes);
+    });
     const Bytes bytes = largest_crowd(analysis_, by_power_.at(worst.power)).bytes;
-    const std::optional<double> factor = failing_factor(bytes);
+    const bool is_lost = loses_track();
+    const std::optional<double> factor = is_lost ? std::nullopt : failing_factor(bytes);
     for (DataShape& shape : shapes) {
       if (factor)
         shape.fails_at = std::llround(std::ceil(static_cast<double>(shape.size) * *factor));
@@ -189,12 +196,33 @@ class SizedTensors {
     const bool is_alarming =
         open_.most_growth
             ? worst.power > 1 && factor
-            : worst.power > 1 || (factor && bytes.times(kPlausible) >= analysis_.scenario.capacity);
+            : worst.power > 1 ||
+                  ((factor || is_lost) && bytes.times(kPlausible) >= analysis_.scenario.capacity);
     if (is_alarming) found.list.push_back(finding_of(analysis_, worst, bytes));
     found.data_shapes.insert(found.data_shapes.end(), shapes.begin(), shapes.end());
   }
 
  private:
+  // Most of a pass grows with the length of the model's input. Where it seems not to, a window or a
+  // stride has made another size of it.
+  [[nodiscard]] bool loses_track() const {
+    const auto is_input = [&](const BatchSeed& seed) {
+      return analysis_.flow[seed.input.storage].role == pb::Role::BATCH_INPUT;
+    };
+    if (std::ranges::none_of(open_.seeds, is_input)) return false;
+    const auto most_of = [&](auto test) {
+      return std::ranges::max(analysis_.history.total_of(test));
+    };
+    const auto is_saved = [&](const HeldBlock& block) {
+      return block.storage != StorageId::kNone &&
+             analysis_.categories.of(block.storage) == Category::kActivations;
+    };
+    const Bytes followed = most_of([&](const HeldBlock& block) {
+      return is_saved(block) && powers_[index_of(block.storage)] > 0;
+    });
+    return followed + followed < most_of(is_saved);
+  }
+
   [[nodiscard]] std::optional<double> failing_factor(Bytes bytes) const {
     // A job that fails as it is does so for another reason.
     if (analysis_.prediction.oom && !matters(analysis_, bytes)) return std::nullopt;

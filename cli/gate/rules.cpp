@@ -37,7 +37,8 @@ std::optional<std::string> fit_reason(const Prediction& prediction, const Limits
     return fmt::format("oom: it runs out of memory, {}", margin_text(margin));
   }
   if (prediction.verdict == Verdict::kClose) {
-    return fmt::format("close: it is {}, {}", margin_text(margin), doubt_of(prediction));
+    return fmt::format("close: it {} {}, {}", margin < Bytes() ? "is" : "has", margin_text(margin),
+                       doubt_of(prediction));
   }
   const Bytes wanted = limits.margin.of(prediction.scenario.capacity);
   if (margin >= wanted) return std::nullopt;

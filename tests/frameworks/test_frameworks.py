@@ -128,3 +128,23 @@ def test_inductor_takes_the_same_memory_traced_as_untraced(tmp_path, mode):
     assert bool(replays) == (mode == "reduce-overhead")
     assert printed(result) == run_untraced(tmp_path, FRAMEWORKS / "compiled.py", mode)
     assert peaks(simulate(trace, "--bs", 128)) > peaks(simulate(trace))
+
+
+@pytest.mark.parametrize(
+    ("edit", "batch"),
+    [
+        ("model.compile(backend='aot_eager')", 40),
+        ("model = torch.compile(lambda x, own=model: own(x), backend='aot_eager')", None),
+    ],
+)
+def test_a_compiled_graphs_weights_are_not_taken_for_the_batch(script, edit, batch):
+    program = script(f"""
+        model = nn.Linear(8, 64).cuda()
+        optimizer = torch.optim.SGD(model.parameters())
+        {edit}
+        while True:
+            model(torch.empty(40, 8, device="cuda")).sum().backward()
+            optimizer.step()
+    """)
+    program.run()
+    assert simulate(program.trace)["batch"] == batch

@@ -64,7 +64,7 @@ def _ask(*words: str, shows_output: bool = False) -> tuple[Any, str | None]:
 
 
 def _question(command: str, trace: File, flags: Mapping[str, object]) -> Any:
-    answer, failure = _ask(command, *as_words(flags), "--json", os.path.abspath(trace))
+    answer, failure = _ask(command, os.path.abspath(trace), "--json", *as_words(flags))
     if failure:
         raise ProgramError(failure)
     return answer

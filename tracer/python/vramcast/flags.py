@@ -74,7 +74,8 @@ class AdviseFlags(QuestionFlags, total=False):
 def as_words(flags: Mapping[str, object]) -> list[str]:
     """The program checks them, so that both refuse the same things in the same words."""
     words = []
-    for name, given in flags.items():
+    # A flag that needs a value, and was given True, must not take the next flag for it.
+    for name, given in sorted(flags.items(), key=lambda one: one[1] is True):
         for value in given if isinstance(given, list | tuple) else [given]:
             if value is None or value is False:
                 continue

@@ -74,6 +74,9 @@ def end_run() -> NoReturn:
     An exception could be caught, and frameworks answer one by saving a checkpoint. A plain exit
     would let a shell script go on to its next line. So the launcher is asked to kill us all.
     """
+    with contextlib.suppress(KeyError, AttributeError, OSError, ValueError):
+        if sys.modules["tqdm"].tqdm._instances:  # whose bar has not ended its line
+            sys.stderr.write("\n")
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import types
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class _Known(NamedTuple):
-    trace_id: int
+    trace_id: int  # 0 if its calls are left out
     trainable: bool
     guard: weakref.ref[nn.Module]  # forgets the module before its id() can be reused
 
@@ -32,15 +33,20 @@ class ModuleScopes:
         self.active = False
         self._probe = probe
         self._known: dict[int, _Known] = {}
-        original: Any = nn.Module._call_impl
+        nn.Module._call_impl = self._scoped(nn.Module._call_impl)  # type: ignore[method-assign]
+        self._scope_compiled_calls()
+
+    def _scoped(self, original: Any) -> Any:
         is_compiling = torch.compiler.is_compiling
-        enter, leave, all_known = probe.enter_module, probe.exit_module, self._known
+        enter, leave, all_known = self._probe.enter_module, self._probe.exit_module, self._known
 
         @functools.wraps(original)
         def call(module: nn.Module, /, *args: Any, **keywords: Any) -> Any:
             if is_compiling() or not self.active:
                 return original(module, *args, **keywords)
             trace_id, trainable, _ = all_known.get(id(module)) or self._add_tree(module)
+            if not trace_id:
+                return original(module, *args, **keywords)
             enter(trace_id, module.training, trainable, args, keywords)
             result = None
             try:
@@ -49,10 +55,31 @@ class ModuleScopes:
             finally:
                 leave(result)
 
-        nn.Module._call_impl = call  # type: ignore[method-assign, assignment]
+        return call
+
+    def _scope_compiled_calls(self) -> None:
+        """Module.compile() compiles _call_impl, and so would hide the model and its inputs."""
+        original = nn.Module.compile
+        plain = nn.Module._call_impl.__wrapped__  # type: ignore[attr-defined]
+
+        @functools.wraps(original)
+        def compile_module(module: nn.Module, /, *args: Any, **keywords: Any) -> None:
+            vars(module)["_call_impl"] = types.MethodType(plain, module)
+            try:
+                original(module, *args, **keywords)
+            finally:
+                del vars(module)["_call_impl"]
+            compiled: Any = module._compiled_call_impl
+            scoped = self._scoped(lambda _, /, *values, **named: compiled(*values, **named))
+            module._compiled_call_impl = types.MethodType(scoped, module)
+
+        nn.Module.compile = compile_module  # type: ignore[method-assign, assignment]
 
     def _add_tree(self, root: nn.Module) -> _Known:
         """Names a module that is met for the first time, and all within it, from that module."""
+        # The compiler's graphs are given the weights as arguments, which would pass for the batch.
+        if isinstance(root, torch.fx.GraphModule) and next(root.parameters(), None) is None:
+            return self._remember(root, 0, trainable=False)
         model_changes.change_as_asked(root)
         for name, parameter in root.named_parameters():
             self._probe.declare_parameter(_encoded(name), parameter)
@@ -61,14 +88,17 @@ class ModuleScopes:
         return self._add(root, "", 0, set())
 
     def _add(self, module: nn.Module, path: str, parent: int, seen: set[int]) -> _Known:
-        key = id(module)
-        seen.add(key)
+        seen.add(id(module))
         trace_id = self._probe.add_module(_encoded(path), _encoded(type(module).__name__), parent)
         trainable = any(one.requires_grad for one in module.parameters(recurse=False))
         for name, child in module.named_children():
             if id(child) not in seen:
                 child_path = f"{path}.{name}" if path else name
                 trainable |= self._add(child, child_path, trace_id, seen).trainable
+        return self._remember(module, trace_id, trainable=trainable)
+
+    def _remember(self, module: nn.Module, trace_id: int, *, trainable: bool) -> _Known:
+        key = id(module)
         guard = weakref.ref(module, lambda _: self._known.pop(key, None))
         self._known[key] = _Known(trace_id, trainable, guard)
         return self._known[key]

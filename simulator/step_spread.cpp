@@ -1,0 +1,86 @@
+#include "simulator/step_spread.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numbers>
+
+#include "simulator/rules.h"
+#include "simulator/search.h"
+
+namespace vramcast {
+namespace {
+
+// The largest of so many normal draws, in standard deviations, by Blom's approximation.
+double expected_largest(double draws) {
+  constexpr double kResolution = 1000;
+  constexpr std::int64_t kFarthest = 8000;
+  const double above = 0.625 / (draws + 0.25);
+  const auto is_within = [&](std::int64_t at) {
+    return std::erfc(static_cast<double>(at) / kResolution / std::numbers::sqrt2) / 2 >= above;
+  };
+  return static_cast<double>(bisect(0, kFarthest, is_within)) / kResolution;
+}
+
+// Few draws say little of their spread: nine times in ten it is under this many times theirs. The
+// quantile of chi-squared is Wilson and Hilferty's.
+double spread_allowance(double draws) {
+  constexpr double kNinthDecile = 1.2816;
+  const double variance = 2 / (9 * (draws - 1));
+  return std::pow(1 - variance - kNinthDecile * std::sqrt(variance), -1.5);
+}
+
+Bytes total_of(std::span<const StorageId> storages, std::span<const Bytes> sizes) {
+  Bytes total;
+  for (const StorageId id : storages) total = std::min(total + sizes[index_of(id)], kLargestSize);
+  return total;
+}
+
+}  // namespace
+
+StepSpread::StepSpread(const CallTree& tree, const ModelInputs& inputs) {
+  if (!inputs.vary() || tree.step_ends().empty()) return;
+  const int last_end = tree.step_ends().back();
+  std::vector<bool> is_counted(tree.allocations().size());
+  for (const auto& [begin, end] : inputs.full_passes()) {
+    if (begin > last_end) break;
+    Pass& pass = passes_.emplace_back(Pass{tree.place(begin).step});
+    for (int i = begin; i < end && tree.place(i).phase == pb::FORWARD; ++i) {
+      for (const std::uint32_t id : tree.trace().events(i).saved().tensor().storages()) {
+        if (id == 0 || is_counted[id] || tree.allocations()[id].event < begin) continue;
+        is_counted[id] = true;
+        pass.saved.push_back(StorageId{id});
+      }
+    }
+  }
+  for (std::uint32_t id = 1; id < tree.allocations().size(); ++id) {
+    const Allocation& one = tree.allocations()[id];
+    if (one.event < last_end && one.free_event > last_end) lasting_.push_back(StorageId{id});
+  }
+}
+
+std::optional<double> StepSpread::unseen_excess(std::span<const Bytes> sizes) const {
+  // A step's largest pass, so that crops of two fixed sizes are no spread.
+  std::map<std::uint32_t, Bytes> by_step;
+  for (const Pass& pass : passes_) {
+    const Bytes saved = total_of(pass.saved, sizes);
+    if (saved > Bytes()) by_step[pass.step] = std::max(by_step[pass.step], saved);
+  }
+  if (by_step.size() < 2) return 0;
+  std::vector<double> steps;
+  steps.reserve(by_step.size());
+  for (const auto& [step, saved] : by_step) steps.push_back(static_cast<double>(saved.count()));
+  const auto [least, most] = std::ranges::minmax(steps);
+  const double range = 1 - least / most;
+  const bool only_rises = std::ranges::adjacent_find(steps, std::greater_equal()) == steps.end();
+  if (only_rises && steps.size() > 2 && range > rules().other_batch_error) return std::nullopt;
+  const auto count = static_cast<double>(steps.size());
+  const double seen = expected_largest(count);
+  const double deviation = spread_allowance(count) * range / (2 * seen);
+  const double ahead = expected_largest(static_cast<double>(rules().growth_steps));
+  return deviation * std::max(ahead - seen, 0.0);
+}
+
+Bytes StepSpread::lasting(std::span<const Bytes> sizes) const { return total_of(lasting_, sizes); }
+
+}  // namespace vramcast
