@@ -38,7 +38,8 @@ def test_a_job_that_a_later_batch_ends_is_not_said_to_fit(script, lengths, words
 
 def test_no_failing_size_is_given_for_a_length_that_is_lost_in_a_window(script):
     source = training([200_000, 300_000, 100_000], "(64, length)")
-    windows = "model.register_forward_pre_hook(lambda _, x: x[0].unfold(1, 256, 128) * 2); "
+    spectra = "x[0].stft(510, return_complex=True).abs().mT"
+    windows = f"model.register_forward_pre_hook(lambda _, x: {spectra}); "
     program = script(source.replace("optimizer = ", windows + "optimizer = "))
     program.run("--bs", 64)
     explained = answer("explain", program.trace)
