@@ -10,7 +10,7 @@ from planned_models import BATCHES, plan_alone, trace_of
 
 PROGRAM = PROGRAMS / "pytorch_planners.py"
 ILP_SHARES = (0.8, 0.6)
-BUDGETS = (1.0, 0.7, 0.4)
+BUDGETS = (0.7, 0.4)
 ATTEMPTS = 6
 
 
