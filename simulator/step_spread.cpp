@@ -75,10 +75,10 @@ std::optional<double> StepSpread::unseen_excess(std::span<const Bytes> sizes) co
   const bool only_rises = std::ranges::adjacent_find(steps, std::greater_equal()) == steps.end();
   if (only_rises && steps.size() > 2 && range > rules().other_batch_error) return std::nullopt;
   const auto count = static_cast<double>(steps.size());
-  const double seen = expected_largest(count);
-  const double deviation = spread_allowance(count) * range / (2 * seen);
-  const double ahead = expected_largest(static_cast<double>(rules().growth_steps));
-  return deviation * std::max(ahead - seen, 0.0);
+  const double deviation = spread_allowance(count) * range / (2 * expected_largest(count));
+  // A batch is padded to the longest of its samples, so its length has Gumbel's tail.
+  const double scale = deviation * std::sqrt(6.0) / std::numbers::pi;
+  return scale * std::max(std::log(static_cast<double>(rules().growth_steps) / count), 0.0);
 }
 
 Bytes StepSpread::lasting(std::span<const Bytes> sizes) const { return total_of(lasting_, sizes); }
