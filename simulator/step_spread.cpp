@@ -36,6 +36,22 @@ Bytes total_of(std::span<const StorageId> storages, std::span<const Bytes> sizes
   return total;
 }
 
+std::optional<double> excess_of(const std::map<std::uint32_t, Bytes>& by_step) {
+  if (by_step.size() < 2) return 0;
+  std::vector<double> steps;
+  steps.reserve(by_step.size());
+  for (const auto& [step, saved] : by_step) steps.push_back(static_cast<double>(saved.count()));
+  const auto [least, most] = std::ranges::minmax(steps);
+  const double range = 1 - least / most;
+  const bool only_rises = std::ranges::adjacent_find(steps, std::greater_equal()) == steps.end();
+  if (only_rises && steps.size() > 2 && range > rules().other_batch_error) return std::nullopt;
+  const auto count = static_cast<double>(steps.size());
+  const double deviation = spread_allowance(count) * range / (2 * expected_largest(count));
+  // A batch is padded to the longest of its samples, so its length has Gumbel's tail.
+  const double scale = deviation * std::sqrt(6.0) / std::numbers::pi;
+  return scale * std::max(std::log(static_cast<double>(rules().growth_steps) / count), 0.0);
+}
+
 }  // namespace
 
 StepSpread::StepSpread(const CallTree& tree, const ModelInputs& inputs) {
@@ -50,6 +66,8 @@ StepSpread::StepSpread(const CallTree& tree, const ModelInputs& inputs) {
         if (id == 0 || is_counted[id] || tree.allocations()[id].event < begin) continue;
         is_counted[id] = true;
         pass.saved.push_back(StorageId{id});
+        const int freed = tree.allocations()[id].free_event;
+        pass.is_trained_on |= freed <= last_end && tree.place(freed).phase == pb::BACKWARD;
       }
     }
   }
@@ -60,25 +78,20 @@ StepSpread::StepSpread(const CallTree& tree, const ModelInputs& inputs) {
 }
 
 std::optional<double> StepSpread::unseen_excess(std::span<const Bytes> sizes) const {
-  // A step's largest pass, so that crops of two fixed sizes are no spread.
-  std::map<std::uint32_t, Bytes> by_step;
+  // A step's largest pass, so that crops of two fixed sizes are no spread. Validation with
+  // gradients on has a size of its own, and is not in every step.
+  std::map<std::uint32_t, Bytes> trained_on;
+  std::map<std::uint32_t, Bytes> others;
   for (const Pass& pass : passes_) {
     const Bytes saved = total_of(pass.saved, sizes);
-    if (saved > Bytes()) by_step[pass.step] = std::max(by_step[pass.step], saved);
+    if (saved == Bytes()) continue;
+    Bytes& largest = (pass.is_trained_on ? trained_on : others)[pass.step];
+    largest = std::max(largest, saved);
   }
-  if (by_step.size() < 2) return 0;
-  std::vector<double> steps;
-  steps.reserve(by_step.size());
-  for (const auto& [step, saved] : by_step) steps.push_back(static_cast<double>(saved.count()));
-  const auto [least, most] = std::ranges::minmax(steps);
-  const double range = 1 - least / most;
-  const bool only_rises = std::ranges::adjacent_find(steps, std::greater_equal()) == steps.end();
-  if (only_rises && steps.size() > 2 && range > rules().other_batch_error) return std::nullopt;
-  const auto count = static_cast<double>(steps.size());
-  const double deviation = spread_allowance(count) * range / (2 * expected_largest(count));
-  // A batch is padded to the longest of its samples, so its length has Gumbel's tail.
-  const double scale = deviation * std::sqrt(6.0) / std::numbers::pi;
-  return scale * std::max(std::log(static_cast<double>(rules().growth_steps) / count), 0.0);
+  const std::optional<double> in_training = excess_of(trained_on);
+  const std::optional<double> elsewhere = excess_of(others);
+  if (!in_training || !elsewhere) return std::nullopt;
+  return std::max(*in_training, *elsewhere);
 }
 
 Bytes StepSpread::lasting(std::span<const Bytes> sizes) const { return total_of(lasting_, sizes); }

@@ -24,6 +24,7 @@ class StepSpread {
  private:
   struct Pass {
     std::uint32_t step = 0;
+    bool is_trained_on = false;    // a backward pass frees some of what it saved
     std::vector<StorageId> saved;  // and made in it
   };
 

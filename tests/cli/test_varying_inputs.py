@@ -56,6 +56,16 @@ def test_neither_a_short_last_batch_nor_a_whole_run_adds_to_the_error(script):
     assert simulate(program.trace, *MEMORY)["fits"]
 
 
+@pytest.mark.parametrize(("validated", "verdict"), [("2600", "fits"), ("next(longer)", "close")])
+def test_validation_with_gradients_on_is_compared_with_itself(script, validated, verdict):
+    source = training([1300] * 5).replace(
+        "optimizer = ", "longer = iter([2000, 2600, 2300]); optimizer = "
+    )
+    program = script(source + f"        model(torch.empty(64, {validated}, 256).cuda())")
+    program.run("--bs", 64)
+    assert simulate(program.trace, *MEMORY)["verdict"] == verdict
+
+
 def test_a_length_that_was_taken_for_the_batch_is_not_scaled(script):
     program = script(training([212, 212, 205], "(length, 32, 256)"))
     assert "taken to be 212, from the model's first input, but" in program.run().stderr
