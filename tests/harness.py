@@ -15,6 +15,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = ROOT / ".venv/bin"
+ACTIVATED = {"PATH": f"{BIN}:{os.environ['PATH']}"}  # as the README leaves a shell
 PROGRAMS = ROOT / "tests/programs"
 SAMPLE = ROOT / "traces/yolov3-bs16.vtrace"
 # The interpreter that is traced; scripts/test-with-pytorch names another.

@@ -8,10 +8,10 @@ import subprocess
 import pytest
 import tomllib
 
-from harness import BIN, ROOT, answer, refusal, run
+from harness import ACTIVATED, ROOT, answer, refusal, run
 
 VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-ENVIRONMENT = {"PATH": f"{BIN}:{os.environ['PATH']}", "TERM": "dumb"}
+ENVIRONMENT = {**ACTIVATED, "TERM": "dumb"}
 
 
 def offered(*words):

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from fuzz import seeds
-from harness import PYTHON, ROOT, SAMPLE, run
+from harness import ACTIVATED, PYTHON, ROOT, SAMPLE, run
 from trace_reading import read_trace, write_trace
 
 PROGRAMS = ("vramcast", "trace", "simulate")
@@ -131,7 +131,7 @@ class Reader:
         elif is_slow and not (self.is_full and self.has_program):
             self.check_only(words)
         else:
-            return run("vramcast", *words, expect=(0, 1), cwd=self.folder).stdout
+            return run("vramcast", *words, expect=(0, 1), cwd=self.folder, env=ACTIVATED).stdout
         return ""
 
 

@@ -1,6 +1,5 @@
 """The shell steps of action.yml, run as GitHub's runner would run them."""
 
-import os
 import re
 import subprocess
 
@@ -8,7 +7,7 @@ import pytest
 import yaml
 
 from gate_suite import Suite, trace_jobs
-from harness import BIN, ROOT
+from harness import ACTIVATED, BIN, ROOT
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 SCRIPTS = {step["run"].split()[-1]: step for step in ACTION["runs"]["steps"] if "run" in step}
@@ -26,7 +25,7 @@ class Runner:
         self.temp = folder / "runner temp"
         self.temp.mkdir()
 
-    def step(self, name, expect=0, path=f"{BIN}:{os.environ['PATH']}", **given):
+    def step(self, name, expect=0, path=ACTIVATED["PATH"], **given):
         inputs = {key: one["default"] for key, one in ACTION["inputs"].items()} | given
         variables = {
             key: inputs[re.fullmatch(r"\$\{\{ inputs\.([-a-z]+) }}", value)[1]]

@@ -1,10 +1,9 @@
 """examples/benchmark_suite, which tells of pytorch/benchmark#2008 and pytorch/pytorch#122977."""
 
-import os
 import shutil
 
 from gate_suite import Suite, reason_ids
-from harness import BIN, GIB, ROOT
+from harness import ACTIVATED, GIB, ROOT
 
 JOB = ("--job", "res2net101_26w_4s")
 
@@ -12,10 +11,9 @@ JOB = ("--job", "res2net101_26w_4s")
 def test_cuda_graphs_fail_the_gate_and_the_remedy_keeps_the_batch(tmp_path):
     folder = shutil.copytree(ROOT / "examples/benchmark_suite", tmp_path / "suite")
     suite = Suite(folder, (folder / "vramcast.toml").read_text())
-    activated = {"PATH": f"{BIN}:{os.environ['PATH']}"}
-    (before,) = suite.job(*JOB, env=activated)["results"]
+    (before,) = suite.job(*JOB, env=ACTIVATED)["results"]
 
-    job = suite.job("with-graphs.toml", *JOB, expect=1, env=activated)
+    job = suite.job("with-graphs.toml", *JOB, expect=1, env=ACTIVATED)
     (after,) = job["results"]
     assert reason_ids(job) == ["oom", "memory-growth"]
     grown = after["baseline"]["grown_bytes"]["pools"][0]
