@@ -60,3 +60,4 @@ if(VRAMCAST_TESTS)
 endif()
 
 include(cmake/installation.cmake)
+include(cmake/unity.cmake)

@@ -23,9 +23,10 @@ struct TraceRunFlags {
   Flag workload;
   std::vector<std::string> command;
   Flag output, batch, gpu, memory, taken, steps, devices, host_memory;
-  Flag size, sequence;
+  Flag size, sequence, seed;
   WhatIfFlags changes;
-  std::vector<std::string> scales;
+  std::vector<std::string> scales, keep;
+  bool allow_uploads = false;
   bool enforce = false;
   bool compute = false;
   bool shareable = false;

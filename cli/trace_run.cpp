@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "cli/arguments.h"
+#include "cli/held_back_text.h"
 #include "cli/terminal.h"
 #include "cli/trace_view.h"
 #include "cli/what_if_flags.h"
@@ -80,6 +81,8 @@ TraceRequest trace_request(const TraceRunFlags& flags) {
   }
   request.output = flags.output.value_or(default_trace_name(request.recipe, request.batch));
   request.is_shareable = flags.shareable;
+  request.kept.assign(flags.keep.begin(), flags.keep.end());
+  request.allows_uploads = flags.allow_uploads;
   if (flags.json) request.program_output = STDERR_FILENO;
   return request;
 }
@@ -126,14 +129,6 @@ void report_guesses(const TraceSummary& summary) {
   }
 }
 
-void report_files(const std::vector<fs::path>& paths, std::string_view what) {
-  if (paths.empty()) return;
-  const std::string others =
-      paths.size() > 1 ? fmt::format(" and {}", counted(std::ssize(paths) - 1, "other")) : "";
-  std::error_code ignored;
-  say(fmt::format("{}{}: {}", fs::proximate(paths.back(), ignored).string(), others, what));
-}
-
 void report_inputs(const pb::Trace& trace) {
   const CallTree tree(trace);
   const ModelInputs inputs(tree);
@@ -163,8 +158,6 @@ void report(const TraceRequest& request, const TraceResult& result) {
             ? fmt::format("the virtual device does not model {}, and refused it", name)
             : fmt::format("{} failed, so the trace lacks kernels or their times", name));
   }
-  report_files(result.checkpoints.kept, "left as before, though the program wrote or removed them");
-  report_files(result.checkpoints.discarded, "not kept, so that no run resumes from a traced one");
   report_guesses(summary);
   if (!ran_to_its_end(outcome)) {
     say(fmt::format("the program {} after {}; {} holds what was recorded until then",
@@ -191,6 +184,7 @@ ExitCode trace_run(const TraceRunFlags& flags) {
   }
   const TraceResult result = run_traced(request);
   report(request, result);
+  say_held_back(result.held_back);
   if (flags.json) print_trace_json(request.output, *result.trace);
   return ran_to_its_end(result.trace->outcome()) ? kAnswered : kProgramFailed;
 }

@@ -31,6 +31,7 @@ MAY_USE = {
         "importers/",
         "exporters/",
         "tracer/launcher/",
+        "tracer/layer/held_back.h",
     ],
 }
 LIBTORCH = re.compile(r"(ATen|c10|torch)/")

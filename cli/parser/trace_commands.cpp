@@ -22,6 +22,12 @@ void add_run_flags(CLI::App& app, TraceRunFlags& flags) {
                "Compute every operator on the CPU, so that no value is guessed");
   app.add_flag("--shareable", flags.shareable,
                "Leave the command line and absolute paths out of the trace");
+  app.add_option("--keep", flags.keep, "What the command writes there is real, and stays")
+      ->type_name("PATH")
+      ->allow_extra_args(false);
+  app.add_flag("--allow-uploads", flags.allow_uploads,
+               "Let the command send data out, and leave its trackers on");
+  option("--seed", flags.seed, "N", "Seed Python, NumPy and PyTorch before the program starts");
   option("--host-memory", flags.host_memory, "SIZE",
          "Stop the command if it takes more RAM than this");
   option("--size", flags.size, "PIXELS", "A built-in workload's image size");

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/input_error.h"
 #include "base/installation.h"
+#include "tracer/guard/ledger.h"
 #include "tracer/launcher/recipe.h"
 
 namespace vramcast {
@@ -77,6 +78,7 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
                          {"VRAMCAST_CACHE", cache_folder()}};
   // A whole run on a real GPU is the real thing, and its results are the user's to keep.
   if (request.is_virtual || request.recipe.steps() > 0) {
+    if (!request.allows_uploads) process.environment["VRAMCAST_NO_UPLOADS"] = "1";
     process.environment.merge(trackers_off(run_folder));
     process.environment[guard::kLedgerVariable] = fs::canonical(run_folder) / kLedgerFolder;
   }
@@ -90,6 +92,8 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
   if (const auto& options = request.recipe.workload_options(); options.contains("plan")) {
     write_atomically(run_folder / "plan.json", options.at("plan"));
   }
+  process.environment["VRAMCAST_SEED"] =
+      request.recipe.has_seed() ? std::to_string(request.recipe.seed()) : "";
   process.environment["VRAMCAST_VIRTUAL"] = request.is_virtual ? "1" : "0";
   process.environment.insert(request.settings.begin(), request.settings.end());
   // A built-in workload must not import a file of the same name from the current folder.

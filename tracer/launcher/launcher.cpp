@@ -9,6 +9,7 @@
 #include "base/input_error.h"
 #include "proto/trace_summary.h"
 #include "tracer/launcher/environment.h"
+#include "tracer/launcher/guarded_files.h"
 #include "tracer/launcher/pending_trace.h"
 #include "tracer/launcher/recipe.h"
 #include "tracer/launcher/supervisor.h"
@@ -80,7 +81,7 @@ TraceResult run_traced(const TraceRequest& request) {
 
   const GuardedFiles files(run_folder.path() / kLedgerFolder);
   const Supervised run = supervise(process, request.host_memory);
-  CheckpointReport checkpoints = files.finish();
+  (void)files.finish();
   if (const auto refusal = read_file(run_folder.path() / "refusal"))
     throw ProgramRefusal("{}", *refusal);
   const std::optional<pb::Trace> recorded = pending.choose_recording();
@@ -98,7 +99,7 @@ TraceResult run_traced(const TraceRequest& request) {
         real_device_used(request, known.provenance().device().name());
   }
   auto earlier = pending.finish(last, request.is_shareable);
-  return {LoadedTrace(request.output), std::move(earlier), std::move(checkpoints)};
+  return {LoadedTrace(request.output), std::move(earlier), {}};
 }
 
 Card virtual_card(const Gpu& gpu, Bytes capacity, Bytes taken, bool enforced) {

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 
 #include "base/input_error.h"
 #include "proto/trace_reader.h"
 #include "simulator/catalogue/gpu_catalogue.h"
-#include "tracer/launcher/guarded_files.h"
+#include "tracer/layer/held_back.h"
 
 namespace vramcast {
 
@@ -27,13 +28,16 @@ struct TraceRequest {
   std::map<std::string, std::string> settings;  // variables, on top of our own environment
   std::filesystem::path output;
   bool is_shareable = false;
+  // These two are not in the recipe, since a trace from elsewhere must not lift a protection.
+  std::vector<std::filesystem::path> kept;
+  bool allows_uploads = false;
   std::optional<int> program_output;  // a descriptor for what it prints; unset: passes through
 };
 
 struct TraceResult {
   LoadedTrace trace;
   std::optional<std::filesystem::path> earlier_trace;  // where one that was in the way now is
-  CheckpointReport checkpoints;
+  layer::HeldBack held_back;
 };
 
 // Runs the recipe. A program that fails still leaves a trace, whose outcome

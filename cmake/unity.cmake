@@ -1,0 +1,33 @@
+# Most of a compiler's time goes to the libraries' headers, so a folder's sources are compiled a few
+# at a time, as one unit. Their private names must therefore differ.
+option(VRAMCAST_UNITY "Compile a folder's sources together" ON)
+
+function(compile_together folder)
+  set(most_together 8)
+  get_directory_property(targets DIRECTORY "${folder}" BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    get_target_property(sources ${target} SOURCES)
+    list(FILTER sources INCLUDE REGEX "\\.cpp$")
+    foreach(source IN LISTS sources)
+      cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${folder}")
+      cmake_path(GET source PARENT_PATH parent)
+      cmake_path(RELATIVE_PATH parent BASE_DIRECTORY "${PROJECT_SOURCE_DIR}")
+      string(MAKE_C_IDENTIFIER "${parent}" name)
+      math(EXPR seen_${name} "0${seen_${name}} + 1")
+      math(EXPR part "(${seen_${name}} - 1) / ${most_together}")
+      set_source_files_properties("${source}" TARGET_DIRECTORY ${target}
+        PROPERTIES UNITY_GROUP "${name}_${part}")
+    endforeach()
+  endforeach()
+  get_directory_property(inner DIRECTORY "${folder}" SUBDIRECTORIES)
+  foreach(one IN LISTS inner)
+    compile_together("${one}")
+  endforeach()
+endfunction()
+
+if(VRAMCAST_UNITY)
+  foreach(folder analyzer base cli exporters importers proto simulator)
+    compile_together("${PROJECT_SOURCE_DIR}/${folder}")
+  endforeach()
+endif()
