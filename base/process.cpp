@@ -63,6 +63,20 @@ pid_t start_process(const ProcessOptions& options) {
   return process;
 }
 
+void replace_process(const ProcessOptions& options) {
+  std::vector<std::string> arguments = options.arguments;
+  std::vector<std::string> environment = environment_with(options.environment);
+  if (options.input) ::dup2(*options.input, STDIN_FILENO);
+  if (options.output) ::dup2(*options.output, STDOUT_FILENO);
+  if (options.errors) ::dup2(*options.errors, STDERR_FILENO);
+  if (!options.folder.empty() && ::chdir(options.folder.c_str()) != 0) return;
+  sigset_t none;
+  sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+  ::execvpe(arguments.at(0).c_str(), pointers_to(arguments).data(),
+            pointers_to(environment).data());
+}
+
 int wait_for_process(pid_t process) {
   int status = 0;
   while (::waitpid(process, &status, 0) < 0 && errno == EINTR) {

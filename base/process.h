@@ -20,6 +20,9 @@ struct ProcessOptions {
 // Throws InputError if the program cannot be started.
 pid_t start_process(const ProcessOptions& options);
 
+// In a child of fork(2). Returns only if the program cannot be started, with errno set.
+void replace_process(const ProcessOptions& options);
+
 // The status of waitpid(2).
 int wait_for_process(pid_t process);
 

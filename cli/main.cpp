@@ -1,4 +1,9 @@
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
 #include <filesystem>
 
 #include "cli/parser/parser.h"
@@ -19,10 +24,15 @@ std::vector<std::string> words_of(int count, char** arguments) {
 
 int main(int count, char** arguments) {
   namespace cli = vramcast::cli;
+  int code = cli::kBadInput;
   try {
-    return cli::run_command(words_of(count, arguments));
+    code = cli::run_command(words_of(count, arguments));
   } catch (const std::exception& error) {
-    cli::say(error.what());
-    return cli::kBadInput;
+    if (std::ferror(stdout) == 0) cli::say(error.what());
   }
+  // An answer that was cut short must not pass for a whole one.
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return code;
+  cli::say(std::string("cannot write to standard output: ") +
+           std::strerror(::write(STDOUT_FILENO, "\n", 1) < 0 ? errno : ENOSPC));
+  return cli::kBadInput;
 }

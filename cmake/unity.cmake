@@ -27,7 +27,7 @@ function(compile_together folder)
 endfunction()
 
 if(VRAMCAST_UNITY)
-  foreach(folder analyzer base cli exporters importers proto simulator)
+  foreach(folder analyzer base cli exporters importers proto simulator tracer/layer)
     compile_together("${PROJECT_SOURCE_DIR}/${folder}")
   endforeach()
 endif()

@@ -1,16 +1,18 @@
-add_library(vramcast_ledger STATIC guard/checkpoint_files.cpp guard/ledger.cpp)
+add_subdirectory(layer)
 
 add_library(vramcast_launcher STATIC
+  launcher/compiled_cache.cpp
+  launcher/disk_room.cpp
   launcher/environment.cpp
-  launcher/guarded_files.cpp
   launcher/host_memory.cpp
   launcher/launcher.cpp
   launcher/pending_trace.cpp
   launcher/real_cards.cpp
   launcher/recipe.cpp
+  launcher/run_folder.cpp
   launcher/shareable.cpp
   launcher/supervisor.cpp)
-target_link_libraries(vramcast_launcher PUBLIC vramcast_proto vramcast_catalogue vramcast_ledger ${CMAKE_DL_LIBS})
+target_link_libraries(vramcast_launcher PUBLIC vramcast_proto vramcast_catalogue vramcast_layer ${CMAKE_DL_LIBS})
 
 if(NOT VRAMCAST_TRACER)
   return()
@@ -40,7 +42,7 @@ target_link_libraries(vramcast_watch PRIVATE vramcast_preload)
 make_preloadable(vramcast_watch "${PRELOAD_EXPORTS}")
 
 add_subdirectory(device)
-add_subdirectory(guard)
+add_subdirectory(layer/shortcut)
 
 # It links the virtual device for its driver, without which parts of cuDNN do not load.
 add_executable(vramcast-cudnn cudnn/workspace_server.cpp)
@@ -61,7 +63,7 @@ set_target_properties(vramcast_recorder PROPERTIES INSTALL_RPATH "$ORIGIN/bundle
 target_link_options(vramcast_recorder PRIVATE
   "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/recorder/exports.map")
 
-install(TARGETS vramcast_device vramcast_nvml vramcast_watch vramcast_guard vramcast_recorder vramcast-cudnn
+install(TARGETS vramcast_device vramcast_nvml vramcast_watch vramcast_shortcut vramcast_recorder vramcast-cudnn
   DESTINATION "${VRAMCAST_LIBRARY_FOLDER}")
 install(DIRECTORY python startup DESTINATION "${VRAMCAST_LIBRARY_FOLDER}" PATTERN __pycache__ EXCLUDE)
 

@@ -1,218 +1,321 @@
-"""Nothing of the user's is lost."""
+"""A traced run leaves no mark, though to the command its changes look real."""
 
 import os
 import random
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
-from harness import BIN, PYTHON, files_in, info, printed, run, trace_command
+from harness import BIN, GIB, MIB, PROGRAMS, PYTHON, info, printed, refusal, trace_command
+from user_trees import everything_in, plant, run_in_layer
 
 
-def plant(folder, *names):
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(f"precious {name}")
-
-
-def test_every_way_of_saving_leaves_checkpoints_as_they_were(script):
+def test_every_way_of_saving_is_held_back(script):
     program = script("""
-        import os, pathlib, pickle, shutil
+        import os, shutil, sqlite3, tempfile
+        import numpy as np
         from safetensors.torch import load_file, save_file
-        from torch import save
         shutil.rmtree("run")  # before the device is in use
+        torch.save(torch.arange(3), "tokens.pt")
         weights = {"w": torch.ones(2, device="cuda")}
-        save(weights, "best.pt")
-        torch.save(weights, f="plain", _use_new_zipfile_serialization=False)
-        torch.save(weights, "fresh")
-        save_file(weights, "best.safetensors")
-        with open("unnamed.dat", "wb") as file:
-            torch.save(weights, file)
-        with open("new.dat", "wb") as file:
-            pickle.dump(weights, file)
+        torch.save(weights, "best.pt")
+        save_file(weights, "best.safetensors")  # by system calls of its own
         torch.save(weights, "next.tmp")
-        os.replace("next.tmp", "next.pt")
-        torch.save(weights, "last.partial-1")
-        os.replace("last.partial-1", "elsewhere/target.pt")
-        shutil.copy2("next.pt", "link.pt")
+        os.replace("next.tmp", "elsewhere/target.pt")
+        np.save("features.npy", np.arange(4))
+        np.load("features.npy", mmap_mode="r+")[0] = 7
+        with sqlite3.connect("runs.db") as database:
+            database.execute("create table losses (loss)")
         os.makedirs("run/checkpoint-3")
-        pathlib.Path("run/checkpoint-3/trainer_state.json").write_text("{}")
-        os.symlink("next.pt", "latest.pt")
-        assert os.system("mv best.pt older.pt && rm old/*.pth && cp next.pt best.pt") == 0
-        assert os.listdir("old") == []
-        for name in ("best.pt", "older.pt", "link.pt"):
+        os.remove(f"{tempfile.gettempdir()}/work.txt")
+        assert os.system("env -i /bin/sh -c 'mv best.pt older.pt && rm old/*; : > log.txt'") == 0
+        assert os.listdir("old") == [] and os.listdir("run") == ["checkpoint-3"]
+        for name in ("older.pt", "link.pt"):
             assert torch.load(name)["w"].shape == (2,)
         assert load_file("best.safetensors")["w"].shape == (2,)
-        pathlib.Path("log.txt").write_text("ordinary")
-        pathlib.Path("figures.json").write_text("ordinary")
+        assert np.load("features.npy")[0] == 7 and open("log.txt").read() == ""
     """)
     folder = program.folder
-    plant(folder, "best.pt", "plain", "best.safetensors", "old/1.pth", "old/2.pth", "log.txt")
-    plant(folder, "run/last.ckpt", "run/notes.txt", "elsewhere/target.pt")
+    plant(folder, "best.pt", "best.safetensors", "old/1.pth", "old/2.pth", "log.txt")
+    plant(folder, "run/last.ckpt", "run/notes.txt", "elsewhere/target.pt", "temporary/work.txt")
     (folder / "link.pt").symlink_to("elsewhere/target.pt")
-    (folder / "unnamed.dat").write_bytes(b"PK\x03\x04archive/data.pkl")
-    before = files_in(folder)
-    assert "left as before" in program.run().stderr
-    after = files_in(folder)
-    assert [after.pop(name)[0] for name in ("log.txt", "figures.json")] == [b"ordinary"] * 2
-    del before["log.txt"]
+    before = everything_in(folder)
+    last_line = program.run(env={"TMPDIR": str(folder / "temporary")}).stderr.splitlines()[-1]
+    after = everything_in(folder)
+    assert after.keys() == before.keys()
+    del before["temporary"], after["temporary"]  # the run's own folder was there
     assert after == before
-    assert not os.path.lexists(folder / "latest.pt")
-    assert not (folder / "run/checkpoint-3").exists()
+    assert "held back 7 files written (best.safetensors, elsewhere/target.pt, ...)" in last_line
+    assert "5 files removed (best.pt, old/1.pth, ...); --keep PATH" in last_line
 
 
-def test_what_is_saved_before_the_device_is_used_is_real_and_stays(script):
-    program = script("""
-        torch.save(torch.arange(3), "tokens.pt")
-        torch.save(torch.arange(3), "start.pt")
-        torch.save(torch.ones(3, device="cuda"), "start.pt")
-    """)
-    program.run()
-    assert [path.name for path in program.folder.glob("*.pt")] == ["tokens.pt"]
+@pytest.mark.parametrize("shortcut", [True, False])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("VRAMCAST_TEST_SEEDS", "8"))))
+def test_random_changes_look_real_to_the_program_and_leave_no_mark(tmp_path, seed, shortcut):
+    names = [f"{folder}/{name}" for folder in (".", "a", "b", "a/c") for name in "xyz"]
+    names = random.Random(seed).sample(names, 8)
+    for folder in (tmp_path / "real", tmp_path / "held"):
+        plant(folder, *names)
+        os.truncate(folder / names[0], 2 * MIB)
+        (folder / names[1]).unlink()
+        (folder / names[1]).symlink_to("../a/y")
+        (folder / "way").symlink_to("a")
+    command = [PYTHON, PROGRAMS / "random_file_changes.py", str(seed)]
+    real = subprocess.run(command, cwd=tmp_path / "real", capture_output=True, check=True)
+    before = everything_in(tmp_path / "held")
+    command = command if shortcut else ["env", "-u", "LD_PRELOAD", *command]
+    held = run_in_layer(tmp_path / "held", command, "-o", tmp_path / "t")
+    for number, (seen, right) in enumerate(zip(printed(held), printed(real), strict=True)):
+        assert seen == right, number
+    assert everything_in(tmp_path / "held") == before
 
 
-def test_a_trace_may_be_written_among_checkpoints(tmp_path):
-    (tmp_path / "checkpoints").mkdir()
-    use = f"{PYTHON} -c 'import torch; torch.empty(SIZE, device=0)'"
-    line = f"{use.replace('SIZE', '1')}; {use.replace('SIZE', '1 << 28')}"
-    _, trace = trace_command(tmp_path / "checkpoints", "", "sh", "-c", line)
-    assert info(trace)["peak_allocated_bytes"] == 1 << 30
+def test_a_shell_and_its_tools_work_in_the_layer(tmp_path):
+    plant(tmp_path, "data/a.txt", "data/deep/b.txt", "notes.txt")
+    before = everything_in(tmp_path)
+    line = """set -e
+        tar cf all.tar data; mkdir copy; tar xf all.tar -C copy; diff -r data copy/data
+        chmod 600 notes.txt; touch -d 2001-01-01 notes.txt data; sed -i s/precious/new/ notes.txt
+        mv data moved; cd moved/deep; basename "$(dirname "$(/bin/pwd)")"; cd ../..
+        printf '#!/bin/sh -e\\necho "$0" "$@"\\n' > copy/run; chmod +x copy/run; copy/run 1 2
+        cp /bin/readlink copy; basename "$(copy/readlink /proc/self/exe)"
+        mkfifo pipe; echo through > pipe & cat pipe
+        echo out > /dev/stdout; exec 5< copy/data/a.txt; echo again > /dev/fd/5; cat copy/data/a.txt
+        exec 6< moved/a.txt; echo again > /proc/self/fd/6; cat moved/a.txt
+        rm -r moved copy pipe; find . | sort; cat notes.txt
+    """
+    assert run_in_layer(tmp_path, ["bash", "-c", line]).stdout.split("\n") == [
+        *("moved", "copy/run 1 2", "readlink", "through", "out", "again", "again"),
+        *(".", "./all.tar", "./notes.txt", "new notes.txt"),
+    ]
+    assert everything_in(tmp_path) == before
 
 
-RANDOM_CHANGES = """
-import ctypes, json, os, random, shutil, sys
-if "VRAMCAST_RUN" in os.environ:
-    ctypes.CDLL(None).vramcast_guard_device_in_use()
-draw, log = random.Random(int(sys.argv[1])), []
-folders = [".", "a", "b", "a/c"]
-def path():
-    return f"{draw.choice(folders)}/{draw.choice('xyz')}.pt"
-def write(mode):
-    with open(path(), mode) as file:
-        file.write(str(draw.random()))
-actions = [
-    lambda: write("w"), lambda: write("a"), lambda: write("x"), lambda: os.remove(path()),
-    lambda: os.replace(path(), path()), lambda: shutil.copy(path(), path()) and None,
-    lambda: os.mkdir(draw.choice(folders[1:])), lambda: os.rmdir(draw.choice(folders[1:])),
-    lambda: shutil.rmtree(draw.choice(folders[1:])) if draw.random() < 0.3 else None,
-    lambda: os.rename(*draw.sample(folders[1:], 2)),
-]
-for _ in range(150):
-    try:
-        draw.choice(actions)()
-        failed = False
-    except OSError:
-        failed = True
-    log.append([failed, sorted(
-        (top, sorted(inner), sorted((name, open(f"{top}/{name}").read()) for name in names))
-        for top, inner, names in os.walk(".")
-    )])
-print(json.dumps(log))
+def test_attributes_are_not_changed_through_a_descriptor(tmp_path):
+    plant(tmp_path, "data/a.txt")
+    before = everything_in(tmp_path)
+    run_in_layer(
+        tmp_path,
+        """
+        for name in ("data", "data/a.txt"):
+            descriptor = os.open(name, os.O_RDONLY)
+            os.chmod(descriptor, 0o700), os.utime(descriptor, (1, 1))
+        open("data/a.txt", "w").close()
+        os.chmod(descriptor, 0o400), os.link("data/a.txt", "second")
+    """,
+    )
+    assert everything_in(tmp_path) == before
+
+
+def large_file(path, size):
+    with path.open("wb") as file:
+        for _ in range(size // MIB):
+            file.write(b"\1" * MIB)
+
+
+STORED = """
+    def stored():
+        files = os.scandir(os.environ["VRAMCAST_RUN"] + "/files")
+        return sum(one.stat().st_blocks * 512 for one in files)
 """
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_random_changes_look_real_to_the_program_and_leave_no_mark(tmp_path, seed):
-    names = [f"{folder}/{name}.pt" for folder in (".", "a", "b", "a/c") for name in "xyz"]
-    names = random.Random(seed).sample(names, 8)
-    for folder in ("real", "guarded"):
-        plant(tmp_path / folder, *names)
-    command = [PYTHON, "-c", RANDOM_CHANGES, str(seed)]
-    real = subprocess.run(
-        command, cwd=tmp_path / "real", capture_output=True, text=True, check=True
+def test_a_large_file_is_copied_only_at_its_first_write(tmp_path):
+    large_file(tmp_path / "tokens.bin", 8 * MIB)
+    before = everything_in(tmp_path)
+    result = run_in_layer(
+        tmp_path,
+        STORED
+        + """
+    import fcntl, numpy as np, time
+    tokens = np.memmap("tokens.bin")  # for writing, as is its default
+    file, reader = open("tokens.bin", "r+b", 0), open("tokens.bin", "rb", 0)
+    fcntl.flock(file, fcntl.LOCK_EX)
+    file.seek(5)
+    seen = [int(tokens.sum()), stored()]
+    waiting, go = os.pipe()
+    if os.fork() == 0:
+        os.read(waiting, 1)
+        tokens[6] = tokens[5] + 1
+        os._exit(0)
+    time.sleep(0.1)
+    file.write(b"\\2"), os.write(go, b"1"), os.wait()
+    print(json.dumps([*seen, stored() >> 20, tokens[4:8].tolist(), list(reader.read(8)[4:])]))
+    """,
     )
-    before = files_in(tmp_path / "guarded")
-    guarded = run(
-        "trace", "run", "-o", tmp_path / "t", "--", *command, cwd=tmp_path / "guarded", expect=2
-    )
-    assert printed(guarded) == printed(real)
-    assert files_in(tmp_path / "guarded") == before
+    assert printed(result) == [8 * MIB, 0, 8, [1, 2, 3, 1], [1, 2, 3, 1]]
+    assert everything_in(tmp_path) == before
 
 
-def test_new_checkpoints_go_even_if_the_launcher_is_killed(script):
-    program = script("""
-        import time
-        torch.save(torch.ones(2, device="cuda"), "last.pt")
-        print(flush=True)
-        time.sleep(600)
-    """)
-    command = [BIN / "trace", "run", "--", PYTHON, program.path]
-    env = {**os.environ, "TMPDIR": str(program.folder)}
-    launcher = subprocess.Popen(
-        command, cwd=program.folder, stdout=subprocess.PIPE, start_new_session=True, env=env
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_a_large_database_takes_changes_from_several_processes(tmp_path, journal):
+    make = f"""import sqlite3
+with sqlite3.connect("runs.db") as database:
+    database.execute("pragma journal_mode = {journal}")
+    database.execute("create table runs as select randomblob(3000000) as note")
+database.close()"""
+    subprocess.run([PYTHON, "-c", make], cwd=tmp_path, check=True)
+    before = everything_in(tmp_path)
+    result = run_in_layer(
+        tmp_path,
+        """
+        import sqlite3
+        for _ in range(3):
+            if os.fork() == 0:
+                database = sqlite3.connect("runs.db", timeout=60)
+                for _ in range(10):
+                    with database:
+                        database.execute("insert into runs values (1)")
+                database.close()
+                os._exit(0)
+        assert [os.wait()[1] for _ in range(3)] == [0, 0, 0]
+        print(sqlite3.connect("runs.db").execute("select count(*) from runs").fetchone()[0])
+    """,
+    )
+    assert printed(result) == 31
+    assert everything_in(tmp_path) == before
+
+
+def test_a_junk_checkpoint_takes_little_of_the_disk_and_still_loads(script):
+    program = script(
+        STORED
+        + """
+    import os, shutil
+    from safetensors import safe_open
+    from safetensors.torch import save_file
+    weights = {str(i): torch.randn(1 << 23, device="cuda") for i in range(32)}
+    torch.save({**weights, "real": torch.arange(1 << 20)}, "last.pt")
+    shutil.copy("last.pt", "best.pt")
+    save_file(weights, "last.safetensors")
+    loaded = torch.load("best.pt", mmap=True, map_location="cpu")
+    assert torch.equal(loaded["real"], torch.arange(1 << 20)) and loaded["31"].shape == (1 << 23,)
+    assert safe_open("last.safetensors", "pt").get_tensor("31").shape == (1 << 23,)
+    print(json.dumps([os.path.getsize("best.pt") + os.path.getsize("last.safetensors"), stored()]))
+    """
+    )
+    size, stored = printed(program.run())
+    assert size > 2 * GIB
+    assert stored < 350 * MIB
+
+
+def test_what_is_kept_is_real(tmp_path):
+    plant(tmp_path, "out/old.txt", "out/log.txt", "out/moved.txt", "raw/data.csv", "other.txt")
+    (tmp_path / "out/way").symlink_to("../other.txt")
+    flags = ["--keep", "out/", "--keep", "runs/1/best.pt", "--keep", "final/model"]
+    result = run_in_layer(
+        tmp_path,
+        """
+        def write(path, mode="w"):
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            with open(path, mode) as file:
+                file.write("!")
+        write("out/log.txt", "a"), write("out/new/a.txt"), os.remove("out/old.txt")
+        write("out/way"), os.link("other.txt", "out/linked"), write("out/linked", "a")
+        write("runs/1/next.tmp"), os.replace("runs/1/next.tmp", "runs/1/best.pt"), write("runs/1/b")
+        write("staged/model/weights"), write("staged/notes"), os.rename("staged", "final")
+        os.rename("raw", "out/raw"), os.rename("out/moved.txt", "gone.txt")
+        print(json.dumps(sorted(os.listdir("runs/1") + os.listdir("final") + os.listdir("out"))))
+    """,
+        *flags,
+    )
+    assert printed(result) == sorted(
+        ["b", "best.pt", "model", "notes", "linked", "log.txt", "new", "raw", "way"]
+    )
+    files = {name: found[0] for name, found in everything_in(tmp_path).items() if found[0]}
+    assert files == {
+        "final/model/weights": b"!",
+        "other.txt": b"precious other.txt",
+        "out/linked": b"!!",
+        "out/log.txt": b"precious out/log.txt!",
+        "out/moved.txt": b"precious out/moved.txt",  # or it would be lost
+        "out/new/a.txt": b"!",
+        "out/raw/data.csv": b"precious raw/data.csv",
+        "out/way": "../other.txt",
+        "raw/data.csv": b"precious raw/data.csv",
+        "runs/1/best.pt": b"!",
+    }
+    assert "--keep needs a path" in refusal(
+        "trace", "run", "--keep", "", "--", "true", cwd=tmp_path
+    )
+
+
+def test_a_trace_is_written_into_a_folder_that_the_command_clears(tmp_path):
+    plant(tmp_path, "out/log.txt")
+    use = f"{PYTHON} -c 'import torch; torch.empty(1 << 28, device=0)'"
+    _, trace = trace_command(tmp_path / "out", "", "sh", "-c", f"cd ..; rm -r out && {use}")
+    assert info(trace)["peak_allocated_bytes"] == GIB
+    assert sorted(os.listdir(tmp_path / "out")) == ["log.txt", "out.vtrace"]
+
+
+def start(folder, source, **options):
+    command = [BIN / "trace", "run", "--", PYTHON, "-c", source]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen(command, cwd=folder, text=True, **pipes, **options)
+
+
+def test_a_real_job_beside_it_keeps_its_files_and_sees_none_of_the_trace(tmp_path):
+    launcher = start(
+        tmp_path,
+        """
+import os
+os.mkdir("out"), open("out/last.pt", "w").write("traced"), input("\\n")
+print(open("out/last.pt").read()), os.remove("out/last.pt"), os.rmdir("out")
+""",
     )
     launcher.stdout.readline()
-    assert (program.folder / "last.pt").exists()
-    os.killpg(launcher.pid, signal.SIGKILL)
-    launcher.wait()
+    assert not (tmp_path / "out").exists()
+    plant(tmp_path, "out/last.pt")
+    assert launcher.communicate("\n", timeout=60)[0] == "traced\n"
+    assert (tmp_path / "out/last.pt").read_text() == "precious out/last.pt"
+
+
+def wait_until(is_so):
     deadline = time.monotonic() + 60
-    while (program.folder / "last.pt").exists():
+    while not is_so():
         assert time.monotonic() < deadline
         time.sleep(0.05)
 
 
-def test_trackers_are_off_and_tuned_kernels_stay_out_of_the_users_cache(script):
-    program = script("""
-        import os, huggingface_hub
-        torch.ones(1, device="cuda")
-        try:
-            huggingface_hub.HfApi().create_commit()
-        except RuntimeError as error:
-            print(json.dumps([str(error), dict(os.environ)]))
-    """)
-    theirs = {
-        "WANDB_MODE": "online",
-        "MLFLOW_TRACKING_URI": "theirs",
-        "TORCHINDUCTOR_CACHE_DIR": "theirs",
-    }
-    refusal, seen = printed(program.run(env=theirs))
-    assert "upload" in refusal
-    assert seen["WANDB_MODE"] == "disabled"
-    assert "theirs" not in (seen["MLFLOW_TRACKING_URI"], seen["TORCHINDUCTOR_CACHE_DIR"])
+def state_of(process):
+    try:
+        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0]
+    except OSError:
+        return "Z"
 
 
-def test_a_program_that_fills_the_hosts_memory_is_stopped_with_advice(script):
-    program = script("""
-        import time
-        torch.ones(1, device="cuda")
-        layers = []
-        for _ in range(12):
-            layers.append(nn.Linear(8192, 8192))
-        time.sleep(5)
-        print("built")
-    """)
-    result = program.run("--host-memory", "1.5GiB", expect=3)
-    assert result.stdout == ""
-    assert 'torch.device("cuda")' in result.stderr
-    assert info(program.trace)["ending"] == "host-memory"
+def test_killing_the_launcher_ends_the_command_and_its_layer(tmp_path):
+    (tmp_path / "temporary").mkdir()
+    launcher = start(
+        tmp_path,
+        """
+import os, subprocess, time
+open("last.pt", "w").close()
+print(os.getpid(), subprocess.Popen(["sleep", "600"], start_new_session=True).pid, flush=True)
+time.sleep(600)
+""",
+        env={**os.environ, "TMPDIR": str(tmp_path / "temporary")},
+    )
+    processes = launcher.stdout.readline().split()
+    assert [state_of(one) != "Z" for one in processes] == [True, True]
+    launcher.kill()
+    launcher.wait()
+    wait_until(lambda: all(state_of(one) == "Z" for one in processes))
+    wait_until(lambda: list(everything_in(tmp_path)) == ["temporary"])
 
 
-def test_a_7b_model_is_traced_in_little_host_memory(traces):
-    summary = info(traces("hf:llama2-7b", 1, "--host-memory", "3GiB"))
-    assert summary["parameters"] == 6_738_415_616
+def test_the_command_can_be_stopped_and_continued(tmp_path):
+    launcher = start(tmp_path, "import os; print(os.getpid(), flush=True); print(input())")
+    process = int(launcher.stdout.readline())
+    os.kill(process, signal.SIGSTOP)
+    wait_until(lambda: state_of(process) in "tT")
+    os.kill(process, signal.SIGCONT)
+    assert launcher.communicate("on\n", timeout=60)[0] == "on\n"
 
 
-def test_a_shell_script_that_starts_python_as_a_child_leaves_no_worker(script):
-    program = script("""
-        data = torch.utils.data.TensorDataset(torch.randn(4096, 8))
-        loader = torch.utils.data.DataLoader(data, 4, num_workers=2, pin_memory=True)
-        model = nn.Linear(8, 8).cuda()
-        optimizer = torch.optim.Adam(model.parameters())
-        batches = iter(loader)
-        print(*(worker.pid for worker in batches._workers), flush=True)
-        for (batch,) in batches:
-            assert batch.is_pinned()
-            model(batch.cuda(non_blocking=True)).sum().backward()
-            optimizer.step()
-    """)
-    launch = program.folder / "launch.sh"
-    child = f"import subprocess, sys; subprocess.run([sys.executable, '{program.path}'])"
-    launch.write_text(f'#!/bin/sh\ncd /\n{PYTHON} -c "{child}"\n')
-    launch.chmod(0o755)
-    result, trace = trace_command(program.folder, "", "./launch.sh")
-    workers = result.stdout.split()
-    assert len(workers) == 2
-    assert not any(os.path.exists(f"/proc/{worker}") for worker in workers)
-    assert info(trace)["steps"] == 3
+def test_tuned_kernels_stay_out_of_the_users_cache(tmp_path):
+    source = "print(json.dumps(os.environ['TORCHINDUCTOR_CACHE_DIR']))"
+    result = run_in_layer(tmp_path, source, env={"TORCHINDUCTOR_CACHE_DIR": "theirs"})
+    assert printed(result).endswith("/compiled/inductor")

@@ -16,7 +16,9 @@ class BlockedSignals {
       struct sigaction action {};
       sigaction(signal, nullptr, &action);
       const bool is_ours = signal == SIGCHLD || signal == SIGUSR1;
-      if (is_ours) std::signal(signal, SIG_DFL);
+      struct sigaction ours {};
+      ours.sa_flags = SA_NOCLDSTOP;  // a traced command stops at every change to a file
+      if (is_ours) sigaction(signal, &ours, nullptr);
       if (is_ours || action.sa_handler != SIG_IGN) sigaddset(&blocked_, signal);  // NOLINT
     }
     pthread_sigmask(SIG_BLOCK, &blocked_, &before_);

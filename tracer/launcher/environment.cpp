@@ -7,8 +7,8 @@
 #include "base/file.h"
 #include "base/input_error.h"
 #include "base/installation.h"
-#include "tracer/guard/ledger.h"
 #include "tracer/launcher/recipe.h"
+#include "tracer/layer/files/layer.h"
 
 namespace vramcast {
 namespace {
@@ -36,7 +36,7 @@ Variables trackers_off(const fs::path& run_folder) {
 
 Variables virtual_device(const TraceRequest& request, const fs::path& library) {
   // Kernels that are tuned here are tuned on made-up times, which a real run must never reuse.
-  const fs::path compiled = cache_folder() / "compiled";
+  const fs::path compiled = cache_for_command() / "compiled";
   return {{kCardVariable, encode_card(request.card)},
           {kDevicesVariable, std::to_string(devices_of(request.recipe))},
           {kNcclVariable, std::to_string(nccl_buffers().usual.count())},
@@ -51,6 +51,17 @@ Variables virtual_device(const TraceRequest& request, const fs::path& library) {
 
 }  // namespace
 
+fs::path cache_for_command() {
+  std::error_code error;
+  const fs::path resolved = fs::weakly_canonical(cache_folder(), error);
+  return error ? cache_folder() : resolved;
+}
+
+std::vector<fs::path> cached_by_command() {
+  const fs::path cache = cache_for_command();
+  return {cache / "bytecode", cache / "compiled", cache / "probe"};
+}
+
 ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_folder) {
   if (!fs::exists(library_folder() / "libcuda.so.1")) {
     throw InputError("the virtual device is not in {}; run `make setup`",
@@ -61,8 +72,7 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
   fs::create_directory_symlink(library_folder(), library);
   const char* device =
       request.is_virtual ? "{0}/libcuda.so.1:{0}/libnvidia-ml.so.1" : "{0}/libvramcast_watch.so";
-  const std::string preloads = fmt::format(fmt::runtime(device), library.string()) + ":" +
-                               (library / "libvramcast_guard.so").string();
+  const std::string preloads = fmt::format(fmt::runtime(device), library.string());
   const std::string python_path = fmt::format("{0}/startup:{0}/python", library.string());
 
   ProcessOptions process;
@@ -75,12 +85,13 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
                          {"VRAMCAST_LAUNCHER", std::to_string(::getpid())},
                          {"VRAMCAST_BATCH", std::to_string(request.batch)},
                          {"VRAMCAST_STEPS", std::to_string(request.recipe.steps())},
-                         {"VRAMCAST_CACHE", cache_folder()}};
-  // A whole run on a real GPU is the real thing, and its results are the user's to keep.
-  if (request.is_virtual || request.recipe.steps() > 0) {
+                         {"VRAMCAST_CACHE", cache_for_command()}};
+  if (!is_real_run(request)) {
     if (!request.allows_uploads) process.environment["VRAMCAST_NO_UPLOADS"] = "1";
     process.environment.merge(trackers_off(run_folder));
-    process.environment[guard::kLedgerVariable] = fs::canonical(run_folder) / kLedgerFolder;
+    // Last, since it passes no call on to another library.
+    process.environment["LD_PRELOAD"] += ":" + (library / "libvramcast_shortcut.so").string();
+    process.environment[layer::kLayerVariable] = layer::Layer::shared_file(run_folder);
   }
   if (request.is_virtual) process.environment.merge(virtual_device(request, library));
   for (const auto& [option, variable] :

@@ -5,8 +5,14 @@
 
 namespace vramcast {
 
-// Within the run's folder.
-inline constexpr const char* kLedgerFolder = "files";
+// A whole run on a real GPU is the real thing, and its results are the user's to keep.
+inline bool is_real_run(const TraceRequest& request) {
+  return !request.is_virtual && request.recipe.steps() == 0;
+}
+
+// vramcast's cache, with no link in its path, and the folders in it that the command writes to.
+std::filesystem::path cache_for_command();
+std::vector<std::filesystem::path> cached_by_command();
 
 // The command, and the variables that put the tracer into it and nothing else. Throws InputError
 // if the tracer is not installed.

@@ -8,10 +8,12 @@
 #include "base/file.h"
 #include "base/input_error.h"
 #include "proto/trace_summary.h"
+#include "tracer/launcher/compiled_cache.h"
+#include "tracer/launcher/disk_room.h"
 #include "tracer/launcher/environment.h"
-#include "tracer/launcher/guarded_files.h"
 #include "tracer/launcher/pending_trace.h"
 #include "tracer/launcher/recipe.h"
+#include "tracer/launcher/run_folder.h"
 #include "tracer/launcher/supervisor.h"
 
 namespace vramcast {
@@ -70,36 +72,66 @@ pb::Outcome final_outcome(pb::Outcome outcome, const Supervised& run) {
   return outcome;
 }
 
+layer::Exceptions exceptions_for(const TraceRequest& request, const PendingTrace& pending) {
+  namespace fs = std::filesystem;
+  layer::Exceptions exceptions = {.ours = {pending.beginning()}};
+  for (const fs::path& folder : cached_by_command()) {
+    std::error_code ignored;  // the command says so, if it needs the folder
+    fs::create_directories(folder, ignored);
+    exceptions.ours.push_back(folder / "");
+  }
+  for (const fs::path& path : request.kept) {
+    std::error_code error;
+    const fs::path whole = fs::weakly_canonical(fs::absolute(path, error), error);
+    if (error || path.empty()) {
+      throw InputError("--keep needs a path that can be reached, not '{}'", path.string());
+    }
+    exceptions.kept.push_back(whole.has_filename() ? whole : whole.parent_path());
+  }
+  return exceptions;
+}
+
 }  // namespace
 
 TraceResult run_traced(const TraceRequest& request) {
   check_recipe(request.recipe);
-  const ScratchFolder run_folder;
+  const RunFolder run_folder;
   const ProcessOptions process = traced_process(request, run_folder.path());
   PendingTrace pending(request.output, provenance_of(request));
   std::filesystem::create_symlink(pending.beginning(), run_folder.path() / "trace");
 
-  const GuardedFiles files(run_folder.path() / kLedgerFolder);
-  const Supervised run = supervise(process, request.host_memory);
-  (void)files.finish();
+  std::optional<layer::Layer> files;
+  if (!is_real_run(request)) files.emplace(run_folder.path(), exceptions_for(request, pending));
+  const CompiledCache compiled(cache_for_command() / "compiled");
+  const DiskRoom layers_disk(run_folder.path());
+  const Supervised run =
+      supervise(process, files ? &*files : nullptr, request.host_memory, layers_disk);
+  if (run.disk_ran_low || (files && files->ran_out_of_room())) layers_disk.refuse_as_full();
+  layer::HeldBack held_back = files ? files->held_back() : layer::HeldBack();
   if (const auto refusal = read_file(run_folder.path() / "refusal"))
     throw ProgramRefusal("{}", *refusal);
   const std::optional<pb::Trace> recorded = pending.choose_recording();
   if (!recorded && run.status == 0 && !run.interrupted) {
+    const std::string lost = describe(held_back);
     throw InputError(
         "the command ended without using CUDA through PyTorch, so there is nothing to trace. Move "
-        "the model to \"cuda\", and do not start Python with -I, -E or -S");
+        "the model to \"cuda\", and do not start Python with -I, -E or -S{}{}",
+        lost.empty() ? "" : "; ", lost);
   }
   const pb::Trace& known = recorded ? *recorded : pb::Trace::default_instance();
   pb::Trace last;
   *last.mutable_outcome() = final_outcome(known.outcome(), run);
+  if (last.outcome().ending() == pb::Outcome::FAILED) {
+    refuse_if_room_ran_out(last.outcome().error(), layers_disk, request.program_output);
+  }
   last.mutable_outcome()->clear_devices();  // the file has them, and merging would repeat them
   if (!request.is_virtual) {
     *last.mutable_provenance()->mutable_device() =
         real_device_used(request, known.provenance().device().name());
   }
   auto earlier = pending.finish(last, request.is_shareable);
-  return {LoadedTrace(request.output), std::move(earlier), {}};
+  return {LoadedTrace(request.output), std::move(earlier), std::move(held_back),
+          compiled.was_damaged()};
 }
 
 Card virtual_card(const Gpu& gpu, Bytes capacity, Bytes taken, bool enforced) {

@@ -38,6 +38,7 @@ struct TraceResult {
   LoadedTrace trace;
   std::optional<std::filesystem::path> earlier_trace;  // where one that was in the way now is
   layer::HeldBack held_back;
+  bool cache_was_damaged = false;  // that of compiled kernels, which has been rebuilt
 };
 
 // Runs the recipe. A program that fails still leaves a trace, whose outcome

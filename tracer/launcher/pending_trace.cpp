@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 PendingTrace::PendingTrace(const fs::path& output, const pb::Provenance& provenance)
     : output_(checked_output(output, kTraceOutput)),
-      beginning_(create_file_beside(output_)),
+      beginning_(fs::canonical(create_file_beside(output_))),
       provenance_(provenance) {
   pb::Trace chunk;
   *chunk.mutable_provenance() = provenance;

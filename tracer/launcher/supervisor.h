@@ -4,6 +4,8 @@
 
 #include "base/bytes.h"
 #include "base/process.h"
+#include "tracer/launcher/disk_room.h"
+#include "tracer/layer/files/layer.h"
 
 namespace vramcast {
 
@@ -11,11 +13,14 @@ struct Supervised {
   std::optional<int> status;  // of waitpid(2); nothing if the command asked to be ended
   bool interrupted = false;
   std::optional<Bytes> host_memory_taken;  // only if it was stopped for that
+  bool disk_ran_low = false;
 };
 
 // Runs a command until it exits or one of its processes sends us SIGUSR1, then kills whatever is
 // left of it. An interruption is passed on and waited out, so that the trace can still be
-// finished; a second one kills. So does taking more than `host_memory`, or nearly all there is.
-Supervised supervise(const ProcessOptions& options, std::optional<Bytes> host_memory);
+// finished; a second one kills. So does taking more than `host_memory`, or nearly all there is,
+// or nearly filling the disk of `files`. Without that layer, what it does to files is real.
+Supervised supervise(const ProcessOptions& options, layer::Layer* files,
+                     std::optional<Bytes> host_memory, const DiskRoom& disk);
 
 }  // namespace vramcast

@@ -26,7 +26,17 @@ if "VRAMCAST_RUN" in os.environ:
     sys.path[:] = [
         os.path.realpath(one) if os.path.dirname(one) == link else one for one in sys.path
     ]
-    from vramcast import startup
+    writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    from vramcast import bytecode
 
+    sys.dont_write_bytecode = writes_none
+    if "VRAMCAST_LAYER" in os.environ:
+        bytecode.keep_in_cache()
+    from vramcast import downloads, startup
+
+    if "VRAMCAST_LAYER" in os.environ:
+        startup.after_import("torch.hub", downloads.from_torch_hub)
+        for name in ("file_download", "_snapshot_download"):
+            startup.after_import(f"huggingface_hub.{name}", downloads.from_the_hub)
     startup.install()
 _run_the_users_own()

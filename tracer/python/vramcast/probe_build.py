@@ -41,6 +41,7 @@ FLAGS = (
     "-fvisibility=hidden",
     "-w",
 )
+_DIGEST_BYTES = hashlib.sha256().digest_size
 LIBRARIES = ("-lvramcast_recorder", "-ltorch_python", "-ltorch_cpu", "-lc10_cuda", "-lc10")
 
 
@@ -58,7 +59,9 @@ def _cache_folder() -> Path:
 
 
 def _probe_path() -> Path:
-    digest = hashlib.sha256(repr((torch.version.git_version, sys.version, FLAGS)).encode())
+    digest = hashlib.sha256(
+        repr((torch.version.git_version, sys.version, FLAGS, "sealed")).encode()
+    )
     for source in sorted(SOURCE_ROOT.rglob("*.*")):
         digest.update(source.read_bytes())
     return _cache_folder() / "probe" / f"{torch.__version__}-{digest.hexdigest()[:16]}.so"
@@ -125,20 +128,30 @@ def _compile(target: Path) -> None:
                 f"the compiler '{command[0]}' could not build the probe for PyTorch "
                 f"{torch.__version__}; its output is in {log}. {way_out}"
             )
+        with built.open("ab") as library:  # the loader reads no further than it needs
+            library.write(hashlib.sha256(built.read_bytes()).digest())
         built.replace(target)
+
+
+def _is_whole(target: Path) -> bool:
+    """A damaged library would not fail to load, but crash."""
+    content = target.read_bytes() if target.is_file() else b""
+    return hashlib.sha256(content[:-_DIGEST_BYTES]).digest() == content[-_DIGEST_BYTES:]
 
 
 def build() -> Path:
     """The compiled probe, from the cache if it is there."""
     check_pytorch()
     target = _probe_path()
-    if target.exists():
-        return target
     try:
+        if _is_whole(target):
+            return target
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not target.exists():
+            if not _is_whole(target):
+                if target.exists():
+                    launcher.say(f"the cache is damaged, at {target}, and is being rebuilt")
                 _compile(target)
     except OSError as error:
         launcher.refuse(f"cannot keep the probe ({error}); set VRAMCAST_CACHE to a writable folder")

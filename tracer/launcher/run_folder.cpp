@@ -1,4 +1,4 @@
-#include "tracer/launcher/guarded_files.h"
+#include "tracer/launcher/run_folder.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -7,11 +7,12 @@
 #include <csignal>
 
 #include "base/process.h"
+#include "tracer/layer/files/store.h"
 
 namespace vramcast {
 namespace {
 
-[[noreturn]] void outlive_launcher(int lifeline, const guard::Ledger& ledger) {
+[[noreturn]] void outlive_launcher(int lifeline, const std::filesystem::path& folder) {
   ::setsid();
   // Whoever reads the launcher's output must not wait for us.
   for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
@@ -20,38 +21,35 @@ namespace {
   char never = 0;
   while (::read(lifeline, &never, 1) != 0) {
   }
-  // The command may outlive it a little, so it is watched for as long as it goes on saving.
-  constexpr unsigned kQuietSeconds = 30;
-  for (unsigned quiet = 0; quiet < kQuietSeconds && std::filesystem::exists(ledger.folder());
-       ++quiet) {
-    if (!guard::discard_new_checkpoints(ledger).empty()) quiet = 0;
-    ::sleep(1);
+  // The command is being killed too, and may still make a last file.
+  constexpr int kTries = 10;
+  for (int tried = 0; tried < kTries && ::access(folder.c_str(), F_OK) == 0; ++tried) {
+    std::error_code ignored;
+    ::usleep(100'000);
+    std::filesystem::remove_all(layer::Store::in_memory(folder), ignored);
+    std::filesystem::remove_all(folder, ignored);
   }
   ::_exit(0);
 }
 
 }  // namespace
 
-GuardedFiles::GuardedFiles(const std::filesystem::path& folder) : ledger_(folder) {
-  ledger_.create();
+RunFolder::RunFolder() : folder_(std::in_place), path_(canonical(folder_->path())) {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return;
   survivor_ = ::fork();
   if (survivor_ == 0) {
     ::close(ends[1]);
-    outlive_launcher(ends[0], ledger_);
+    outlive_launcher(ends[0], path_);
   }
   ::close(ends[0]);
   lifeline_ = ends[1];
 }
 
-GuardedFiles::~GuardedFiles() {
+RunFolder::~RunFolder() {
+  folder_.reset();
   if (survivor_ > 0 && ::kill(survivor_, SIGKILL) == 0) wait_for_process(survivor_);
   ::close(lifeline_);
-}
-
-CheckpointReport GuardedFiles::finish() const {
-  return {ledger_.all(guard::Mark::kKept), guard::discard_new_checkpoints(ledger_)};
 }
 
 }  // namespace vramcast

@@ -1,0 +1,257 @@
+#include "tracer/layer/files/tree.h"
+
+#include <dirent.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <memory>
+
+#include "base/text.h"
+#include "tracer/layer/files/store.h"
+
+namespace vramcast::layer {
+namespace {
+
+constexpr int kMostLinks = 40;  // as the kernel
+
+// In reverse, so that a link's text can take the place of its name.
+void push_names(const std::string& path, std::vector<std::string>& names) {
+  const std::vector<std::string> parts = split(path, '/');
+  names.insert(names.end(), parts.rbegin(), parts.rend());
+}
+
+void look_at(Place& place) {
+  struct stat status {};
+  if (::lstat(place.at.c_str(), &status) != 0 && errno != ENOENT) place.error = errno;
+  place.type = status.st_mode & S_IFMT;
+  place.bytes = status.st_size;
+}
+
+// A link of /proc that stands for an open file, which no path need lead to. Whatever the command
+// holds open for writing is its own, or was handed to it by the user.
+bool is_open_file(const Place& link, const std::string& text) {
+  struct stat status {};
+  const bool is_writable = link.path.find("/fd/") != std::string::npos &&
+                           ::lstat(link.at.c_str(), &status) == 0 &&
+                           (status.st_mode & S_IWUSR) != 0;
+  return is_writable || !text.starts_with('/') || text.ends_with(" (deleted)");
+}
+
+std::vector<Listed> real_names(const std::string& folder) {
+  std::vector<Listed> names;
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir((folder + "/").c_str()), ::closedir);
+  while (const dirent* entry = stream ? ::readdir(stream.get()) : nullptr) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.push_back({entry->d_name, entry->d_type, entry->d_ino});
+  }
+  return names;
+}
+
+}  // namespace
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
+
+Tree::Tree(const Exceptions& exceptions, TouchedPaths& touched)
+    : kept_from_{{"/dev", true}, {"/dev/shm", false}, {"/proc", true}, {"/sys", true}},
+      ours_(exceptions.ours),
+      touched_(touched) {
+  for (const std::string& path : exceptions.kept) kept_from_[path == "/" ? "" : path] = true;
+  for (const std::string& path : ours_) {
+    touched_.count((PathHash() + folder_of(path.substr(0, path.size() - 1))).listing(), 1);
+  }
+  // Its links tell where things really are.
+  touched_.count(PathHash() + "/proc", 1);
+}
+
+const Entry* Tree::find(const std::string& path) const {
+  const auto found = entries_.find(path);
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
+bool Tree::is_ours(const std::string& path) const {
+  return std::ranges::any_of(ours_, [&](const std::string& one) {
+    return path.starts_with(one) ||
+           (one.ends_with('/') && is_within(one, path) && one.size() == path.size() + 1);
+  });
+}
+
+Place Tree::step(const Place& folder, const std::string& name) const {
+  Place place = {.path = folder.path + "/" + name};
+  if (name.size() > NAME_MAX) {
+    place.error = ENAMETOOLONG;
+  } else if (const Entry* entry = find(place.path)) {
+    place.at = entry->at;
+    place.is_own = entry->kind == Entry::kOwn;
+    place.is_diverted = true;
+  } else {
+    const auto exception = kept_from_.find(place.path);
+    place.is_kept =
+        exception != kept_from_.end() ? exception->second : folder.is_kept || is_ours(place.path);
+    if (place.is_kept || !folder.is_own) {
+      place.at = place.is_kept ? place.path : folder.at + "/" + name;
+    }
+  }
+  if (!place.at.empty()) look_at(place);
+  return place;
+}
+
+Place Tree::resolve(const std::string& path, bool follows, pid_t thread) const {
+  // These are found even if the command has removed the folder that they are in.
+  if (is_ours(path) && path_of(path) == path && path.find("/..") == std::string::npos) {
+    Place place = {.path = path, .at = path, .is_kept = true};
+    look_at(place);
+    return place;
+  }
+  std::vector<Place> way = {{.type = S_IFDIR, .is_kept = kept_from_.contains("")}};
+  std::vector<std::string> names;
+  push_names(is_ours(path) ? path_of(path) : path, names);
+  bool is_diverted = false;
+  for (int links = 0; !names.empty() && way.back().error == 0;) {
+    std::string name = std::move(names.back());
+    names.pop_back();
+    Place& folder = way.back();
+    if (name.empty() && !folder.exists()) continue;  // as in mkdir("new/")
+    if (!folder.is_folder()) {
+      folder.error = folder.exists() ? ENOTDIR : ENOENT;
+      break;
+    }
+    if (name == ".." && way.size() > 1) way.pop_back();
+    if (name.empty() || name == "." || name == "..") continue;
+    if (folder.path == "/proc" && (name == "self" || name == "thread-self") && !names.empty()) {
+      name = std::to_string(thread);
+    }
+    Place next = step(folder, name);
+    is_diverted |= next.is_diverted;
+    if (next.type != S_IFLNK || (names.empty() && !follows)) {
+      way.push_back(std::move(next));
+      continue;
+    }
+    std::string text = link_text(next.at);
+    if (is_within(next.path, "/proc") && folder.path != "/proc") {
+      if (is_open_file(next, text)) return next;
+      is_diverted |= path_of(text) != text;
+      text = path_of(text);
+    }
+    if (++links > kMostLinks) folder.error = ELOOP;
+    if (links <= kMostLinks && text.starts_with('/')) way.resize(1);
+    push_names(text, names);
+  }
+  Place place = std::move(way.back());
+  place.is_diverted = is_diverted;
+  if (place.path.empty()) place.at = "/";
+  return place;
+}
+
+std::string Tree::path_of(const std::string& at) const {
+  for (std::string part = at; part.starts_with('/'); part = folder_of(part)) {
+    const auto found = paths_.find(part);
+    if (found != paths_.end()) return found->second + at.substr(part.size());
+  }
+  return at;
+}
+
+std::vector<std::string> Tree::kept_within(const std::string& folder) const {
+  std::vector<std::string> found;
+  for (const auto& [path, is_kept] : kept_from_) {
+    if (is_kept && path != folder && is_within(path, folder)) found.push_back(path);
+  }
+  return found;
+}
+
+bool Tree::lists_differently(const Place& folder) const {
+  return folder.is_own || touched_.may_hold((PathHash() + folder.path).listing());
+}
+
+std::vector<Listed> Tree::list(const Place& folder) const {
+  const std::string start = folder.path + "/";
+  std::set<std::string> changed;
+  for (auto one = entries_.lower_bound(start);
+       one != entries_.end() && one->first.starts_with(start);) {
+    const size_t slash = one->first.find('/', start.size());
+    if (slash == std::string::npos) {
+      changed.insert(one++->first.substr(start.size()));
+    } else {
+      one = entries_.lower_bound(one->first.substr(0, slash) + char{'/' + 1});
+    }
+  }
+  for (const std::string& path : kept_within(folder.path)) {
+    if (folder_of(path) == folder.path) changed.insert(path.substr(start.size()));
+  }
+  std::vector<Listed> names = folder.is_own ? std::vector<Listed>() : real_names(folder.at);
+  std::erase_if(names, [&](const Listed& one) {
+    return changed.contains(one.name) || is_ours(folder.at + "/" + one.name);
+  });
+  for (const std::string& name : changed) {
+    struct stat status {};
+    if (::lstat(step(folder, name).at.c_str(), &status) != 0) continue;
+    names.push_back({name, static_cast<unsigned char>(IFTODT(status.st_mode)), status.st_ino});
+  }
+  return names;
+}
+
+void Tree::count(const std::string& path, int change) {
+  touched_.count(PathHash() + path, change);
+  touched_.count((PathHash() + folder_of(path)).listing(), change);
+}
+
+void Tree::insert(const std::string& path, Entry entry) {
+  count(path, 1);
+  if (entries_.contains(path)) take(path);
+  if (entry.kind != Entry::kGone) paths_.try_emplace(entry.at, path);
+  entries_.emplace(path, std::move(entry));
+}
+
+Entry Tree::take(const std::string& path) {
+  Entry entry = std::move(entries_.extract(path).mapped());
+  const auto known = paths_.find(entry.at);
+  if (known != paths_.end() && known->second == path) paths_.erase(known);
+  count(path, -1);
+  return entry;
+}
+
+std::vector<std::string> Tree::paths_within(const std::string& folder) const {
+  std::vector<std::string> paths;
+  const auto end = entries_.lower_bound(folder + char{'/' + 1});
+  for (auto one = entries_.lower_bound(folder + "/"); one != end; ++one)
+    paths.push_back(one->first);
+  return paths;
+}
+
+void Tree::set(const Place& place, Entry entry) {
+  const Entry* before = find(place.path);
+  entry.covers_real |= before != nullptr ? before->covers_real : place.exists();
+  if (entry.covers_real) touched_.covers_real_files = true;
+  insert(place.path, std::move(entry));
+  if (place.exists() && place.type != S_IFREG) ++touched_.generation;
+}
+
+void Tree::reveal(const std::string& path) {
+  for (const std::string& inner : paths_within(path)) take(inner);
+  if (entries_.contains(path)) take(path);
+}
+
+void Tree::clear(const Place& place) {
+  const Entry* entry = find(place.path);
+  if (entry != nullptr && !entry->covers_real) return reveal(place.path);
+  set(place, {});
+  for (const std::string& inner : paths_within(place.path)) take(inner);
+}
+
+void Tree::move(const Place& from, const Place& to) {
+  const Entry* known = find(from.path);
+  Entry entry = known != nullptr ? *known : Entry{.kind = Entry::kReal, .at = from.at};
+  entry.copied_time.reset();
+  entry.covers_real = false;
+  // The old name goes first, since a location has one path.
+  std::map<std::string, Entry> inner;
+  for (const std::string& path : paths_within(from.path)) {
+    inner.emplace(to.path + path.substr(from.path.size()), take(path));
+  }
+  clear(from);
+  set(to, std::move(entry));
+  for (auto& [path, one] : inner) insert(path, std::move(one));
+}
+
+}  // namespace vramcast::layer

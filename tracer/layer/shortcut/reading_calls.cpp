@@ -1,0 +1,181 @@
+// The C library's calls that only read. For a plain path they go straight to the kernel, so that a
+// data set is read at full speed. All else is left to the filter, and so to the launcher: a process
+// without this library is as well contained, only slower.
+
+#undef _FORTIFY_SOURCE
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+
+#include "tracer/layer/shortcut/plain_paths.h"
+
+#define VRAMCAST_NEXT(name)                                                                     \
+  [] {                                                                                          \
+    static const auto kFunction = reinterpret_cast<decltype(&(name))>(dlsym(RTLD_NEXT, #name)); \
+    return kFunction;                                                                           \
+  }()
+
+namespace {
+
+using vramcast::layer::covers_real_files;
+using vramcast::layer::is_plain;
+using vramcast::layer::leads_somewhere_plain;
+using vramcast::layer::Use;
+using vramcast::layer::waved_call;
+
+constexpr long kNotPlain = -4096;  // below every errno
+
+std::intptr_t word(const void* pointer) { return reinterpret_cast<std::intptr_t>(pointer); }
+
+int as_status(long result) {
+  if (result < 0) errno = static_cast<int>(-result);
+  return result < 0 ? -1 : static_cast<int>(result);
+}
+
+bool starts_plain(int folder, const char* path, Use use) {
+  // The C library declares paths not to be null, yet Rust tries statx() out with one.
+  const char* volatile given = path;
+  return given != nullptr && (folder == AT_FDCWD || *path == '/') && is_plain(path, use);
+}
+
+// `call(follows)` makes the call, and gives -ELOOP for a link that it was told not to follow.
+template <typename Call>
+long if_plain(int folder, const char* path, bool follows, Use use, Call call) {
+  if (!starts_plain(folder, path, use)) return kNotPlain;
+  if (!follows) return call(false);
+  const bool trusts_links = !covers_real_files();
+  const long result = call(trusts_links);
+  if (result != (trusts_links ? -ENOENT : -ELOOP)) return result;
+  if (!leads_somewhere_plain(path, use)) return kNotPlain;
+  return trusts_links ? result : call(true);
+}
+
+long open_if_plain(int folder, const char* path, int flags) {
+  if ((flags & (O_ACCMODE | O_CREAT | O_TRUNC | O_PATH | O_DIRECTORY)) != 0) return kNotPlain;
+  return if_plain(folder, path, (flags & O_NOFOLLOW) == 0, Use::kList, [&](bool follows) {
+    return waved_call(SYS_openat, folder, word(path), flags | (follows ? 0 : O_NOFOLLOW));
+  });
+}
+
+int open_at(int folder, const char* path, int flags, va_list rest) {
+  const bool has_mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
+  const mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;
+  const long result = open_if_plain(folder, path, flags);
+  return result == kNotPlain ? VRAMCAST_NEXT(openat)(folder, path, flags, mode) : as_status(result);
+}
+
+template <typename Stream, typename Wrap>
+Stream* stream_on(long descriptor, Wrap wrap) {
+  if (as_status(descriptor) < 0) return nullptr;
+  Stream* stream = wrap(static_cast<int>(descriptor));
+  if (stream == nullptr) waved_call(SYS_close, descriptor, 0);
+  return stream;
+}
+
+int following(int flags, bool follows) { return flags | (follows ? 0 : AT_SYMLINK_NOFOLLOW); }
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" {
+
+int openat(int folder, const char* path, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  const int result = open_at(folder, path, flags, rest);
+  va_end(rest);
+  return result;
+}
+
+int open(const char* path, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  const int result = open_at(AT_FDCWD, path, flags, rest);
+  va_end(rest);
+  return result;
+}
+
+int __open_2(const char* path, int flags) { return open(path, flags, 0); }
+
+FILE* fopen(const char* path, const char* mode) {
+  const bool only_reads = *mode == 'r' && std::strspn(mode, "rbe") == std::strlen(mode);
+  const int flags = std::strchr(mode, 'e') != nullptr ? O_CLOEXEC : 0;
+  const long opened = only_reads ? open_if_plain(AT_FDCWD, path, flags) : kNotPlain;
+  if (opened == kNotPlain) return VRAMCAST_NEXT(fopen)(path, mode);
+  return stream_on<FILE>(opened, [&](int descriptor) { return fdopen(descriptor, mode); });
+}
+
+DIR* opendir(const char* path) {
+  if (!starts_plain(AT_FDCWD, path, Use::kList)) return VRAMCAST_NEXT(opendir)(path);
+  constexpr int kFlags = O_DIRECTORY | O_NONBLOCK | O_CLOEXEC;
+  long opened = waved_call(SYS_open, word(path), kFlags | O_NOFOLLOW);
+  if (opened == -ENOTDIR || opened == -ELOOP) {
+    if (!leads_somewhere_plain(path, Use::kList)) return VRAMCAST_NEXT(opendir)(path);
+    opened = waved_call(SYS_open, word(path), kFlags);
+  }
+  return stream_on<DIR>(opened, fdopendir);
+}
+
+int fstatat(int folder, const char* path, struct stat* status, int flags) noexcept {
+  const bool wanted = (flags & AT_SYMLINK_NOFOLLOW) == 0;
+  const long result = if_plain(folder, path, wanted, Use::kLook, [&](bool follows) {
+    const long got =
+        waved_call(SYS_newfstatat, folder, word(path), word(status), following(flags, follows));
+    return got == 0 && wanted && S_ISLNK(status->st_mode) ? -ELOOP : got;
+  });
+  if (result != kNotPlain) return as_status(result);
+  return static_cast<int>(::syscall(SYS_newfstatat, folder, path, status, flags, 0, 0));
+}
+
+int stat(const char* path, struct stat* status) noexcept {
+  return fstatat(AT_FDCWD, path, status, 0);
+}
+int lstat(const char* path, struct stat* status) noexcept {
+  return fstatat(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+}
+
+// What a program that was built before glibc 2.33 calls instead.
+int __xstat(int /*version*/, const char* path, struct stat* status) { return stat(path, status); }
+int __lxstat(int /*version*/, const char* path, struct stat* status) { return lstat(path, status); }
+
+int statx(int folder, const char* path, int flags, unsigned mask, struct statx* status) noexcept {
+  const bool wanted = (flags & AT_SYMLINK_NOFOLLOW) == 0;
+  const long result = if_plain(folder, path, wanted, Use::kLook, [&](bool follows) {
+    const long got =
+        waved_call(SYS_statx, folder, word(path), following(flags, follows), mask, word(status));
+    return got == 0 && wanted && S_ISLNK(status->stx_mode) ? -ELOOP : got;
+  });
+  if (result != kNotPlain && result != -ENOSYS) return as_status(result);
+  return VRAMCAST_NEXT(statx)(folder, path, flags, mask, status);
+}
+
+int access(const char* path, int mode) noexcept {
+  if (starts_plain(AT_FDCWD, path, Use::kLook) && leads_somewhere_plain(path, Use::kLook)) {
+    return as_status(waved_call(SYS_access, word(path), mode));
+  }
+  return VRAMCAST_NEXT(access)(path, mode);
+}
+
+ssize_t readlink(const char* path, char* buffer, size_t size) noexcept {
+  if (!starts_plain(AT_FDCWD, path, Use::kLook))
+    return ::syscall(SYS_readlink, path, buffer, size, 0, 0, 0);
+  return as_status(waved_call(SYS_readlink, word(path), word(buffer), static_cast<long>(size)));
+}
+
+char* getcwd(char* buffer, size_t size) noexcept {
+  const bool is_direct = buffer != nullptr && is_plain(".", Use::kLook) &&
+                         waved_call(SYS_getcwd, word(buffer), static_cast<long>(size)) > 0;
+  return is_direct ? buffer : VRAMCAST_NEXT(getcwd)(buffer, size);
+}
+
+}  // extern "C"
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

@@ -1,0 +1,69 @@
+#pragma once
+
+// What the launcher shares with the shortcut in each of the command's processes: which paths the
+// layer may have changed. It is a counting Bloom filter. A wrong "yes" only costs time, since the
+// call then goes to the launcher, and there is no wrong "no".
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+
+namespace vramcast::layer {
+
+// Names the file that holds the TouchedPaths.
+inline constexpr const char* kLayerVariable = "VRAMCAST_LAYER";
+
+// As the sixth argument of a call that only reads, this lets it past the filter.
+inline constexpr std::uint32_t kWavedThrough = 0x76726d63;
+
+// FNV-1a, of a path with no links in it. That of a folder can be continued with a name.
+class PathHash {
+ public:
+  PathHash() = default;
+  explicit PathHash(std::uint64_t value) : value_(value) {}
+
+  [[nodiscard]] PathHash operator+(std::string_view text) const {
+    std::uint64_t value = value_;
+    for (const char c : text) value = (value ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+    return PathHash(value);
+  }
+  // Stands for the names in this folder, rather than for the folder itself.
+  [[nodiscard]] PathHash listing() const { return *this + "/"; }
+  [[nodiscard]] std::uint64_t value() const { return value_; }
+  [[nodiscard]] std::uint64_t mixed() const { return (value_ ^ value_ >> 29) * 0x9e3779b97f4a7c15; }
+
+ private:
+  std::uint64_t value_ = 0xcbf29ce484222325;
+};
+
+// Only the launcher writes to it. All zeros is empty.
+class TouchedPaths {
+ public:
+  [[nodiscard]] bool may_hold(PathHash path) const {
+    const auto [first, second] = slots(path);
+    return counts_[first] != 0 && counts_[second] != 0;
+  }
+
+  void count(PathHash path, int change) {
+    for (const size_t slot : slots(path)) {
+      if (counts_[slot] != UINT8_MAX) counts_[slot] += change;  // a full one has lost count
+    }
+  }
+
+  // Goes up when a folder's path may have come to mean another folder.
+  std::atomic<std::uint64_t> generation;
+  // Until then, a link that leads to a real file leads to the right one.
+  std::atomic<bool> covers_real_files;
+
+ private:
+  static constexpr int kBits = 20;
+  static std::array<size_t, 2> slots(PathHash path) {
+    const std::uint64_t mixed = path.mixed();
+    return {mixed >> (64 - kBits), mixed << kBits >> (64 - kBits)};
+  }
+
+  std::array<std::atomic<std::uint8_t>, size_t{1} << kBits> counts_;
+};
+
+}  // namespace vramcast::layer
