@@ -40,6 +40,15 @@ def measure(
         return Run(seconds, usage.ru_maxrss * 1024, output.read(), usage.ru_utime + usage.ru_stime)
 
 
+def take_turn(process: "subprocess.Popen[bytes]") -> float:
+    """Asks a waiting program for one measurement."""
+    assert process.stdin is not None
+    assert process.stdout is not None
+    process.stdin.write(b"\n")
+    process.stdin.flush()
+    return float(process.stdout.readline())
+
+
 def report(what: str, figure: str, target: str, met: bool) -> bool:
     """Prints one line of the table."""
     print(f"{what:44} {figure:40} {target:14} {'met' if met else 'MISSED'}", flush=True)

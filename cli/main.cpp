@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
@@ -32,7 +30,6 @@ int main(int count, char** arguments) {
   }
   // An answer that was cut short must not pass for a whole one.
   if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return code;
-  cli::say(std::string("cannot write to standard output: ") +
-           std::strerror(::write(STDOUT_FILENO, "\n", 1) < 0 ? errno : ENOSPC));
+  cli::say(std::string("cannot write to standard output: ") + std::strerror(errno));
   return cli::kBadInput;
 }

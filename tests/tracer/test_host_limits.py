@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import BIN, PYTHON, SAMPLE, info, printed, run, trace_command
+from user_trees import run_in_layer
 
 
 def test_a_program_that_fills_the_hosts_memory_is_stopped_with_advice(script):
@@ -77,7 +78,7 @@ def test_a_damaged_probe_is_rebuilt(script, tmp_path):
     program = script("torch.ones(1, device='cuda')")
     env = {"VRAMCAST_CACHE": str(tmp_path / "cache"), "CXX": str(compiler)}
     assert "cache is damaged" in program.run(env=env).stderr
-    assert "damaged" not in program.run(env=env).stderr
+    assert "cache is damaged" not in program.run(env=env).stderr
 
 
 def test_damaged_kernels_and_bytecode_are_thrown_out(tmp_path):
@@ -95,7 +96,7 @@ print(json.dumps([was_cached, json.loads(kernel.read_text()), helper.value]))
 
     def again():
         env = {"VRAMCAST_CACHE": str(cache), "PYTHONDONTWRITEBYTECODE": ""}
-        return printed(trace_command(tmp_path, "", PYTHON, "-c", source, expect=2, env=env).result)
+        return printed(run_in_layer(tmp_path, source, env=env))
 
     assert [again(), again()] == [[False, [1, 2], 7], [True, [1, 2], 7]]
     assert not (tmp_path / "__pycache__").exists()

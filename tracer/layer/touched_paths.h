@@ -37,6 +37,17 @@ class PathHash {
   std::uint64_t value_ = 0xcbf29ce484222325;
 };
 
+// Stands for a real file, whatever link it is reached by.
+inline PathHash inode_hash(std::uint64_t inode) { return PathHash(inode) + "inode"; }
+
+// The most that the layer has changed, moved or removed of the real tree, and so how far the kernel
+// can be trusted with a link that it follows to something real.
+enum class Covered : std::uint8_t {
+  kNothing,  // wholly
+  kInodes,   // unless the inode that it arrives at is touched
+  kWays,     // not at all: a link has been changed, or a folder moved
+};
+
 // Only the launcher writes to it. All zeros is empty.
 class TouchedPaths {
  public:
@@ -53,8 +64,7 @@ class TouchedPaths {
 
   // Goes up when a folder's path may have come to mean another folder.
   std::atomic<std::uint64_t> generation;
-  // Until then, a link that leads to a real file leads to the right one.
-  std::atomic<bool> covers_real_files;
+  std::atomic<Covered> covered;
 
  private:
   static constexpr int kBits = 20;

@@ -26,6 +26,7 @@ void look_at(Place& place) {
   struct stat status {};
   if (::lstat(place.at.c_str(), &status) != 0 && errno != ENOENT) place.error = errno;
   place.type = status.st_mode & S_IFMT;
+  place.inode = status.st_ino;
   place.bytes = status.st_size;
 }
 
@@ -219,10 +220,20 @@ std::vector<std::string> Tree::paths_within(const std::string& folder) const {
   return paths;
 }
 
+void Tree::cover(Covered covered) { touched_.covered = std::max(touched_.covered.load(), covered); }
+
 void Tree::set(const Place& place, Entry entry) {
   const Entry* before = find(place.path);
   entry.covers_real |= before != nullptr ? before->covers_real : place.exists();
-  if (entry.covers_real) touched_.covers_real_files = true;
+  struct stat status {};
+  if (entry.kind == Entry::kReal && ::lstat(entry.at.c_str(), &status) == 0) {
+    touched_.count(inode_hash(status.st_ino), 1);
+    cover(S_ISREG(status.st_mode) || entry.at == place.path ? Covered::kInodes : Covered::kWays);
+  }
+  if (place.exists() && !place.is_own) {
+    touched_.count(inode_hash(place.inode), 1);
+    cover(place.type == S_IFLNK ? Covered::kWays : Covered::kInodes);
+  }
   insert(place.path, std::move(entry));
   if (place.exists() && place.type != S_IFREG) ++touched_.generation;
 }

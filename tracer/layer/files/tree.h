@@ -36,6 +36,7 @@ struct Place {
   std::string path;
   std::string at;   // where it really is, or would be if it is kept
   mode_t type = 0;  // S_IFREG and so on; 0 if nothing is there
+  ino_t inode = 0;
   off_t bytes = 0;  // if it is real
   bool is_own = false;
   bool is_kept = false;  // changes to it are real
@@ -98,6 +99,7 @@ class Tree {
   void insert(const std::string& path, Entry entry);
   Entry take(const std::string& path);
   [[nodiscard]] std::vector<std::string> paths_within(const std::string& folder) const;
+  void cover(Covered covered);
   void count(const std::string& path, int change);
 
   std::map<std::string, Entry> entries_;

@@ -11,8 +11,6 @@
 #include <cstring>
 #include <optional>
 
-#include "tracer/layer/touched_paths.h"
-
 namespace vramcast::layer {
 namespace {
 
@@ -161,6 +159,8 @@ bool leads_somewhere_plain(const char* path, Use use) {
   return false;
 }
 
-bool covers_real_files() { return touched->covers_real_files; }
+Covered covered() { return touched->covered; }
+
+bool is_plain_inode(std::uint64_t inode) { return !touched->may_hold(inode_hash(inode)); }
 
 }  // namespace vramcast::layer

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "tracer/layer/touched_paths.h"
+
 namespace vramcast::layer {
 
 // A system call that the filter lets through. A failure is the negative errno.
@@ -21,7 +23,8 @@ bool is_plain(std::string_view path, Use use);
 // Whether the link at the end of a plain path, if there is one, leads to a plain path.
 bool leads_somewhere_plain(const char* path, Use use);
 
-// Whether a file that exists has been changed, moved or removed in the layer.
-bool covers_real_files();
+// These two are for after a path has been found plain.
+Covered covered();
+bool is_plain_inode(std::uint64_t inode);
 
 }  // namespace vramcast::layer

@@ -26,8 +26,10 @@
 
 namespace {
 
-using vramcast::layer::covers_real_files;
+using vramcast::layer::Covered;
+using vramcast::layer::covered;
 using vramcast::layer::is_plain;
+using vramcast::layer::is_plain_inode;
 using vramcast::layer::leads_somewhere_plain;
 using vramcast::layer::Use;
 using vramcast::layer::waved_call;
@@ -47,14 +49,15 @@ bool starts_plain(int folder, const char* path, Use use) {
   return given != nullptr && (folder == AT_FDCWD || *path == '/') && is_plain(path, use);
 }
 
-// `call(follows)` makes the call, and gives -ELOOP for a link that it was told not to follow.
+// `call(follows)` makes the call. It gives -ELOOP for a link that it was told not to follow, and
+// kNotPlain for a touched inode.
 template <typename Call>
 long if_plain(int folder, const char* path, bool follows, Use use, Call call) {
   if (!starts_plain(folder, path, use)) return kNotPlain;
   if (!follows) return call(false);
-  const bool trusts_links = !covers_real_files();
+  const bool trusts_links = covered() != Covered::kWays;
   const long result = call(trusts_links);
-  if (result != (trusts_links ? -ENOENT : -ELOOP)) return result;
+  if (trusts_links ? result >= 0 || result == kNotPlain : result != -ELOOP) return result;
   if (!leads_somewhere_plain(path, use)) return kNotPlain;
   return trusts_links ? result : call(true);
 }
@@ -62,8 +65,22 @@ long if_plain(int folder, const char* path, bool follows, Use use, Call call) {
 long open_if_plain(int folder, const char* path, int flags) {
   if ((flags & (O_ACCMODE | O_CREAT | O_TRUNC | O_PATH | O_DIRECTORY)) != 0) return kNotPlain;
   return if_plain(folder, path, (flags & O_NOFOLLOW) == 0, Use::kList, [&](bool follows) {
-    return waved_call(SYS_openat, folder, word(path), flags | (follows ? 0 : O_NOFOLLOW));
+    const long opened =
+        waved_call(SYS_openat, folder, word(path), flags | (follows ? 0 : O_NOFOLLOW));
+    struct stat status;
+    if (opened < 0 || covered() != Covered::kInodes ||
+        waved_call(SYS_fstat, opened, word(&status)) != 0 || is_plain_inode(status.st_ino)) {
+      return opened;
+    }
+    waved_call(SYS_close, opened, 0);
+    return kNotPlain;
   });
+}
+
+long checked_status(bool wants_target, mode_t mode, std::uint64_t inode) {
+  if (!wants_target) return 0;
+  if (S_ISLNK(mode)) return -ELOOP;
+  return covered() != Covered::kInodes || is_plain_inode(inode) ? 0 : kNotPlain;
 }
 
 int open_at(int folder, const char* path, int flags, va_list rest) {
@@ -130,7 +147,7 @@ int fstatat(int folder, const char* path, struct stat* status, int flags) noexce
   const long result = if_plain(folder, path, wanted, Use::kLook, [&](bool follows) {
     const long got =
         waved_call(SYS_newfstatat, folder, word(path), word(status), following(flags, follows));
-    return got == 0 && wanted && S_ISLNK(status->st_mode) ? -ELOOP : got;
+    return got != 0 ? got : checked_status(wanted, status->st_mode, status->st_ino);
   });
   if (result != kNotPlain) return as_status(result);
   return static_cast<int>(::syscall(SYS_newfstatat, folder, path, status, flags, 0, 0));
@@ -152,7 +169,7 @@ int statx(int folder, const char* path, int flags, unsigned mask, struct statx* 
   const long result = if_plain(folder, path, wanted, Use::kLook, [&](bool follows) {
     const long got =
         waved_call(SYS_statx, folder, word(path), following(flags, follows), mask, word(status));
-    return got == 0 && wanted && S_ISLNK(status->stx_mode) ? -ELOOP : got;
+    return got != 0 ? got : checked_status(wanted, status->stx_mode, status->stx_ino);
   });
   if (result != kNotPlain && result != -ENOSYS) return as_status(result);
   return VRAMCAST_NEXT(statx)(folder, path, flags, mask, status);

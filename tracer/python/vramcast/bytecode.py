@@ -1,7 +1,7 @@
 """Keeps the bytecode that Python compiles in vramcast's cache.
 
 The layer would throw it away, and in an environment that was installed without any, as by uv,
-every trace would compile PyTorch's sources again. Python itself checks that it is of today's source.
+every trace would compile PyTorch's sources again. Python checks that it fits the source.
 """
 
 from __future__ import annotations
