@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "base/input_error.h"
+#include "base/secrets.h"
 
 namespace vramcast {
 namespace {
@@ -59,7 +60,10 @@ pid_t start_process(const ProcessOptions& options) {
                                  pointers_to(arguments).data(), pointers_to(environment).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) throw InputError("cannot run '{}': {}", arguments[0], std::strerror(error));
+  if (error != 0) {
+    throw InputError("cannot run '{}': {}", Secrets(options.arguments).shown_command()[0],
+                     std::strerror(error));
+  }
   return process;
 }
 
