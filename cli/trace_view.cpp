@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "cli/json_output.h"
 #include "cli/terminal.h"
+#include "proto/shown_recipe.h"
 
 namespace vramcast::cli {
 namespace {
@@ -52,7 +53,7 @@ std::string what_was_traced(const pb::Provenance& provenance) {
       provenance.world() > 1 ? fmt::format(", as rank 0 of {}", provenance.world()) : "";
   const pb::Recipe& recipe = provenance.recipe();
   std::string program = recipe_line(recipe);
-  if (recipe.workload().empty() && recipe.command().empty()) {
+  if (recipe.workload().empty() && recipe.command_size() == 0) {
     program += program.empty() ? "an unnamed command" : " an unnamed command";
   }
   return fmt::format("{}{} on a {} {}{}", program, batch,

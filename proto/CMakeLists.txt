@@ -13,6 +13,7 @@ set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS -w)
 add_library(vramcast_proto STATIC
   ${messages}
   message_pipe.cpp
+  shown_recipe.cpp
   trace_file.cpp
   trace_reader.cpp
   trace_summary.cpp

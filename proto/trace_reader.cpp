@@ -9,6 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/input_error.h"
+#include "proto/shown_recipe.h"
 #include "proto/trace_validator.h"
 
 namespace vramcast {
@@ -105,6 +106,7 @@ void LoadedTrace::load(const ReadBytes& read, const std::string& name) {
     throw InputError("{} is not a valid trace: {}; record it again", name, *flaw);
   }
   give_kernels_their_times(*draft_);
+  hide_quoted_secrets(*draft_);
 }
 
 }  // namespace vramcast

@@ -128,22 +128,4 @@ std::map<std::string, std::string> settings_of(const pb::Provenance& provenance)
   return {provenance.settings().begin(), provenance.settings().end()};
 }
 
-std::string recipe_line(const pb::Recipe& recipe) {
-  std::vector<std::string> words(recipe.command().begin(), recipe.command().end());
-  if (!recipe.workload().empty()) words = {recipe.workload()};
-  const std::map<std::string, std::string> options(recipe.workload_options().begin(),
-                                                   recipe.workload_options().end());
-  std::vector<std::string> flags;
-  for (const auto& [flag, value] : options) {
-    flags.insert(flags.end(), {"--" + flag, flag == "plan" ? "PLAN" : value});
-  }
-  if (recipe.world() > 0) flags.insert(flags.end(), {"--world", std::to_string(recipe.world())});
-  if (recipe.devices() > 0)
-    flags.insert(flags.end(), {"--devices", std::to_string(recipe.devices())});
-  if (recipe.compute()) flags.emplace_back("--compute");
-  if (recipe.workload().empty() && !flags.empty()) flags.emplace_back("--");
-  words.insert(recipe.workload().empty() ? words.begin() : words.end(), flags.begin(), flags.end());
-  return shell_line(words);
-}
-
 }  // namespace vramcast

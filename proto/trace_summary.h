@@ -61,7 +61,4 @@ std::string cudnn_version_name(std::int64_t version);
 // Sorted, as protobuf's own map is not.
 std::map<std::string, std::string> settings_of(const pb::Provenance& provenance);
 
-// The workload with its flags, or the command, as one would type it.
-std::string recipe_line(const pb::Recipe& recipe);
-
 }  // namespace vramcast

@@ -10,6 +10,7 @@
 #include "base/installation.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "proto/shown_recipe.h"
 #include "simulator/catalogue/card.h"
 
 namespace vramcast {
@@ -40,17 +41,18 @@ const std::map<std::string, WorkloadFlag>& workload_flags() {
 }
 
 std::string subject_of(const pb::Recipe& recipe) {
+  const std::vector<std::string> words = secrets_of(recipe).shown_command();
   if (!recipe.workload().empty()) {
-    fs::path model = recipe.workload().substr(recipe.workload().find(':') + 1);
+    fs::path model = words[0].substr(words[0].find(':') + 1);
     if (model.filename().empty() || model.filename() == "config.json") model = model.parent_path();
     return model.extension() == ".json" ? model.stem() : model.filename();
   }
-  for (int i = 0; i < recipe.command_size(); ++i) {
-    const fs::path word = recipe.command(i);
+  for (size_t i = 0; i < words.size(); ++i) {
+    const fs::path word = words[i];
     if (word.extension() == ".py" || word.extension() == ".sh") return word.stem();
-    if (word == "-m" && i + 1 < recipe.command_size()) return recipe.command(i + 1);
+    if (word == "-m" && i + 1 < words.size()) return words[i + 1];
   }
-  return fs::path(recipe.command(0)).filename();
+  return fs::path(words[0]).filename();
 }
 
 // The values of a command's placeholders, other than {bs}.
@@ -192,6 +194,10 @@ std::vector<std::string> command_for(const pb::Recipe& recipe, std::int64_t batc
   }
   words.insert(words.end(), {"--", recipe.workload()});
   return words;
+}
+
+std::string command_line_for(const pb::Recipe& recipe, std::int64_t batch) {
+  return shell_line(Secrets(command_for(recipe, batch)).shown_command());
 }
 
 std::string default_trace_name(const pb::Recipe& recipe, std::int64_t batch) {

@@ -23,6 +23,9 @@ int devices_of(const pb::Recipe& recipe);
 // The program and its arguments.
 std::vector<std::string> command_for(const pb::Recipe& recipe, std::int64_t batch);
 
+// The same as one line to show, without its secrets.
+std::string command_line_for(const pb::Recipe& recipe, std::int64_t batch);
+
 // "yolov3-bs16.vtrace", or "train-bs32.vtrace" for `python train.py`.
 std::string default_trace_name(const pb::Recipe& recipe, std::int64_t batch);
 

@@ -1,0 +1,46 @@
+#include "proto/shown_recipe.h"
+
+#include <map>
+
+#include "base/text.h"
+
+namespace vramcast {
+
+Secrets secrets_of(const pb::Recipe& recipe) {
+  std::vector<std::string> words(recipe.command().begin(), recipe.command().end());
+  if (!recipe.workload().empty()) words = {recipe.workload()};
+  return Secrets(words);
+}
+
+std::string recipe_line(const pb::Recipe& recipe) {
+  std::vector<std::string> words = secrets_of(recipe).shown_command();
+  const std::map<std::string, std::string> options(recipe.workload_options().begin(),
+                                                   recipe.workload_options().end());
+  std::vector<std::string> flags;
+  for (const auto& [flag, value] : options) {
+    flags.insert(flags.end(), {"--" + flag, flag == "plan" ? "PLAN" : value});
+  }
+  if (recipe.world() > 0) flags.insert(flags.end(), {"--world", std::to_string(recipe.world())});
+  if (recipe.devices() > 0)
+    flags.insert(flags.end(), {"--devices", std::to_string(recipe.devices())});
+  if (recipe.compute()) flags.emplace_back("--compute");
+  if (recipe.workload().empty() && !flags.empty()) flags.emplace_back("--");
+  words.insert(recipe.workload().empty() ? words.begin() : words.end(), flags.begin(), flags.end());
+  return shell_line(words);
+}
+
+void hide_quoted_secrets(pb::Trace& trace) {
+  const Secrets secrets = secrets_of(trace.provenance().recipe());
+  if (!trace.outcome().error().empty()) {
+    trace.mutable_outcome()->set_error(secrets.hidden_in(trace.outcome().error()));
+  }
+  // The replay acts on these, so nothing in them is changed on a guess.
+  const auto hide = [&](std::string& text) {
+    if (secrets.are_quoted_in(text)) text = secrets.hidden_in(text);
+  };
+  for (std::string& text : *trace.mutable_strings()) hide(text);
+  for (pb::Operator& op : *trace.mutable_operators()) hide(*op.mutable_name());
+  for (auto& [name, value] : *trace.mutable_provenance()->mutable_settings()) hide(value);
+}
+
+}  // namespace vramcast
