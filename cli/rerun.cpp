@@ -7,6 +7,7 @@
 #include "base/installation.h"
 #include "base/text.h"
 #include "cli/terminal.h"
+#include "proto/shown_recipe.h"
 #include "simulator/imported/import_assumptions.h"
 #include "tracer/launcher/launcher.h"
 #include "tracer/launcher/recipe.h"
@@ -29,8 +30,7 @@ void show(const TraceRequest& request) {
     settings.push_back(fmt::format("{}={}", name, value));
   const std::string command =
       recipe.workload().empty()
-          ? fmt::format("{} (in {})", shell_line(command_for(recipe, request.batch)),
-                        recipe.folder())
+          ? fmt::format("{} (in {})", command_line_for(recipe, request.batch), recipe.folder())
           : fmt::format("{} --bs {}", recipe_line(recipe), request.batch);
   say(fmt::format("running on a virtual {}: {}{}{}", request.gpu_id, shell_line(settings),
                   settings.empty() ? "" : " ", command));
@@ -76,7 +76,8 @@ LoadedTrace run_again(const pb::Provenance& traced, const Scenario& scenario, bo
   LoadedTrace trace = run_traced(request).trace;
   if (ran_to_its_end(trace->outcome()) || (enforced && ran_out_of_memory(*trace))) return trace;
   constexpr size_t kLinesShown = 10;
-  const std::string printed = read_file(folder.path() / "log").value_or("");
+  const std::string printed =
+      secrets_of(request.recipe).hidden_in(read_file(folder.path() / "log").value_or(""));
   const std::vector<std::string> lines = split(trimmed(printed), '\n');
   for (size_t i = lines.size() - std::min(lines.size(), kLinesShown); i < lines.size(); ++i) {
     say("| " + lines[i]);

@@ -11,6 +11,7 @@
 #include "cli/terminal.h"
 #include "cli/trace_view.h"
 #include "cli/what_if_flags.h"
+#include "proto/shown_recipe.h"
 #include "simulator/model_inputs.h"
 #include "tracer/launcher/launcher.h"
 #include "tracer/launcher/real_cards.h"

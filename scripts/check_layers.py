@@ -18,6 +18,7 @@ MAY_USE = {
     "tracer/device/": ["tracer/cudnn/", "tracer/preload/", CARD],
     "tracer/layer/": ["base/", "tracer/preload/made_up_period.h"],
     "tracer/layer/shortcut/": ["tracer/layer/touched_paths.h"],
+    "tracer/uploads/": [],
     "tracer/watch/": ["tracer/preload/"],
     "tracer/probe/": ["tracer/preload/observer.h", "tracer/recorder/recorder.h"],
     "importers/": ["base/", "proto/", "simulator/catalogue/"],
@@ -36,10 +37,13 @@ MAY_USE = {
     ],
 }
 LIBTORCH = re.compile(r"(ATen|c10|torch)/")
+# A traced command may hold secrets, so what prints or writes answers uses proto/shown_recipe.h.
+VIEWS = ("analyzer/", "cli/", "exporters/")
+RAW_COMMAND = re.compile(r"(\.|->)command\(|\bcommand_for\(")
 
 
 def violations(path: str, text: str) -> list[str]:
-    """The includes of one file that break the rules."""
+    """What in one file breaks the rules."""
     layer = max((prefix for prefix in MAY_USE if path.startswith(prefix)), key=len)
     found = []
     for opening, name in re.findall(r'^\s*#\s*include\s*(["<])([^">]+)', text, re.MULTILINE):
@@ -49,6 +53,8 @@ def violations(path: str, text: str) -> list[str]:
             allowed = layer == "tracer/probe/" or not LIBTORCH.match(name)
         if not allowed:
             found.append(f"{path}: {layer} may not include {name}")
+    if path.startswith(VIEWS) and RAW_COMMAND.search(text):
+        found.append(f"{path}: {layer} may not read a recipe's command; see proto/shown_recipe.h")
     return found
 
 

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/output_file.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "cli/gate/job_trace.h"
 #include "cli/terminal.h"
@@ -50,12 +51,12 @@ void work_on(const Job& job, const Terms& terms, const std::filesystem::path& fo
   write_atomically(folder / kOutcomeFile, bytes);
 }
 
-Lines last_lines(const std::filesystem::path& path) {
+Lines last_lines(const std::filesystem::path& path, const Job& job) {
   constexpr std::uint64_t kBytesRead = 8192;
   constexpr size_t kLinesKept = 20;
   File log(path, O_RDONLY);
   log.seek(log.size() - std::min(log.size(), kBytesRead));
-  std::string text = log.read(kBytesRead);
+  std::string text = Secrets(job.program.run.command).hidden_in(log.read(kBytesRead));
   std::ranges::replace(text, '\r', '\n');
   Lines lines = split(text, '\n');
   std::erase_if(lines, [](const std::string& line) { return trimmed(line).empty(); });
@@ -75,7 +76,7 @@ JobOutcome outcome_in(const std::filesystem::path& folder, const Job& job, const
         fmt::format("no-answer: vramcast's process for this job ended early ({})",
                     WIFSIGNALED(end.status) ? ::strsignal(WTERMSIG(end.status)) : "it exited");
   }
-  if (!outcome.fault.empty()) outcome.output = last_lines(folder / kWorkerLog);
+  if (!outcome.fault.empty()) outcome.output = last_lines(folder / kWorkerLog, job);
   return outcome;
 }
 

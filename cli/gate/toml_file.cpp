@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/input_error.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "base/typed_file.h"
 
@@ -107,8 +108,9 @@ toml::table read_toml_file(const std::filesystem::path& path, Bytes limit) {
     return toml::parse(text, path.string());
   } catch (const toml::parse_error& error) {
     const size_t number = std::clamp<size_t>(error.source().begin.line, 1, lines.size());
+    const std::string line = Secrets({&lines[number - 1], 1}).shown_command()[0];
     throw InputError("{}:{}: {}; the line is: {}", path.string(), number, error.description(),
-                     trimmed(lines[number - 1]).substr(0, kLongestKeyShown));
+                     trimmed(line).substr(0, kLongestKeyShown));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "cli/parser/command_set.h"
 #include "cli/parser/completion.h"
@@ -131,6 +132,7 @@ ExitCode run_command(std::vector<std::string> words) {
   app.footer(CommandSet::examples_text(
       "vramcast trace run yolov3 --bs 16\nvramcast simulate --gpu 2080ti --bs 8"));
 
+  const Secrets secrets(words);  // of a command whose -- was forgotten
   give_graphs_their_mode(words);
   std::ranges::reverse(words);
   try {
@@ -139,7 +141,7 @@ ExitCode run_command(std::vector<std::string> words) {
     app.exit(request);
     return kAnswered;
   } catch (const CLI::ParseError& error) {
-    say(std::string(error.what()) +
+    say(secrets.hidden_in(error.what()) +
         (trace.got_subcommand("run") ? "; a command goes after --" : "") +
         "; --help lists the options");
     return kBadInput;

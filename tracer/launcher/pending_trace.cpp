@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/input_error.h"
+#include "proto/shown_recipe.h"
 #include "proto/trace_file.h"
 #include "proto/trace_reader.h"
 #include "proto/trace_summary.h"
