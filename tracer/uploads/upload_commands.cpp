@@ -1,0 +1,166 @@
+#include "tracer/uploads/upload_commands.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <initializer_list>
+
+namespace vramcast::uploads {
+namespace {
+
+using Words = std::span<const std::string_view>;
+using Names = std::initializer_list<std::string_view>;
+constexpr size_t kNowhere = std::string_view::npos;
+
+bool is_among(std::string_view word, Names names) {
+  return std::ranges::find(names, word) != names.end();
+}
+
+bool starts_with_any(std::string_view word, Names starts) {
+  return std::ranges::any_of(starts, [&](std::string_view one) { return word.starts_with(one); });
+}
+
+bool is_option(std::string_view word) { return word.size() > 1 && word[0] == '-'; }
+
+// "s3://bucket/key" or "user@host:path".
+bool is_remote(std::string_view word) {
+  return !is_option(word) && word.find(':') < word.find_first_of("/ ={") &&
+         !word.starts_with("file:");
+}
+
+std::string host_in(std::string_view address) {
+  if (const size_t scheme = address.find("://"); scheme != kNowhere) {
+    address.remove_prefix(scheme + 3);
+  }
+  address = address.substr(0, address.find_first_of("/?"));
+  address.remove_prefix(address.rfind('@') + 1);
+  return std::string(address.substr(0, address.find(':')));
+}
+
+// The value of the option at `at`, whose name has this length.
+std::string_view option_value(Words words, size_t at, size_t length) {
+  std::string_view value = words[at].substr(length);
+  if (value.empty()) return at + 1 < words.size() ? words[at + 1] : "";
+  return value.substr(value.starts_with('=') ? 1 : 0);
+}
+
+bool method_writes(std::string_view method) {
+  return !is_among(method, {"GET", "HEAD", "OPTIONS", "PROPFIND", "get", "head", ""});
+}
+
+bool curl_writes(Words words) {
+  // Short options can be run together, as in -sST, up to the first that takes a value.
+  constexpr std::string_view kTakeValues = "AbcCdDeEFHKmoPQrtTuUwxXyYz";
+  bool has_data = false;
+  bool data_is_query = false;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string_view word = words[i];
+    if (!is_option(word)) continue;
+    const bool is_long = word[1] == '-';
+    const size_t last = is_long ? kNowhere : word.find_first_of(kTakeValues);
+    const char letter = last == kNowhere ? '\0' : word[last];
+    if (letter == 'T' || letter == 'F' || starts_with_any(word, {"--upload-file", "--form"})) {
+      return true;
+    }
+    if ((letter == 'X' || word == "--request") &&
+        method_writes(option_value(words, i, is_long ? word.size() : last + 1))) {
+      return true;
+    }
+    has_data |= letter == 'd' || starts_with_any(word, {"--data", "--json"});
+    data_is_query |= is_long ? word == "--get" : word.find('G') < last;
+  }
+  return has_data && !data_is_query;
+}
+
+bool wget_writes(Words words) {
+  constexpr std::string_view kMethod = "--method";
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (starts_with_any(words[i], {"--post-data", "--post-file"})) return true;
+    if (words[i].starts_with(kMethod) && method_writes(option_value(words, i, kMethod.size()))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+std::optional<Upload> web_upload(std::string_view program, Words words) {
+  if (!(program == "curl" ? curl_writes(words) : wget_writes(words))) return std::nullopt;
+  const auto url = std::ranges::find_if(words, [](std::string_view word) {
+    return is_remote(word) && word.substr(word.find(':')).starts_with("://");
+  });
+  if (url == words.end()) return Upload{"a server", std::string(program)};
+  if (url->ends_with("/token")) return std::nullopt;  // credentials, which a download may need
+  return Upload{host_in(*url), std::string(program)};
+}
+
+std::optional<Upload> git_upload(Words words) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (is_among(words[i], {"-C", "-c", "--git-dir", "--work-tree", "--namespace"})) {
+      ++i;
+    } else if (words[i] == "push") {
+      const auto url = std::ranges::find_if(words.subspan(i), [](std::string_view word) {
+        return is_remote(word) && (word.find("://") != kNowhere || word.find('@') != kNowhere);
+      });
+      return Upload{url == words.end() ? "a Git remote" : host_in(*url), "git push"};
+    } else if (!is_option(words[i]) && words[i] != "lfs") {
+      break;
+    }
+  }
+  return std::nullopt;
+}
+
+// Which options take a value differs from tool to tool, so a destination is known by its
+// neighbours: no operand follows it, and a source comes before it. Where options follow it, the
+// source must be a real one, since a word before it may be an option's value.
+std::optional<Upload> copy_to_remote(const std::string& what, Words words) {
+  bool after_operand = false;
+  bool after_source = false;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string_view word = words[i];
+    if (is_option(word)) continue;
+    const bool ends_copy =
+        i + 1 == words.size() ? after_operand : after_source && is_option(words[i + 1]);
+    if (is_remote(word) && ends_copy) return Upload{host_in(word), what};
+    after_operand = true;
+    after_source |= word == "-" || is_remote(word) || word.find('*') != kNowhere ||
+                    ::access(std::string(word).c_str(), F_OK) == 0;
+  }
+  return std::nullopt;
+}
+
+// The clients of object stores share their verbs.
+std::optional<Upload> store_upload(std::string_view program, Words words) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string what = std::string(program) + " " + std::string(words[i]);
+    const Words rest = words.subspan(i + 1);
+    if (is_among(words[i], {"cp", "copy", "copyto", "sync", "rsync"})) {
+      return copy_to_remote(what, rest);
+    }
+    if (is_among(words[i], {"mv", "move", "moveto", "rcat", "rm", "rb", "mb", "delete", "purge"})) {
+      const auto remote = std::ranges::find_if(rest, is_remote);
+      return remote == rest.end() ? std::nullopt : std::optional(Upload{host_in(*remote), what});
+    }
+    if (i > 0 && words[i - 1] == "s3api" &&
+        !starts_with_any(words[i], {"get-", "head-", "list-", "select-", "wait", "-"})) {
+      return Upload{"S3", what};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Upload> upload_by(std::string_view program, Words words) {
+  if (is_among(program, {"curl", "wget"})) return web_upload(program, words);
+  if (program == "git") return git_upload(words);
+  if (is_among(program, {"scp", "rsync"})) return copy_to_remote(std::string(program), words);
+  if (is_among(program, {"aws", "gsutil", "gcloud", "rclone", "azcopy"})) {
+    return store_upload(program, words);
+  }
+  if (program == "wandb" && !words.empty() && words[0] == "sync") {
+    return Upload{"Weights & Biases", "wandb sync"};
+  }
+  return std::nullopt;
+}
+
+}  // namespace vramcast::uploads
