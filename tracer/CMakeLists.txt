@@ -11,7 +11,9 @@ add_library(vramcast_launcher STATIC
   launcher/recipe.cpp
   launcher/run_folder.cpp
   launcher/shareable.cpp
-  launcher/supervisor.cpp)
+  launcher/supervisor.cpp
+  launcher/trackers.cpp
+  launcher/unsent_report.cpp)
 target_link_libraries(vramcast_launcher PUBLIC vramcast_proto vramcast_catalogue vramcast_layer ${CMAKE_DL_LIBS})
 
 if(NOT VRAMCAST_TRACER)
@@ -43,6 +45,7 @@ make_preloadable(vramcast_watch "${PRELOAD_EXPORTS}")
 
 add_subdirectory(device)
 add_subdirectory(layer/shortcut)
+add_subdirectory(uploads)
 
 # It links the virtual device for its driver, without which parts of cuDNN do not load.
 add_executable(vramcast-cudnn cudnn/workspace_server.cpp)

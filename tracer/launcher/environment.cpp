@@ -8,6 +8,7 @@
 #include "base/input_error.h"
 #include "base/installation.h"
 #include "tracer/launcher/recipe.h"
+#include "tracer/launcher/trackers.h"
 #include "tracer/layer/files/layer.h"
 
 namespace vramcast {
@@ -19,19 +20,6 @@ using Variables = std::map<std::string, std::string>;
 std::string ahead_of(const char* variable, const std::string& ours) {
   const auto theirs = environment_variable(variable);
   return theirs ? ours + ":" + *theirs : ours;
-}
-
-Variables trackers_off(const fs::path& run_folder) {
-  return {{"WANDB_MODE", "disabled"},
-          {"COMET_MODE", "DISABLED"},
-          {"COMET_START_ONLINE", "0"},
-          {"COMET_OFFLINE_DIRECTORY", run_folder / "comet"},
-          {"NEPTUNE_MODE", "debug"},
-          {"CLEARML_OFFLINE_MODE", "1"},
-          {"SWANLAB_MODE", "disabled"},
-          {"DISABLE_MLFLOW_INTEGRATION", "TRUE"},
-          {"MLFLOW_TRACKING_URI", "sqlite:///" + (run_folder / "mlflow.db").string()},
-          {"TRACKIO_DIR", run_folder / "trackio"}};
 }
 
 Variables virtual_device(const TraceRequest& request, const fs::path& library) {
@@ -87,8 +75,11 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
                          {"VRAMCAST_STEPS", std::to_string(request.recipe.steps())},
                          {"VRAMCAST_CACHE", cache_for_command()}};
   if (!is_real_run(request)) {
-    if (!request.allows_uploads) process.environment["VRAMCAST_NO_UPLOADS"] = "1";
-    process.environment.merge(trackers_off(run_folder));
+    if (!request.allows_uploads) {
+      process.environment["VRAMCAST_NO_UPLOADS"] = "1";
+      process.environment["LD_PRELOAD"] += ":" + (library / "libvramcast_uploads.so").string();
+      process.environment.merge(trackers_off(run_folder));
+    }
     // Last, since it passes no call on to another library.
     process.environment["LD_PRELOAD"] += ":" + (library / "libvramcast_shortcut.so").string();
     process.environment[layer::kLayerVariable] = layer::Layer::shared_file(run_folder);

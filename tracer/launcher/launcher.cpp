@@ -15,6 +15,7 @@
 #include "tracer/launcher/recipe.h"
 #include "tracer/launcher/run_folder.h"
 #include "tracer/launcher/supervisor.h"
+#include "tracer/launcher/unsent_report.h"
 
 namespace vramcast {
 namespace {
@@ -106,6 +107,7 @@ TraceResult run_traced(const TraceRequest& request) {
   const DiskRoom layers_disk(run_folder.path());
   const Supervised run =
       supervise(process, files ? &*files : nullptr, request.host_memory, layers_disk);
+  report_unsent(process, run_folder.path());
   if (run.disk_ran_low || (files && files->ran_out_of_room())) layers_disk.refuse_as_full();
   layer::HeldBack held_back = files ? files->held_back() : layer::HeldBack();
   if (const auto refusal = read_file(run_folder.path() / "refusal"))

@@ -83,6 +83,9 @@ def _on_torch(torch: ModuleType) -> None:
 
 def install() -> None:
     """Arranges for this process to be recorded if it uses CUDA."""
+    from vramcast import uploads
+
+    uploads.install()
     after_import("torch", _on_torch, _before_torch)
     world = int(os.environ.get("VRAMCAST_WORLD", "0"))
     if world and "VRAMCAST_IS_RANK" not in os.environ:
