@@ -9,11 +9,14 @@ add_executable(unit_tests EXCLUDE_FROM_ALL
   kernel_time_test.cpp
   recipe_test.cpp
   search_test.cpp
+  secrets_test.cpp
   stream_order_test.cpp
   text_test.cpp
   timeline_test.cpp
   trace_file_test.cpp
-  trace_validator_test.cpp)
+  trace_validator_test.cpp
+  upload_commands_test.cpp
+  "${PROJECT_SOURCE_DIR}/tracer/uploads/upload_commands.cpp")
 target_link_libraries(unit_tests PRIVATE vramcast_launcher vramcast_simulator GTest::gtest_main)
 gtest_discover_tests(unit_tests)
 
