@@ -17,6 +17,7 @@
 
 #include "base/file.h"
 #include "base/input_error.h"
+#include "base/secrets.h"
 #include "tracer/layer/calls/call_table.h"
 
 namespace vramcast::layer {
@@ -49,7 +50,7 @@ bool install(std::vector<sock_filter>& filter) {
   if (::read(line, &held, 1) != 1) ::_exit(1);
   std::string failure = "this system allows no seccomp filter, which keeps your files safe";
   if (filter.empty() || install(filter)) {
-    failure = fmt::format("cannot run '{}'", options.arguments.at(0));
+    failure = fmt::format("cannot run '{}'", Secrets(options.arguments).shown_command().at(0));
     replace_process(options);
   }
   failure += fmt::format(": {}", std::strerror(errno));
