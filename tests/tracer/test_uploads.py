@@ -27,7 +27,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
             body = {"name": "me"}
         elif "/paths-info/" in self.path:
             body = [{"type": "file", "path": "README.md", "size": 7, "oid": "1"}]
-        elif self.path.startswith(("/api/models/me/old", "/me/old/")):
+        elif self.path.startswith(("/api/models/me/old", "/me/old/")) and "next" not in self.path:
             body = {"id": "me/old", "sha": "1" * 40}
         elif self.path.startswith(("/api/", "/me/")):
             status = 404
@@ -246,6 +246,8 @@ def test_pushes_to_the_hub_return_and_its_reads_are_real(mock):
         hub.delete_file("log", name)
     hub.upload_folder(folder_path="out", repo_id="me/new", delete_patterns="*.bin")
     hub.upload_folder(folder_path="out", repo_id="me/old")
+    hub.upload_folder(folder_path="out", repo_id="me/old", revision="next")
+    assert hub.HfFileSystem().glob("me/new/data/train-*") == []
     hub.batch_bucket_files("me/bucket", add=[("out/model.safetensors", "model")])
     card = pathlib.Path(hub.hf_hub_download("me/old", "README.md")).read_text()
     sizes = [one.size for one in hub.get_paths_info("me/old", "README.md")]

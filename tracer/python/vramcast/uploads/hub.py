@@ -1,8 +1,8 @@
 """Answers for the Hugging Face Hub, whose client takes each reply apart.
 
 A push creates the repository, reads its model card, asks how to upload each file, and commits.
-Each file is declared ignored, so that the client neither reads nor uploads it. A repository that
-the real Hub lacks was never created, so reads of it are answered here too, as of an empty one.
+Each file is declared ignored, so that the client neither reads nor uploads it. A repository or
+branch that the real Hub lacks was never created, so reads of it are answered here, as if empty.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import json
 import re
 import sys
 from typing import Any, NamedTuple
-from urllib.parse import SplitResult
+from urllib.parse import SplitResult, unquote
 
 from vramcast.uploads.messages import Reply, Request, json_reply
 
@@ -34,8 +34,8 @@ class _Repository(NamedTuple):
         return f"{self.endpoint}/api/{self.kind}s/{self.name}"
 
 
-# Of each repository that the program has written to, whether the real Hub has it.
-_exists: dict[_Repository, bool] = {}
+# Whether the real Hub has each repository (with no branch) and branch that was written to.
+_exists: dict[tuple[_Repository, str], bool] = {}
 
 
 def _without_query(url: SplitResult) -> str:
@@ -47,16 +47,19 @@ def _real_hub(request: Request, endpoint: str) -> Any:
     return sys.modules["huggingface_hub"].HfApi(endpoint, token=token or False)
 
 
-def _look_up(request: Request, repository: _Repository) -> None:
-    if repository in _exists:
-        return
-    try:
-        _real_hub(request, repository.endpoint).repo_info(
-            repository.name, repo_type=repository.kind, timeout=_PATIENCE
-        )
-        _exists[repository] = True
-    except Exception:  # whatever keeps it from being read now would stop the push later
-        _exists[repository] = False
+def _look_up(request: Request, repository: _Repository, branch: str = "") -> bool:
+    if (repository, branch) not in _exists:
+        try:
+            _real_hub(request, repository.endpoint).repo_info(
+                repository.name,
+                repo_type=repository.kind,
+                revision=unquote(branch) or None,
+                timeout=_PATIENCE,
+            )
+            _exists[repository, branch] = True
+        except Exception:  # whatever keeps it from being read now would stop the push later
+            _exists[repository, branch] = False
+    return _exists[repository, branch]
 
 
 def _create(request: Request, endpoint: str) -> Reply:
@@ -70,8 +73,9 @@ def _create(request: Request, endpoint: str) -> Reply:
     return json_reply({"url": repository.url, "name": name})
 
 
-def _change(request: Request, repository: _Repository, action: str) -> Reply:
-    _look_up(request, repository)
+def _change(request: Request, repository: _Repository, action: str, branch: str) -> Reply:
+    if _look_up(request, repository):
+        _look_up(request, repository, branch)
     if action == "preupload":
         ignored = {"uploadMode": "regular", "shouldIgnore": True}
         files = json.loads(request.body)["files"]
@@ -86,17 +90,18 @@ def _change(request: Request, repository: _Repository, action: str) -> Reply:
 
 
 def _made_up(address: str) -> _Repository | None:
-    for repository, exists in list(_exists.items()):
-        ours = (f"{repository.api_url}/", f"{repository.url}/resolve/")
+    for (repository, branch), exists in list(_exists.items()):
+        api, files = f"{repository.api_url}/", f"{repository.url}/resolve/"
+        ours = (f"{api}revision/{branch}/", f"{files}{branch}/") if branch else (api, files)
         if not exists and f"{address}/".startswith(ours):
             return repository
     return None
 
 
 def _read_empty(repository: _Repository, address: str) -> Reply:
-    if not address.startswith(repository.api_url):
-        return Reply(404, {"X-Error-Code": "EntryNotFound"}, b"")
-    action = f"{address}/".removeprefix(repository.api_url).split("/")[1]
+    action, *rest = address.removeprefix(repository.api_url).removeprefix("/").split("/")
+    if not address.startswith(repository.api_url) or (action == "tree" and any(rest[1:])):
+        return Reply(404, {"X-Error-Code": "EntryNotFound"}, b"")  # a file, or a folder
     if action in ("tree", "commits", "paths-info"):
         return json_reply([])
     if action == "refs":
@@ -115,8 +120,8 @@ def answer(request: Request) -> Reply | None:
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # another API's
         if found := re.fullmatch(r"(.+)/api/repos/create", address):
             return _create(request, found[1])
-        change = r"(.+)/api/(model|dataset|space)s/([^/]+/[^/]+)/(preupload|commit)/[^/]+"
+        change = r"(.+)/api/(model|dataset|space)s/([^/]+/[^/]+)/(preupload|commit)/([^/]+)"
         if found := re.fullmatch(change, address):
-            return _change(request, _Repository(found[1], found[2], found[3]), found[4])
+            return _change(request, _Repository(found[1], found[2], found[3]), found[4], found[5])
     repository = _made_up(address)
     return _read_empty(repository, address) if repository else None
