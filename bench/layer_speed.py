@@ -1,5 +1,6 @@
 """What the layer that holds back a command's changes costs it in reading."""
 
+import sqlite3
 import statistics
 import subprocess
 from pathlib import Path
@@ -14,6 +15,7 @@ WAYS = {
     "loader": "a DataLoader of images",
     "files": "files, not decoded",
     "links": "the same through links",
+    "database": "rows of SQLite",
     "walk": "listing a data set",
 }
 
@@ -22,6 +24,10 @@ def make_data_set(folder: Path) -> None:
     """Images of about ImageNet's size, in a folder for each class."""
     sample = folder / "sample.jpg"
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (375, 500, 3), np.uint8)).save(sample)
+    with sqlite3.connect(folder / "samples.db") as database:
+        database.execute("create table samples (image)")
+        rows = [(sample.read_bytes(),)] * (CLASSES * EACH // 5)
+        database.executemany("insert into samples values (?)", rows)
     (folder / "links").mkdir()
     (folder / "train.log").touch()
     for number in range(CLASSES * EACH):

@@ -1,6 +1,7 @@
 """Reads a data set once for each line of its input, and prints the seconds that it took."""
 
 import os
+import sqlite3
 import sys
 import time
 from collections.abc import Callable
@@ -28,6 +29,14 @@ def walk() -> None:
             os.path.isfile(f"{folder}/{name}")
 
 
+def query() -> None:
+    """A database is opened for writing, by default."""
+    database = sqlite3.connect("samples.db")
+    for row in range(1, len(FILES) // 5):
+        database.execute("select image from samples where rowid = ?", (row,)).fetchone()
+    database.close()
+
+
 class Images(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
     """Every fiftieth file, decoded and scaled down."""
 
@@ -43,6 +52,7 @@ WAYS: dict[str, Callable[[], object]] = {
     "files": lambda: read_all(FILES),
     "links": lambda: read_all(LINKS),
     "walk": walk,
+    "database": query,
     "loader": lambda: list(LOADER),
 }
 

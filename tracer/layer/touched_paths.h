@@ -66,6 +66,14 @@ class TouchedPaths {
   std::atomic<std::uint64_t> generation;
   std::atomic<Covered> covered;
 
+  // A database that is only read asks for its size and takes a lock at every query. These two spare
+  // it those stops.
+  struct Lent {
+    std::atomic<std::uint64_t> real_inode, device, inode;  // the last two are of its copy
+  };
+  std::array<Lent, 256> lent;         // by the remainder of its real inode
+  std::atomic<bool> has_write_locks;  // one has been asked for, on a lent file
+
  private:
   static constexpr int kBits = 20;
   static std::array<size_t, 2> slots(PathHash path) {

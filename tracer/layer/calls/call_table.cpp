@@ -20,8 +20,10 @@ enum When {
   kUnlessWaved,  // it only reads, so the shortcut may make it
   kOpening,      // the same, if its flags only read
   kStatus,       // the same, and for an open file only if that is watched
-  kIfWatched,    // its first name is a watched descriptor
-  kWriting,      // the same, or it is large
+  kOfOpenFile,   // the same, and only of a watched descriptor
+  kRewinding,
+  kIfWatched,  // its first name is a watched descriptor
+  kWriting,    // that, or it is large
   kMappingToWrite,
   kSettingFlags,
 };
@@ -48,12 +50,12 @@ constexpr auto kRows = std::to_array<Row>({
     {SYS_openat, kOpening, on_open, {kPathAt, {}, 2}},
     {SYS_newfstatat, kStatus, on_status, {kPathAt, {}, 3}},
     {SYS_close, kIfWatched, on_seek_or_close, {kOpenFile}},
-    {SYS_lseek, kIfWatched, on_seek_or_close, {kOpenFile}},
+    {SYS_lseek, kRewinding, on_seek_or_close, {kOpenFile}},
     {SYS_ioctl, kSettingFlags, on_change_attributes, {kOpenFile}},
-    {SYS_fstat, kIfWatched, on_status, {kOpenFile}},
+    {SYS_fstat, kOfOpenFile, on_status, {kOpenFile}},
     {SYS_mmap, kMappingToWrite, on_map, {{.folder = 4}}},
     {SYS_write, kWriting, on_large_write, {kOpenFile}},
-    {SYS_fcntl, kIfWatched, on_control, {kOpenFile}},
+    {SYS_fcntl, kOfOpenFile, on_control, {kOpenFile}},
     {SYS_getdents64, kIfWatched, on_list, {kOpenFile}},
     {SYS_open, kOpening, on_open, {kPath, {}, 1}},
     {SYS_statx, kStatus, on_status, {kPathAt, {}, 2}},
@@ -187,6 +189,15 @@ Program conditions_of(const Row& row, int first_watched) {
       [[fallthrough]];
     case kIfWatched:
       pass_if(descriptor, false, BPF_JGE, first_watched);
+      break;
+    case kOfOpenFile:
+      pass_if(descriptor, false, BPF_JGE, first_watched);
+      pass_if(5, true, BPF_JEQ, kWavedThrough);
+      break;
+    case kRewinding:
+      pass_if(descriptor, false, BPF_JGE, first_watched);
+      pass_if(1, false, BPF_JEQ, 0);
+      pass_if(2, false, BPF_JEQ, SEEK_SET);
       break;
     case kWriting:
       catch_if(2, BPF_JGE, kLargeWrite);

@@ -18,7 +18,7 @@ namespace {
 constexpr int kLentMark = O_DSYNC;
 
 // Its lock may be all that keeps two writers apart, which is worth a copy of up to this size.
-constexpr off_t kLargestCopiedToLock = 256 << 20;
+constexpr std::uintmax_t kLargestCopiedToLock = 256 << 20;
 
 bool has_lent_mark(int flags) { return (flags & (O_ACCMODE | kLentMark)) == kLentMark; }
 
@@ -50,6 +50,14 @@ void swap_mapping(Tracee& tracee, const Loan& loan, const SharedMapping& mapping
     tracee.call(SYS_mmap, {mapping.begin, mapping.end - mapping.begin, PROT_READ | PROT_WRITE,
                            MAP_SHARED | MAP_FIXED, copy, static_cast<Word>(mapping.offset)});
   });
+}
+
+bool is_locked_by_sibling(Tracee& tracee) {
+  const struct flock whole = {.l_type = F_WRLCK};
+  const Word asked = tracee.push({reinterpret_cast<const char*>(&whole), sizeof(whole)});
+  if (tracee.call(SYS_fcntl, {tracee.argument(0), F_GETLK, asked}) != 0) return false;
+  const auto found = tracee.value_at<struct flock>(asked);
+  return found.l_type != F_UNLCK && holder_of(found.l_pid) == ::gettid();
 }
 
 }  // namespace
@@ -86,16 +94,21 @@ void on_map(const Call& call) {
   }
 }
 
-// A lock on the real file would stand in a real job's way.
+// Locks to read are taken on the real file. Any other would stand in a real job's way.
 void on_lock(const Call& call) {
   Tracee& tracee = call.tracee;
-  if (!is_lent(call, tracee.integer(0))) return;
-  struct stat status {};
-  ::stat(tracee.link_to(tracee.integer(0)).c_str(), &status);
-  const bool is_to_write = tracee.number() == SYS_fcntl &&
-                           tracee.value_at<struct flock>(tracee.argument(2)).l_type == F_WRLCK;
-  if (is_to_write && status.st_size <= kLargestCopiedToLock) return redeem(call, tracee.integer(0));
-  call.finish(0);
+  const int descriptor = tracee.integer(0);
+  if (!is_lent(call, descriptor)) return;
+  const std::string at = link_text(tracee.link_to(descriptor));
+  if (copied_loan(call.layer(), at) != nullptr) return redeem(call, descriptor);
+  if (tracee.number() != SYS_fcntl) return call.finish(0);
+  if (tracee.value_at<struct flock>(tracee.argument(2)).l_type != F_WRLCK) return;
+  call.layer().note_write_lock();
+  // A reader's lock would not come along to the copy.
+  if (tracee.integer(1) == F_SETLK && is_locked_by_sibling(tracee)) throw CallFailure{EAGAIN};
+  std::error_code ignored;
+  if (std::filesystem::file_size(at, ignored) > kLargestCopiedToLock) return call.finish(0);
+  redeem(call, descriptor);
 }
 
 void swap_in_copies(Tracee& tracee, const Layer& layer) {

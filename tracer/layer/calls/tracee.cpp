@@ -249,6 +249,10 @@ void Tracee::restore_and_resume(pid_t thread, const Arguments& arguments) {
   ::ptrace(PTRACE_CONT, thread, 0, 0);
 }
 
+pid_t holder_of(pid_t thread) {
+  return std::stoi(field_of(fmt::format("/proc/{}/status", thread), "TracerPid:"));
+}
+
 pid_t process_of(pid_t thread) {
   return std::stoi(field_of(fmt::format("/proc/{}/status", thread), "Tgid:"));
 }

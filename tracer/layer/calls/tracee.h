@@ -123,5 +123,7 @@ class Tracee {
 
 // The process that a thread belongs to, or 0.
 pid_t process_of(pid_t thread);
+// The thread that holds it with ptrace(2), or 0.
+pid_t holder_of(pid_t thread);
 
 }  // namespace vramcast::layer

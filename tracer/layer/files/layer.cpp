@@ -108,7 +108,7 @@ int Layer::may_replace(const Place& from, const Place& to) const {
 
 int Layer::rename(const Place& from, const Place& to, pid_t thread) {
   if (const int error = from.absence() != 0 ? from.absence() : to.error) return error;
-  if (from.path == to.path) return 0;
+  if (from.path == to.path || (from.is_own && to.is_own && from.inode == to.inode)) return 0;
   if (const int error = may_replace(from, to)) return error;
   if (from.is_kept && to.is_kept) {
     make_real_folder_for(to);
@@ -188,6 +188,11 @@ int Layer::lend(const Place& place) {
   }
   loans_.emplace(place.at, Loan{copy, status.st_dev, status.st_ino});
   tree_.set(place, {.kind = Entry::kReal, .at = place.at});
+  if (auto& lent = touched_->lent.at(place.inode % touched_->lent.size()); lent.real_inode == 0) {
+    lent.device = status.st_dev;
+    lent.inode = status.st_ino;
+    lent.real_inode = place.inode;
+  }
   return 0;
 }
 

@@ -53,6 +53,7 @@ class Layer {
   [[nodiscard]] const Loan* loan_of(const std::string& at) const;
   [[nodiscard]] bool has_loans() const { return !loans_.empty(); }
   int copy_lent(const std::string& at, off_t most_bytes = kWholeFile);
+  void note_write_lock() { touched_->has_write_locks = true; }
   // Whether one was copied since the last call. Processes may still hold the real file.
   bool take_news_of_copy() { return std::exchange(has_new_copy_, false); }
 

@@ -159,6 +159,8 @@ bool leads_somewhere_plain(const char* path, Use use) {
   return false;
 }
 
+const TouchedPaths* touched_paths() { return touched; }
+
 Covered covered() { return touched->covered; }
 
 bool is_plain_inode(std::uint64_t inode) { return !touched->may_hold(inode_hash(inode)); }

@@ -27,4 +27,7 @@ bool leads_somewhere_plain(const char* path, Use use);
 Covered covered();
 bool is_plain_inode(std::uint64_t inode);
 
+// Null in a process that was not told of the layer.
+const TouchedPaths* touched_paths();
+
 }  // namespace vramcast::layer

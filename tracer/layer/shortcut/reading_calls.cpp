@@ -31,6 +31,7 @@ using vramcast::layer::covered;
 using vramcast::layer::is_plain;
 using vramcast::layer::is_plain_inode;
 using vramcast::layer::leads_somewhere_plain;
+using vramcast::layer::touched_paths;
 using vramcast::layer::Use;
 using vramcast::layer::waved_call;
 
@@ -160,7 +161,38 @@ int lstat(const char* path, struct stat* status) noexcept {
   return fstatat(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
 }
 
+int fstat(int descriptor, struct stat* status) noexcept {
+  if (const auto* touched = touched_paths()) {
+    const long result = waved_call(SYS_fstat, descriptor, word(status));
+    if (result != 0 || is_plain_inode(status->st_ino)) return as_status(result);
+    const auto& lent = touched->lent[status->st_ino % touched->lent.size()];
+    if (lent.real_inode == status->st_ino) {
+      status->st_dev = lent.device;
+      status->st_ino = lent.inode;
+      return 0;
+    }
+  }
+  return static_cast<int>(::syscall(SYS_fstat, descriptor, status, 0, 0, 0, 0));
+}
+
+int fcntl(int descriptor, int command, ...) {
+  va_list rest;
+  va_start(rest, command);
+  auto* argument = va_arg(rest, struct flock*);  // as the C library takes any third argument
+  va_end(rest);
+  const auto* touched = touched_paths();
+  if (command == F_SETLK && touched != nullptr && argument->l_type != F_WRLCK) {
+    const long result = waved_call(SYS_fcntl, descriptor, command, word(argument));
+    // Only then is the launcher sure to see this lock before it grants one to write.
+    if (!touched->has_write_locks) return as_status(result);
+  }
+  return VRAMCAST_NEXT(fcntl)(descriptor, command, argument);
+}
+
 // What a program that was built before glibc 2.33 calls instead.
+int __fxstat(int /*version*/, int descriptor, struct stat* status) {
+  return fstat(descriptor, status);
+}
 int __xstat(int /*version*/, const char* path, struct stat* status) { return stat(path, status); }
 int __lxstat(int /*version*/, const char* path, struct stat* status) { return lstat(path, status); }
 
