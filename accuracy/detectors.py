@@ -97,7 +97,7 @@ def four_gpus() -> FourGpus:
     """YOLOv5l6 with one class, at 1280 pixels, on K80s."""
     settings = {"model": "hub/yolov5l6", "size": 1280, "classes": 1}
     answer = TRACES / "autobatch.json"
-    flags = ("--enforce", "--steps", "all")
+    flags = ("--enforce", "--steps", "all", "--keep", str(answer))
     trace("yolo.py", settings | {"answer": str(answer)}, "k80", flags, OLDER_PYTHON)
     path = trace("yolo.py", settings | {"batch": 2}, "k80", python=OLDER_PYTHON)
     uses = {

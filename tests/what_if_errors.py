@@ -41,11 +41,10 @@ def table_row(traced, change, found):
     return f"| {' | '.join(map(str, cells))} |"
 
 
-def check(traces, full, traced, change, reserved=0.05, models=WHAT_IF_MODELS):
+def check(traces, full, traced, change, models=WHAT_IF_MODELS):
     """On every model with --full, and else on one. Prints a row of the table in docs/exactness.md.
 
-    `change` is flags with their values, or a dictionary of those by model. `reserved` is for
-    the worst, and then the median must be within 1%; None asks nothing of that peak.
+    `change` is flags with their values, or a dictionary of those by model.
     """
     changes = change if isinstance(change, dict) else dict.fromkeys(models, change)
     chosen = list(changes)
@@ -54,6 +53,5 @@ def check(traces, full, traced, change, reserved=0.05, models=WHAT_IF_MODELS):
     found = {model: errors(traces, model, traced, changes[model]) for model in chosen}
     print(table_row(traced, changes[chosen[0]], found))
     assert max(abs(one) for one, _ in found.values()) <= stated_error(changes[chosen[0]])
-    if reserved is not None:
-        assert max(abs(other) for _, other in found.values()) <= reserved
-        assert not full or statistics.median(abs(other) for _, other in found.values()) <= 0.01
+    assert max(abs(other) for _, other in found.values()) <= 0.05
+    assert not full or statistics.median(abs(other) for _, other in found.values()) <= 0.01

@@ -2,6 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_executable(unit_tests EXCLUDE_FROM_ALL
+  analyzer_test.cpp
   batch_axes_test.cpp
   bytes_test.cpp
   caching_allocator_test.cpp
@@ -16,8 +17,11 @@ add_executable(unit_tests EXCLUDE_FROM_ALL
   trace_file_test.cpp
   trace_validator_test.cpp
   upload_commands_test.cpp
+  verdict_test.cpp
+  what_if_test.cpp
   "${PROJECT_SOURCE_DIR}/tracer/uploads/upload_commands.cpp")
-target_link_libraries(unit_tests PRIVATE vramcast_launcher vramcast_simulator GTest::gtest_main)
+target_link_libraries(unit_tests PRIVATE vramcast_analyzer vramcast_launcher GTest::gtest_main)
+target_compile_definitions(unit_tests PRIVATE VRAMCAST_STORED_TRACES="${PROJECT_SOURCE_DIR}/traces")
 gtest_discover_tests(unit_tests)
 
 if(VRAMCAST_TRACER)

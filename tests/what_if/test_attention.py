@@ -10,7 +10,7 @@ TRANSFORMERS = ("torchvision:vit_b_16", "hf:gpt2", "hf:llama-tiny")
 
 @pytest.mark.parametrize("amp", ["bf16", "fp16"])
 def test_a_card_before_ampere(traces, full, amp):
-    check(traces, full, f"--amp {amp}", "--gpu 2080ti", reserved=None, models=TRANSFORMERS)
+    check(traces, full, f"--amp {amp}", "--gpu 2080ti", models=TRANSFORMERS)
 
 
 def test_gpt2_in_bf16_needs_far_more_on_a_2080_ti(traces):

@@ -13,13 +13,13 @@ def test_ddp(traces, full, amp):
 
 @pytest.mark.parametrize("flags", ["--parallel dp --world 4", "--parallel fsdp --world 8"])
 def test_data_parallel_and_fsdp(traces, full, flags):
-    check(traces, full, "--amp off", flags, reserved=None)
+    check(traces, full, "--amp off", flags)
 
 
 @pytest.mark.parametrize("kind", ["dp", "fsdp"])
 def test_around_checkpoints(traces, full, kind):
     flags = f"--parallel {kind} --world 2 --checkpoint every:2"
-    check(traces, full, "--amp fp16", flags, reserved=None)
+    check(traces, full, "--amp fp16", flags)
 
 
 def test_each_device_of_data_parallel(traces):

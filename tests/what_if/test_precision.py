@@ -22,7 +22,7 @@ BEYOND_THE_ERROR = {
 
 @pytest.mark.parametrize(("traced", "asked"), [("off", "fp16"), ("fp16", "off"), ("fp16", "bf16")])
 def test_real_models(traces, full, traced, asked):
-    check(traces, full, f"--amp {traced}", f"--amp {asked}", reserved=None)
+    check(traces, full, f"--amp {traced}", f"--amp {asked}")
 
 
 def peak_of_each_case(trace, *flags):
