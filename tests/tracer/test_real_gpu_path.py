@@ -71,6 +71,17 @@ def test_a_whole_run_on_a_gpu_keeps_its_results(script):
     assert (program.folder / "last.pt").exists()
 
 
+def test_a_capture_that_hands_back_no_graph(script):
+    program = script("""
+        import ctypes
+        x = torch.ones(2, device="cuda")
+        ctypes.CDLL(None).mock_capture_without_graph()
+    """)
+    program.run(env=machine_with("NVIDIA GeForce RTX 3090"))
+    begin, end = events(read_trace(program.trace), "capture")
+    assert (begin.action, end.action, end.graph) == (begin.BEGIN, end.END, begin.graph)
+
+
 def test_a_card_outside_the_catalogue_and_no_cupti(script):
     program = script(TRAINING)
     result = program.run(env=machine_with("NVIDIA Z9", capacity=20 * GIB, cupti=False))

@@ -93,6 +93,14 @@ cudaError_t cudaFree(void* address) {
   return next(&cudaFree, "cudaFree")(address);
 }
 
+// As a library does that captures into a graph of its own, and so asks for none back.
+void mock_capture_without_graph() {
+  const cuStreamBeginCapture_v2_params begin = {};
+  announce(CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2, &begin);
+  const cuStreamEndCapture_params end = {};
+  announce(CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture, &end);
+}
+
 cudaError_t __cudaPopCallConfiguration(void* grid, void* block, size_t* shared_bytes,
                                        CUstream* stream) {
   const cudaError_t status =

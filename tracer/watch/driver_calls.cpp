@@ -107,17 +107,20 @@ void on_capture_begin(const Call& call) {
   observer()->capture(CaptureAction::kBegin, stream, graph);
 }
 
-std::uint64_t pass_number(const void* from, const void* to) {
+void pass_number(const void* from, const void* to) {
   const Locked<Driver> driver;
   const std::uint64_t graph = driver->graphs[from];
-  return driver->graphs[to] = graph;
+  driver->graphs[to] = graph;
 }
 
 void on_capture_end(const Call& call) {
   if (InsideLibrary::now()) return;
   const auto& given = parameters<cuStreamEndCapture_params>(call);
-  observer()->capture(CaptureAction::kEnd, given.hStream,
-                      pass_number(given.hStream, *given.phGraph));
+  const std::uint64_t graph = Locked<Driver>()->graphs[given.hStream];
+  // A capture into a graph that exists already need not ask for it back.
+  if (given.phGraph != nullptr && *given.phGraph != nullptr)
+    pass_number(given.hStream, *given.phGraph);
+  observer()->capture(CaptureAction::kEnd, given.hStream, graph);
 }
 
 template <typename Parameters>
