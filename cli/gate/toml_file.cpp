@@ -12,15 +12,6 @@ namespace {
 
 constexpr size_t kLongestKeyShown = 100;
 
-// toml++ recurses once for each part of a dotted key, with no limit of its own.
-void check_nesting(const std::filesystem::path& path, const std::vector<std::string>& lines) {
-  constexpr std::ptrdiff_t kMostDots = 1000;
-  for (size_t i = 0; i < lines.size(); ++i) {
-    if (std::ranges::count(lines[i], '.') <= kMostDots) continue;
-    throw InputError("{}:{}: a line is limited to {} dots", path.string(), i + 1, kMostDots);
-  }
-}
-
 }  // namespace
 
 std::string Entry::place() const {
@@ -101,12 +92,11 @@ void Entry::check_format(std::int64_t newest) const {
 }
 
 toml::table read_toml_file(const std::filesystem::path& path, Bytes limit) {
-  const std::string text = read_typed_file(path, limit);
-  const std::vector<std::string> lines = split(text, '\n');
-  check_nesting(path, lines);
+  const std::string text = read_toml_text(path, limit);
   try {
     return toml::parse(text, path.string());
   } catch (const toml::parse_error& error) {
+    const std::vector<std::string> lines = split(text, '\n');
     const size_t number = std::clamp<size_t>(error.source().begin.line, 1, lines.size());
     const std::string line = Secrets({&lines[number - 1], 1}).shown_command()[0];
     throw InputError("{}:{}: {}; the line is: {}", path.string(), number, error.description(),

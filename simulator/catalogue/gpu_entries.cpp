@@ -1,10 +1,13 @@
 #include "simulator/catalogue/gpu_entries.h"
 
 #include <algorithm>
-#include <cctype>
+#include <array>
+#include <climits>
+#include <clocale>
 #include <cmath>
+#include <cwchar>
+#include <cwctype>
 
-#include "base/text.h"
 #include "simulator/catalogue/gpus_toml.h"
 
 namespace vramcast {
@@ -98,6 +101,26 @@ void read_rates(const toml::table& entry, Rates& rates) {
   rates.power = std::min(watts_for_each_tflop(entry) / watts_for_each_tflop(flagship), 1.0);
 }
 
+// Those of any script, in lower case.
+std::string letters_and_digits(std::string_view text) {
+  static const locale_t kUnicode = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  const locale_t usual = ::uselocale(kUnicode);
+  std::string kept;
+  while (!text.empty()) {
+    std::mbstate_t state = {};
+    wchar_t wide = 0;
+    const size_t length = std::mbrtowc(&wide, text.data(), text.size(), &state);
+    text.remove_prefix(length == 0 || length > text.size() ? 1 : length);
+    const auto character = static_cast<std::wint_t>(wide);
+    if (std::iswalnum(character) == 0) continue;
+    std::array<char, MB_LEN_MAX> bytes = {};
+    const auto lower = static_cast<wchar_t>(std::towlower(character));
+    kept.append(bytes.data(), std::wcrtomb(bytes.data(), lower, &state));
+  }
+  ::uselocale(usual);
+  return kept;
+}
+
 }  // namespace
 
 const toml::table& built_in_catalogue() {
@@ -170,8 +193,7 @@ Gpu uncatalogued(const Card& card) {
 }
 
 std::string essence(std::string_view name) {
-  std::string letters = lower_case(name);
-  std::erase_if(letters, [](unsigned char c) { return std::isalnum(c) == 0; });
+  std::string letters = letters_and_digits(name);
   for (const std::string_view word : {"nvidia", "geforce", "tesla", "rtx", "gtx", "generation"}) {
     if (const size_t at = letters.find(word); at != std::string::npos)
       letters.erase(at, word.size());

@@ -55,8 +55,7 @@ bool is_name(const toml::node& node) {
 
 // What the value should have been, or nothing if it is that.
 std::optional<std::string> expected_of(const Field& field, const toml::node& value) {
-  const std::string name =
-      fmt::format("in quotes, of up to {} characters, with no comma", kLongestText);
+  const std::string name = fmt::format("in quotes, of up to {} bytes, with no comma", kLongestText);
   if (field.type == Field::Type::kText) {
     return is_name(value) ? std::nullopt : std::optional("a name " + name);
   }
@@ -91,7 +90,7 @@ class UsersCatalogue {
   explicit UsersCatalogue(const std::filesystem::path& path) : path_(path.string()) {
     toml::table file;
     try {
-      file = toml::parse(read_typed_file(path, kLargestCatalogue));
+      file = toml::parse(read_toml_text(path, kLargestCatalogue));
     } catch (const toml::parse_error& error) {
       throw InputError("{}:{}: {}", path_, error.source().begin.line, error.description());
     }

@@ -75,6 +75,16 @@ def test_they_are_simulated(catalogue):
     )
 
 
+def test_names_may_be_in_any_script(catalogue):
+    names = {"Карта": "t4", "显卡": "3090", "显卡 4090": "a10", "कार्ड": "l4"}
+    cards = (f'[[gpu]]\nid = "{name}"\nlike = "{like}"\n' for name, like in names.items())
+    catalogue.write_text("".join(cards))
+    asked = {"КАРТА": "Карта", "显卡-4090": "显卡 4090", "कार्ड": "कार्ड", "RTX™\u00a04090": "4090"}  # noqa: RUF001
+    for typed, name in asked.items():
+        flags = ("--catalogue", catalogue, "--gpu", typed)
+        assert simulate(SAMPLE, *flags, env={"LC_ALL": "C"})["gpu"] == name
+
+
 def test_the_flag_goes_before_the_variable_and_that_before_the_default(catalogue, tmp_path):
     (tmp_path / "vramcast").mkdir()
     (tmp_path / "vramcast/gpus.toml").write_text('[[gpu]]\nid = "home"\nlike = "t4"')
@@ -118,6 +128,13 @@ def test_as_windows_saves_it(catalogue, tmp_path, encoding):
         ('id = "all"\nlike = "t4"', ":2: 'id' must be a name"),
         ('id = "t4"\n[nccl]', ":3: 'nccl' is out of place"),
         ("id = t4", "cards.toml:2: "),
+        pytest.param("a." * 200_000 + "a = 1", ":2: a line is limited to 1000 dots", id="dots"),
+        pytest.param(
+            ("a." * 999 + "a = [\"]\", '''}''', # ]\n{ ") * 120 + "}]" * 120,
+            ":3: a line is limited to 1000 dots",
+            id="dots over many lines",
+        ),
+        ('id = "—"\nlike = "t4"', ":2: 'id' must be a name"),
     ],
 )
 def test_a_fault_is_named_with_its_line(catalogue, fields, fault):
