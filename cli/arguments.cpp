@@ -1,6 +1,9 @@
 #include "cli/arguments.h"
 
+#include <algorithm>
+#include <bit>
 #include <charconv>
+#include <limits>
 #include <regex>
 
 #include "base/input_error.h"
@@ -9,6 +12,26 @@
 namespace vramcast::cli {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+// 64,128 is a list. But no item starts with a zero, as in 1,024, and 8,192 or 1,536 would by far
+// too rare a chance join into a power of two, or a small multiple of one.
+bool splits_a_number(std::string_view before, std::string_view after) {
+  constexpr std::string_view kDigits = "0123456789";
+  constexpr size_t kGroup = 3;
+  constexpr unsigned long kLargestMultiple = 5;
+  if (before.empty() || before.size() > kGroup ||
+      before.find_first_not_of(kDigits) != before.npos ||
+      std::min(after.find_first_not_of(kDigits), after.size()) != kGroup) {
+    return false;
+  }
+  if (after.front() == '0') return true;
+  const unsigned long whole = std::stoul(std::string(before).append(after.substr(0, kGroup)));
+  return whole >> static_cast<unsigned>(std::countr_zero(whole)) <= kLargestMultiple;
+}
+
+}  // namespace
 
 std::int64_t parse_count(std::string_view text, std::string_view flag, std::int64_t limit) {
   const std::string_view digits = trimmed(text);
@@ -51,6 +74,32 @@ std::vector<std::string> list_items(const std::vector<std::string>& uses) {
     for (const std::string& part : parts) items.emplace_back(trimmed(part));
   }
   return items;
+}
+
+std::vector<std::string> number_items(const std::vector<std::string>& uses, std::string_view flag) {
+  for (const std::string& use : uses) {
+    const std::vector<std::string> parts = split(use, ',');
+    for (size_t i = 1; i < parts.size(); ++i) {
+      const std::string_view before = trimmed(parts[i - 1]);
+      if (!splits_a_number(before, parts[i])) continue;
+      throw InputError(
+          "{0} takes a list, so '{1},{2}' could be one number or two; write {1}{2}, or give {0} "
+          "once for each",
+          flag, before, parts[i]);
+    }
+  }
+  return list_items(uses);
+}
+
+std::uint32_t parse_seed(std::string_view text) {
+  const std::string_view digits = trimmed(text);
+  std::uint32_t seed = 0;  // NumPy takes no more bits
+  const auto parsed = std::from_chars(digits.begin(), digits.end(), seed);
+  if (parsed.ec != std::errc() || parsed.ptr != digits.end()) {
+    throw InputError("--seed must be a whole number from 0 to {}, not '{}'",
+                     std::numeric_limits<std::uint32_t>::max(), text);
+  }
+  return seed;
 }
 
 std::string bare_name(const fs::path& recording) {

@@ -21,6 +21,11 @@ double parse_link(std::string_view text);
 // The items of every use of a flag, split at commas.
 std::vector<std::string> list_items(const std::vector<std::string>& uses);
 
+// The same, for numbers or sizes. It refuses a comma that looks like a thousands separator.
+std::vector<std::string> number_items(const std::vector<std::string>& uses, std::string_view flag);
+
+std::uint32_t parse_seed(std::string_view text);
+
 // "run" for logs/run.pt.trace.json.gz.
 std::string bare_name(const std::filesystem::path& recording);
 

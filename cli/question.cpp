@@ -48,10 +48,10 @@ Sweep parse_sweep(const QuestionFlags& flags) {
     }
     for (const Gpu& gpu : gpu_catalogue()) sweep.gpus.push_back(&gpu);
   }
-  for (const std::string& size : list_items(flags.memories)) {
+  for (const std::string& size : number_items(flags.memories, "--memory")) {
     sweep.capacities.push_back(parse_capacity(size));
   }
-  for (const std::string& batch : list_items(flags.batches)) {
+  for (const std::string& batch : number_items(flags.batches, "--bs")) {
     sweep.batches.push_back(parse_count(batch, "--bs", kLargestBatch));
   }
   return sweep;

@@ -54,6 +54,14 @@ std::string names_of_commands(const CLI::App& app) {
   return joined(names, ", ") + " or " + last;
 }
 
+// CLI11 lists unknown arguments backwards.
+std::string complaint_of(const CLI::ParseError& error, const CLI::App& app) {
+  if (dynamic_cast<const CLI::ExtrasError*>(&error) == nullptr) return error.what();
+  const std::vector<std::string> unknown = app.remaining(true);
+  return fmt::format("The following argument{} not expected: {}",
+                     unknown.size() > 1 ? "s were" : " was", joined(unknown, " "));
+}
+
 }  // namespace
 
 std::optional<ExitCode> CommandSet::run_parsed() const {
@@ -141,7 +149,7 @@ ExitCode run_command(std::vector<std::string> words) {
     app.exit(request);
     return kAnswered;
   } catch (const CLI::ParseError& error) {
-    say(secrets.hidden_in(error.what()) +
+    say(secrets.hidden_in(complaint_of(error, app)) +
         (trace.got_subcommand("run") ? "; a command goes after --" : "") +
         "; --help lists the options");
     return kBadInput;

@@ -31,7 +31,7 @@ std::set<std::int64_t> batches_around(std::int64_t asked) {
 std::vector<std::int64_t> grid_batches(const ReportFlags& flags, Simulator& simulator,
                                        std::int64_t asked) {
   std::set<std::int64_t> batches = {asked};
-  for (const std::string& batch : list_items(flags.grid_batches)) {
+  for (const std::string& batch : number_items(flags.grid_batches, "--grid-bs")) {
     batches.insert(parse_count(batch, "--grid-bs", kLargestBatch));
   }
   if (batches.size() > kMostGridBatches) {

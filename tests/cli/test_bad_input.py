@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from harness import SAMPLE, refusal, run
+from harness import SAMPLE, refusal, run, sweep
 from trace_reading import HEADER, MAGIC, read_trace, write_trace
 
 DAMAGE = {
@@ -49,10 +49,22 @@ def test_a_trace_cut_between_chunks_is_noticed(tmp_path):
         (["--taken", "lots"], "--taken 'lots' is not a size"),
         (["--gpu", "all", "--bs", ",".join(map(str, range(1, 400)))], "limited to 10000"),
         (["--frobnicate"], "--frobnicate"),
+        (["--one", "--two", "3"], "not expected: --one --two 3;"),
+        (["--bs", "1,024"], "'1,024' could be one number or two; write 1024,"),
+        (["--bs", "512,1,000"], "write 1000,"),
+        (["--bs", "8,192"], "write 8192,"),
+        (["--memory", "24,576MiB"], "write 24576MiB,"),
     ],
 )
 def test_bad_flags_of_simulate(arguments, cause):
     assert cause in refusal("simulate", SAMPLE, *arguments)
+
+
+def test_a_list_is_not_taken_for_thousands(tmp_path):
+    results = sweep(SAMPLE, "--bs", "1,128,256", "--bs", "8, 192", env={"VRAMCAST_CUDNN": "/none"})
+    assert [one["batch"] for one in results] == [1, 128, 256, 8, 192]
+    grid = ("report", SAMPLE, "--grid-bs", "2,048")
+    assert "write 2048," in refusal("vramcast", *grid, cwd=tmp_path)
 
 
 @pytest.mark.parametrize(
