@@ -28,6 +28,8 @@ struct Answers {
 };
 
 const char* verdict_name(Verdict verdict);
+// The first few of a call's shapes.
+std::string inputs_line(const std::vector<std::string>& shapes);
 // Where it failed and on what request, as pairs of a label and a text.
 std::vector<std::vector<std::string>> failure_rows(const OutOfMemory& oom);
 void print_verdict(const Prediction& prediction);

@@ -28,30 +28,20 @@ void print_room(const Prediction& prediction) {
 
 void print_doubt(const Prediction& prediction) {
   for (const Assumption& one : prediction.assumptions) {
-    if (one.is_warning && one.more && !prediction.oom)
-      print_paragraph("Beware: " + one.text + ".", "  ");
+    if (one.is_warning && !prediction.oom) print_paragraph("Beware: " + one.text + ".", "  ");
   }
   if (prediction.verdict != Verdict::kClose) return;
   const auto unbounded =
       std::ranges::find_if(prediction.assumptions, [](const Assumption& one) { return !one.more; });
   if (unbounded != prediction.assumptions.end() && !prediction.oom) {
     print_line(
-        fmt::format("  The replay succeeds, but there is no bound to the error: see `{}` below.",
-                    unbounded->name));
+        fmt::format("  The replay succeeds, but there is no bound to the error: see `{}` {}.",
+                    unbounded->name, unbounded->is_warning ? "above" : "below"));
   } else if (prediction.margin) {
     print_line("  That is within this prediction's error, so it could go either way.");
   } else {
     print_line("  The recording does not show that the card had room enough for this.");
   }
-}
-
-std::string inputs_line(const std::vector<std::string>& shapes) {
-  constexpr size_t kMostShown = 4;
-  const std::string line =
-      joined(std::span(shapes).first(std::min(shapes.size(), kMostShown)), ", ");
-  return shapes.size() > kMostShown
-             ? fmt::format("{} and {} more", line, shapes.size() - kMostShown)
-             : line;
 }
 
 void print_devices(const Prediction& prediction) {
@@ -214,9 +204,18 @@ void print_sweep(const std::vector<Answer>& list) {
   print_table(rows, alignment);
 }
 
-// In a sweep, each is given once, with the cards that it concerns unless that is all of them.
 }  // namespace
 
+std::string inputs_line(const std::vector<std::string>& shapes) {
+  constexpr size_t kMostShown = 4;
+  const std::string line =
+      joined(std::span(shapes).first(std::min(shapes.size(), kMostShown)), ", ");
+  return shapes.size() > kMostShown
+             ? fmt::format("{} and {} more", line, shapes.size() - kMostShown)
+             : line;
+}
+
+// In a sweep, each is given once, with the cards that it concerns unless that is all of them.
 void print_assumptions(const std::vector<Answer>& list) {
   struct Shared {
     Row row;

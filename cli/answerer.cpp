@@ -76,10 +76,14 @@ BatchLimits Answerer::find_limits(Scenario scenario) {
                                       : simulator_.on(*scenario.gpu).batch_limits(scenario);
   if (flags_.verify && unmade_.empty() && takes_batch(program_.recipe())) {
     const std::int64_t predicted = limits.max_batch;
-    limits.max_batch = largest_near(predicted, predicted, [&](std::int64_t batch) {
-      scenario.batch = batch;
-      return verified(scenario).fits;
-    });
+    try {
+      limits.max_batch = largest_near(predicted, predicted, [&](std::int64_t batch) {
+        scenario.batch = batch;
+        return verified(scenario).fits;
+      });
+    } catch (const ProgramRefusal&) {
+      return limits;  // add_verification() says why
+    }
     limits.safe_batch = std::min(limits.safe_batch, limits.max_batch);
   }
   return limits;

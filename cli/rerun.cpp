@@ -36,13 +36,6 @@ void show(const TraceRequest& request) {
                   settings.empty() ? "" : " ", command));
 }
 
-// cuDNN swallows each failure to get a workspace, and then reports that it found no engine.
-bool ran_out_of_memory(const pb::Trace& trace) {
-  const pb::Outcome& outcome = trace.outcome();
-  return outcome.ending() == pb::Outcome::OUT_OF_MEMORY ||
-         (outcome.ending() == pb::Outcome::FAILED && summarize(trace).failed_allocations > 0);
-}
-
 LoadedTrace run_again(const pb::Provenance& traced, const Scenario& scenario, bool enforced) {
   const ScratchFolder folder;
   const File log(folder.path() / "log", O_WRONLY | O_CREAT | O_APPEND);
@@ -74,7 +67,8 @@ LoadedTrace run_again(const pb::Provenance& traced, const Scenario& scenario, bo
   show(request);
 
   LoadedTrace trace = run_traced(request).trace;
-  if (ran_to_its_end(trace->outcome()) || (enforced && ran_out_of_memory(*trace))) return trace;
+  const bool ran_out = trace->outcome().ending() == pb::Outcome::OUT_OF_MEMORY;
+  if (ran_to_its_end(trace->outcome()) || (enforced && ran_out)) return trace;
   constexpr size_t kLinesShown = 10;
   const std::string printed =
       secrets_of(request.recipe).hidden_in(read_file(folder.path() / "log").value_or(""));
@@ -113,6 +107,10 @@ LoadedTrace retrace(const pb::Provenance& traced, const Scenario& scenario) {
 Verified verify(const pb::Provenance& traced, const Scenario& scenario) {
   const LoadedTrace trace = run_again(traced, scenario, true);
   const pb::Outcome& outcome = trace->outcome();
+  if (const TraceSummary summary = summarize(*trace);
+      ran_to_its_end(outcome) && !summary.idle_optimizers.empty()) {
+    throw ProgramRefusal("in the new run, {}", idle_optimizers_text(summary));
+  }
   const std::string settings = traced_allocator_settings(trace->provenance());
   const bool overrode = scenario.allocator_settings && settings != *scenario.allocator_settings;
   return {ran_to_its_end(outcome), Bytes(outcome.peak_allocated_bytes()),

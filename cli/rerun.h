@@ -23,7 +23,7 @@ bool can_rerun(const pb::Provenance& traced, std::int64_t batch);
 // On a card that never runs out.
 LoadedTrace retrace(const pb::Provenance& traced, const Scenario& scenario);
 
-// On a card that does.
+// On a card that does. Throws ProgramRefusal if the run proves nothing, as when it never trains.
 Verified verify(const pb::Provenance& traced, const Scenario& scenario);
 
 }  // namespace vramcast::cli

@@ -35,10 +35,11 @@ std::vector<Answer> answer_all(const SimulateFlags& flags, const std::vector<Sce
   return answers;
 }
 
-ExitCode exit_code(const std::vector<Answer>& answers, const SimulateFlags& flags) {
-  if (answers.size() > 1) return kAnswered;
-  const Answer& only = answers.front();
-  const bool good = only.limits && flags.batches.empty()
+ExitCode exit_code(const Answers& answers, const SimulateFlags& flags) {
+  if (answers.list.size() > 1) return kAnswered;
+  const Answer& only = answers.list.front();
+  // The largest batch of a run that never trained is no answer.
+  const bool good = only.limits && flags.batches.empty() && answers.summary.idle_optimizers.empty()
                         ? only.limits->max_batch > 0
                         : only.prediction.verdict == Verdict::kFits;
   return good ? kAnswered : kDoesNotFit;
@@ -67,7 +68,7 @@ ExitCode simulate(const SimulateFlags& flags) {
     const Prediction& only = answers.list.front().prediction;
     print_memory_sketch(question.simulator().on(*only.scenario.gpu), only);
   }
-  return exit_code(answers.list, flags);
+  return exit_code(answers, flags);
 }
 
 }  // namespace vramcast::cli

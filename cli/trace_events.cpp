@@ -5,6 +5,7 @@
 #include "cli/terminal.h"
 #include "cli/what_if_flags.h"
 #include "importers/open_recording.h"
+#include "proto/trace_summary.h"
 #include "proto/trace_tables.h"
 #include "simulator/traced_gpu.h"
 #include "simulator/what_if/change.h"
@@ -99,7 +100,10 @@ class EventPrinter {
         return fmt::format("guess {} {}", event.guess().value(),
                            source_line(trace_, event.guess().stack()));
       case pb::Event::kNotice:
-        return "notice " + event.notice().name();
+        return fmt::format("notice {}{}", event.notice().name(),
+                           is_about_optimizer(event)
+                               ? " " + hyphenated(pb::Notice::Kind_Name(event.notice().kind()))
+                               : "");
       default:
         return "unknown";
     }

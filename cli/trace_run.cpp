@@ -12,7 +12,7 @@
 #include "cli/trace_view.h"
 #include "cli/what_if_flags.h"
 #include "proto/shown_recipe.h"
-#include "simulator/model_inputs.h"
+#include "simulator/stated_batch.h"
 #include "tracer/launcher/launcher.h"
 #include "tracer/launcher/real_cards.h"
 #include "tracer/launcher/recipe.h"
@@ -53,6 +53,7 @@ pb::Recipe recipe_from(const TraceRunFlags& flags) {
         static_cast<std::int32_t>(parse_count(*flags.devices, "--devices", kMostDevices)));
   }
   recipe.set_compute(flags.compute);
+  if (flags.seed) recipe.set_seed(parse_seed(*flags.seed));
   check_recipe(recipe);
   return recipe;
 }
@@ -140,7 +141,7 @@ void report_inputs(const pb::Trace& trace) {
                         ? ", but that looks like a length; state it with --bs"
                         : "; --bs states another"));
   }
-  if (inputs.batch_is_unseen()) say(inputs.unseen_batch_text());
+  if (const auto mismatch = batch_mismatch(tree, inputs)) say(*mismatch);
   if (inputs.vary() && trace.outcome().ending() != pb::Outcome::PROGRAM_ENDED) {
     say("the inputs differ from step to step; `--steps all` would see the largest");
   }
@@ -171,7 +172,11 @@ void report(const TraceRequest& request, const TraceResult& result) {
   say(fmt::format("wrote {}: {}; {} allocated and {} reserved at the peak", request.output.string(),
                   counted(summary.steps, "step"), to_string(Bytes(outcome.peak_allocated_bytes())),
                   to_string(Bytes(outcome.peak_reserved_bytes()))));
-  if (summary.steps == 0 && summary.has_backward) say("no optimizer took a step");
+  if (!summary.idle_optimizers.empty()) {
+    say(idle_optimizers_text(summary));
+  } else if (summary.steps == 0 && summary.has_backward && !summary.has_update) {
+    say("no optimizer took a step");
+  }
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS -w)
 
 add_library(vramcast_proto STATIC
   ${messages}
+  failed_requests.cpp
   message_pipe.cpp
   shown_recipe.cpp
   trace_file.cpp

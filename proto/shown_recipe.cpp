@@ -24,6 +24,7 @@ std::string recipe_line(const pb::Recipe& recipe) {
   if (recipe.devices() > 0)
     flags.insert(flags.end(), {"--devices", std::to_string(recipe.devices())});
   if (recipe.compute()) flags.emplace_back("--compute");
+  if (recipe.has_seed()) flags.insert(flags.end(), {"--seed", std::to_string(recipe.seed())});
   if (recipe.workload().empty() && !flags.empty()) flags.emplace_back("--");
   words.insert(recipe.workload().empty() ? words.begin() : words.end(), flags.begin(), flags.end());
   return shell_line(words);

@@ -9,6 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/input_error.h"
+#include "proto/failed_requests.h"
 #include "proto/shown_recipe.h"
 #include "proto/trace_validator.h"
 
@@ -54,6 +55,16 @@ void give_kernels_their_times(pb::Trace& trace) {
     const auto found = by_launch.find(event.kernel().launch());
     if (found != by_launch.end()) event.mutable_kernel()->set_nanoseconds(found->second);
   }
+}
+
+// A program that catches the error ends as it likes. Settling that here makes every command agree.
+void settle_ending(pb::Trace& trace) {
+  const pb::Outcome::Ending ending = trace.outcome().ending();
+  if (ending == pb::Outcome::UNKNOWN || ending == pb::Outcome::HOST_MEMORY) return;
+  if (ending == pb::Outcome::OUT_OF_MEMORY || !never_recovered(trace)) return;
+  pb::Outcome& outcome = *trace.mutable_outcome();
+  outcome.set_ending(pb::Outcome::OUT_OF_MEMORY);
+  if (outcome.error().empty()) outcome.set_error("it was caught, and no step completed afterwards");
 }
 
 }  // namespace
@@ -107,6 +118,7 @@ void LoadedTrace::load(const ReadBytes& read, const std::string& name) {
   }
   give_kernels_their_times(*draft_);
   hide_quoted_secrets(*draft_);
+  settle_ending(*draft_);
 }
 
 }  // namespace vramcast

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -76,7 +77,47 @@ void add_notice(const pb::Notice& notice, TraceSummary& summary) {
   summary.unseen_start |= notice.kind() == pb::Notice::UNSEEN_START;
 }
 
+// A step that has no gradients to apply runs no operator.
+bool has_only_empty_steps(const pb::Trace& trace) {
+  bool has_steps = false;
+  pb::Phase phase = pb::SETUP;
+  for (const pb::Event& event : trace.events()) {
+    if (event.has_phase()) phase = event.phase();
+    has_steps |= event.has_step_end();
+    if (phase == pb::BACKWARD || (phase == pb::OPTIMIZER && event.has_operator_begin()))
+      return false;
+  }
+  return has_steps;
+}
+
 }  // namespace
+
+bool is_about_optimizer(const pb::Event& event) {
+  const pb::Notice::Kind kind = event.notice().kind();
+  return kind == pb::Notice::OPTIMIZER_BUILT || kind == pb::Notice::OPTIMIZER_USED;
+}
+
+std::vector<std::string> idle_optimizers(const pb::Trace& trace) {
+  std::vector<std::string> built;
+  std::set<std::string> used;
+  for (const pb::Event& event : trace.events()) {
+    const pb::Notice& notice = event.notice();
+    if (notice.kind() == pb::Notice::OPTIMIZER_BUILT) built.push_back(notice.name());
+    if (notice.kind() == pb::Notice::OPTIMIZER_USED) used.insert(notice.name());
+  }
+  const bool is_traced = trace.provenance().source() == pb::Provenance::TRACED;
+  if (built.empty() && is_traced && has_only_empty_steps(trace)) return {"an optimizer"};
+  std::erase_if(built, [&](const std::string& name) { return used.contains(name); });
+  return built;
+}
+
+std::string idle_optimizers_text(const TraceSummary& summary) {
+  const std::vector<std::string>& idle = summary.idle_optimizers;
+  return fmt::format(
+      "{}{} built and never stepped with gradients, so what training needs is not in the trace. "
+      "Look for a resumed run that is finished, a caught exception or a skipped step",
+      idle.at(0), idle.size() == 1 ? " was" : fmt::format(" and {} more were", idle.size() - 1));
+}
 
 TraceSummary summarize(const pb::Trace& trace) {
   TraceSummary summary;
@@ -88,8 +129,10 @@ TraceSummary summarize(const pb::Trace& trace) {
     summary.starting_allocations += event.allocate().age() == pb::Allocate::NEW ? 0 : 1;
     summary.steps += event.repeats().steps();
     summary.repeated_passes += event.repeats().passes();
-    if (event.has_notice()) add_notice(event.notice(), summary);
+    summary.has_update |= event.notice().kind() == pb::Notice::OPTIMIZER_USED;
+    if (event.has_notice() && !is_about_optimizer(event)) add_notice(event.notice(), summary);
   }
+  summary.idle_optimizers = idle_optimizers(trace);
   summary.steps += counts[pb::Event::kStepEnd];
   summary.step_kernel_ms = last_step_kernel_ms(trace);
   summary.allocations = counts[pb::Event::kAllocate];

@@ -24,6 +24,8 @@ struct TraceSummary {
   std::int64_t steps = 0;
   bool has_backward = false;
   bool has_validation = false;
+  bool has_update = false;  // some optimizer stepped, though perhaps no step ended
+  std::vector<std::string> idle_optimizers;
   std::int64_t allocations = 0;
   std::int64_t starting_allocations = 0;  // of those, alive when an imported recording began
   std::int64_t failed_allocations = 0;
@@ -42,6 +44,15 @@ struct TraceSummary {
 };
 
 TraceSummary summarize(const pb::Trace& trace);
+
+// Whether it tells what became of an optimizer.
+bool is_about_optimizer(const pb::Event& event);
+
+// The names of those that were built, and whose parameters were never updated.
+std::vector<std::string> idle_optimizers(const pb::Trace& trace);
+
+// "AdamW at train.py:17 was built and never stepped, so ...". There must be one.
+std::string idle_optimizers_text(const TraceSummary& summary);
 
 // Whether the program ran as far as it was meant to.
 bool ran_to_its_end(const pb::Outcome& outcome);

@@ -43,6 +43,7 @@ add_library(vramcast_simulator STATIC
   replay/stream_order.cpp
   rules.cpp
   simulator.cpp
+  stated_batch.cpp
   step_growth.cpp
   step_spread.cpp
   trial.cpp

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "simulator/rules.h"
+#include "simulator/stated_batch.h"
 #include "simulator/step_growth.h"
 #include "simulator/workspaces/attention_layout.h"
 
@@ -100,7 +101,7 @@ AssumptionFinder::AssumptionFinder(const CallTree& tree, const MemoryProgram& pr
       replayed_reserved_(replayed_reserved),
       imports_(trace_, program, summary),
       spread_(tree, inputs),
-      batch_is_unseen_(inputs.batch_is_unseen()),
+      batch_mismatch_(batch_mismatch(tree, inputs)),
       recurrent_storages_(made_by_recurrent_layers(tree, summary)) {
   for (const Call& call : tree.calls()) {
     has_fused_attention_ |= is_fused_attention(*call.op);
@@ -123,6 +124,8 @@ std::vector<Assumption> AssumptionFinder::find(const Scenario& scenario, const S
   if (growth != nullptr) about_batch(sized, *growth, used, list);
   about_workspaces(sized, list);
   about_attention(gpu, sized.batch_ratio, list);
+  about_training(sized, list);
+  about_failures(list);
   about_coverage(sized, list);
   about_inputs(sized, peaks, list);
   about_allocator(conditions.allocator, used, list);
@@ -231,8 +234,16 @@ void AssumptionFinder::about_attention(const Gpu& gpu, double batch_ratio, List&
                   Bytes(), largest_of(kept_by_step) + working});
 }
 
-void AssumptionFinder::about_coverage(const SizedRequests& sized, List& list) const {
+void AssumptionFinder::about_training(const SizedRequests& sized, List& list) const {
   const pb::Outcome& outcome = trace_.outcome();
+  const bool is_idle = !summary_.idle_optimizers.empty();
+  // Of a run that ran out of memory, that is the cause.
+  if (is_idle && outcome.ending() != pb::Outcome::OUT_OF_MEMORY) {
+    list.push_back({.name = "no-step",
+                    .text = idle_optimizers_text(summary_),
+                    .more = std::nullopt,
+                    .is_warning = true});
+  }
   if (!ran_to_its_end(outcome)) {
     const bool saw_enough = summary_.steps >= 2 && outcome.ending() != pb::Outcome::OUT_OF_MEMORY;
     list.push_back({"incomplete",
@@ -252,21 +263,29 @@ void AssumptionFinder::about_coverage(const SizedRequests& sized, List& list) co
     }
     list.push_back(
         {"one-step", "a second step, which carries the optimizer's state, was not traced", state});
-  } else if (summary_.steps == 0 && summary_.has_backward) {
+  } else if (summary_.steps == 0 && summary_.has_backward && !summary_.has_update && !is_idle) {
     list.push_back({"no-optimizer", "no optimizer took a step, so none's state is counted"});
   }
-  if (!program_.caught_failures.empty()) {
-    const int event = program_.caught_failures.front();
-    const std::string source = tree_.describe(event).source;
-    list.push_back(
-        {"caught-oom",
-         fmt::format("the program went on after {}, the first of {}{}; what it does where that "
-                     "goes otherwise is not known",
-                     counted(std::ssize(program_.caught_failures), "failed request"),
-                     to_string(Bytes(trace_.events(event).failed_allocation().bytes())),
-                     source.empty() ? "" : " at " + source),
-         std::nullopt});
-  }
+}
+
+void AssumptionFinder::about_failures(List& list) const {
+  if (program_.caught_failures.empty()) return;
+  const int event = program_.caught_failures.front();
+  const std::string source = tree_.describe(event).source;
+  // If it went on at another size than was stated, its training says nothing of that one.
+  const bool was_probing = inputs_.first_event() > 0 && !batch_mismatch_;
+  list.push_back({"caught-oom",
+                  fmt::format("the program went on after {}, the first of {}{}; {}",
+                              counted(std::ssize(program_.caught_failures), "failed request"),
+                              to_string(Bytes(trace_.events(event).failed_allocation().bytes())),
+                              source.empty() ? "" : " at " + source,
+                              was_probing ? "the verdict is about the training that followed"
+                                          : "what it does where that goes otherwise is not known"),
+                  was_probing ? std::optional(Bytes()) : std::nullopt});
+}
+
+void AssumptionFinder::about_coverage(const SizedRequests& sized, List& list) const {
+  const pb::Outcome& outcome = trace_.outcome();
   const Bytes growth = growth_per_step(tree_, sized.sizes.storages);
   if (outcome.ending() != pb::Outcome::PROGRAM_ENDED && growth > Bytes()) {
     list.push_back(
@@ -291,9 +310,8 @@ void AssumptionFinder::about_coverage(const SizedRequests& sized, List& list) co
 
 void AssumptionFinder::about_inputs(const SizedRequests& sized, const DevicePeaks& peaks,
                                     List& list) const {
-  if (batch_is_unseen_) {
-    list.push_back(
-        {.name = "batch-unseen", .text = inputs_.unseen_batch_text(), .is_warning = true});
+  if (batch_mismatch_) {
+    list.push_back({.name = "batch-unseen", .text = *batch_mismatch_, .is_warning = true});
   }
   if (trace_.outcome().ending() == pb::Outcome::PROGRAM_ENDED || !inputs_.vary()) return;
   const std::optional<double> excess = spread_.unseen_excess(sized.sizes.storages);

@@ -31,6 +31,8 @@ class AssumptionFinder {
                    List& list) const;
   void about_workspaces(const SizedRequests& sized, List& list) const;
   void about_attention(const Gpu& gpu, double batch_ratio, List& list) const;
+  void about_training(const SizedRequests& sized, List& list) const;
+  void about_failures(List& list) const;
   void about_coverage(const SizedRequests& sized, List& list) const;
   void about_inputs(const SizedRequests& sized, const DevicePeaks& peaks, List& list) const;
   void about_allocator(const AllocatorPlan& plan, Bytes used, List& list) const;
@@ -44,7 +46,7 @@ class AssumptionFinder {
   Bytes replayed_reserved_;
   ImportAssumptions imports_;
   StepSpread spread_;
-  bool batch_is_unseen_;
+  std::optional<std::string> batch_mismatch_;
   std::vector<StorageId> recurrent_storages_;
   bool has_fused_attention_ = false;
   std::vector<const Call*> math_attention_;

@@ -1,21 +1,22 @@
 #include "simulator/model_inputs.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
 
+#include "proto/failed_requests.h"
+
 namespace vramcast {
 
-ModelInputs::ModelInputs(const CallTree& tree) : tree_(tree) {
+ModelInputs::ModelInputs(const CallTree& tree)
+    : tree_(tree), first_event_(end_of_probing(tree.trace())) {
   struct Root {
     std::vector<int> calls;
     std::int64_t events = 0;
   };
   std::map<std::uint32_t, Root> roots;
   Root* open = nullptr;
-  for (int i = 0; i < tree.trace().events_size(); ++i) {
+  for (int i = first_event_; i < tree.trace().events_size(); ++i) {
     const pb::Event& event = tree.trace().events(i);
     const Place& place = tree.place(i);
     if (event.has_module_begin() && place.module == 0 && place.phase != pb::BACKWARD) {
@@ -29,10 +30,14 @@ ModelInputs::ModelInputs(const CallTree& tree) : tree_(tree) {
              return one.second.events;
            })->second.calls;
   std::set<std::vector<std::string>> different;
-  for (const int call : calls_) {
-    if (tree.place(call).phase != pb::VALIDATION) different.insert(shapes_of(call));
-  }
+  for (const int call : training_calls()) different.insert(shapes_of(call));
   vary_ = different.size() > 1;
+}
+
+std::vector<int> ModelInputs::training_calls() const {
+  std::vector<int> calls = calls_;
+  std::erase_if(calls, [&](int call) { return tree_.place(call).phase == pb::VALIDATION; });
+  return calls;
 }
 
 std::vector<TensorUse> ModelInputs::arguments_of(int call_event) const {
@@ -73,28 +78,6 @@ bool ModelInputs::batch_may_be_length() const {
   const bool has_short_batch =
       firsts.size() == 2 && *firsts.rbegin() == traced.batch() && tree_.step_ends().size() > 3;
   return firsts.size() > seconds.size() && !has_short_batch;
-}
-
-bool ModelInputs::batch_is_unseen() const {
-  const pb::Trace& trace = tree_.trace();
-  const pb::Provenance& traced = trace.provenance();
-  const auto is_batch = [](const pb::Event& one) {
-    return one.has_role() && one.role().kind() == pb::Role::BATCH_INPUT;
-  };
-  const auto passes_it = [](const std::string& word) {
-    return word.find("{bs}") != std::string::npos;
-  };
-  return traced.batch() > 1 && traced.recipe().workload().empty() && !calls_.empty() &&
-         !arguments_of(calls_[0]).empty() &&
-         std::ranges::none_of(traced.recipe().command(), passes_it) &&
-         std::ranges::none_of(trace.events(), is_batch);
-}
-
-std::string ModelInputs::unseen_batch_text() const {
-  return fmt::format(
-      "--bs said {}, but the model was given {}. It only states the program's batch size, unless "
-      "the command has {{bs}}",
-      tree_.trace().provenance().batch(), shapes_of(calls_.at(0)).at(0));
 }
 
 std::vector<std::string> ModelInputs::shapes_of(int call_event) const {

@@ -22,15 +22,18 @@ class ModelInputs {
   // Whether a batch size that was taken from the first input looks like the length of a sequence.
   [[nodiscard]] bool batch_may_be_length() const;
 
-  // Whether a stated batch size is in no input, and was not passed to the program either.
-  [[nodiscard]] bool batch_is_unseen() const;
-  [[nodiscard]] std::string unseen_batch_text() const;
+  // What comes before is the program's search for a batch size that fits, and does not count.
+  [[nodiscard]] int first_event() const { return first_event_; }
+
+  // The events of the calls that are not for validation.
+  [[nodiscard]] std::vector<int> training_calls() const;
+  [[nodiscard]] std::vector<TensorUse> arguments_of(int call_event) const;
 
  private:
-  [[nodiscard]] std::vector<TensorUse> arguments_of(int call_event) const;
   [[nodiscard]] std::vector<std::string> shapes_of(int call_event) const;
 
   const CallTree& tree_;
+  int first_event_;
   std::vector<int> calls_;  // events
   bool vary_ = false;
 };

@@ -156,7 +156,8 @@ void Trial::judge(Prediction& prediction) const {
     const bool may_succeed =
         enough || (prediction.late && (!prediction.oom || !late_fails ||
                                        first_change(error.less, &Trial::always_fails, true)));
-    prediction.verdict = may_succeed ? Verdict::kClose : Verdict::kOom;
+    const bool is_certain = !may_succeed || (prediction.oom && was_seen_to_fail());
+    prediction.verdict = is_certain ? Verdict::kOom : Verdict::kClose;
     prediction.margin = -least_change(enough ? Bytes() : error.less, enough);
   } else {
     const Bytes more = error.more.value_or(Bytes());
@@ -165,6 +166,17 @@ void Trial::judge(Prediction& prediction) const {
     prediction.margin = -least_change(too_little.value_or(-scenario_.available() - kPage),
                                       too_little ? Bytes() : -more);
   }
+}
+
+// Such a trace ends at the request that failed. The margin is then only what that one lacked, which
+// says nothing of how near the whole job came.
+bool Trial::was_seen_to_fail() const {
+  const pb::Provenance& traced = simulator_.traced();
+  const Bytes room(traced.device().capacity_bytes() - traced.device().unavailable_bytes());
+  return !simulator_.is_imported() &&
+         simulator_.tree_.trace().outcome().ending() == pb::Outcome::OUT_OF_MEMORY &&
+         scenario_.available() <= room && scenario_.batch >= traced.batch() &&
+         has_traced_settings_ && simulator_.changes_.notes.empty();
 }
 
 Trial::Error Trial::sum(const std::vector<Assumption>& assumptions) {

@@ -28,6 +28,8 @@ class Trial {
   void allow_for_benchmark(Prediction& prediction) const;
   [[nodiscard]] Prediction describe(const ReplayResult& actual, const ReplayResult& whole) const;
   void judge(Prediction& prediction) const;
+  // Whether the traced run itself ran out of memory, with no less room and no more to do.
+  [[nodiscard]] bool was_seen_to_fail() const;
 
   // trial_on_own_card.cpp
   [[nodiscard]] Prediction predict_on_own_card() const;

@@ -31,9 +31,9 @@ auto each_in(const Entry& table, Read read) {
 Amounts amounts_in(const Entry& table) { return each_in(table, amount_in); }
 
 Figures figures_in(const Entry& table) {
-  constexpr std::array<std::string_view, 11> kKeys = {
+  constexpr std::array<std::string_view, 12> kKeys = {
       "batch",      "allocated-bytes", "device-bytes", "step-us",   "software", "pools",
-      "categories", "module-bytes",    "line-bytes",   "module-us", "line-us"};
+      "categories", "module-bytes",    "line-bytes",   "module-us", "line-us",  "inputs"};
   Figures figures;
   for (const Entry& entry : table.entries()) {
     const std::string& key = entry.key();
@@ -44,6 +44,7 @@ Figures figures_in(const Entry& table) {
     if (key == "device-bytes") figures.device = Bytes(amount_in(entry));
     if (key == "step-us") figures.step_microseconds = amount_in(entry);
     if (key == "software") figures.software = entry.text();
+    if (key == "inputs") figures.inputs = entry.words();
     if (key == "pools") figures.pools = amounts_in(entry);
     if (key == "categories") figures.categories = amounts_in(entry);
     if (key.starts_with("module-")) origins.modules = amounts_in(entry);
@@ -76,11 +77,14 @@ toml::table line_table(const Amounts& operators) {
 }
 
 toml::table figures_table(const Figures& figures) {
+  toml::array inputs;
+  for (const std::string& call : figures.inputs) inputs.push_back(call);
   return toml::table{{"batch", figures.batch},
                      {"allocated-bytes", figures.allocated.count()},
                      {"device-bytes", figures.device.count()},
                      {"step-us", figures.step_microseconds},
                      {"software", figures.software},
+                     {"inputs", inputs},
                      {"pools", amounts_table(figures.pools)},
                      {"categories", amounts_table(figures.categories)},
                      {"module-bytes", amounts_table(figures.memory.modules)},

@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/bytes.h"
 
@@ -26,10 +27,11 @@ struct Figures {
   Bytes allocated, device;
   std::int64_t step_microseconds = 0;  // 0: not known
   std::string software;
-  Amounts pools;       // of the device peak
-  Amounts categories;  // of the allocated peak
-  Origins memory;      // of the same
-  Origins time;        // of a step's kernels
+  std::vector<std::string> inputs;  // of the model's calls, as traced; those at the peak first
+  Amounts pools;                    // of the device peak
+  Amounts categories;               // of the allocated peak
+  Origins memory;                   // of the same
+  Origins time;                     // of a step's kernels
 };
 
 using JobFigures = std::map<std::string, std::map<std::string, Figures>>;  // configuration, card

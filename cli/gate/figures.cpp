@@ -7,12 +7,14 @@
 
 #include "analyzer/difference.h"
 #include "base/text.h"
+#include "cli/answer.h"
 
 namespace vramcast::cli::gate {
 namespace {
 
 // People review a baseline's changes, so it is kept short.
 constexpr size_t kMostModulesKept = 80;
+constexpr size_t kMostInputsKept = 6;
 
 // The analyzer's arithmetic on shares holds for microseconds as it does for bytes.
 std::vector<Share> as_shares(const Amounts& amounts) {
@@ -98,6 +100,20 @@ Amounts categories_of(const Analysis& analysis) {
   return without_zeros(amounts);
 }
 
+std::vector<std::string> inputs_of(const Analysis& analysis) {
+  std::vector<std::string> calls;
+  const auto add = [&](const std::vector<std::string>& shapes) {
+    const std::string line = printable(inputs_line(shapes));
+    if (!line.empty() && calls.size() < kMostInputsKept && std::ranges::count(calls, line) == 0) {
+      calls.push_back(line);
+    }
+  };
+  add(analysis.prediction.worst_step.shapes);
+  const ModelInputs inputs(analysis.tree);
+  for (const int call : inputs.training_calls()) add(inputs.at(call));
+  return calls;
+}
+
 std::vector<Growth> only_grown(std::vector<Growth> all) {
   std::erase_if(all, [](const Growth& one) { return one.change() <= 0; });
   std::ranges::stable_sort(all, std::greater(), &Growth::change);
@@ -180,6 +196,7 @@ Figures figures_of(const Analysis& analysis) {
           .step_microseconds = prediction.time ? in_microseconds(prediction.time->step) : 0,
           .software = "vramcast " VRAMCAST_VERSION +
                       (pytorch.empty() ? "" : ", PyTorch " + printable(pytorch)),
+          .inputs = inputs_of(analysis),
           .pools = pools_of(analysis),
           .categories = categories_of(analysis),
           .memory = memory_origins(analysis),

@@ -117,6 +117,18 @@ Lines remedy_lines(const Findings& findings) {
   return lines;
 }
 
+// Growth may come from the data, and not from the code.
+Lines input_lines(const Figures& before, const Figures& now) {
+  std::vector<Lines> rows;
+  for (const auto& [side, calls] : {std::pair("baseline", before.inputs), {"now", now.inputs}}) {
+    rows.push_back({side, calls.empty() ? "not recorded" : calls.front()});
+    for (size_t i = 1; i < calls.size(); ++i) rows.push_back({"", calls[i]});
+  }
+  Lines lines = table_lines(rows, "ll", "  ");
+  lines.insert(lines.begin(), "The model's inputs as traced, those at the peak first");
+  return lines;
+}
+
 Lines details_of(const Findings& findings, const TraceSummary& summary) {
   Lines details;
   const Figures* before = findings.before;
@@ -129,6 +141,10 @@ Lines details_of(const Findings& findings, const TraceSummary& summary) {
       add_growth(memory_lists(*before, findings.now), bytes_text, details);
     if (findings.is_slower)
       add_growth(time_lists(*before, findings.now), microseconds_text, details);
+  }
+  if (before != nullptr && !findings.reasons.empty() &&
+      !(before->inputs.empty() && findings.now.inputs.empty())) {
+    add_paragraph(input_lines(*before, findings.now), details);
   }
   if (findings.needs_less_memory) {
     add_paragraph(site_lines(findings.prediction, summary.steps > 0 || summary.has_backward),
@@ -176,6 +192,7 @@ Json baseline_json(const Figures& before, const Figures& now) {
           {"peak_allocated_bytes", before.allocated.count()},
           {"peak_device_bytes", before.device.count()},
           {"step_ms", step > 0 ? milliseconds_json(step) : Json()},
+          {"inputs", before.inputs},
           {"grown_bytes", growth_json(memory_lists(before, now), bytes_json)},
           {"grown_ms", growth_json(time_lists(before, now), milliseconds_json)}};
 }
@@ -189,6 +206,7 @@ Result result_of(const std::string& configuration, const Findings& findings,
                  {"passed", findings.reasons.empty()},
                  {"reasons", findings.reasons}};
   object.update(answer_json({prediction}, summary));
+  object["inputs"] = findings.now.inputs;
   object["baseline"] =
       findings.before != nullptr ? baseline_json(*findings.before, findings.now) : Json();
   object["remedies"] = advice_json({{prediction, findings.remedies}}).at("options");

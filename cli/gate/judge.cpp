@@ -33,6 +33,11 @@ class Judge {
   }
 
   Findings judge() && {
+    findings_.reasons = run_reasons(findings_.prediction, limits_);
+    // What never trained is `close` for that alone, which no remedy would change.
+    const bool is_idle = !simulator_.as_traced().summary().idle_optimizers.empty();
+    if (is_idle && !findings_.prediction.oom && !findings_.reasons.empty())
+      return std::move(findings_);
     const bool lacks_room = add(fit_reason(findings_.prediction, limits_));
     const bool has_grown = terms_.baseline && !terms_.is_update && compare_with_baseline();
     for (const std::string& reason :

@@ -31,6 +31,18 @@ std::string doubt_of(const Prediction& prediction) {
 
 }  // namespace
 
+Lines run_reasons(const Prediction& prediction, const Limits& limits) {
+  Lines reasons;
+  for (const Assumption& one : prediction.assumptions) {
+    // By its name alone, since a glob such as "*" is meant for guessed values.
+    const bool is_accepted = std::ranges::count(limits.allowed_guesses, one.name) > 0;
+    if (one.name == "no-step" || (one.name == "batch-unseen" && !is_accepted)) {
+      reasons.push_back(fmt::format("{}: {}", one.name, one.text));
+    }
+  }
+  return reasons;
+}
+
 std::optional<std::string> fit_reason(const Prediction& prediction, const Limits& limits) {
   const Bytes margin = prediction.margin.value_or(Bytes());
   if (prediction.verdict == Verdict::kOom) {

@@ -10,6 +10,9 @@
 
 namespace vramcast::cli::gate {
 
+// The run is not the training that the job describes, so its figures prove nothing.
+Lines run_reasons(const Prediction& prediction, const Limits& limits);
+
 // It does not fit for sure, or not by the margin.
 std::optional<std::string> fit_reason(const Prediction& prediction, const Limits& limits);
 

@@ -152,6 +152,12 @@ void set_steps(const Target& to) {
   if (to.run().steps != "all") std::ignore = to.entry.number(1, kMostSteps);
 }
 
+void set_seed(const Target& to) {
+  const bool is_unseeded = to.entry.node().is_boolean() ? !to.entry.is_true() : is_off(to.entry);
+  to.run().seed = is_unseeded ? Flag() : to.entry.word();
+  if (!is_unseeded) parsed(to.entry, [&] { return parse_seed(to.entry.word()); });
+}
+
 void set_graphs(const Target& to) {
   const bool is_switch = to.entry.node().is_boolean();
   to.changes().graphs = !is_switch ? to.entry.word() : to.entry.is_true() ? "whole" : "off";
@@ -188,6 +194,7 @@ const std::vector<Key>& keys() {
       {"env", kRun, add_variables},
       {"timeout", kRun, set_timeout},
       {"steps", kRun, set_steps},
+      {"seed", kRun, set_seed},
       {"size", kRun, [](T to) { to.run().size = to.entry.word(); }},
       {"seq", kRun, [](T to) { to.run().sequence = to.entry.word(); }},
       {"devices", kRun, [](T to) { to.run().devices = to.entry.word(); }},

@@ -35,6 +35,7 @@ class SuiteReader {
   explicit SuiteReader(const std::filesystem::path& path)
       : path_(path), file_(read_toml_file(path, kLargestSuite)) {
     defaults_.suite_folder = path.parent_path();
+    defaults_.program.run.seed = "0";
     defaults_.program.folder = suite_.folder = canonical(absolute(path).parent_path());
     suite_.baseline = std::filesystem::path(path).replace_extension(".baseline.toml");
   }

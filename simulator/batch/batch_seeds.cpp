@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "proto/failed_requests.h"
+
 namespace vramcast {
 namespace {
 
@@ -26,7 +28,7 @@ BatchSeeds find_batch_seeds(const CallTree& tree) {
   const std::int64_t batch = trace.provenance().batch();
   const std::set<StorageId> split = split_by_size(tree);
   BatchSeeds seeds;
-  for (int i = 0; i < trace.events_size(); ++i) {
+  for (int i = end_of_probing(trace); i < trace.events_size(); ++i) {
     const pb::Event& event = trace.events(i);
     if (event.has_role() && event.role().kind() == pb::Role::BATCH_INPUT) {
       const TensorUse input = tree.tensors(event.role().tensors())[0];

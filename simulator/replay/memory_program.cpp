@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "proto/failed_requests.h"
 #include "simulator/batch/dimension_rules.h"
 #include "simulator/imported/import_lowering.h"
 #include "simulator/replay/program_builder.h"
@@ -36,14 +37,31 @@ class Lowering {
       }
       lower_event(i);
     }
+    find_probing_requests();
     return std::move(program_);
   }
 
  private:
+  // What the training goes on to use is needed, and so is what the set-up only borrowed.
+  void find_probing_requests() {
+    const int end = end_of_probing(trace_);
+    for (const Instruction& one : program_.instructions) {
+      if (one.event >= end) break;
+      if (one.kind == Kind::kAllocate) {
+        const int freed = tree_.allocation(static_cast<StorageId>(one.operand)).free_event;
+        const bool is_of_set_up =
+            tree_.place(one.event).phase == pb::SETUP && freed < raised_.front();
+        if (is_of_set_up || freed > tree_.step_ends().front()) continue;
+      } else if (one.kind != Kind::kConvolution && one.kind != Kind::kReduction) {
+        continue;
+      }
+      program_.probing_requests.push_back(one.event);
+    }
+  }
+
   void survey_library_calls() {
     for (int i = 0; i < trace_.events_size(); ++i) {
       const pb::Event& event = trace_.events(i);
-      if (event.has_failed_allocation()) last_failure_ = i;
       program_.depends_on_timing |= event.stream_use().storage() != 0;
       if (!event.has_library_call()) continue;
       const pb::LibraryCall& call = event.library_call();
@@ -165,13 +183,15 @@ class Lowering {
 
   void lower_failure(int i, const pb::Allocate& request) {
     // The replay goes down a convolution's ladder by itself.
-    if (convolving_.contains(tree_.place(i).call) && !is_fatal(i)) return;
+    if (convolving_.contains(tree_.place(i).call) && !std::ranges::binary_search(raised_, i))
+      return;
     add(is_fatal(i) ? Kind::kLastRequest : Kind::kAttempt, i,
         std::min(request.bytes(), kLargestSize.count()), target_of(request));
   }
 
   [[nodiscard]] bool is_fatal(int event) const {
-    return event == last_failure_ && trace_.outcome().ending() == pb::Outcome::OUT_OF_MEMORY;
+    return !raised_.empty() && event == raised_.back() &&
+           trace_.outcome().ending() == pb::Outcome::OUT_OF_MEMORY;
   }
 
   // A workspace of no bytes leaves no allocation in the trace, so it is placed by the call, in the
@@ -201,7 +221,7 @@ class Lowering {
   std::set<CallId> convolving_;
   std::set<CallId> multiplying_;
   std::set<CallId> pending_reductions_;
-  int last_failure_ = -1;
+  std::vector<int> raised_ = raised_failures(trace_);
   std::uint32_t storage_ = 0;
   std::uint32_t thread_ = 0;
   std::map<std::uint32_t, Target> last_target_;  // by thread

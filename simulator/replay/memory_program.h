@@ -81,6 +81,9 @@ struct MemoryProgram {
   std::vector<RecordedStart> starts;            // by device
   std::map<size_t, RoomBounds> recorded_rooms;  // by device
   std::vector<int> caught_failures;             // the event of each kAttempt
+  // The events of the requests that a program made to find out what fits, in order. It goes on
+  // without any of them.
+  std::vector<int> probing_requests;
 };
 
 MemoryProgram lower(const CallTree& tree);

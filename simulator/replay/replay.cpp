@@ -45,7 +45,7 @@ class Replay {
       place.device->allocator.set_moment(event_);
       const bool succeeded = execute(instruction, place);
       if (conditions_.log != nullptr) copy_logs(Bytes());
-      if (succeeded) continue;
+      if (succeeded || std::ranges::binary_search(program_.probing_requests, event_)) continue;
       const CachingAllocator& allocator = place.device->allocator;
       result_.failure = {event_,
                          place.device->peaks.device,
@@ -108,7 +108,7 @@ class Replay {
       return blocks_[index] != nullptr;
     }
     if (instruction.kind != Kind::kFree) return execute_rare(instruction, place);
-    place.device->allocator.free(*blocks_[index]);
+    if (blocks_[index] != nullptr) place.device->allocator.free(*blocks_[index]);
     return true;
   }
 
@@ -130,7 +130,9 @@ class Replay {
         last_asked_ = Bytes(instruction.operand);
         return allocator.device().change_external(last_asked_);
       case Kind::kStreamUse:
-        allocator.record_stream(*blocks_[instruction.low()], StreamId{instruction.high()});
+        if (Block* block = blocks_[instruction.low()]) {
+          allocator.record_stream(*block, StreamId{instruction.high()});
+        }
         break;
       case Kind::kFraction:
         set_fraction(trace_.events(event_), allocator);
@@ -272,6 +274,7 @@ class Replay {
         return true;
       }
     }
+    rung = 0;
     return false;
   }
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/input_error.h"
+#include "proto/trace_summary.h"
 
 namespace vramcast {
 namespace {
@@ -59,7 +60,8 @@ TraceRewriter::TraceRewriter(const CallTree& source)
 pb::Event& TraceRewriter::copy(int event) {
   const pb::Event& old = source_.events(event);
   const std::optional<StorageId> only = only_storage(old);
-  if (old.has_thread() || old.has_segment() || (only && !is_alive(bound(*only)))) {
+  if (old.has_thread() || old.has_segment() || is_about_optimizer(old) ||
+      (only && !is_alive(bound(*only)))) {
     return scratch_ = old;
   }
   switch_to(pinned_.value_or(threads_[event]));
@@ -241,6 +243,12 @@ pb::Operands TraceRewriter::operands(std::span<const NewTensor> tensors) {
   return made;
 }
 
-LoadedTrace TraceRewriter::finish() && { return {std::move(draft_), "the changed trace"}; }
+// What became of each optimizer holds whichever events a change has dropped or repeated.
+LoadedTrace TraceRewriter::finish() && {
+  for (const pb::Event& event : source_.events()) {
+    if (is_about_optimizer(event)) add() = event;
+  }
+  return {std::move(draft_), "the changed trace"};
+}
 
 }  // namespace vramcast

@@ -46,9 +46,10 @@ def test_a_real_snapshot_has_its_published_figures(tmp_path, row):
     assert not events(trace, "notice")
 
 
-def record(folder, *command, settings=""):
+def record(folder, *command, settings="", expect=0):
     flags = ["--enforce", "--steps", "all", "--devices", "2", "-o", folder / "run.vtrace"]
-    run("trace", "run", *flags, "--", PYTHON, *command, env={"PYTORCH_CUDA_ALLOC_CONF": settings})
+    env = {"PYTORCH_CUDA_ALLOC_CONF": settings}
+    run("trace", "run", *flags, "--", PYTHON, *command, env=env, expect=expect)
 
 
 def pending_at_the_start(trace):
@@ -118,7 +119,7 @@ def test_flushes_and_running_out_on_the_virtual_device(tmp_path, script):
             del kept
             torch.cuda.memory._dump_snapshot(__file__ + ".pickle")
     """)
-    record(tmp_path, program.path)
+    record(tmp_path, program.path, expect=3)
     trace = imported(tmp_path, f"{program.path}.pickle")
     assert [one.under_pressure for one in events(trace, "flush")] == [False, False, True]
     (failed,) = events(trace, "failed_allocation")

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "tracer/probe/foreign_writes.h"
+#include "tracer/probe/phase.h"
 #include "tracer/probe/virtual_table.h"
 #include "tracer/recorder/recorder.h"
 
@@ -57,6 +58,7 @@ void on_allocator_event(const TraceEntry& entry) {
       const MemoryRequest request = {entry.action_ == TraceEntry::ALLOC ? address : nullptr, bytes,
                                      entry.stream_, pool_of(entry), entry.device_};
       if (follows_blocks && request.address != nullptr) block_allocated({address, address + bytes});
+      if (request.address == nullptr) was_refused = true;
       return vramcast_allocate(&request);
     }
     case TraceEntry::FREE_REQUESTED:

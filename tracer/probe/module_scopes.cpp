@@ -14,6 +14,7 @@ namespace vramcast::probe {
 namespace {
 
 std::atomic<std::int64_t> batch_size = 0;
+std::atomic<bool> batch_is_stated = false;
 thread_local int module_depth = 0;
 thread_local bool seeking_batch = false;
 
@@ -57,6 +58,9 @@ bool was_trained(const ModuleCall& call) {
 
 void begin_pass(const ModuleCall& call) {
   seeking_batch = true;
+  // A program that runs out of memory before its first step may try again with another size.
+  if (call.trainable && was_refused.exchange(false) && !has_stepped && !batch_is_stated)
+    batch_size = 0;
   if (was_trained(call) && !call.training && !c10::GradMode::is_enabled()) {
     enter_phase(Phase::kValidation);
   } else if (call.trainable || current_phase != Phase::kValidation) {
@@ -66,7 +70,10 @@ void begin_pass(const ModuleCall& call) {
 
 }  // namespace
 
-void set_batch_size(std::int64_t batch) { batch_size = batch; }
+void set_batch_size(std::int64_t batch) {
+  batch_size = batch;
+  batch_is_stated = batch > 0;
+}
 
 void enter_module(const ModuleCall& call, const std::vector<at::Tensor>& arguments) {
   const bool is_root = module_depth++ == 0;

@@ -165,6 +165,14 @@ void vramcast_step_end(std::uint32_t step) {
   if (step <= kStepsWaitedFor) Recording::flush();
 }
 
+void vramcast_optimizer(const char* name, bool is_used) {
+  Recording::in_turn([&](Recording& recording) {
+    pb::Notice& notice = *recording.event().mutable_notice();
+    notice.set_kind(is_used ? pb::Notice::OPTIMIZER_USED : pb::Notice::OPTIMIZER_BUILT);
+    notice.set_name(name);
+  });
+}
+
 void vramcast_allocate(const vramcast::MemoryRequest* request) {
   Recording::later([request = *request](Recording& recording) {
     const bool failed = request.address == nullptr;

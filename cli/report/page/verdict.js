@@ -29,6 +29,8 @@ function marginSentences({ result, card }) {
         "Within this prediction's error, it could go either way.",
     );
   }
+  const idle = result.assumptions.find((text) => text.startsWith("no-step:"));
+  if (idle) sentences.push(`Beware: ${idle.slice("no-step: ".length)}.`);
   if (result.spilled_bytes && !result.oom) {
     const spilled = sizeText(result.spilled_bytes);
     sentences.push(`It does not fit the card: ${spilled} spills to host memory, which is slow.`);

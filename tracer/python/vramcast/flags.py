@@ -35,6 +35,9 @@ class TraceFlags(CommonFlags, total=False):
     host_memory: Size
     shareable: bool
     plan: File
+    seed: int
+    keep: File | Sequence[File]
+    allow_uploads: bool
 
 
 class QuestionFlags(CommonFlags, total=False):

@@ -11,6 +11,7 @@ import torch
 from torch.optim import Optimizer
 
 if TYPE_CHECKING:
+    from vramcast.optimizer_use import OptimizerUse
     from vramcast.probe_api import Probe
 
 # A step ends when every optimizer has stepped, since each has state to allocate: a GAN's generator
@@ -25,9 +26,10 @@ STEPS_DECLARED = 3
 class OptimizerScopes:
     """Wraps the `step` of every optimizer class, where PyTorch wraps it for its own hooks."""
 
-    def __init__(self, probe: Probe, on_step: Callable[[int], None]) -> None:
+    def __init__(self, probe: Probe, use: OptimizerUse, on_step: Callable[[int], None]) -> None:
         self.active = False
         self._probe = probe
+        self._use = use
         self._on_step = on_step
         self._counts: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
         self._state_sizes: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
@@ -46,19 +48,29 @@ class OptimizerScopes:
         def construct_and_count(optimizer: Optimizer, /, *args: Any, **keywords: Any) -> None:
             construct(optimizer, *args, **keywords)
             self._counts[optimizer] = self._steps
+            self._use.note_built(optimizer)
 
         Optimizer.__init__ = construct_and_count  # type: ignore[method-assign, assignment]
 
     def _scoped(self, step: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(step)
         def scoped_step(optimizer: Optimizer, /, *args: Any, **keywords: Any) -> Any:
-            if torch.compiler.is_compiling() or not self.active:
+            if torch.compiler.is_compiling():
+                self._use.note_compiled_step(id(optimizer))
                 return step(optimizer, *args, **keywords)
+            if not self.active:
+                with self._use.watching_step(optimizer):
+                    return step(optimizer, *args, **keywords)
             self._probe.enter_optimizer()
             self._depth += 1
             before = self._counts.get(optimizer, self._steps)
             try:
-                result = step(optimizer, *args, **keywords)
+                with self._use.watching_step(optimizer):
+                    result = step(optimizer, *args, **keywords)
+            except BaseException:
+                if self._depth == 1:
+                    self._probe.exit_optimizer()
+                raise
             finally:
                 self._depth -= 1
             self._counts[optimizer] = before + 1  # once, though a subclass calls its base's step

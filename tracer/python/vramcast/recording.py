@@ -18,6 +18,7 @@ from vramcast import launcher, model_changes, probe_build, user_files
 from vramcast.allocator_settings import AllocatorSettings
 from vramcast.module_scopes import ModuleScopes
 from vramcast.optimizer_scopes import OptimizerScopes
+from vramcast.optimizer_use import OptimizerUse
 from vramcast.source_files import calling_line, describe_file
 
 # With the allocator's settings, the only part of the environment that a trace holds.
@@ -45,7 +46,8 @@ class Recording:
         self._owner: int | None = None
         self._settings = AllocatorSettings(self._recorder)
         self._modules = ModuleScopes(self._probe)
-        self._optimizers = OptimizerScopes(self._probe, self._on_step)
+        self._optimizer_use = OptimizerUse()
+        self._optimizers = OptimizerScopes(self._probe, self._optimizer_use, self._on_step)
         # Registered this early, it runs after the exit handlers of the program.
         atexit.register(self._on_exit)
 
@@ -81,6 +83,7 @@ class Recording:
         self._probe.start_recording(launcher.stated_batch(), describe_file, launcher.is_virtual())
         self._owner = os.getpid()
         self._modules.active = self._optimizers.active = True
+        self._optimizer_use.report_to(self._note_optimizer)
         user_files.note_device_in_use()
         self._close_before_hard_exit()
 
@@ -101,6 +104,9 @@ class Recording:
         if limit and step >= limit:
             self._close("STEP_LIMIT")
             launcher.end_run()
+
+    def _note_optimizer(self, name: str, is_used: bool) -> None:
+        self._recorder.vramcast_optimizer(name.encode(errors="backslashreplace"), is_used)
 
     def _note_world(self) -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -131,6 +137,7 @@ class Recording:
             model_changes.require_plan_applied()
         self._owner = None
         self._modules.active = self._optimizers.active = False
+        self._optimizer_use.conclude()
         self._note_world()
         if _multiplies_in_tf32():
             self._recorder.vramcast_set_setting(b"torch.backends.cuda.matmul", b"tf32")

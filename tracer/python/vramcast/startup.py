@@ -87,6 +87,10 @@ def install() -> None:
 
     uploads.install()
     after_import("torch", _on_torch, _before_torch)
+    if seed := os.environ.get("VRAMCAST_SEED"):
+        from vramcast import seeding
+
+        seeding.seed_everything(int(seed))
     world = int(os.environ.get("VRAMCAST_WORLD", "0"))
     if world and "VRAMCAST_IS_RANK" not in os.environ:
         from vramcast import ranks

@@ -1,0 +1,160 @@
+"""Finds the optimizers that a program builds and never trains with.
+
+A run with such an optimizer has not shown what training needs. But many an optimizer is never
+stepped and hides nothing: a framework wraps it, or the program builds another in its place. So one
+counts as used once its parameters are updated, by whichever optimizer.
+
+Nothing here keeps a parameter alive, which would change the trace, or refers to one weakly, which
+`torch.utils.swap_tensors` refuses.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+from torch.optim import Optimizer
+
+from vramcast.source_files import calling_line
+
+
+class _Key(NamedTuple):
+    address: int
+    shape: tuple[int, ...]
+
+
+def _parameters(optimizer: Optimizer) -> list[Tensor]:
+    groups = getattr(optimizer, "param_groups", ())
+    return [one for group in groups for one in group["params"] if not is_lazy(one)]
+
+
+def _keys(optimizer: Optimizer) -> set[_Key]:
+    return {_Key(id(one), tuple(one.shape)) for one in _parameters(optimizer) if one.requires_grad}
+
+
+def _has_gradients(optimizer: Optimizer) -> bool:
+    return any(one.grad is not None for one in _parameters(optimizer))
+
+
+def _versions(optimizer: Optimizer) -> int:
+    return sum(one._version for one in _parameters(optimizer) if not one.is_inference())
+
+
+class _Built:
+    """What is known of one optimizer, which may be gone."""
+
+    def __init__(self, optimizer: Optimizer, name: str) -> None:
+        self.name = name
+        self.optimizer = weakref.ref(optimizer)
+        self.keys: set[_Key] = set()  # as last seen; a GAN freezes each model in turn
+        self.was_on_gpu = False
+        self.updated: set[_Key] = set()
+        self.look()
+
+    def look(self) -> None:
+        if (optimizer := self.optimizer()) is not None:
+            self.keys = _keys(optimizer) or self.keys
+            self.was_on_gpu |= any(one.is_cuda for one in _parameters(optimizer))
+
+    def is_covered_with(self, updated: set[_Key]) -> bool:
+        """Whether others have done its work, now that these parameters are updated too."""
+        self.look()
+        self.updated |= updated & self.keys
+        if self.optimizer() is not None:
+            return bool(self.keys) and self.keys <= self.updated
+        # It was dropped, for one over much the same parameters, or over the model built anew.
+        shapes, new_shapes = (sorted(key.shape for key in keys) for keys in (self.keys, updated))
+        return 2 * len(self.updated) > min(len(shapes), len(new_shapes)) or shapes == new_shapes
+
+
+class OptimizerUse:
+    """Reports each optimizer's name when it is built, and again when it counts as used."""
+
+    def __init__(self) -> None:
+        self._unreported: list[tuple[str, bool]] = []
+        self._report: Callable[[str, bool], None] = lambda *one: self._unreported.append(one)
+        self._names: collections.Counter[str] = collections.Counter()
+        self._unused: dict[str, list[_Built]] = {}
+        self._yet_to_step: dict[int, _Built] = {}  # by the optimizer's id()
+        self._updated_by: dict[type, set[_Key]] = {}
+        self.note_compiled_step: Callable[[int], None] = lambda _: None
+
+    def report_to(self, report: Callable[[str, bool], None]) -> None:
+        """Starting with all that happened before CUDA was first used."""
+        self._report = report
+        for name, is_used in self._unreported:
+            report(name, is_used)
+
+    def note_built(self, optimizer: Optimizer) -> None:
+        """Call it from the constructor, whose caller's line names the optimizer."""
+        if not self._names:
+            self._follow_compiled_steps()
+        name = f"{type(optimizer).__name__} at {os.path.basename(calling_line())}"
+        # To step in backward each parameter has its own. They are one, as some get no gradient.
+        has_one_parameter = len(_parameters(optimizer)) == 1
+        self._names[name] += 1
+        is_part = has_one_parameter and self._names[name] > 1
+        if self._names[name] > 1 and not is_part:
+            name += f" (number {self._names[name]})"
+        built = self._yet_to_step[id(optimizer)] = _Built(optimizer, name)
+        if is_part:
+            self._unused.get(name, []).append(built)
+            return
+        self._unused[name] = [built]
+        self._report(name, False)
+        # One that is built again, as for a new learning rate, needs no more than the last did.
+        if built.is_covered_with(self._updated_by.get(type(optimizer), set())):
+            self._settle(name)
+
+    @contextlib.contextmanager
+    def watching_step(self, optimizer: Optimizer) -> Iterator[None]:
+        """A step may make its gradients in a closure, clear them, or do without any."""
+        if id(optimizer) not in self._yet_to_step:
+            yield
+            return
+        had_gradients, versions = _has_gradients(optimizer), _versions(optimizer)
+        yield
+        if had_gradients or _has_gradients(optimizer) or _versions(optimizer) != versions:
+            self._note_update(optimizer)
+
+    def conclude(self) -> None:
+        """In a run that trained, one with nothing to train on a GPU hides no memory."""
+        for name, parts in list(self._unused.items()) if self._updated_by else ():
+            for one in parts:
+                one.look()
+            if not any(one.keys and one.was_on_gpu for one in parts):
+                self._settle(name)
+
+    def _follow_compiled_steps(self) -> None:
+        """Not before an optimizer is built, which is what imports the compiler."""
+
+        def note_step(address: int) -> None:
+            built = self._yet_to_step.get(address)
+            optimizer = built.optimizer() if built else None
+            if optimizer is not None and _has_gradients(optimizer):
+                self._note_update(optimizer)
+
+        # The compiler calls such a function while it compiles, and leaves it out of the graph.
+        self.note_compiled_step = torch.compiler.assume_constant_result(note_step)  # type: ignore[no-untyped-call]
+
+    def _note_update(self, optimizer: Optimizer) -> None:
+        if (built := self._yet_to_step.pop(id(optimizer), None)) is None:
+            return
+        if built.optimizer() is optimizer:  # and not a copy, where a dropped one was
+            self._settle(built.name)
+        updated = _keys(optimizer)
+        self._updated_by.setdefault(type(optimizer), set()).update(updated)
+        for name, parts in list(self._unused.items()) if updated else ():
+            if any(one.is_covered_with(updated) for one in parts):
+                self._settle(name)
+
+    def _settle(self, name: str) -> None:
+        if self._unused.pop(name, None) is not None:
+            self._report(name, True)

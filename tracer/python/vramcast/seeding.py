@@ -1,0 +1,43 @@
+"""Makes a program draw the same random numbers on every run, for --seed."""
+
+from __future__ import annotations
+
+import functools
+import os
+import random
+from typing import Any
+
+from vramcast.startup import after_import
+
+
+def _seed_python(seed: int, entropy: random.Random) -> None:
+    random.seed(seed)
+    construct = random.Random.__init__
+
+    @functools.wraps(construct)
+    def construct_seeded(generator: random.Random, x: Any = None) -> None:
+        construct(generator, entropy.getrandbits(128) if x is None else x)
+
+    random.Random.__init__ = construct_seeded  # type: ignore[method-assign, assignment]
+    # Runs at the same time must not draw the same names.
+    after_import("tempfile", lambda module: setattr(module, "_Random", random.SystemRandom))
+
+    def reseed_child() -> None:
+        entropy.seed(entropy.getrandbits(128))
+        random.seed(entropy.getrandbits(128))
+
+    # Python seeds a forked child afresh. Each still gets numbers of its own.
+    os.register_at_fork(after_in_parent=entropy.random, after_in_child=reseed_child)
+
+
+def seed_everything(seed: int) -> None:
+    """Seeds each library's global generator, and those that the program makes with no seed."""
+    entropy = random.Random(f"entropy {seed}")
+
+    def seed_numpy(module: Any) -> None:
+        module.seed(seed)
+        module.bit_generator.randbits = entropy.getrandbits
+
+    _seed_python(seed, entropy)
+    after_import("numpy.random", seed_numpy)
+    after_import("torch", lambda torch: torch.manual_seed(seed))
