@@ -30,6 +30,13 @@ void print_doubt(const Prediction& prediction) {
   for (const Assumption& one : prediction.assumptions) {
     if (one.is_warning && !prediction.oom) print_paragraph("Beware: " + one.text + ".", "  ");
   }
+  const auto was_cut_short = [](const Assumption& one) {
+    return one.name == "incomplete" && !one.more;
+  };
+  if (prediction.oom && prediction.margin &&
+      std::ranges::any_of(prediction.assumptions, was_cut_short)) {
+    print_line("  The traced run broke off, so the whole job may lack far more.");
+  }
   if (prediction.verdict != Verdict::kClose) return;
   const auto unbounded =
       std::ranges::find_if(prediction.assumptions, [](const Assumption& one) { return !one.more; });

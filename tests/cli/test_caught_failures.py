@@ -61,6 +61,7 @@ def test_every_command_agrees_that_a_swallowed_error_is_oom(tmp_path):
     result = simulate(program.trace, "--verify")
     assert (result["verdict"], result["verified"]["fits"]) == ("oom", False)
     assert result["samples_per_second"] is None
+    assert "may lack far more" in run("simulate", program.trace, expect=1).stdout
     assert simulate(program.trace, "--gpu", "h100")["verdict"] == "close"
     suite = Suite(tmp_path, '[[job]]\ntrace = "out.vtrace"\ngpu = "t4"\nmemory = "2GiB"')
     assert reason_ids(suite.job(expect=1)) == ["oom"]

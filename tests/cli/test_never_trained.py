@@ -104,6 +104,13 @@ TRAINED = {
         optimizer.step = torch.compile(optimizer.step, backend="eager")
         train(model, optimizer)
     """,
+    "compiled before there were gradients": """
+        model = build().cuda()
+        optimizer = Adam(model.parameters())
+        optimizer.step = torch.compile(optimizer.step, backend="eager")
+        optimizer.step()
+        train(model, optimizer)
+    """,
     "lazy, with a closure": """
         model = nn.LazyLinear(8).cuda()
         optimizer = SGD(model.parameters())

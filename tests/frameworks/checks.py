@@ -1,6 +1,6 @@
 """What holds for any training program that was traced well."""
 
-from harness import info, peaks, simulate
+from harness import assumption_names, info, peaks, simulate
 from trace_reading import events, read_trace
 
 OPTIMIZER_STATE = 3  # Role.Kind
@@ -11,5 +11,7 @@ def check_trained(trace, steps):
     summary = info(trace)
     assert summary["steps"] == steps
     assert any(role.kind == OPTIMIZER_STATE for role in events(read_trace(trace), "role"))
-    assert peaks(simulate(trace)) == peaks(summary)
+    result = simulate(trace)
+    assert peaks(result) == peaks(summary)
+    assert not {"no-step", "batch-unseen"} & assumption_names(result)
     return summary

@@ -56,6 +56,7 @@ class _Built:
         self.keys: set[_Key] = set()  # as last seen; a GAN freezes each model in turn
         self.was_on_gpu = False
         self.updated: set[_Key] = set()
+        self.versions_when_compiled: int | None = None
         self.look()
 
     def look(self) -> None:
@@ -125,7 +126,12 @@ class OptimizerUse:
             self._note_update(optimizer)
 
     def conclude(self) -> None:
-        """In a run that trained, one with nothing to train on a GPU hides no memory."""
+        """Settles what only the end of the run shows."""
+        for built in list(self._yet_to_step.values()):
+            optimizer, then = built.optimizer(), built.versions_when_compiled
+            if optimizer is not None and then is not None and _versions(optimizer) != then:
+                self._note_update(optimizer)
+        # In a run that trained, one with nothing to train on a GPU hides no memory.
         for name, parts in list(self._unused.items()) if self._updated_by else ():
             for one in parts:
                 one.look()
@@ -137,8 +143,11 @@ class OptimizerUse:
 
         def note_step(address: int) -> None:
             built = self._yet_to_step.get(address)
-            optimizer = built.optimizer() if built else None
-            if optimizer is not None and _has_gradients(optimizer):
+            if built is None or (optimizer := built.optimizer()) is None:
+                return
+            # Later steps, which may have gradients, are not seen.
+            built.versions_when_compiled = _versions(optimizer)
+            if _has_gradients(optimizer):
                 self._note_update(optimizer)
 
         # The compiler calls such a function while it compiles, and leaves it out of the graph.
