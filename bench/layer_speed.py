@@ -6,8 +6,9 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-from measuring import BIN, ROOT, report, take_turn
 from PIL import Image
+
+from measuring import BIN, ROOT, report, take_turn
 
 CLASSES, EACH = 50, 100
 TURNS = 41

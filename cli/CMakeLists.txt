@@ -13,7 +13,6 @@ add_executable(vramcast
   explain_json.cpp
   explain_text.cpp
   gpus.cpp
-  held_back_text.cpp
   main.cpp
   memory_sketch.cpp
   parser/check_command.cpp

@@ -7,7 +7,6 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "cli/arguments.h"
-#include "cli/held_back_text.h"
 #include "cli/terminal.h"
 #include "cli/trace_view.h"
 #include "cli/what_if_flags.h"
@@ -151,6 +150,7 @@ void report_inputs(const pb::Trace& trace) {
 void report(const TraceRequest& request, const TraceResult& result) {
   const pb::Outcome& outcome = result.trace->outcome();
   const TraceSummary summary = summarize(*result.trace);
+  if (result.cache_was_damaged) say("the cache of compiled kernels was damaged, and is rebuilt");
   if (result.earlier_trace) {
     say(fmt::format("the trace that was there is now {}",
                     result.earlier_trace->filename().string()));
@@ -190,7 +190,7 @@ ExitCode trace_run(const TraceRunFlags& flags) {
   }
   const TraceResult result = run_traced(request);
   report(request, result);
-  say_held_back(result.held_back);
+  if (const std::string line = describe(result.held_back); !line.empty()) say(line);
   if (flags.json) print_trace_json(request.output, *result.trace);
   return ran_to_its_end(result.trace->outcome()) ? kAnswered : kProgramFailed;
 }

@@ -1,5 +1,10 @@
-"""Fails if a C++ file includes from a layer that it may not use; docs/architecture.md says why."""
+"""Fails if a C++ file includes from a layer that it may not use, or Python imports in a circle.
 
+docs/architecture.md says why the layers are as they are.
+"""
+
+import ast
+import graphlib
 import re
 import sys
 from pathlib import Path
@@ -8,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # What code under each prefix may include, beside its own. The longest matching prefix applies.
 CARD = "simulator/catalogue/card.h"
+PERIOD = "tracer/preload/made_up_period.h"
 MAY_USE = {
     "base/": [],
     "proto/": ["base/"],
@@ -16,11 +22,11 @@ MAY_USE = {
     "tracer/": ["base/", "proto/", "simulator/catalogue/"],
     "tracer/preload/": ["tracer/cudnn/"],
     "tracer/device/": ["tracer/cudnn/", "tracer/preload/", CARD],
-    "tracer/layer/": ["base/", "tracer/preload/made_up_period.h"],
+    "tracer/layer/": ["base/", PERIOD],
     "tracer/layer/shortcut/": ["tracer/layer/touched_paths.h"],
     "tracer/uploads/": [],
     "tracer/watch/": ["tracer/preload/"],
-    "tracer/probe/": ["tracer/preload/observer.h", "tracer/recorder/recorder.h"],
+    "tracer/probe/": [PERIOD, "tracer/preload/observer.h", "tracer/recorder/recorder.h"],
     "importers/": ["base/", "proto/", "simulator/catalogue/"],
     "exporters/": ["base/", "proto/", "simulator/"],
     "analyzer/": ["base/", "proto/", "simulator/"],
@@ -58,6 +64,23 @@ def violations(path: str, text: str) -> list[str]:
     return found
 
 
+def import_circles(sources: dict[str, str]) -> list[str]:
+    """Among modules by name. An import within a function counts too."""
+    needs: dict[str, set[str]] = {name: set() for name in sources}
+    for name, text in sources.items():
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Import):
+                needs[name].update(one.name for one in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module:
+                inner = (f"{node.module}.{one.name}" for one in node.names)
+                needs[name].update(one if one in sources else node.module for one in inner)
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        return [f"these import each other: {', '.join(error.args[1][1:])}"]
+    return []
+
+
 def main() -> int:
     """Checks every layer, and returns the exit code."""
     folders = {prefix.split("/")[0] for prefix in MAY_USE}
@@ -68,6 +91,15 @@ def main() -> int:
         if file.suffix in (".h", ".cpp")
         for violation in violations(file.relative_to(ROOT).as_posix(), file.read_text())
     ]
+    package = ROOT / "tracer/python"
+    found += import_circles(
+        {
+            ".".join(file.relative_to(package).with_suffix("").parts).removesuffix(
+                ".__init__"
+            ): file.read_text()
+            for file in package.rglob("*.py")
+        }
+    )
     for violation in found:
         print(violation)
     return 1 if found else 0

@@ -1,5 +1,5 @@
 import pytest
-from check_layers import violations
+from check_layers import import_circles, violations
 
 
 @pytest.mark.parametrize(
@@ -18,3 +18,11 @@ from check_layers import violations
 )
 def test_rules(path, include, allowed):
     assert (violations(path, f"#include {include}\n") == []) == allowed
+
+
+def test_a_circle_of_imports_is_found_also_within_a_function():
+    sources = {"p": "", "p.a": "from p import b", "p.b": "import os"}
+    assert import_circles(sources) == []
+    (found,) = import_circles(sources | {"p.b": "def f():\n    from p.a import g"})
+    assert "p.a" in found
+    assert "p.b" in found

@@ -26,7 +26,7 @@ class WorkerPool {
   WorkerPool& operator=(const WorkerPool&) = delete;
 
   // Only an interruption or an error leaves any running. They get to tidy up, since a traced
-  // program's checkpoints must be removed.
+  // program's partial trace must be removed.
   ~WorkerPool() {
     while (!running_.empty()) {
       for (const auto& one : running_) ::kill(one.first, SIGUSR1);

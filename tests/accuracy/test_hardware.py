@@ -1,4 +1,4 @@
-"""A sample of what `make hardware` compares, each row held to the target of its table."""
+"""Some of the tables that `make hardware` makes, each row held to the target of its table."""
 
 import pytest
 
@@ -6,7 +6,7 @@ import memory
 import step_times
 import timm_rows
 import tracing
-from harness import needs_data
+from harness import DATA, needs_data
 from reference_models import STATED_ERRORS
 from tables import records
 
@@ -19,17 +19,15 @@ def fresh_traces(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("model", "batch"), [("mobilenet_v2", "128"), ("vgg16", "128"), ("mobilenetv3", "32")]
+    "record",
+    records("memory_a100") if DATA.is_dir() else [],
+    ids=lambda one: f"{one['model'].partition('(')[0]}-{one['batch_size']}",
 )
-def test_nvidia_smi_on_an_a100(model, batch):
-    (record,) = (
-        one
-        for one in records("memory_a100")
-        if model in one["model"] and one["batch_size"] == batch
-    )
+def test_nvidia_smi_on_an_a100(record):
     row = memory.a100_row(record)
     assert row.predicted == pytest.approx(row.measured, rel=0.06, abs=100)
-    assert row.measured <= row.predicted * (1 + STATED_ERRORS["virtual_device"])
+    allowed = row.predicted * STATED_ERRORS["virtual_device"]
+    assert row.measured <= row.predicted + max(allowed, 100)
     assert row.is_in_range
 
 

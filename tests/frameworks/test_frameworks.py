@@ -60,9 +60,7 @@ def test_the_trainer_with_peft_rotates_no_real_checkpoint_away(tmp_path):
     before = files_in(tmp_path / "out")
     _, trace = trace_command(tmp_path, "--steps all", PYTHON, "hf_trainer.py", "out")
     assert check_trained(trace, steps=4)["validation"]
-    after = files_in(tmp_path / "out")
-    after.pop("README.md")  # no part of a checkpoint
-    assert after == before
+    assert files_in(tmp_path / "out") == before
     assert sorted(one.name for one in tmp_path.glob("out/checkpoint*")) == [
         "checkpoint-2",
         "checkpoint-900",

@@ -72,7 +72,9 @@ def test_a_profile_answers_if_it_has_memory_events(row):
 @pytest.mark.parametrize("settings", ["", EXPANDABLE, "max_split_size_mb:40"])
 def test_streams_pools_and_two_devices_from_mid_run(tmp_path, settings):
     command = [PYTHON, PROGRAMS / "recorded_requests.py", tmp_path, 8]
-    trace_command(tmp_path, "--devices 2", *command, env={"PYTORCH_CUDA_ALLOC_CONF": settings})
+    trace_command(
+        tmp_path, "--devices 2 --keep .", *command, env={"PYTORCH_CUDA_ALLOC_CONF": settings}
+    )
     for stretch in range(8):
         result = simulate(tmp_path / f"{stretch}.pickle")
         truth = json.loads((tmp_path / f"{stretch}.json").read_text())
@@ -99,7 +101,7 @@ def test_a_snapshot_of_running_out_says_what_would_have_helped(script, tmp_path)
     card = ["--gpu", "t4", "--memory", "2.5GiB", "--enforce"]
     program.run(*card, env={"PYTORCH_ALLOC_CONF": EXPANDABLE})
     cured = peaks(info(program.trace))
-    program.run(*card, expect=3)
+    program.run(*card, "--keep", "run.pickle", expect=3)
     snapshot = tmp_path / "run.pickle"
 
     result = simulate(snapshot)
@@ -122,7 +124,7 @@ def test_what_was_cached_before_the_recording_is_not_forgotten(script, tmp_path)
         torch.cuda.memory._record_memory_history(stacks="python")
         torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
         torch.cuda.memory._dump_snapshot("run.pickle")
-    """).run()
+    """).run("--keep", "run.pickle")
     small = simulate(tmp_path / "run.pickle", "--memory", "8GiB")
     assert (small["verdict"], small["peak_reserved_bytes"]) == ("close", GIB)
     assert "mid-run" in assumption_names(small)
@@ -140,7 +142,7 @@ def test_no_flush_is_counted_on_within_a_graph(script, tmp_path):
             graph.capture_end()
         torch.cuda.memory._dump_snapshot("run.pickle")
     """)
-    program.run()
+    program.run("--keep", "run.pickle")
     assert simulate(tmp_path / "run.pickle", "--memory", "6GiB")["verdict"] == "oom"
     program.run("--memory", "6GiB", "--enforce", expect=3)
 

@@ -168,7 +168,9 @@ def test_a_fresh_profile_agrees_with_the_program_that_made_it(script):
         peaks = cuda.max_memory_allocated(), cuda.max_memory_reserved()
         print(json.dumps([start, cuda.memory_allocated(), *peaks]))
     """)
-    start, end, allocated, reserved = printed(program.run("--enforce", "--steps", "all", expect=3))
+    start, end, allocated, reserved = printed(
+        program.run("--enforce", "--steps", "all", "--keep", ".", expect=3)
+    )
     path = program.folder / "profile.json"
     lines, summary = read(path), info(path)
 

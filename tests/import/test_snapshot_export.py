@@ -35,7 +35,7 @@ def test_it_is_the_snapshot_that_pytorch_takes_of_the_same_run(script, tmp_path,
         torch.cuda.memory._dump_snapshot("own.pickle")
         os._exit(0)
     """)
-    program.run(env={"PYTORCH_CUDA_ALLOC_CONF": settings})
+    program.run("--keep", ".", env={"PYTORCH_CUDA_ALLOC_CONF": settings})
     ours, theirs = (
         pickle.loads(path.read_bytes())
         for path in (exported(program.trace, tmp_path), tmp_path / "own.pickle")

@@ -49,7 +49,7 @@ def test_a_real_snapshot_has_its_published_figures(tmp_path, row):
 def record(folder, *command, settings="", expect=0):
     flags = ["--enforce", "--steps", "all", "--devices", "2", "-o", folder / "run.vtrace"]
     env = {"PYTORCH_CUDA_ALLOC_CONF": settings}
-    run("trace", "run", *flags, "--", PYTHON, *command, env=env, expect=expect)
+    run("trace", "run", *flags, "--keep", folder, "--", PYTHON, *command, env=env, expect=expect)
 
 
 def pending_at_the_start(trace):

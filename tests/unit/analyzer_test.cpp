@@ -22,14 +22,16 @@ TEST_P(EveryStoredJob, EachBreakdownAddsUpToPyTorchsOwnPeak) {
   const Breakdown peak = explain_peak(Analysis(job.as_traced(), job.scenario())).peak;
   EXPECT_EQ(peak.total, Bytes(job.trace().outcome().peak_allocated_bytes()));
   EXPECT_EQ(std::accumulate(peak.categories.begin(), peak.categories.end(), Bytes()), peak.total);
-  for (const auto& shares : {peak.modules, peak.operators, peak.lines, rolled_up(peak.modules, 5)}) {
+  for (const auto& shares :
+       {peak.modules, peak.operators, peak.lines, rolled_up(peak.modules, 5)}) {
     EXPECT_EQ(sum_of(shares), peak.total);
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(Analyzer, EveryStoredJob,
                          testing::Values("yolov3-bs16.vtrace", "resnet18-ddp-bs64.vtrace",
-                                         "llama-tiny-graphs-bs8.vtrace", "kept-graphs-bs4096.vtrace",
+                                         "llama-tiny-graphs-bs8.vtrace",
+                                         "kept-graphs-bs4096.vtrace",
                                          "assignment-loss-bs1.vtrace"));
 
 Findings findings_of(const char* name) {

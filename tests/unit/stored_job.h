@@ -11,7 +11,8 @@ namespace vramcast {
 class StoredJob {
  public:
   explicit StoredJob(const char* name)
-      : trace_(std::filesystem::path(VRAMCAST_STORED_TRACES) / name), simulator_(*trace_, {}, oracle_) {}
+      : trace_(std::filesystem::path(VRAMCAST_STORED_TRACES) / name),
+        simulator_(*trace_, {}, oracle_) {}
 
   [[nodiscard]] Scenario scenario() const {
     const Gpu& gpu = find_gpu(trace_->provenance().device().gpu());
@@ -19,7 +20,9 @@ class StoredJob {
   }
   [[nodiscard]] const pb::Trace& trace() const { return *trace_; }
   Simulator& as_traced() { return simulator_.as_traced(); }
-  ChangedSimulator changed(const WhatIfs& what_ifs) { return simulator_.changed(what_ifs, *scenario().gpu); }
+  ChangedSimulator changed(const WhatIfs& what_ifs) {
+    return simulator_.changed(what_ifs, *scenario().gpu);
+  }
 
  private:
   LoadedTrace trace_;

@@ -29,7 +29,8 @@ class Verdicts : public testing::Test {
   // On a card that has so much more than the program and the context take.
   Prediction with_spare(Bytes spare, Bytes taken = {}) {
     Simulator simulator(trace, oracle);
-    const Scenario scenario = {.gpu = &gpu, .capacity = kNeeded + gpu.context + spare, .taken = taken};
+    const Scenario scenario = {
+        .gpu = &gpu, .capacity = kNeeded + gpu.context + spare, .taken = taken};
     const Prediction prediction = simulator.predict(scenario);
     EXPECT_EQ(simulator.surely_fits(scenario), prediction.verdict == Verdict::kFits);
     return prediction;

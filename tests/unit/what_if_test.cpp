@@ -18,7 +18,8 @@ class Changes : public testing::Test {
     const ChangedSimulator simulator = job.changed(what_ifs);
     const Explanation explained = explain_peak(Analysis(*simulator, job.scenario()));
     ByCategory<double> bytes{};
-    for (size_t i = 0; i < kCategories; ++i) bytes[i] = static_cast<double>(explained.peak.categories[i].count());
+    for (size_t i = 0; i < kCategories; ++i)
+      bytes[i] = static_cast<double>(explained.peak.categories[i].count());
     return bytes;
   }
 
@@ -35,8 +36,10 @@ class Changes : public testing::Test {
 
 TEST_F(Changes, AnOptimizerKeepsSoManyCopiesOfTheWeights) {
   using Kind = OptimizerChoice::Kind;
-  for (const auto& [kind, copies] : {std::pair{Kind::kSgd, 0}, {Kind::kSgdMomentum, 1}, {Kind::kAdamW, 2}}) {
-    EXPECT_NEAR(in_weights({.optimizer = {{kind}}}, Category::kOptimizerState), copies, kRounding * copies);
+  for (const auto& [kind, copies] :
+       {std::pair{Kind::kSgd, 0}, {Kind::kSgdMomentum, 1}, {Kind::kAdamW, 2}}) {
+    EXPECT_NEAR(in_weights({.optimizer = {{kind}}}, Category::kOptimizerState), copies,
+                kRounding * copies);
   }
 }
 

@@ -10,14 +10,12 @@
 #include <map>
 #include <mutex>
 
+#include "tracer/preload/made_up_period.h"
 #include "tracer/probe/known_values.h"
 #include "tracer/probe/operands.h"
 
 namespace vramcast::probe {
 namespace {
-
-// A prime, so that no row length makes all rows alike.
-constexpr std::int64_t kPeriod = 4093;
 
 // Multiples of the golden ratio cover the range evenly, however few are taken.
 double scattered(std::int64_t number) {
@@ -32,9 +30,9 @@ const at::Tensor& period_of(c10::ScalarType source, c10::ScalarType type) {
   const std::lock_guard lock(mutex);
   at::Tensor& period = periods[{source, type}];
   if (period.defined()) return period;
-  const at::Tensor numbers = at::empty({kPeriod}, at::kDouble);
+  const at::Tensor numbers = at::empty({kMadeUpPeriod}, at::kDouble);
   const bool integral = c10::isIntegralType(source, /*includeBool=*/false);
-  for (std::int64_t i = 0; i < kPeriod; ++i) {
+  for (std::int64_t i = 0; i < kMadeUpPeriod; ++i) {
     // Short of both ends, which half precision would round to.
     numbers.data_ptr<double>()[i] = integral ? 0 : 0.01 + 0.98 * scattered(i);
   }
@@ -42,7 +40,7 @@ const at::Tensor& period_of(c10::ScalarType source, c10::ScalarType type) {
     return period = numbers.to(source).to(type);
   } catch (const c10::Error&) {
     // A packed or quantized type, to which nothing converts.
-    period = at::empty({kPeriod}, type);
+    period = at::empty({kMadeUpPeriod}, type);
     std::memset(period.data_ptr(), 0, period.nbytes());
     return period;
   }
@@ -53,9 +51,9 @@ void write_row(char* to, std::int64_t count, std::int64_t to_stride, const at::T
   const std::int64_t bytes = period.element_size();
   const char* from = static_cast<const char*>(period.const_data_ptr());
   for (std::int64_t i = 0; i < count;) {
-    const std::int64_t at = (offset + i * stride) % kPeriod;
+    const std::int64_t at = (offset + i * stride) % kMadeUpPeriod;
     const std::int64_t together =
-        stride == 1 && to_stride == 1 ? std::min(count - i, kPeriod - at) : 1;
+        stride == 1 && to_stride == 1 ? std::min(count - i, kMadeUpPeriod - at) : 1;
     std::memcpy(to + i * to_stride * bytes, from + at * bytes, together * bytes);
     i += together;
   }

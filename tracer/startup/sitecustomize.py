@@ -32,11 +32,7 @@ if "VRAMCAST_RUN" in os.environ:
     sys.dont_write_bytecode = writes_none
     if "VRAMCAST_LAYER" in os.environ:
         bytecode.keep_in_cache()
-    from vramcast import downloads, startup
+    from vramcast import startup
 
-    if "VRAMCAST_LAYER" in os.environ:
-        startup.after_import("torch.hub", downloads.from_torch_hub)
-        for name in ("file_download", "_snapshot_download"):
-            startup.after_import(f"huggingface_hub.{name}", downloads.from_the_hub)
     startup.install()
 _run_the_users_own()

@@ -6,31 +6,38 @@ inside one of these functions lands, and only when the function has succeeded.
 
 from __future__ import annotations
 
-import ctypes
-import functools
 import os
-import threading
-from collections.abc import Callable
-from typing import Any
+
+from vramcast.import_hooks import after_import
+
+TYPE_CHECKING = False  # every interpreter imports this, and most download nothing
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
 _DOWNLOAD = 0x7672  # a system call that the launcher answers, in tracer/layer/calls/call_table.cpp
 
-_thread = threading.local()
+_downloading: set[int] = set()  # threads
 
 
 def _tell_launcher(cache: bytes | None) -> None:
     """None begins a download. A folder ends it, and an empty one gives it up."""
+    import ctypes
+
     ctypes.CDLL(None).syscall(ctypes.c_long(_DOWNLOAD), ctypes.c_char_p(cache))
 
 
-def _let_land(module: Any, name: str, cache_of: Callable[[dict[str, Any]], Any]) -> None:
+def _wrap(module: Any, name: str, cache_of: Callable[[dict[str, Any]], Any]) -> None:
+    import functools
+    import threading
+
     download = getattr(module, name)
 
     @functools.wraps(download)
     def download_and_land(*arguments: Any, **options: Any) -> Any:
-        if getattr(_thread, "is_downloading", False):
+        if threading.get_ident() in _downloading:
             return download(*arguments, **options)
-        _thread.is_downloading = True
+        _downloading.add(threading.get_ident())
         _tell_launcher(None)
         cache = b""
         try:
@@ -39,7 +46,7 @@ def _let_land(module: Any, name: str, cache_of: Callable[[dict[str, Any]], Any])
             return result
         finally:
             _tell_launcher(cache)
-            _thread.is_downloading = False
+            _downloading.remove(threading.get_ident())
 
     setattr(module, name, download_and_land)
 
@@ -50,14 +57,18 @@ def _hub_cache(options: dict[str, Any]) -> Any:
     return options.get("cache_dir") or constants.HF_HUB_CACHE
 
 
-def from_the_hub(module: Any) -> None:
-    """For the modules of huggingface_hub that define these, before others import them."""
-    for name in ("hf_hub_download", "snapshot_download"):
-        if getattr(getattr(module, name, None), "__module__", None) == module.__name__:
-            _let_land(module, name, _hub_cache)
+def _from_torch_hub(hub: Any) -> None:
+    for name in ("download_url_to_file", "_get_cache_or_reload"):  # weights, and repositories
+        _wrap(hub, name, lambda _: hub.get_dir())
 
 
-def from_torch_hub(hub: Any) -> None:
-    """Weights, and repositories."""
-    for name in ("download_url_to_file", "_get_cache_or_reload"):
-        _let_land(hub, name, lambda _: hub.get_dir())
+def let_land() -> None:
+    """Each function is wrapped where it is defined, before others import it."""
+    after_import("torch.hub", _from_torch_hub)
+    after_import(
+        "huggingface_hub.file_download", lambda home: _wrap(home, "hf_hub_download", _hub_cache)
+    )
+    after_import(
+        "huggingface_hub._snapshot_download",
+        lambda home: _wrap(home, "snapshot_download", _hub_cache),
+    )

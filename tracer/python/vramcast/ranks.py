@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from vramcast import launcher
-from vramcast.startup import after_import
+from vramcast.import_hooks import after_import
 
 
 def become_rank(world: int, local_world: int) -> None:

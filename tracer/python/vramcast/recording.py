@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import torch
 
-from vramcast import launcher, model_changes, probe_build, user_files
+from vramcast import launcher, model_changes, probe_build
 from vramcast.allocator_settings import AllocatorSettings
 from vramcast.module_scopes import ModuleScopes
 from vramcast.optimizer_scopes import OptimizerScopes
@@ -84,7 +84,6 @@ class Recording:
         self._owner = os.getpid()
         self._modules.active = self._optimizers.active = True
         self._optimizer_use.report_to(self._note_optimizer)
-        user_files.note_device_in_use()
         self._close_before_hard_exit()
 
     def _close_before_hard_exit(self) -> None:
@@ -158,5 +157,4 @@ class Recording:
 
 def prepare() -> None:
     """Called once PyTorch is imported, before the program can build on it."""
-    user_files.guard_saves()
     torch.cuda._lazy_call(Recording().start)  # type: ignore[no-untyped-call]

@@ -7,7 +7,7 @@ import os
 import random
 from typing import Any
 
-from vramcast.startup import after_import
+from vramcast.import_hooks import after_import
 
 
 def _seed_python(seed: int, entropy: random.Random) -> None:

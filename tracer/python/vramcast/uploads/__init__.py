@@ -18,6 +18,8 @@ from __future__ import annotations
 import importlib
 import os
 
+from vramcast.import_hooks import after_import
+
 TYPE_CHECKING = False  # importing `typing` would slow every interpreter's start
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -49,7 +51,5 @@ def install() -> None:
     """Stops this process's uploads, if the launcher asks for that."""
     if os.environ.get("VRAMCAST_NO_UPLOADS") != "1":
         return
-    from vramcast.startup import after_import
-
     for library, name in _CHANGES.items():
         after_import(library, _on_demand(name))
