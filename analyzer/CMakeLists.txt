@@ -15,6 +15,7 @@ add_library(vramcast_analyzer STATIC
   findings/saved_twice.cpp
   landmarks.cpp
   memory_history.cpp
+  planning/call_hazards.cpp
   planning/candidates.cpp
   planning/memory_floor.cpp
   planning/planner.cpp

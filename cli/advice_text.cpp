@@ -38,8 +38,7 @@ void print_option(size_t number, const Option& option, const Advised& advised) {
       print_paragraph("It changes the results: " + remedy.effect + ".", "   ");
   }
   if (const std::string code = checkpoint_code(option.variant.what_ifs.plan); !code.empty()) {
-    print_paragraph("Or, with no vramcast, though batch norm then updates its statistics twice:",
-                    "   ");
+    print_paragraph("Or, with no file:", "   ");
     print_line();
     for (const std::string& line : split(code, '\n'))
       print_line(line.empty() ? "" : "       " + line);
@@ -102,25 +101,21 @@ std::string checkpoint_code(const Plan& plan) {
     if (run.treatment != Treatment::kRecompute || run.members.size() != 1 ||
         run.members[0].call != 1)
       return {};
-    names += fmt::format("    {},\n", quoted_json(run.members[0].path));
+    names += fmt::format("    {},\n", quoted_json(member_text({run.members[0].path})));
   }
   if (names.empty()) return {};
-  // The closure keeps a tensor that is passed twice one object, as MultiheadAttention wants.
-  return fmt::format(R"(from functools import partial
-from torch.utils.checkpoint import checkpoint
+  // torch.utils.checkpoint would call each module again, and so read its state as it is by then.
+  return fmt::format(R"(import vramcast
 
-def recomputed(forward, *args, **kwargs):
-    args = [list(one) if type(one) is list else one for one in args]
-    return checkpoint(lambda *_: forward(*args, **kwargs), *args, use_reentrant=False)
-
-{}for name in [
-{}]:
-    module = model.get_submodule(name)
-    module.forward = partial(recomputed, module.forward))",
+names = [
+{}]
+runs = [{{"do": "recompute", "modules": [name]}} for name in names]
+{}vramcast.apply(model, {{"model": {{"class": {}}}, "runs": runs}}))",
+                     names,
                      plan.copies > 1
                          ? fmt::format("# For each of the {} models of this kind:\n", plan.copies)
                          : "",
-                     names);
+                     quoted_json(plan.model));
 }
 
 void print_advised(const Advised& advised) {

@@ -32,7 +32,7 @@ std::string changes_text(const Option& option);
 // Its plan, with what it is for and what it needs beside it.
 PlanFile plan_file_of(const Option& option, const pb::Provenance& traced);
 
-// Plain PyTorch that follows the plan. Empty unless all its runs are whole modules.
+// Python that applies the plan, with no file. Empty unless all its runs are whole modules.
 std::string checkpoint_code(const Plan& plan);
 
 }  // namespace vramcast::cli

@@ -21,7 +21,7 @@ struct Candidate {
 };
 
 struct PlanningRules {
-  bool whole_modules = false;   // only what torch.utils.checkpoint can do by itself
+  bool whole_modules = false;   // each run is one recomputed module
   bool single_members = false;  // no run may span two modules
   bool offloads = true;
 };

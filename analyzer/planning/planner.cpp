@@ -19,6 +19,25 @@ double cost_of(const TradeOff::Runs& runs) {
   return seconds;
 }
 
+// Empty for what is too common to be worth a word.
+std::string_view way_round(Hazard hazard) {
+  switch (hazard) {
+    case Hazard::kKeepsTensors:
+      return "it keeps tensors that it does not return. If they are a key-value cache, set "
+             "`use_cache=False` and trace again.";
+    case Hazard::kChangingState:
+      return "it reads a parameter or a large tensor that is changed in place before the backward "
+             "pass. If that change can wait until after `backward()`, move it and trace again.";
+    case Hazard::kUnseenKernels:
+      return "it has kernels or a custom autograd function whose work a plan cannot record. An "
+             "operator that is registered with `torch.library` can be recomputed.";
+    case Hazard::kWrittenAfter:
+      return "a tensor that it saves for the backward pass is then changed through `.data`.";
+    default:
+      return {};
+  }
+}
+
 // Which of a numbered row of plans fit. They are tried two at a time, on any machine, so that the
 // answer does not depend on its cores.
 class Trials {
@@ -98,13 +117,13 @@ std::string Planner::obstacle() const {
   }
   const PassCall* first = nullptr;
   for (const PassCall& call : pass_->calls) {
-    if (call.keeps_tensors && (first == nullptr || call.end < first->end)) first = &call;
+    if (!way_round(call.hazard).empty() && (first == nullptr || call.end < first->end))
+      first = &call;
   }
   if (first == nullptr) return {};
-  return fmt::format(
-      "{} is not recomputed, nor any module like it, because it keeps tensors that it does not "
-      "return. If they are a key-value cache, set `use_cache=False` and trace again.",
-      module_label(entry(analysis_.tree.trace().modules(), first->module)));
+  return fmt::format("{} is not recomputed, nor any module like it, because {}",
+                     module_label(entry(analysis_.tree.trace().modules(), first->module)),
+                     way_round(first->hazard));
 }
 
 Plan Planner::plan_of(const TradeOff::Runs& runs) const {

@@ -68,7 +68,7 @@ class TrainingPass::Reader {
   Reader(const Analysis& analysis, TrainingPass& pass)
       : analysis_(analysis), tree_(analysis.tree), flow_(analysis.flow), pass_(pass) {}
 
-  void read() {
+  void read(const StepWindow& step) {
     pass_.tensors_.resize(tree_.allocations().size());
     read_calls();
     read_levels();
@@ -76,10 +76,12 @@ class TrainingPass::Reader {
     read_tensors();
     read_seconds();
     const ModuleSet repeated = modules_called_in_backward(tree_);
+    const CallHazards hazards(analysis_, step);
     for (PassCall& call : pass_.calls) {
-      call.can_plan = !repeated.contains(call.module) && !is_unit(call);
-      call.keeps_tensors = call.can_plan && leaves_tensors(call);
-      call.can_repeat = call.can_plan && !call.keeps_tensors && !reaches_out(call);
+      const bool has_hooks = repeated.contains(call.module) || is_unit(call);
+      call.hazard = has_hooks ? Hazard::kNone : hazards.of(call);
+      call.can_plan = !has_hooks && call.hazard != Hazard::kWrittenAfter;
+      call.can_repeat = call.can_plan && call.hazard == Hazard::kNone && !call.holds_unit;
     }
   }
 
@@ -100,6 +102,7 @@ class TrainingPass::Reader {
         int unit = -1;
         for (const size_t outer : open) {
           if (is_unit(pass_.calls[outer])) unit = static_cast<int>(outer);
+          pass_.calls[outer].holds_unit |= is_sharded(entry(tree_.trace().modules(), module));
         }
         open.push_back(pass_.calls.size());
         pass_.calls.push_back({.module = module,
@@ -217,39 +220,6 @@ class TrainingPass::Reader {
     return analysis_.categories.of(id) == Category::kCommunication;
   }
 
-  // By autocast or FSDP, from the weights, whenever it is needed.
-  [[nodiscard]] bool is_provided(StorageId id) const {
-    return analysis_.categories.of(id) == Category::kWeightCasts || is_gathered(id);
-  }
-
-  // Such as a key-value cache, which a second call would add to again.
-  [[nodiscard]] bool leaves_tensors(const PassCall& call) const {
-    return std::ranges::any_of(flow_.born_between(call.begin, call.end), [&](StorageId id) {
-      return flow_[id].shape != nullptr && flow_[id].let_go > call.end && !is_provided(id) &&
-             !std::ranges::binary_search(call.results, id);
-    });
-  }
-
-  // It reads a tensor that it was not given and that may be gone by then, or it changes one.
-  [[nodiscard]] bool reaches_out(const PassCall& call) const {
-    const auto begin_of = [&](CallId op) { return flow_.calls().of(op).begin_event; };
-    for (auto op = std::ranges::lower_bound(flow_.operators(), call.begin, {}, begin_of);
-         op != flow_.operators().end() && begin_of(*op) < call.end; ++op) {
-      for (const TensorUse& use : tree_.tensors(tree_.call(*op).begin->arguments())) {
-        const TensorFacts& facts = flow_[use.storage];
-        if (use.storage == StorageId::kNone || facts.born > call.begin ||
-            is_provided(use.storage) || std::ranges::binary_search(call.arguments, use.storage)) {
-          continue;
-        }
-        const bool is_copied =
-            facts.role == pb::Role::BUFFER && element_count(*facts.shape) <= kLargestCopiedBuffer;
-        const bool lasts = facts.is_weight() || facts.let_go == tree_.trace().events_size();
-        if (!is_copied && (!lasts || is_written(tree_.call(*op), use))) return true;
-      }
-    }
-    return false;
-  }
-
   const Analysis& analysis_;
   const CallTree& tree_;
   const Dataflow& flow_;
@@ -259,16 +229,15 @@ class TrainingPass::Reader {
 };
 
 std::optional<TrainingPass> TrainingPass::of(const Analysis& analysis) {
-  const std::optional<StepWindow> window = step_window(analysis.tree);
+  const StepWindow step =
+      step_window(analysis.tree).value_or(StepWindow{0, analysis.tree.trace().events_size()});
   TrainingPass pass;
-  const RootCall root =
-      fullest_call(analysis, window.value_or(StepWindow{0, analysis.tree.trace().events_size()}),
-                   pass.saved_by_model);
+  const RootCall root = fullest_call(analysis, step, pass.saved_by_model);
   if (root.model == 0) return std::nullopt;
   pass.model = root.model;
   pass.begin = root.begin;
   pass.end = root.end;
-  Reader(analysis, pass).read();
+  Reader(analysis, pass).read(step);
   return pass;
 }
 

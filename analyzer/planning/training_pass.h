@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "analyzer/analysis.h"
+#include "analyzer/planning/call_hazards.h"
 
 namespace vramcast {
 
@@ -19,10 +20,11 @@ struct PassCall {
   int begin = 0, end = 0;   // events
   int first = 0, last = 0;  // leaves; `last` is one past
   int depth = 0;
-  int unit = -1;               // the call around it for which FSDP has gathered the weights
-  bool can_plan = true;        // neither FSDP nor a checkpoint of the program's has hooks on it
-  bool keeps_tensors = false;  // that it does not return
-  bool can_repeat = true;      // calling it again has no effect but its results
+  int unit = -1;            // the call around it for which FSDP has gathered the weights
+  bool can_plan = true;     // neither FSDP nor a checkpoint of the program's has hooks on it
+  bool holds_unit = false;  // so some of its weights are gone when it would be recomputed
+  bool can_repeat = true;
+  Hazard hazard = Hazard::kNone;
   std::vector<StorageId> arguments, results;
 };
 

@@ -41,7 +41,7 @@ void note_side_effects(Change& change, const Regions& regions,
   std::uint32_t example = 0;
   for (size_t id = 1; id < regions.all().size(); ++id) {
     const Region& region = regions.all()[id];
-    if (!is_recomputed[id] || region.treatment == Treatment::kOffload) continue;
+    if (!is_recomputed[id]) continue;
     Bytes left;
     for (const Member& call : region.members) left += left_behind(change.tree, call, facts);
     if (example == 0 && left > Bytes()) example = region.module;
@@ -74,23 +74,10 @@ void note_own_checkpoints(Change& change, const Selection& selection) {
        .more = std::nullopt});
 }
 
-// Once before a member's call, and once more to repeat it with; each in a block of its own.
-Bytes copied_buffers(const CallTree& tree) {
-  constexpr Bytes kSmallestBlock{512};
-  Bytes total;
-  for (const pb::Event& event : tree.trace().events()) {
-    if (event.role().kind() != pb::Role::BUFFER || !event.has_role()) continue;
-    for (const TensorUse& use : tree.tensors(event.role().tensors())) {
-      const std::int64_t elements = element_count(*use.tensor);
-      if (elements > kLargestCopiedBuffer) continue;
-      total += Bytes(elements).times(use.tensor->element_bytes()) + kSmallestBlock;
-    }
-  }
-  return total + total;
-}
+enum class Means : std::uint8_t { kCheckpoint, kPlan };
 
-bool rewrite(Change& change, const Selection& selection, const std::string& name,
-             std::string text) {
+bool rewrite(Change& change, const Selection& selection, Means means, std::string text) {
+  const std::string name = means == Means::kPlan ? "plan" : "checkpoint";
   const std::vector<StorageFacts> facts = storage_facts(change.tree);
   const Regions regions(change.tree, selection, facts);
   note_own_checkpoints(change, selection);
@@ -100,9 +87,18 @@ bool rewrite(Change& change, const Selection& selection, const std::string& name
         {name, "no change, as the trace shows nothing that these modules save"});
     return false;
   }
-  write_with_recomputation(change.tree, regions, facts, change.out());
+  const OutsideCopies copies =
+      means == Means::kPlan ? outside_copies(change.tree, regions, facts) : OutsideCopies();
+  write_with_recomputation(change.tree, regions, facts, copies, change.out());
   change.describe(name, std::move(text));
-  note_side_effects(change, regions, facts);
+  // A plan runs no module's code a second time.
+  if (means == Means::kCheckpoint) note_side_effects(change, regions, facts);
+  if (copies.left_out > Bytes()) {
+    change.notes.notes.push_back({.name = "plan-buffers",
+                                  .text = "small buffers, such as batch norm's statistics, are "
+                                          "copied so that they are updated once",
+                                  .more = copies.left_out});
+  }
   return true;
 }
 
@@ -121,7 +117,7 @@ ModuleSet modules_called_in_backward(const CallTree& tree) {
 
 bool checkpoint_selected(Change& change, const ModuleSet& modules) {
   return rewrite(
-      change, select_calls(change.tree.trace(), modules), "checkpoint",
+      change, select_calls(change.tree.trace(), modules), Means::kCheckpoint,
       fmt::format("{} recomputed in the backward pass", counted(std::ssize(modules), "module")));
 }
 
@@ -136,18 +132,9 @@ bool follow_plan(Change& change) {
   if (change.asked.graphs.value_or(GraphMode::kOff) != GraphMode::kOff) {
     throw InputError("a plan cannot be captured in a CUDA graph; leave out --cuda-graphs");
   }
-  if (!rewrite(change, select_runs(change.tree, plan), "plan",
-               fmt::format("{} of modules recomputed or offloaded",
-                           counted(std::ssize(plan.runs), "run")))) {
-    return false;
-  }
-  if (const Bytes copies = copied_buffers(change.tree); copies > Bytes()) {
-    change.notes.notes.push_back({.name = "plan-buffers",
-                                  .text = "small buffers, such as batch norm's statistics, are "
-                                          "copied so that they are updated once",
-                                  .more = copies});
-  }
-  return true;
+  return rewrite(
+      change, select_runs(change.tree, plan), Means::kPlan,
+      fmt::format("{} of modules recomputed or offloaded", counted(std::ssize(plan.runs), "run")));
 }
 
 }  // namespace vramcast

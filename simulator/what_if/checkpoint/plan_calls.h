@@ -7,10 +7,6 @@
 
 namespace vramcast {
 
-// In elements. A member's buffers up to this size are copied, so that its second call leaves them
-// be.
-inline constexpr std::int64_t kLargestCopiedBuffer = 65'536;
-
 // An outermost module with its wrapper, such as DistributedDataParallel, taken off.
 std::uint32_t unwrapped(const pb::Trace& trace, std::uint32_t root);
 

@@ -14,10 +14,11 @@ namespace {
 class Writer {
  public:
   Writer(const CallTree& tree, const Regions& regions, const std::vector<StorageFacts>& facts,
-         TraceRewriter& out)
+         const OutsideCopies& copies, TraceRewriter& out)
       : tree_(tree),
         regions_(regions),
         facts_(facts),
+        copies_(copies),
         out_(out),
         counts_(out),
         kept_(tree, out, counts_),
@@ -73,7 +74,7 @@ class Writer {
   struct Frame {
     int users = 0;      // its placeholders, and the call while it lasts
     int last_save = 0;  // event
-    std::vector<NewStorage> pinned;
+    std::vector<NewStorage> pinned, copies;
   };
   // Recomputed tensors that stand in for the originals while something reads them.
   using Unpacked = std::vector<std::pair<StorageId, NewStorage>>;
@@ -139,11 +140,19 @@ class Writer {
     for (const SaveId input : region.inputs) {
       if (regions_.at(input).event == i) pack(input);
     }
+    std::ranges::copy(copy_outside_tensors(i), std::back_inserter(state(id).copies));
     if (i != region.begin) return;
     ++state(id).users;
     for (const StorageId storage : region.captured) {
       counts_.pin(state(id).pinned.emplace_back(out_.bound(storage)));
     }
+  }
+
+  std::vector<NewStorage> copy_outside_tensors(int member_begin) {
+    std::vector<NewStorage> made;
+    for (const StorageId id : copies_.of(member_begin))
+      made.push_back(out_.allocate(tree_.allocation(id).bytes, state(id).original));
+    return made;
   }
 
   void end_member(RegionId id, int i) {
@@ -158,6 +167,7 @@ class Writer {
     if (id == RegionId::kNone || --state(id).users > 0) return;
     for (const SaveId input : regions_.at(id).inputs) release(input);
     for (const NewStorage storage : state(id).pinned) counts_.unpin(storage);
+    for (const NewStorage copy : state(id).copies) out_.free(copy);
     kept_.drop_after(id, 0);
   }
 
@@ -222,6 +232,7 @@ class Writer {
     for (const Member& member : region.members) {
       if (member.begin > stop) break;
       rerun.member_begin = member.begin;
+      const std::vector<NewStorage> copies = copy_outside_tensors(member.begin);
       for (int i = member.begin + 1; i < member.end && i <= stop; ++i) {
         if (out_.thread_of(i) != out_.thread_of(member.begin)) continue;
         if (const std::optional<int> end = hand_back(i, rerun)) {
@@ -232,6 +243,7 @@ class Writer {
       }
       close_scopes(rerun);
       drop_results(member, rerun);
+      for (const NewStorage copy : copies) out_.free(copy);
     }
     for (const auto& [begin, unused] : rerun.kept) kept_.unpin(unused);
     finish_with(inputs);
@@ -385,6 +397,7 @@ class Writer {
   const CallTree& tree_;
   const Regions& regions_;
   const std::vector<StorageFacts>& facts_;
+  const OutsideCopies& copies_;
   TraceRewriter& out_;
   ReferenceCounts counts_;
   KeptResults kept_;
@@ -401,8 +414,9 @@ class Writer {
 }  // namespace
 
 void write_with_recomputation(const CallTree& tree, const Regions& regions,
-                              const std::vector<StorageFacts>& facts, TraceRewriter& out) {
-  Writer writer(tree, regions, facts, out);
+                              const std::vector<StorageFacts>& facts, const OutsideCopies& copies,
+                              TraceRewriter& out) {
+  Writer writer(tree, regions, facts, copies, out);
   for (int i = 0; i < tree.trace().events_size(); ++i) writer.write(i);
 }
 

@@ -47,7 +47,8 @@ std::vector<StorageFacts> storage_facts(const CallTree& tree) {
     } else if (event.has_role() && event.role().tensors().storages(0) != 0) {
       const std::uint32_t storage = event.role().tensors().storages(0);
       if (event.role().kind() == pb::Role::PARAMETER) is_parameter[storage] = true;
-      facts[storage].is_weight |= is_parameter[storage] || event.role().kind() == pb::Role::BUFFER;
+      facts[storage].is_buffer |= event.role().kind() == pb::Role::BUFFER;
+      facts[storage].is_weight |= is_parameter[storage] || facts[storage].is_buffer;
     } else if (event.has_operator_begin()) {
       const Call& call = tree.calls()[++calls];
       for (const pb::Operands* operands : {&call.begin->arguments(), call.results}) {

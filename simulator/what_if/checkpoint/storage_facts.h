@@ -12,6 +12,7 @@ struct StorageFacts {
   int let_go = 0;          // the event at which the program's last reference died
   bool is_tensor = false;  // some operator took or gave it, which none does with a workspace
   bool is_weight = false;  // a parameter, perhaps as FSDP gathers it, or a buffer
+  bool is_buffer = false;
   const pb::Tensor* whole = nullptr;  // the first result of an operator that fills it
   // For autocast's copy of a weight, which its cache keeps: the events that made it.
   int cast_begin = 0;

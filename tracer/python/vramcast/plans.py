@@ -111,6 +111,14 @@ def _parse(value: Any) -> Plan:
     return Plan(name, modules, parameters, runs, needs, copies=copies)
 
 
+def plan_from(content: dict[str, Any]) -> Plan:
+    """What a plan's file holds, as json.load() gives it."""
+    try:
+        return _parse(content)
+    except ValueError as error:
+        raise PlanError(f"the dictionary is not a plan: {error}") from None
+
+
 def read_plan(path: str | os.PathLike[str]) -> Plan:
     """Takes UTF-8, and UTF-16 as Notepad and PowerShell save it."""
     try:
@@ -130,6 +138,11 @@ def read_plan(path: str | os.PathLike[str]) -> Plan:
 def _class_name(module: nn.Module) -> str:
     """fully_shard gives a module a class of its own."""
     return type(module).__name__.removeprefix("FSDP")
+
+
+def is_sharded(module: nn.Module) -> bool:
+    """Whether fully_shard has put its hooks on it."""
+    return type(module).__name__.startswith("FSDP")
 
 
 def _mismatch(plan: Plan, model: nn.Module) -> str:

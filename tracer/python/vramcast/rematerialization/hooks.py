@@ -16,9 +16,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from vramcast.plans import Plan, PlanError
+from vramcast.plans import Plan, PlanError, is_sharded
+from vramcast.rematerialization.alias_watch import AliasWatch
 from vramcast.rematerialization.offloading import OffloadedRun, Weights
-from vramcast.rematerialization.recomputation import RecomputedRun, is_repeating
+from vramcast.rematerialization.recomputation import RecomputedRun
 
 _RUNS = "_vramcast_runs"  # on the model: each run's treatment and length
 _CALLS = "_vramcast_calls"  # on a member: the run of each of its calls
@@ -41,12 +42,13 @@ class _Pass:
         if self.callers:
             self.callers.append(module)
         elif number is not None and torch.is_grad_enabled():
+            self.scope.close()
             if number not in self.runs:
                 treatment, _ = getattr(self.model, _RUNS)[number]
                 self.runs[number] = (
                     OffloadedRun(self.weights)
                     if treatment == "offload"
-                    else RecomputedRun(keeps_products=treatment == "selective")
+                    else RecomputedRun(self.model, keeps_products=treatment == "selective")
                 )
             self.runs[number].enter(module, args, keywords, self.scope)
             self.begun[number] += 1
@@ -62,9 +64,12 @@ class _Pass:
         self.scope.close()
         _, length = getattr(self.model, _RUNS)[self.open_run]
         is_last = self.begun[self.open_run] == length
-        self.runs[self.open_run].leave(result, is_last=is_last)
+        run = self.runs[self.open_run]
+        run.leave(result, is_last=is_last)
         if is_last:
             del self.runs[self.open_run]
+        else:
+            self.scope.enter_context(AliasWatch(run.notice_alias))
 
 
 class _Thread(threading.local):
@@ -86,12 +91,12 @@ def _begin_pass(model: nn.Module, _args: Any) -> None:
 
 
 def _enter_member(module: nn.Module, args: Any, keywords: Any) -> None:
-    if _thread.passes and not is_repeating():
+    if _thread.passes:
         _thread.passes[-1].enter(module, args, keywords)
 
 
 def _leave_member(module: nn.Module, _args: Any, result: Any) -> None:
-    if _thread.passes and not is_repeating():
+    if _thread.passes:
         _thread.passes[-1].leave(module, result)
 
 
@@ -117,7 +122,9 @@ def _add_hooks(plan: Plan, model: nn.Module) -> None:
             module = model.get_submodule(member.path)
             if _CALLS not in vars(module):
                 setattr(module, _CALLS, {})
-                # Outermost, so that the module's other hooks are repeated with it.
-                module.register_forward_pre_hook(_enter_member, prepend=True, with_kwargs=True)
-                module.register_forward_hook(_leave_member, always_call=True)
+                # Around the module's other hooks, so that their work is recomputed too; but
+                # within FSDP's, which gather its weights for the backward pass by themselves.
+                inner = is_sharded(module)
+                module.register_forward_pre_hook(_enter_member, prepend=not inner, with_kwargs=True)
+                module.register_forward_hook(_leave_member, prepend=inner, always_call=True)
             getattr(module, _CALLS)[member.call] = number

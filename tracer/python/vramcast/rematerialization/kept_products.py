@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Container
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -13,8 +13,9 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from vramcast.rematerialization.arguments import is_plain, storage_of
-from vramcast.rematerialization.random_state import RandomState
+from vramcast.rematerialization.player import Player
+from vramcast.rematerialization.recorder import Recorder
+from vramcast.rematerialization.tensors import address_of, is_plain, storage_of
 
 # simulator/what_if/checkpoint/products.cpp has the same.
 _PRODUCTS = frozenset(
@@ -42,19 +43,19 @@ def _plain_tensors(values: Any) -> list[Tensor]:
 
 
 class _Product:
-    def __init__(self, op: Any, results: Any, saves_before: int) -> None:
+    def __init__(self, op: Any, results: Any, step: int, saves_before: int) -> None:
         self.op = op
+        self.step = step  # its id()
         self.results = tree_map_only(Tensor, _alias, results)
         self.saves_before = saves_before
         tensors = _plain_tensors(self.results)
         self.versions = [(one, one._version) for one in tensors]
         self.is_spoiled = not tensors  # those of a subclass cannot be watched
-        self.random = None
-        if tensors and torch.Tag.nondeterministic_seeded in op.tags:
-            self.random = RandomState(tensors[0].device.index if tensors[0].is_cuda else None)
 
-    def is_unchanged(self) -> bool:
-        return not self.is_spoiled and all(one._version == known for one, known in self.versions)
+    def is_unchanged(self, exposed: Container[int]) -> bool:
+        return not self.is_spoiled and all(
+            one._version == known and address_of(one) not in exposed for one, known in self.versions
+        )
 
 
 class _Mode(TorchDispatchMode):
@@ -67,21 +68,21 @@ class _Mode(TorchDispatchMode):
 
 
 class KeptProducts:
-    """Those of one run, in order. `saves` says how many tensors the run has saved so far."""
+    """Those of one run, in order."""
 
-    def __init__(self, saves: Callable[[], int]) -> None:
-        self._saves = saves
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
         self._kept: deque[_Product] = deque()
         self._by_storage: WeakValueDictionary[StorageWeakRef, _Product] = WeakValueDictionary()
 
     def keeping(self) -> TorchDispatchMode:
-        """For a member's first call."""
+        """For a member's call."""
         return _Mode(self._keep)
 
     def _keep(self, op: Any, args: Any, keywords: Any) -> Any:
         results = op(*args, **keywords)
-        if op.name() in _PRODUCTS:
-            self._kept.append(_Product(op, results, self._saves()))
+        if op.name() in _PRODUCTS and (step := self._recorder.step) is not None:
+            self._kept.append(_Product(op, results, id(step), self._recorder.saves))
             for one in _plain_tensors(results):
                 self._by_storage[storage_of(one)] = self._kept[-1]
         elif op._schema.is_mutable:  # perhaps through .data, which counts no version
@@ -98,20 +99,22 @@ class KeptProducts:
 
     def drop_unneeded(self) -> None:
         """Those that a recomputation stops short of."""
-        while self._kept and self._kept[-1].saves_before == self._saves():
+        while self._kept and self._kept[-1].saves_before == self._recorder.saves:
             self._kept.pop()
 
-    def handing_back(self) -> TorchDispatchMode:
-        """For the second calls. What has been changed, or handed back before, is computed."""
-        kept, self._kept = self._kept, deque()
+    def handing_back(self, player: Player) -> TorchDispatchMode:
+        """For playing the tape. What has been changed, or handed back before, is computed."""
+        by_step: defaultdict[int, deque[_Product]] = defaultdict(deque)
+        while self._kept:
+            by_step[self._kept[0].step].append(self._kept.popleft())
+        exposed = self._recorder.exposed
 
         def hand_back(op: Any, args: Any, keywords: Any) -> Any:
+            kept = by_step.get(id(player.step))
             product = kept.popleft() if kept and op.name() in _PRODUCTS else None
-            if product is None or product.op != op or not product.is_unchanged():
+            if product is None or product.op != op or not product.is_unchanged(exposed):
                 del product
                 return op(*args, **keywords)
-            if product.random is not None:
-                product.random.restore()
             return product.results
 
         return _Mode(hand_back)

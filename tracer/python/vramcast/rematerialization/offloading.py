@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +18,18 @@ from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from vramcast import launcher
-from vramcast.rematerialization.arguments import Kept, geometry_of, is_plain, storage_of
+from vramcast.rematerialization.alias_watch import AliasWatch
+from vramcast.rematerialization.tensors import (
+    Geometry,
+    Kept,
+    address_of,
+    bytes_of,
+    geometry_of,
+    is_blank,
+    is_plain,
+    storage_of,
+    view_of,
+)
 
 
 class Weights:
@@ -43,24 +54,37 @@ class _HostCopy:
     def __init__(self, tensor: Tensor) -> None:
         self._device = tensor.device
         self._fetched: Tensor | None = None
-        whole = tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+        self._original = weakref.ref(tensor if tensor._base is None else tensor._base)
+        self._storage, self._version = storage_of(tensor), tensor._version
+        whole = bytes_of(tensor.detach())
         # The virtual device has no data to give, and host memory must not fill with zeros.
-        self._is_blank = (
-            tensor.is_cuda and launcher.is_virtual() and not launcher.computes_everything()
-        )
+        self._is_blank = is_blank(tensor)
         pins = tensor.is_cuda and not self._is_blank
         self._host = torch.empty(len(whole), dtype=torch.uint8, device="cpu", pin_memory=pins)
         if not self._is_blank:
             self._host.copy_(whole, non_blocking=True)
 
-    def view(self, dtype: torch.dtype, geometry: Any) -> Tensor:
+    def keep(self, tensor: Tensor) -> None:
+        self._fetched = bytes_of(tensor.detach())
+
+    def view(self, dtype: torch.dtype, geometry: Geometry) -> Tensor:
         if self._fetched is None:
-            self._fetched = self._host.to(self._device, non_blocking=True)
-            if self._is_blank:  # the time of the copy that was left out
-                self._fetched.copy_(self._host, non_blocking=True)
-        sizes, strides, offset = geometry
-        empty = self._fetched.new_empty(0, dtype=dtype)
-        return empty.set_(self._fetched.untyped_storage(), offset, sizes, strides)
+            self._fetched = self._fetch()
+        return view_of(self._fetched, dtype, geometry)
+
+    def _fetch(self) -> Tensor:
+        if self._is_blank:  # with the time of the copy that was left out
+            fetched = self._host.to(self._device, non_blocking=True)
+            return fetched.copy_(self._host, non_blocking=True)
+        # Without a plan, the backward pass would see a write through .data to what is still there.
+        original = self._original()
+        if (
+            original is not None
+            and original._version == self._version
+            and storage_of(original) == self._storage
+        ):
+            return bytes_of(original.detach()).clone()
+        return self._host.to(self._device, non_blocking=True)
 
 
 class OffloadedRun:
@@ -75,16 +99,27 @@ class OffloadedRun:
     ) -> None:
         """A member's call begins, and lasts as long as `scope`."""
         scope.enter_context(saved_tensors_hooks(self._pack, lambda fetch: fetch()))
+        scope.enter_context(AliasWatch(self.notice_alias))
 
     def leave(self, _result: Any, *, is_last: bool) -> None:
         """It has ended."""
         if is_last:
             self._copies.clear()
 
+    def notice_alias(self, tensor: Tensor) -> None:
+        """The program may write to it unseen, so a copy that has been made is no good."""
+        for (storage, _), copy in self._copies.items():
+            if storage.cdata == address_of(tensor):
+                copy.keep(tensor)
+
     def _pack(self, tensor: Tensor) -> Callable[[], Tensor]:
+        with torch._C.DisableTorchFunction():
+            return self._packed(tensor)
+
+    def _packed(self, tensor: Tensor) -> Callable[[], Tensor]:
         if not is_plain(tensor) or self._weights.include(tensor):
-            return functools.partial(Kept(tensor).again, "an offloaded module")
+            return Kept(tensor)
         key = storage_of(tensor), tensor._version
         if key not in self._copies:
-            self._copies[key] = _HostCopy(tensor.detach())
+            self._copies[key] = _HostCopy(tensor)
         return functools.partial(self._copies[key].view, tensor.dtype, geometry_of(tensor))

@@ -100,11 +100,84 @@ def test_generators(tmp_path, noise):
     torch.testing.assert_close(planned, outcome(tmp_path, once, noise), rtol=0, atol=0)
 
 
-def test_a_global_that_picks_other_parameters_is_an_error(tmp_path, monkeypatch):
+def test_a_global_that_picks_other_parameters(tmp_path, monkeypatch):
     def switched(model):
+        monkeypatch.setitem(OUTSIDE, "branch", 0)
         first = once(model)
         monkeypatch.setitem(OUTSIDE, "branch", 1)
         return first
 
-    with pytest.raises(RuntimeError, match="did other work than the first time"):
-        outcome(tmp_path, switched, treatment="recompute")
+    planned = outcome(tmp_path, switched, treatment="recompute")
+    torch.testing.assert_close(planned, outcome(tmp_path, switched), rtol=0, atol=0)
+
+
+class Reader(nn.Linear):
+    def __init__(self):
+        super().__init__(8, 8)
+        self.register_buffer("queue", torch.randn(140_000, 8))  # too large to copy
+
+    def forward(self, x):
+        return (super().forward(x * 2) + self.queue[:4]).sin()
+
+
+def planned(*modules, treatment="recompute"):
+    runs = [{"do": treatment, "modules": [str(one) for one in range(len(modules))]}]
+    return vramcast.apply(nn.Sequential(*modules), {"model": {"class": "Sequential"}, "runs": runs})
+
+
+WRITES = {
+    "counted": lambda one: one.detach()[1].add_(1),
+    "data": lambda one: one.data[1].mul_(1 + 2**-20),
+    "signs": lambda one: one.data.neg_(),
+    "numpy": lambda one: one.detach().numpy().fill(1),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("name", ["0.queue", "0.bias", "its argument"])
+def test_a_write_to_what_is_not_copied_is_an_error_that_names_both(name, write):
+    model, x = planned(Reader()), torch.randn(4, 8)
+    loss = model(x).sum()
+    WRITES[write]({"0.queue": model[0].queue, "0.bias": model[0].bias}.get(name, x))
+    with pytest.raises(vramcast.PlanError, match=f"^0: a recomputed Reader needs {name}.* changed"):
+        loss.backward()
+
+
+def test_a_large_queue_that_is_only_rotated_is_an_error_too():
+    model = planned(Reader())
+    loss = model(torch.randn(4, 8)).sum()
+    model[0].queue.data.copy_(model[0].queue.roll(1, 0))
+    with pytest.raises(vramcast.PlanError, match=r"needs 0\.queue"):
+        loss.backward()
+
+
+def test_a_write_that_no_tape_has_is_an_error():
+    class Hidden(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            with torch._C.DisableTorchFunction():  # as within TorchScript
+                y.mul_(2)
+            return y.sin()
+
+    with pytest.raises(vramcast.PlanError, match=r"Hidden has a tensor .* cannot be recorded"):
+        planned(Hidden(8, 8))(torch.randn(4, 8)).sum().backward()
+
+
+@pytest.mark.parametrize("treatment", ["recompute", "selective", "offload"])
+def test_a_write_through_data_between_two_members(treatment):
+    def gradients(model):
+        def forward(x):
+            hidden = model[1](model[0](x))
+            hidden.data.mul_(3)
+            return model[2](hidden)
+
+        model.forward = forward
+        model(torch.randn(4, 8)).square().sum().backward()
+        return [one.grad for one in model.parameters()]
+
+    def layers():
+        torch.manual_seed(0)
+        return nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8)
+
+    ours = gradients(planned(*layers(), treatment=treatment))
+    torch.testing.assert_close(ours, gradients(nn.Sequential(*layers())), rtol=0, atol=0)

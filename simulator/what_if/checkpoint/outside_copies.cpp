@@ -1,0 +1,63 @@
+#include "simulator/what_if/checkpoint/outside_copies.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace vramcast {
+namespace {
+
+std::set<StorageId> copied_by(const CallTree& tree, const Member& call,
+                              const std::vector<StorageFacts>& facts) {
+  const auto& given = tree.trace().events(call.begin).module_begin().arguments().storages();
+  const auto is_copied = [&](std::uint32_t id) {
+    const Allocation& made = tree.allocations()[id];
+    return id != 0 && made.event < call.begin && made.bytes <= kLargestOutsideCopy &&
+           (facts[id].is_buffer || !facts[id].is_weight) && !facts[id].is_cached_cast() &&
+           std::ranges::find(given, id) == given.end();
+  };
+  std::set<StorageId> copied;
+  for (int i = call.begin; i < call.end; ++i) {
+    const pb::Operands& arguments = tree.trace().events(i).operator_begin().arguments();
+    if (std::ranges::none_of(arguments.storages(), is_copied)) continue;
+    for (const TensorUse& use : tree.tensors(arguments)) {
+      if (is_copied(index_of(use.storage)) && !use.tensor->requires_grad())
+        copied.insert(use.storage);
+    }
+  }
+  return copied;
+}
+
+}  // namespace
+
+std::span<const StorageId> OutsideCopies::of(int member_begin) const {
+  const auto found = by_member.find(member_begin);
+  return found == by_member.end() ? std::span<const StorageId>() : found->second;
+}
+
+OutsideCopies outside_copies(const CallTree& tree, const Regions& regions,
+                             const std::vector<StorageFacts>& facts) {
+  // Batch norm's statistics would add many events, and so slow the planner, to no effect.
+  constexpr Bytes kLargestLeftOut{65'536};
+  constexpr Bytes kSmallestBlock{512};
+  OutsideCopies copies;
+  std::map<std::uint32_t, Bytes> by_step;
+  for (const Region& region : regions.all()) {
+    if (region.treatment == Treatment::kOffload) continue;
+    for (const Member& call : region.members) {
+      Bytes& left_out = by_step[tree.place(call.begin).step];
+      for (const StorageId id : copied_by(tree, call, facts)) {
+        const Bytes bytes = tree.allocation(id).bytes;
+        if (bytes > kLargestLeftOut) {
+          copies.by_member[call.begin].push_back(id);
+        } else {
+          left_out += (bytes + kSmallestBlock).times(2);
+        }
+      }
+      copies.left_out = std::max(copies.left_out, left_out);
+    }
+  }
+  return copies;
+}
+
+}  // namespace vramcast
