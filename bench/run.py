@@ -12,6 +12,7 @@ from pathlib import Path
 from explain_speed import explain_speed
 from gate import gate_speed
 from measuring import BIN, ROOT, Run, measure, report
+from plan_cost import plan_cost
 from planning import planning_speed
 from replay import replay_speed, sweep_speed
 from report_speed import report_speed
@@ -156,6 +157,7 @@ def main() -> int:
         "check": gate_speed,
         "explain": explain_speed,
         "planning": planning_speed,
+        "plans": plan_cost,
     }
     if unknown := set(sys.argv[1:]) - set(groups):
         sys.exit(f"there is no {', '.join(unknown)}; choose among {', '.join(groups)}")

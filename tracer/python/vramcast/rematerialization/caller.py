@@ -51,7 +51,7 @@ class Caller(NamedTuple):
                 return path
         return f"{'its argument' if tensor.is_argument else 'a tensor'} of shape {[*tensor.shape]}"
 
-    def changed_among(self, tensors: list[Traits], which: int) -> RecomputationError:
+    def changed(self, tensor: Traits) -> RecomputationError:
         """For a tensor whose old values are gone."""
-        name = self.name_of(tensors[which])
+        name = self.name_of(tensor)
         return self.error(f"needs {name}, which was changed in place before the backward pass")

@@ -55,7 +55,7 @@ class _Comparisons:
     """Those that wait for the end of one backward pass."""
 
     def __init__(self) -> None:
-        self.pairs: list[tuple[Tensor, Tensor, Callable[[int], Exception]]] = []
+        self.pairs: list[tuple[Tensor, Tensor, Callable[[int], None]]] = []
 
     def settle(self) -> None:
         pairs, self.pairs = self.pairs, []
@@ -64,19 +64,19 @@ class _Comparisons:
             sides = [torch.cat([one[side].view(-1) for one in here]) for side in (0, 1)]
             if is_blank(sides[0]) or torch.equal(*sides):
                 continue
-            for before, after, error in here:
-                if rows := (before != after).any(1).nonzero().tolist():
-                    raise error(rows[0][0])
+            for before, after, complain in here:
+                for (row,) in (before != after).any(1).nonzero().tolist():
+                    complain(row)
 
 
 _by_pass: WeakValueDictionary[int, _Comparisons] = WeakValueDictionary()
 
 
-def require_equal(before: Tensor, after: Tensor, error: Callable[[int], Exception]) -> None:
-    """`error` is given the first row that differs, before `backward()` returns."""
+def require_equal(before: Tensor, after: Tensor, complain: Callable[[int], None]) -> None:
+    """`complain` is given each row that differs, before `backward()` returns."""
     backward_pass = torch._C._current_graph_task_id()
     comparisons = _by_pass.get(backward_pass) or _Comparisons()
-    comparisons.pairs.append((before, after, error))
+    comparisons.pairs.append((before, after, complain))
     if backward_pass == -1:
         comparisons.settle()
     elif backward_pass not in _by_pass:

@@ -37,9 +37,14 @@ def _fills_storage(tensor: Tensor) -> bool:
     return tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
-def _is_freed(tensor: Tensor) -> bool:
+def _is_freed(one: Outside) -> bool:
     """As FSDP leaves a parameter between its uses."""
-    return tensor.numel() > 0 and tensor.untyped_storage().nbytes() == 0
+    return one.is_dense and one.tensor.untyped_storage().nbytes() == 0 and one.tensor.numel() > 0
+
+
+def _complain(caller: Caller, needed: dict[int, Traits], row: int) -> None:
+    if row in needed:
+        raise caller.changed(needed[row])
 
 
 class Outside:
@@ -53,7 +58,7 @@ class Outside:
         self.is_dense = is_dense(tensor)
         self.is_leaf = tensor.is_leaf
         self.version = version_of(tensor)
-        self.is_spoiled = False
+        self.is_spoiled = self.is_needed = False
         self._copy: Tensor | None = None
 
     @property
@@ -99,7 +104,6 @@ class OutsideTensors:
         self._caller = caller
         self._arguments: dict[int, Tensor] = {}  # by address; kept, whether or not they are read
         self._by_address: dict[int, list[Outside]] = {}
-        self._all: list[Outside] = []
         self._weights: dict[tuple[torch.device, torch.dtype], list[Outside]] = {}
         self._prints: list[tuple[list[Outside], Callable[[], Tensor], Tensor]] = []
 
@@ -113,7 +117,6 @@ class OutsideTensors:
     def add(self, tensor: Tensor, *, is_exposed: bool) -> Outside:
         """One that is exposed may have changed since it was last read, with nothing to show it."""
         one, address = Outside(tensor), address_of(tensor)
-        self._all.append(one)
         if is_exposed or address not in self._by_address:
             self._by_address[address] = []
         aliases = self._by_address[address]
@@ -146,29 +149,29 @@ class OutsideTensors:
 
     def close(self) -> None:
         """The call has ended."""
-        self._prints = [one for one in self._prints if not one[0][0].is_copied]
         for alike in self._weights.values():
-            if watched := [one for one in alike if not one.is_copied and not _is_freed(one.tensor)]:
+            if watched := [one for one in alike if not one.is_copied and not _is_freed(one)]:
                 take = functools.partial(fingerprints.of_weights, [one.tensor for one in watched])
                 self._prints.append((watched, take, take()))
 
-    def require_same_versions(self) -> None:
-        """Before the call's steps are played."""
-        for one in self._all:
-            if one.is_copied:
-                continue
+    def again(self, one: Outside, scratch: Scratch) -> Tensor:
+        """For a step that is being played. One that no such step reads is free to change."""
+        if not one.is_copied:
             if one.is_spoiled or version_of(one.tensor) != one.version:
-                raise self._caller.changed_among([self._traits_of(one)], 0)
-            if one.is_parameter and one.is_dense and _is_freed(one.tensor):
+                raise self._caller.changed(self._traits_of(one))
+            if one.is_parameter and _is_freed(one):
                 name = self._caller.name_of(self._traits_of(one))
                 raise self._caller.error(f"needs {name}, which FSDP has freed")
+            one.is_needed = True
+        return one.again(scratch)
 
     def require_same_values(self) -> None:
-        """Afterwards, so that it also shows if a step wrote to one unannounced."""
+        """After playing, so that it also shows if a step wrote to one unannounced."""
         for watched, take, before in self._prints:
-            traits = [self._traits_of(one) for one in watched]
-            error = functools.partial(self._caller.changed_among, traits)
-            fingerprints.require_equal(before, take(), error)
+            needed = {row: self._traits_of(one) for row, one in enumerate(watched) if one.is_needed}
+            if needed and not any(one.is_parameter and _is_freed(one) for one in watched):
+                complain = functools.partial(_complain, self._caller, needed)
+                fingerprints.require_equal(before, take(), complain)
 
     def _traits_of(self, one: Outside) -> Traits:
         address = address_of(one.tensor)

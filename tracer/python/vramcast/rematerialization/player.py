@@ -81,7 +81,6 @@ class Player:
 
     def _play_call(self, call: Call, awaited: set[int]) -> None:
         self._call = call
-        call.outside.require_same_versions()
         tensors = self._tensors
         is_last = False
         torch.autocast_increment_nesting()
@@ -183,6 +182,6 @@ class Player:
             if source.geometry is None or source.geometry == geometry_of(tensor):
                 return tensor
             return tensor.as_strided(*source.geometry)
-        tensor = source.again(self._scratch)
+        tensor = self._call.outside.again(source, self._scratch)
         # Autocast keeps its cast of a leaf, and of nothing else.
         return tensor.requires_grad_() if use.requires_grad and source.is_leaf else tensor
