@@ -109,7 +109,7 @@ def test_the_printed_code_and_the_one_line_both_do_what_was_predicted(script, tm
     flags = ("--memory", "6GiB", "--whole-modules", "--same-results", "--plan", plan)
     option = answer("advise", program.trace, *flags, "--verify")["options"][0]
     assert option["verified"]["fits"]
-    assert "vramcast" not in option["code"]
+    assert "plan.json" not in option["code"]
     assert (
         option["code"].splitlines()[-1] in run("vramcast", "advise", program.trace, *flags).stdout
     )

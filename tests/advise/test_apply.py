@@ -185,6 +185,33 @@ def test_under_ddp(tmp_path):
         torch.distributed.destroy_process_group()
 
 
+@pytest.mark.parametrize("shards_first", [False, True])
+def test_under_fully_shard(tmp_path, shards_first):
+    from torch.distributed.fsdp import fully_shard
+
+    def sharded(model):
+        mesh = torch.distributed.init_device_mesh("cpu", (1,))
+        for one in (*model.layers, model):
+            fully_shard(one, mesh=mesh)
+        return model
+
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        inner = ["layers.2.conv", "layers.2.norm"]
+        runs = [("recompute", ["layers.0"]), ("selective", ["layers.1"]), ("recompute", inner)]
+        plan = write_plan(tmp_path, runs)
+        if shards_first:
+            model = vramcast.apply(sharded(new_model()), plan)
+        else:
+            model = sharded(vramcast.apply(new_model(), plan))
+        ours, theirs = (trained(one)[0] for one in (model, sharded(new_model())))
+        assert_same(*([getattr(x, "_local_tensor", x) for x in one] for one in (ours, theirs)))
+    finally:
+        torch.distributed.destroy_process_group()
+
+
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
 def test_a_pass_that_is_cut_short_leaves_the_next_one_sound(tmp_path, error):
     def fail(*_):

@@ -181,3 +181,33 @@ def test_a_write_through_data_between_two_members(treatment):
 
     ours = gradients(planned(*layers(), treatment=treatment))
     torch.testing.assert_close(ours, gradients(nn.Sequential(*layers())), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("treatment", ["recompute", "offload"])
+def test_a_frozen_transformer_layer_keeps_its_fused_kernels(treatment):
+    def block():
+        torch.manual_seed(0)
+        frozen = nn.TransformerEncoderLayer(32, 2, 64, batch_first=True).eval()
+        return nn.Sequential(frozen.requires_grad_(False), nn.Linear(32, 8))
+
+    def gradient(model):
+        model(torch.randn(2, 16, 32)).square().sum().backward()
+        return model[0][1].weight.grad
+
+    ours = gradient(planned(block(), treatment=treatment))
+    assert torch.equal(ours, gradient(nn.Sequential(block())))
+
+
+def test_a_loop_that_lies_wholly_within_autocast():
+    def gradient(model):
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        with torch.autocast("cpu"):  # which goes on using its casts of the first step
+            for _ in range(2):
+                model(torch.randn(4, 8)).sum().backward()
+                optimizer.step()
+        return model[0].weight.grad
+
+    torch.manual_seed(0)
+    ours = gradient(planned(Reader()))
+    torch.manual_seed(0)
+    assert torch.equal(ours, gradient(nn.Sequential(Reader())))

@@ -190,6 +190,26 @@ class ThroughNumpy(Piece):
         return y.cos() + z
 
 
+class AssignedData(Piece):
+    """As binarized networks do."""
+
+    def forward(self, x):
+        x = x.tanh()
+        y = x.sin()
+        x.data = x.data.sign()
+        return x.cos() + y
+
+
+class Recurrent(Piece):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.LSTMCell(WIDTH, WIDTH)
+        self.cell.register_full_backward_hook(lambda *_: None)
+
+    def forward(self, x):
+        return self.cell(x, self.cell(x))[0]
+
+
 class Hooked(Piece):
     def __init__(self):
         super().__init__()

@@ -75,5 +75,5 @@ def test_in_the_reports_own_lines(hostile, tmp_path):
 def test_in_code_that_advice_offers(hostile):
     options = answer("advise", hostile, *QUESTION, "--whole-modules", "--same-results")["options"]
     code = next(one["code"] for one in options if one["code"])
-    (loop,) = (node for node in ast.parse(code).body if isinstance(node, ast.For))
-    assert all(name.startswith(MARKUP) for name in ast.literal_eval(loop.iter))
+    _, names, _, _ = ast.parse(code).body
+    assert all(name.startswith(MARKUP) for name in ast.literal_eval(names.value))

@@ -12,7 +12,7 @@ from vramcast.rematerialization.tensors import address_of
 
 
 class RecomputationError(PlanError, RuntimeError):
-    """A call cannot be recomputed as it was. It comes from `backward()`, as autograd's errors do."""
+    """A call cannot be recomputed as it was. Like autograd's, it comes from `backward()`."""
 
 
 class Traits(NamedTuple):

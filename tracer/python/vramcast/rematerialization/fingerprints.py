@@ -45,7 +45,7 @@ def _has_no_gaps(tensor: Tensor) -> bool:
 
 
 def of_weights(weights: list[Tensor]) -> Tensor:
-    """A row for each, of its norm and its largest value. There are too many to launch one by one."""
+    """A row for each, of its norm and its largest value. They are too many to sum one by one."""
     norms = torch.stack(torch._foreach_norm(weights, 2, dtype=torch.float64))
     largest = torch.stack(torch._foreach_max(weights))
     return torch.stack((norms, largest), 1).view(torch.int64)

@@ -17,7 +17,7 @@ import torch
 from torch import nn
 
 from vramcast.plans import Plan, PlanError, is_sharded
-from vramcast.rematerialization.alias_watch import AliasWatch
+from vramcast.rematerialization import own_modes
 from vramcast.rematerialization.offloading import OffloadedRun, Weights
 from vramcast.rematerialization.recomputation import RecomputedRun
 
@@ -50,6 +50,7 @@ class _Pass:
                     if treatment == "offload"
                     else RecomputedRun(self.model, keeps_products=treatment == "selective")
                 )
+            self.scope.enter_context(own_modes.hidden())
             self.runs[number].enter(module, args, keywords, self.scope)
             self.begun[number] += 1
             self.open_run = number
@@ -69,7 +70,7 @@ class _Pass:
         if is_last:
             del self.runs[self.open_run]
         else:
-            self.scope.enter_context(AliasWatch(run.notice_alias))
+            self.scope.enter_context(run.watch())
 
 
 class _Thread(threading.local):

@@ -19,9 +19,9 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from vramcast.rematerialization.alias_watch import AliasWatch
+from vramcast.rematerialization.saved_tensors import Dropped, Kept
 from vramcast.rematerialization.tensors import (
     Geometry,
-    Kept,
     address_of,
     bytes_of,
     geometry_of,
@@ -48,13 +48,17 @@ class Weights:
         return isinstance(tensor._base, nn.Parameter) or storage_of(tensor) in self._storages
 
 
+def _base_of(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
 class _HostCopy:
     """A whole storage. Once fetched, it stays until the last tensor in it has been read."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._device = tensor.device
         self._fetched: Tensor | None = None
-        self._original = weakref.ref(tensor if tensor._base is None else tensor._base)
+        self._original = weakref.ref(_base_of(tensor))
         self._storage, self._version = storage_of(tensor), tensor._version
         whole = bytes_of(tensor.detach())
         # The virtual device has no data to give, and host memory must not fill with zeros.
@@ -87,39 +91,60 @@ class _HostCopy:
         return self._host.to(self._device, non_blocking=True)
 
 
+class _Offloaded(Dropped):
+    __slots__ = ("_copy", "_dtype", "_geometry")
+
+    def __init__(self, tensor: Tensor, copy: _HostCopy) -> None:
+        super().__init__(tensor)
+        self._copy, self._dtype, self._geometry = copy, tensor.dtype, geometry_of(tensor)
+
+    def __call__(self) -> Tensor:
+        return self._copy.view(self._dtype, self._geometry) if self.kept is None else self.kept()
+
+
 class OffloadedRun:
     """One run, in one pass through the model."""
 
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
-        self._copies: dict[tuple[StorageWeakRef, int], _HostCopy] = {}
+        self._copies: dict[tuple[StorageWeakRef, int, int], _HostCopy] = {}
+        self._saved: list[weakref.ref[_Offloaded]] = []
+        self._aliased: set[int] = set()
 
     def enter(
         self, _module: nn.Module, _args: Any, _keywords: Any, scope: contextlib.ExitStack
     ) -> None:
         """A member's call begins, and lasts as long as `scope`."""
         scope.enter_context(saved_tensors_hooks(self._pack, lambda fetch: fetch()))
-        scope.enter_context(AliasWatch(self.notice_alias))
+        scope.enter_context(self.watch())
 
     def leave(self, _result: Any, *, is_last: bool) -> None:
         """It has ended."""
         if is_last:
             self._copies.clear()
 
-    def notice_alias(self, tensor: Tensor) -> None:
-        """The program may write to it unseen, so a copy that has been made is no good."""
-        for (storage, _), copy in self._copies.items():
+    def watch(self) -> AliasWatch:
+        """For its members, and for the time between two."""
+        return AliasWatch(self._keep_copies_of, self._follow_assignment, self._aliased)
+
+    def _keep_copies_of(self, tensor: Tensor) -> None:
+        for (storage, *_), copy in self._copies.items():
             if storage.cdata == address_of(tensor):
                 copy.keep(tensor)
 
+    def _follow_assignment(self, tensor: Tensor) -> None:
+        for saved in filter(None, (one() for one in self._saved)):
+            saved.follow_assignment(tensor)
+
     def _pack(self, tensor: Tensor) -> Callable[[], Tensor]:
         with torch._C.DisableTorchFunction():
-            return self._packed(tensor)
-
-    def _packed(self, tensor: Tensor) -> Callable[[], Tensor]:
-        if not is_plain(tensor) or self._weights.include(tensor):
-            return Kept(tensor)
-        key = storage_of(tensor), tensor._version
-        if key not in self._copies:
-            self._copies[key] = _HostCopy(tensor)
-        return functools.partial(self._copies[key].view, tensor.dtype, geometry_of(tensor))
+            if not is_plain(tensor) or self._weights.include(tensor):
+                return Kept(tensor)
+            # An LSTM's gates share a storage, yet each counts the writes to it by itself.
+            counter = int(_base_of(tensor).storage_offset()) if tensor._version else 0
+            key = storage_of(tensor), tensor._version, counter
+            if key not in self._copies:
+                self._copies[key] = _HostCopy(tensor)
+            saved = _Offloaded(tensor, self._copies[key])
+        self._saved.append(weakref.ref(saved))
+        return saved

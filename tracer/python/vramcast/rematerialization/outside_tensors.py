@@ -21,6 +21,7 @@ from vramcast.rematerialization.tensors import (
     bytes_of,
     geometry_of,
     is_dense,
+    is_parameter,
     shape_of,
     version_of,
     view_of,
@@ -51,15 +52,13 @@ class Outside:
     """One of them, as the call found it."""
 
     def __init__(self, tensor: Tensor) -> None:
-        self.is_parameter = isinstance(tensor, nn.Parameter) or isinstance(
-            tensor._base, nn.Parameter
-        )
+        self.is_parameter = is_parameter(tensor) or is_parameter(tensor._base)
         self.tensor = tensor.detach()  # whatever is assigned to the original's .data
         self.is_dense = is_dense(tensor)
-        self.is_leaf = tensor.is_leaf
         self.version = version_of(tensor)
         self.is_spoiled = self.is_needed = False
         self._copy: Tensor | None = None
+        self._parameter = tensor if type(tensor) is nn.Parameter and self.is_dense else None
 
     @property
     def is_copied(self) -> bool:
@@ -81,9 +80,10 @@ class Outside:
             self._copy = self.tensor.clone()
 
     def again(self, scratch: Scratch) -> Tensor:
-        """As a tensor of its own, since a step may change more of it than its values."""
+        """A parameter is itself if it can be, since autocast may have a cast of it."""
         if self._copy is None:
-            return self.tensor.detach()
+            own = self._parameter
+            return own if own is not None and own.is_set_to(self.tensor) else self.tensor.detach()
         is_first = id(self._copy) not in scratch
         if is_first:
             scratch[id(self._copy)] = self._copy.clone()

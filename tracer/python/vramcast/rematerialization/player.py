@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
-from vramcast.rematerialization import random_state, switches
+from vramcast.rematerialization import own_modes, random_state, switches
 from vramcast.rematerialization.outside_tensors import Scratch
 from vramcast.rematerialization.tape import Call, Handed, Step, Tape, Use
 from vramcast.rematerialization.tensors import geometry_of, tensors_in, version_of
@@ -63,11 +63,9 @@ class Player:
             for source in call.sources.values()
             if type(source) is Handed
         }
-        found, modes = self._switches, switches.all_function_modes()
+        found, modes = self._switches, own_modes.all_modes()
         try:
-            switches.set_function_modes(
-                tuple(one for one in modes if not isinstance(one, switches.OwnMode))
-            )
+            own_modes.set_modes(own_modes.programs_modes())
             with saved_tensors_hooks(self._pack, _refuse), contextlib.suppress(_Enough):
                 for number, call in enumerate(self._tape.calls):
                     awaited = {one for one, last in last_uses.items() if last > number}
@@ -75,7 +73,7 @@ class Player:
         finally:
             self._tensors.clear()
             switches.change(self._switches, found)
-            switches.set_function_modes(modes)
+            own_modes.set_modes(modes)
             for bookmarks in self._generators.values():
                 random_state.go_to(bookmarks)
 
@@ -170,8 +168,11 @@ class Player:
                 f"has a tensor of shape {[*tensor.shape]} changed in place by code that cannot be "
                 "recorded, such as TorchScript or an extension"
             )
-        if tensor.requires_grad != use.requires_grad:
-            tensor = _with_gradient(tensor) if use.requires_grad else tensor.detach()
+        if tensor.is_leaf != use.is_leaf or tensor.requires_grad != use.requires_grad:
+            tensor = tensor.detach()
+            tensor = (
+                tensor.requires_grad_(use.requires_grad) if use.is_leaf else _with_gradient(tensor)
+            )
         self._tensors[use.slot], self._versions[use.slot] = tensor, version
         return tensor
 
@@ -182,6 +183,4 @@ class Player:
             if source.geometry is None or source.geometry == geometry_of(tensor):
                 return tensor
             return tensor.as_strided(*source.geometry)
-        tensor = self._call.outside.again(source, self._scratch)
-        # Autocast keeps its cast of a leaf, and of nothing else.
-        return tensor.requires_grad_() if use.requires_grad and source.is_leaf else tensor
+        return self._call.outside.again(source, self._scratch)

@@ -11,38 +11,46 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
+from vramcast.rematerialization.alias_watch import AliasWatch
 from vramcast.rematerialization.caller import Caller
 from vramcast.rematerialization.kept_products import KeptProducts
 from vramcast.rematerialization.player import Player
 from vramcast.rematerialization.recorder import Recorder
+from vramcast.rematerialization.saved_tensors import Dropped, Kept
 from vramcast.rematerialization.tape import Tape
-from vramcast.rematerialization.tensors import Kept, shape_of
+from vramcast.rematerialization.tensors import shape_of
 
 _unrecorded = torch._C.DisableTorchFunction
 
 
-class _Placeholder:
-    """What autograd holds in the place of a tensor. It keeps the run, and so its inputs, alive."""
+class _Placeholder(Dropped):
+    """It keeps the run, and so its inputs, alive."""
 
-    __slots__ = ("__weakref__", "kept", "kind", "run", "tensor")
+    __slots__ = ("_is_filled", "_kind", "_run", "_tensor")
 
-    def __init__(self, run: RecomputedRun, tensor: Tensor, *, is_kept: bool) -> None:
-        self.run = run
-        self.kind = tensor.dtype, shape_of(tensor)
+    def __init__(self, run: RecomputedRun, tensor: Tensor, *, is_outside: bool) -> None:
+        super().__init__(tensor)
+        self._run = run
+        self._is_filled = False
+        self._tensor: Tensor | None = None
         # If the program writes to an outside tensor, the backward pass sees that without a plan.
-        self.kept = Kept(tensor) if is_kept else None
-        self.tensor: Tensor | Kept | None = None
+        if is_outside:
+            self.kept = Kept(tensor)
+        else:
+            self._kind = tensor.dtype, shape_of(tensor)
 
     def fill(self, tensor: Tensor) -> bool:
-        self.tensor = self.kept or tensor.detach()
-        return self.kind == (tensor.dtype, shape_of(tensor))
+        self._is_filled = True
+        if self.kept is not None:
+            return True
+        self._tensor = tensor.detach()
+        return self._kind == (tensor.dtype, shape_of(tensor))
 
-    def __call__(self) -> Tensor:
-        if self.tensor is None:
-            self.run.repeat()
-        tensor, self.tensor = self.tensor, None
-        assert tensor is not None
-        return tensor() if isinstance(tensor, Kept) else tensor
+    def __call__(self) -> Tensor | None:
+        if not self._is_filled:
+            self._run.repeat()
+        tensor, self._tensor, self._is_filled = self._tensor, None, False
+        return tensor if self.kept is None else self.kept()
 
 
 class RecomputedRun:
@@ -59,7 +67,7 @@ class RecomputedRun:
         self, module: nn.Module, args: Any, keywords: Any, scope: contextlib.ExitStack
     ) -> None:
         """A member's call begins, and lasts as long as `scope`."""
-        self._recorder.begin(Caller(self._model, module), (args, keywords))
+        self._recorder.begin(Caller(self._model, module), (args, keywords), self._follow_assignment)
         scope.enter_context(saved_tensors_hooks(self._pack, lambda fetch: fetch()))
         if self._products is not None:
             scope.enter_context(self._products.keeping())
@@ -71,15 +79,19 @@ class RecomputedRun:
         if is_last and self._products is not None:
             self._products.drop_unneeded()
 
-    def notice_alias(self, tensor: Tensor) -> None:
-        """Between two members, the program has taken its `.data` or its memory."""
-        self._recorder.lend(tensor)
+    def watch(self) -> AliasWatch:
+        """For the time between two members."""
+        return AliasWatch(self._recorder.lend, self._follow_assignment, self._recorder.aliased)
 
-    def _pack(self, tensor: Tensor) -> Callable[[], Tensor]:
+    def _follow_assignment(self, tensor: Tensor) -> None:
+        for placeholder in filter(None, (one() for one in self._placeholders)):
+            placeholder.follow_assignment(tensor)
+
+    def _pack(self, tensor: Tensor) -> Callable[[], Tensor | None]:
         with _unrecorded():
             if not self._recorder.note_save(tensor):
                 return Kept(tensor)
-            placeholder = _Placeholder(self, tensor, is_kept=self._recorder.is_outside(tensor))
+            placeholder = _Placeholder(self, tensor, is_outside=self._recorder.is_outside(tensor))
         self._placeholders.append(weakref.ref(placeholder))
         return placeholder
 

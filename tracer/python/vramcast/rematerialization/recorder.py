@@ -12,6 +12,7 @@ import functools
 import itertools
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
-from vramcast.rematerialization import random_state, switches
+from vramcast.rematerialization import own_modes, random_state, switches
 from vramcast.rematerialization.caller import Caller
 from vramcast.rematerialization.functions import FUNCTIONS, Function, Role
 from vramcast.rematerialization.outside_tensors import OutsideTensors
@@ -29,6 +30,7 @@ from vramcast.rematerialization.tensors import (
     bytes_of,
     geometry_of,
     is_dense,
+    is_parameter,
     is_plain,
     storage_of,
     tensors_in,
@@ -71,7 +73,7 @@ def _overwrite(tensor: Tensor, source: Tensor) -> None:
     bytes_of(tensor).copy_(bytes_of(source))
 
 
-class Recorder(switches.OwnMode):
+class Recorder(own_modes.OwnMode):
     """Of one run. Between begin() and end(), it must be the innermost mode."""
 
     def __init__(self, tape: Tape) -> None:
@@ -79,6 +81,7 @@ class Recorder(switches.OwnMode):
         self.step: Step | None = None  # the one that is under way
         self.saves = 0
         self.exposed: dict[int, StorageWeakRef] = {}  # by address
+        self.aliased: set[int] = set()  # the addresses of tensors whose .data has been taken
         self._blank: dict[int, StorageWeakRef] = {}  # made to be written to, and not yet used
         self._slots = itertools.count(1)
         self._known: dict[int, _Known] = {}  # by id()
@@ -86,10 +89,12 @@ class Recorder(switches.OwnMode):
         self._switches: switches.Switches = []
         self._given: list[torch.Generator] = []  # to the step that is being noted
         self._has_array = False  # the same
-        self._took_data = False
 
-    def begin(self, caller: Caller, arguments: Any) -> None:
-        """A call begins."""
+    def begin(
+        self, caller: Caller, arguments: Any, on_assignment: Callable[[Tensor], None]
+    ) -> None:
+        """A call begins. `on_assignment` is told of each to a tensor's `.data`."""
+        self._on_assignment = on_assignment
         self._call = Call(caller, OutsideTensors(caller))
         self.tape.calls.append(self._call)
         gpus = set()
@@ -108,6 +113,7 @@ class Recorder(switches.OwnMode):
             if is_plain(one) and self._is_made(one):
                 slot = self._known[id(one)].slot
                 self._returned[address_of(one)] = storage_of(one), slot, one.dtype, one._version
+        del self._on_assignment  # which holds the run, which holds this
         self._known.clear()
         self._blank.clear()
         self._call.outside.close()
@@ -132,6 +138,10 @@ class Recorder(switches.OwnMode):
         step = self._noted(function, args, keywords)
         for one in written:
             self._call.outside.before_write(address_of(one))
+        if facts.name == "data":
+            self.aliased.add(address_of(args[0]))
+            if written:
+                self._on_assignment(args[0])
         if facts.may_draw:
             step.random = random_state.bookmark(self._generators + self._given)
         first_save, self.step = self.saves, step
@@ -145,9 +155,8 @@ class Recorder(switches.OwnMode):
         else:
             step.results.extend(self._add_result(one, facts) for one in tensors_in(result))
         self._call.steps.append(step)
-        self._took_data |= facts.name == "data"
         # Through .data, a saved tensor can be written to, and the backward pass sees that.
-        if step.saves or (written and self._took_data and self.saves):
+        if step.saves or (written and self.aliased and self.saves):
             self.tape.last_needed, self.tape.stops_at_save = step, bool(step.saves)
         return result
 
@@ -163,7 +172,7 @@ class Recorder(switches.OwnMode):
 
     def lend(self, tensor: Tensor) -> None:
         """Unseen code may write to it, and the backward pass must see that in what was saved."""
-        if _is_unrecordable() or isinstance(tensor, torch.nn.Parameter):
+        if _is_unrecordable() or is_parameter(tensor):
             return
         slot = None
         if self._is_made(tensor):
@@ -173,7 +182,13 @@ class Recorder(switches.OwnMode):
             self._call.sources[slot] = Handed(returned[1], None)
         if slot is not None and self.saves and is_dense(tensor):
             overwrite = functools.partial(_overwrite, source=tensor.detach())
-            step = Step(overwrite, [Use(slot, False, False)], {}, self._switches, [])
+            step = Step(
+                overwrite,
+                [Use(slot, requires_grad=False, is_leaf=True, was_written=False)],
+                {},
+                self._switches,
+                [],
+            )
             self._call.steps.append(step)
             self.tape.last_needed, self.tape.stops_at_save = step, False
         self._expose(tensor)
@@ -240,16 +255,16 @@ class Recorder(switches.OwnMode):
     def _use(self, tensor: Tensor) -> Use:
         known = self._known.get(id(tensor))
         if known is None:
-            return Use(self._add_source(tensor), tensor.requires_grad, False)
+            return Use(self._add_source(tensor), tensor.requires_grad, tensor.is_leaf, False)
         before, known.version = known.version, version_of(tensor)
-        return Use(known.slot, tensor.requires_grad, before != known.version)
+        return Use(known.slot, tensor.requires_grad, tensor.is_leaf, before != known.version)
 
     def _add_source(self, tensor: Tensor) -> int:
         if (handed := self._handed(tensor)) is not None:
             slot = self._remember(tensor)
             self._call.sources[slot] = handed
             return slot
-        is_exposed = not isinstance(tensor, torch.nn.Parameter) and (
+        is_exposed = not is_parameter(tensor) and (
             address_of(tensor) in self.exposed
             or _is_in_custom_function()
             or _is_shared_with_host(tensor)

@@ -8,33 +8,11 @@ from typing import Any
 
 import torch
 from torch import _C
-from torch.overrides import TorchFunctionMode
+
+from vramcast.rematerialization import own_modes
 
 Switches = list[Any]
 _Switch = tuple[Callable[[], Any], Callable[[Any], object]]
-
-
-class OwnMode(TorchFunctionMode):
-    """One of vramcast's, which changes no result and so is no switch."""
-
-
-def all_function_modes() -> tuple[Any, ...]:
-    """Such as that of `torch.device()`; outermost first."""
-    return tuple(map(_C._get_function_stack_at, range(_C._len_torch_function_stack())))
-
-
-def _function_modes() -> tuple[Any, ...]:
-    if not _C._len_torch_function_stack():
-        return ()
-    return tuple(one for one in all_function_modes() if not isinstance(one, OwnMode))
-
-
-def set_function_modes(modes: tuple[Any, ...]) -> None:
-    """In the place of all that there are."""
-    while _C._len_torch_function_stack():
-        _C._pop_torch_function_stack()
-    for mode in modes:
-        _C._push_on_torch_function_stack(mode)
 
 
 def _named(getter: str, setter: str, *where: str) -> list[_Switch]:
@@ -56,11 +34,16 @@ def _precisions() -> list[_Switch]:
     return newer or _flags("float32_matmul_precision", "cudnn_allow_tf32")
 
 
+def _determinism() -> tuple[bool, bool]:
+    return _C._get_deterministic_algorithms(), _C._get_deterministic_algorithms_warn_only()
+
+
 _ALL: list[_Switch] = [
     (torch.is_grad_enabled, _C._set_grad_enabled),
     (torch.get_default_dtype, torch.set_default_dtype),
+    (_determinism, lambda both: _C._set_deterministic_algorithms(both[0], warn_only=both[1])),
     (torch.is_autocast_cache_enabled, torch.set_autocast_cache_enabled),
-    (_function_modes, set_function_modes),
+    (own_modes.programs_modes, own_modes.set_modes),
     *_named("is_autocast_enabled", "set_autocast_enabled", "cpu"),
     *_named("is_autocast_enabled", "set_autocast_enabled", "cuda"),
     *_named("get_autocast_dtype", "set_autocast_dtype", "cpu"),

@@ -21,6 +21,7 @@ class Use:
 
     slot: int
     requires_grad: bool
+    is_leaf: bool
     was_written: bool  # since its last use, by a step or by code that the tape does not have
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from vramcast import launcher
@@ -26,6 +26,11 @@ def is_dense(tensor: Tensor) -> bool:
 def is_plain(value: Any) -> bool:
     """Whether it is such a tensor, of no subclass, that counts the writes to it."""
     return type(value) is Tensor and is_dense(value) and not value.is_inference()
+
+
+def is_parameter(tensor: Tensor | None) -> bool:
+    """Several times as fast as isinstance()."""
+    return issubclass(type(tensor), nn.Parameter)
 
 
 def is_blank(tensor: Tensor) -> bool:
@@ -54,8 +59,8 @@ def version_of(tensor: Tensor) -> int:
 
 
 def shape_of(tensor: Tensor) -> tuple[int, ...]:
-    """A nested tensor has none to compare."""
-    return () if tensor.is_nested else tensor.shape
+    """A nested tensor of the older kind has none."""
+    return () if tensor.is_nested and tensor.layout is torch.strided else tensor.shape
 
 
 def geometry_of(tensor: Tensor) -> Geometry:
@@ -81,22 +86,3 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
     elif isinstance(value, list | tuple | dict):
         for one in value.values() if isinstance(value, dict) else value:
             yield from tensors_in(one)
-
-
-class Kept:
-    """A saved tensor that stays where it is, and is checked as autograd would check it."""
-
-    __slots__ = ("_tensor", "_version")
-
-    def __init__(self, tensor: Tensor) -> None:
-        # Its graph holds this, and a cycle through autograd is never freed.
-        self._tensor = tensor if tensor.is_leaf else tensor.detach()
-        self._version = version_of(tensor)
-
-    def __call__(self) -> Tensor:
-        if version_of(self._tensor) != self._version:
-            raise RuntimeError(
-                f"a tensor of shape {list(shape_of(self._tensor))} that the backward pass needs has "
-                "been modified by an inplace operation; that is an error without a plan too"
-            )
-        return self._tensor
