@@ -120,8 +120,8 @@ class Reader(nn.Linear):
         return (super().forward(x * 2) + self.queue[:4]).sin()
 
 
-def planned(*modules, treatment="recompute"):
-    runs = [{"do": treatment, "modules": [str(one) for one in range(len(modules))]}]
+def planned(*modules, treatment="recompute", members=None):
+    runs = [{"do": treatment, "modules": [str(one) for one in range(members or len(modules))]}]
     return vramcast.apply(nn.Sequential(*modules), {"model": {"class": "Sequential"}, "runs": runs})
 
 
@@ -140,6 +140,27 @@ def test_a_write_to_what_is_not_copied_is_an_error_that_names_both(name, write):
     loss = model(x).sum()
     WRITES[write]({"0.queue": model[0].queue, "0.bias": model[0].bias}.get(name, x))
     with pytest.raises(vramcast.PlanError, match=f"^0: a recomputed Reader needs {name}.* changed"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("is_within_pass", [True, False])
+@pytest.mark.parametrize("name", ["0.bias", "its argument"])
+def test_so_is_a_write_to_an_activation_or_one_within_the_pass(name, is_within_pass):
+    model, kept = planned(Reader()), []
+
+    def forward(x):
+        x = x + 1
+        y = model[0](x)
+        kept.append(model[0].bias if name == "0.bias" else x)
+        if is_within_pass:
+            kept.pop().data.mul_(2)
+        return y
+
+    model.forward = forward
+    loss = model(torch.randn(4, 8, requires_grad=True)).sum()
+    for one in kept:
+        one.data.mul_(2)
+    with pytest.raises(vramcast.PlanError, match=f"needs {name}"):
         loss.backward()
 
 
@@ -164,7 +185,8 @@ def test_a_write_that_no_tape_has_is_an_error():
 
 
 @pytest.mark.parametrize("treatment", ["recompute", "selective", "offload"])
-def test_a_write_through_data_between_two_members(treatment):
+@pytest.mark.parametrize("members", [2, 3])
+def test_a_write_through_data_within_a_run_or_after_it(treatment, members):
     def gradients(model):
         def forward(x):
             hidden = model[1](model[0](x))
@@ -179,7 +201,7 @@ def test_a_write_through_data_between_two_members(treatment):
         torch.manual_seed(0)
         return nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8)
 
-    ours = gradients(planned(*layers(), treatment=treatment))
+    ours = gradients(planned(*layers(), treatment=treatment, members=members))
     torch.testing.assert_close(ours, gradients(nn.Sequential(*layers())), rtol=0, atol=0)
 
 

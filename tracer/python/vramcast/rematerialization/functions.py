@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from vramcast.rematerialization.tensors import tensors_in
+from vramcast.rematerialization.tensors import is_parameter, tensors_in
 
 
 class Role(enum.Enum):
@@ -67,6 +67,8 @@ class Function(NamedTuple):
         """The tensors that a call writes to."""
         if self.writes is not None:
             return list(tensors_in((*args, *keywords.values())[self.writes]))
+        if self.name in ("batch_norm", "instance_norm"):  # no schema or version shows these writes
+            return [one for one in args[1:5] if is_parameter(one) and not one.requires_grad]
         if not keywords:
             return []
         if keywords.get("inplace"):
@@ -93,7 +95,7 @@ def _may_draw(function: Any, name: str) -> bool:
 
 def _property(accessor: Any) -> Function:
     owner = accessor.__self__
-    name = owner.fget.__name__ if isinstance(owner, property) else owner.__name__
+    name = getattr(owner, "fget", owner).__name__
     if name in _EXPOSING:
         return Function(name, Role.EXPOSES)
     if name not in _VIEWS:
@@ -103,10 +105,12 @@ def _property(accessor: Any) -> Function:
 
 def _writes(function: Any, name: str) -> slice | None:
     if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        is_one = isinstance(function, torch._ops.OpOverload)
+        overloads: list[Any] = (
+            [function] if isinstance(function, torch._ops.OpOverload) else _overloads(function)
+        )
         places = [
             place
-            for overload in ([function] if is_one else _overloads(function))
+            for overload in overloads
             for place, one in enumerate(overload._schema.arguments)
             if one.alias_info is not None and one.alias_info.is_write and not one.is_out
         ]

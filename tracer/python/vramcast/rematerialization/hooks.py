@@ -20,6 +20,7 @@ from vramcast.plans import Plan, PlanError, is_sharded
 from vramcast.rematerialization import own_modes
 from vramcast.rematerialization.offloading import OffloadedRun, Weights
 from vramcast.rematerialization.recomputation import RecomputedRun
+from vramcast.rematerialization.unseen_writes import UnseenWrites
 
 _RUNS = "_vramcast_runs"  # on the model: each run's treatment and length
 _CALLS = "_vramcast_calls"  # on a member: the run of each of its calls
@@ -34,7 +35,16 @@ class _Pass:
     begun: Counter[int] = field(default_factory=Counter)  # members, by run
     callers: list[nn.Module] = field(default_factory=list)  # the open member, and marked ones in it
     open_run: int = 0
-    scope: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    scope: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # of the open member
+    whole: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    writes: UnseenWrites = field(default_factory=UnseenWrites)
+
+    def begin(self) -> None:
+        self.whole.enter_context(own_modes.hidden())
+        self.whole.callback(self.writes.close)
+        self.whole.callback(self.scope.close)
+        if torch.is_grad_enabled():
+            self.writes.start()
 
     def enter(self, module: nn.Module, args: Any, keywords: Any) -> None:
         self.calls[id(module)] += 1
@@ -42,15 +52,16 @@ class _Pass:
         if self.callers:
             self.callers.append(module)
         elif number is not None and torch.is_grad_enabled():
-            self.scope.close()
             if number not in self.runs:
                 treatment, _ = getattr(self.model, _RUNS)[number]
                 self.runs[number] = (
                     OffloadedRun(self.weights)
                     if treatment == "offload"
-                    else RecomputedRun(self.model, keeps_products=treatment == "selective")
+                    else RecomputedRun(
+                        self.model, self.writes, keeps_products=treatment == "selective"
+                    )
                 )
-            self.scope.enter_context(own_modes.hidden())
+                self.writes.listeners.add(self.runs[number])
             self.runs[number].enter(module, args, keywords, self.scope)
             self.begun[number] += 1
             self.open_run = number
@@ -69,8 +80,6 @@ class _Pass:
         run.leave(result, is_last=is_last)
         if is_last:
             del self.runs[self.open_run]
-        else:
-            self.scope.enter_context(run.watch())
 
 
 class _Thread(threading.local):
@@ -83,12 +92,13 @@ _thread = _Thread()
 
 def _end_pass(model: nn.Module, *_: Any) -> None:
     while any(one.model is model for one in _thread.passes):
-        _thread.passes.pop().scope.close()
+        _thread.passes.pop().whole.close()
 
 
 def _begin_pass(model: nn.Module, _args: Any) -> None:
     _end_pass(model)  # one that Ctrl-C cut short, for which PyTorch calls no hook
     _thread.passes.append(_Pass(model, Weights(model)))
+    _thread.passes[-1].begin()
 
 
 def _enter_member(module: nn.Module, args: Any, keywords: Any) -> None:

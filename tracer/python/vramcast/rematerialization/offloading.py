@@ -18,11 +18,11 @@ from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from vramcast.rematerialization.alias_watch import AliasWatch
 from vramcast.rematerialization.saved_tensors import Dropped, Kept
 from vramcast.rematerialization.tensors import (
     Geometry,
     address_of,
+    base_of,
     bytes_of,
     geometry_of,
     is_blank,
@@ -48,17 +48,13 @@ class Weights:
         return isinstance(tensor._base, nn.Parameter) or storage_of(tensor) in self._storages
 
 
-def _base_of(tensor: Tensor) -> Tensor:
-    return tensor if tensor._base is None else tensor._base
-
-
 class _HostCopy:
     """A whole storage. Once fetched, it stays until the last tensor in it has been read."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._device = tensor.device
         self._fetched: Tensor | None = None
-        self._original = weakref.ref(_base_of(tensor))
+        self._original = weakref.ref(base_of(tensor))
         self._storage, self._version = storage_of(tensor), tensor._version
         whole = bytes_of(tensor.detach())
         # The virtual device has no data to give, and host memory must not fill with zeros.
@@ -68,8 +64,9 @@ class _HostCopy:
         if not self._is_blank:
             self._host.copy_(whole, non_blocking=True)
 
-    def keep(self, tensor: Tensor) -> None:
-        self._fetched = bytes_of(tensor.detach())
+    def keep_if_of(self, tensor: Tensor) -> None:
+        if self._storage.cdata == address_of(tensor):
+            self._fetched = bytes_of(tensor.detach())
 
     def view(self, dtype: torch.dtype, geometry: Geometry) -> Tensor:
         if self._fetched is None:
@@ -92,14 +89,14 @@ class _HostCopy:
 
 
 class _Offloaded(Dropped):
-    __slots__ = ("_copy", "_dtype", "_geometry")
+    __slots__ = ("_dtype", "_geometry", "copy")
 
     def __init__(self, tensor: Tensor, copy: _HostCopy) -> None:
         super().__init__(tensor)
-        self._copy, self._dtype, self._geometry = copy, tensor.dtype, geometry_of(tensor)
+        self.copy, self._dtype, self._geometry = copy, tensor.dtype, geometry_of(tensor)
 
     def __call__(self) -> Tensor:
-        return self._copy.view(self._dtype, self._geometry) if self.kept is None else self.kept()
+        return self.copy.view(self._dtype, self._geometry) if self.kept is None else self.kept()
 
 
 class OffloadedRun:
@@ -109,30 +106,25 @@ class OffloadedRun:
         self._weights = weights
         self._copies: dict[tuple[StorageWeakRef, int, int], _HostCopy] = {}
         self._saved: list[weakref.ref[_Offloaded]] = []
-        self._aliased: set[int] = set()
 
     def enter(
         self, _module: nn.Module, _args: Any, _keywords: Any, scope: contextlib.ExitStack
     ) -> None:
         """A member's call begins, and lasts as long as `scope`."""
         scope.enter_context(saved_tensors_hooks(self._pack, lambda fetch: fetch()))
-        scope.enter_context(self.watch())
 
     def leave(self, _result: Any, *, is_last: bool) -> None:
         """It has ended."""
         if is_last:
             self._copies.clear()
 
-    def watch(self) -> AliasWatch:
-        """For its members, and for the time between two."""
-        return AliasWatch(self._keep_copies_of, self._follow_assignment, self._aliased)
+    def before_unseen_write(self, tensor: Tensor) -> None:
+        """A copy that has been made of it is no good."""
+        for saved in filter(None, (one() for one in self._saved)):
+            saved.copy.keep_if_of(tensor)
 
-    def _keep_copies_of(self, tensor: Tensor) -> None:
-        for (storage, *_), copy in self._copies.items():
-            if storage.cdata == address_of(tensor):
-                copy.keep(tensor)
-
-    def _follow_assignment(self, tensor: Tensor) -> None:
+    def before_assignment(self, tensor: Tensor) -> None:
+        """To its `.data`."""
         for saved in filter(None, (one() for one in self._saved)):
             saved.follow_assignment(tensor)
 
@@ -141,7 +133,7 @@ class OffloadedRun:
             if not is_plain(tensor) or self._weights.include(tensor):
                 return Kept(tensor)
             # An LSTM's gates share a storage, yet each counts the writes to it by itself.
-            counter = int(_base_of(tensor).storage_offset()) if tensor._version else 0
+            counter = int(base_of(tensor).storage_offset()) if tensor._version else 0
             key = storage_of(tensor), tensor._version, counter
             if key not in self._copies:
                 self._copies[key] = _HostCopy(tensor)

@@ -9,26 +9,26 @@ arguments and large tensors are *watched*: if one has changed, that is an error.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 
-import torch
 from torch import Tensor, nn
 
-from vramcast.rematerialization import fingerprints
 from vramcast.rematerialization.caller import Caller, Traits
+from vramcast.rematerialization.fingerprints import Fingerprint
 from vramcast.rematerialization.tensors import (
     address_of,
+    base_of,
     bytes_of,
     geometry_of,
     is_dense,
+    is_freed,
     is_parameter,
     shape_of,
     version_of,
     view_of,
 )
+from vramcast.rematerialization.unseen_writes import UnseenWrites
 
 LARGEST_COPY = 4 << 20  # bytes; outside_copies.h has the same
-_WEIGHTS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 # The copies of copies that one playing of a call has made, by the id() of the first.
 Scratch = dict[int, Tensor]
@@ -38,25 +38,17 @@ def _fills_storage(tensor: Tensor) -> bool:
     return tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
-def _is_freed(one: Outside) -> bool:
-    """As FSDP leaves a parameter between its uses."""
-    return one.is_dense and one.tensor.untyped_storage().nbytes() == 0 and one.tensor.numel() > 0
-
-
-def _complain(caller: Caller, needed: dict[int, Traits], row: int) -> None:
-    if row in needed:
-        raise caller.changed(needed[row])
-
-
 class Outside:
     """One of them, as the call found it."""
 
     def __init__(self, tensor: Tensor) -> None:
-        self.is_parameter = is_parameter(tensor) or is_parameter(tensor._base)
+        self.is_parameter = is_parameter(tensor) or is_parameter(base_of(tensor))
         self.tensor = tensor.detach()  # whatever is assigned to the original's .data
         self.is_dense = is_dense(tensor)
         self.version = version_of(tensor)
-        self.is_spoiled = self.is_needed = False
+        self.address = address_of(tensor)
+        self.is_spoiled = False
+        self.fingerprint: tuple[Fingerprint, int] | None = None  # and its row in that
         self._copy: Tensor | None = None
         self._parameter = tensor if type(tensor) is nn.Parameter and self.is_dense else None
 
@@ -66,7 +58,12 @@ class Outside:
 
     def is_small(self) -> bool:
         """Whether its storage is."""
-        return self.is_dense and self.tensor.untyped_storage().nbytes() <= LARGEST_COPY
+        return self.tensor.untyped_storage().nbytes() <= LARGEST_COPY
+
+    def take_fingerprint(self) -> None:
+        """Unless it has no need of one."""
+        if not self.is_copied and not is_freed(self.tensor):
+            self.fingerprint = Fingerprint([self.tensor]), 0
 
     def copy(self, alias: Outside | None = None) -> None:
         """Its whole storage, unless that has been copied for an alias."""
@@ -100,12 +97,11 @@ class Outside:
 class OutsideTensors:
     """Those of one call."""
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, writes: UnseenWrites) -> None:
         self._caller = caller
+        self._writes = writes
         self._arguments: dict[int, Tensor] = {}  # by address; kept, whether or not they are read
         self._by_address: dict[int, list[Outside]] = {}
-        self._weights: dict[tuple[torch.device, torch.dtype], list[Outside]] = {}
-        self._prints: list[tuple[list[Outside], Callable[[], Tensor], Tensor]] = []
 
     def __contains__(self, address: int) -> bool:
         return address in self._by_address
@@ -116,27 +112,22 @@ class OutsideTensors:
 
     def add(self, tensor: Tensor, *, is_exposed: bool) -> Outside:
         """One that is exposed may have changed since it was last read, with nothing to show it."""
-        one, address = Outside(tensor), address_of(tensor)
-        if is_exposed or address not in self._by_address:
-            self._by_address[address] = []
-        aliases = self._by_address[address]
+        one = Outside(tensor)
+        if is_exposed or one.address not in self._by_address:
+            self._by_address[one.address] = []
+        aliases = self._by_address[one.address]
         aliases.append(one)
         if aliases[0].is_copied:
             one.copy(aliases[0])
-        elif one.is_parameter and one.is_dense and tensor.dtype in _WEIGHTS and tensor.numel():
-            self._weights.setdefault((tensor.device, tensor.dtype), []).append(one)
-        elif one.is_parameter or address in self._arguments or not tensor.is_leaf:
-            self._watch(one)
-        elif one.is_small():
+        elif not one.is_dense:
+            pass  # only its version can be checked
+        elif one.is_parameter or not (tensor.is_leaf or is_exposed):
+            self._writes.watch(one, tensor)
+        elif tensor.is_leaf and one.address not in self._arguments and one.is_small():
             one.copy()
         else:
-            self._watch(one)
+            one.take_fingerprint()
         return one
-
-    def _watch(self, one: Outside) -> None:
-        if one.is_dense:
-            take = functools.partial(fingerprints.of_bits, one.tensor)
-            self._prints.append(([one], take, take()))
 
     def before_write(self, address: int) -> None:
         """To a tensor that has been added, or to any view of it."""
@@ -145,34 +136,18 @@ class OutsideTensors:
             if address in self._arguments:
                 one.is_spoiled = True
             elif not one.is_copied:
-                one.copy(None if one is aliases[0] else aliases[0])
-
-    def close(self) -> None:
-        """The call has ended."""
-        for alike in self._weights.values():
-            if watched := [one for one in alike if not one.is_copied and not _is_freed(one)]:
-                take = functools.partial(fingerprints.of_weights, [one.tensor for one in watched])
-                self._prints.append((watched, take, take()))
+                one.copy(aliases[0] if aliases[0].is_copied else None)
 
     def again(self, one: Outside, scratch: Scratch) -> Tensor:
         """For a step that is being played. One that no such step reads is free to change."""
         if not one.is_copied:
+            traits = Traits(one.address, shape_of(one.tensor), one.address in self._arguments)
             if one.is_spoiled or version_of(one.tensor) != one.version:
-                raise self._caller.changed(self._traits_of(one))
-            if one.is_parameter and _is_freed(one):
-                name = self._caller.name_of(self._traits_of(one))
+                raise self._caller.changed(traits)
+            if one.is_parameter and one.is_dense and is_freed(one.tensor):
+                name = self._caller.name_of(traits)
                 raise self._caller.error(f"needs {name}, which FSDP has freed")
-            one.is_needed = True
+            if one.fingerprint is not None:
+                fingerprint, row = one.fingerprint
+                fingerprint.require_same(row, functools.partial(self._caller.changed, traits))
         return one.again(scratch)
-
-    def require_same_values(self) -> None:
-        """After playing, so that it also shows if a step wrote to one unannounced."""
-        for watched, take, before in self._prints:
-            needed = {row: self._traits_of(one) for row, one in enumerate(watched) if one.is_needed}
-            if needed and not any(one.is_parameter and _is_freed(one) for one in watched):
-                complain = functools.partial(_complain, self._caller, needed)
-                fingerprints.require_equal(before, take(), complain)
-
-    def _traits_of(self, one: Outside) -> Traits:
-        address = address_of(one.tensor)
-        return Traits(address, shape_of(one.tensor), address in self._arguments)

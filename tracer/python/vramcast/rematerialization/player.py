@@ -34,7 +34,7 @@ class _WithGradient(torch.autograd.Function):
 def _with_gradient(tensor: Tensor) -> Tensor:
     with torch.enable_grad():
         anchor = torch.empty(0, device="cpu", dtype=torch.float32, requires_grad=True)
-        return _WithGradient.apply(tensor, anchor)  # type: ignore[no-untyped-call, no-any-return]
+        return _WithGradient.apply(tensor, anchor)  # type: ignore[no-any-return]
 
 
 def _refuse(_: None) -> Tensor:
@@ -96,7 +96,6 @@ class Player:
         self._tensors = {} if is_last else {one: tensors[one] for one in awaited & tensors.keys()}
         tensors.clear()
         self._scratch.clear()
-        call.outside.require_same_values()
         if is_last:
             raise _Enough
 
@@ -121,9 +120,9 @@ class Player:
             raise _Enough
         if isinstance(result, Tensor):
             made = [result]
-        elif hasattr(result, "wait"):  # for a collective; the program's own wait is not on the tape
+        elif wait := getattr(result, "wait", None):  # the program's own wait is not on the tape
             made = []
-            result.wait()
+            wait()
         else:
             made = list(tensors_in(result))
         if len(made) != len(step.results):

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
-from vramcast.rematerialization.alias_watch import AliasWatch
 from vramcast.rematerialization.caller import Caller
 from vramcast.rematerialization.kept_products import KeptProducts
 from vramcast.rematerialization.player import Player
@@ -19,6 +18,7 @@ from vramcast.rematerialization.recorder import Recorder
 from vramcast.rematerialization.saved_tensors import Dropped, Kept
 from vramcast.rematerialization.tape import Tape
 from vramcast.rematerialization.tensors import shape_of
+from vramcast.rematerialization.unseen_writes import UnseenWrites
 
 _unrecorded = torch._C.DisableTorchFunction
 
@@ -56,10 +56,12 @@ class _Placeholder(Dropped):
 class RecomputedRun:
     """One run, in one pass through the model."""
 
-    def __init__(self, model: nn.Module, *, keeps_products: bool) -> None:
+    def __init__(self, model: nn.Module, writes: UnseenWrites, *, keeps_products: bool) -> None:
         self._model = model
         self._tape = Tape()
-        self._recorder = Recorder(self._tape)
+        self._recorder = Recorder(self._tape, writes)
+        self._writes = writes
+        self._is_recording = False
         self._placeholders: list[weakref.ref[_Placeholder]] = []
         self._products = KeptProducts(self._recorder) if keeps_products else None
 
@@ -67,7 +69,9 @@ class RecomputedRun:
         self, module: nn.Module, args: Any, keywords: Any, scope: contextlib.ExitStack
     ) -> None:
         """A member's call begins, and lasts as long as `scope`."""
-        self._recorder.begin(Caller(self._model, module), (args, keywords), self._follow_assignment)
+        self._writes.stop()  # or it would be shown each of the recorder's own questions
+        self._is_recording = True
+        self._recorder.begin(Caller(self._model, module), (args, keywords))
         scope.enter_context(saved_tensors_hooks(self._pack, lambda fetch: fetch()))
         if self._products is not None:
             scope.enter_context(self._products.keeping())
@@ -78,12 +82,16 @@ class RecomputedRun:
         self._recorder.end(result)
         if is_last and self._products is not None:
             self._products.drop_unneeded()
+        self._is_recording = False
+        self._writes.start()
 
-    def watch(self) -> AliasWatch:
-        """For the time between two members."""
-        return AliasWatch(self._recorder.lend, self._follow_assignment, self._recorder.aliased)
+    def before_unseen_write(self, tensor: Tensor) -> None:
+        """One within a member's call is on the tape."""
+        if not self._is_recording and self._recorder.has_returned(tensor):
+            self._recorder.lend(tensor)
 
-    def _follow_assignment(self, tensor: Tensor) -> None:
+    def before_assignment(self, tensor: Tensor) -> None:
+        """To its `.data`."""
         for placeholder in filter(None, (one() for one in self._placeholders)):
             placeholder.follow_assignment(tensor)
 

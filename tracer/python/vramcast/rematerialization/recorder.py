@@ -12,7 +12,6 @@ import functools
 import itertools
 import sys
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -36,6 +35,7 @@ from vramcast.rematerialization.tensors import (
     tensors_in,
     version_of,
 )
+from vramcast.rematerialization.unseen_writes import UnseenWrites
 
 _CONSTANTS = frozenset((int, float, bool, str, type(None), torch.dtype, torch.device, torch.Size))
 
@@ -76,12 +76,13 @@ def _overwrite(tensor: Tensor, source: Tensor) -> None:
 class Recorder(own_modes.OwnMode):
     """Of one run. Between begin() and end(), it must be the innermost mode."""
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, writes: UnseenWrites) -> None:
         self.tape = tape
+        self._writes = writes
+        self._saved: set[int] = set()  # addresses
         self.step: Step | None = None  # the one that is under way
         self.saves = 0
         self.exposed: dict[int, StorageWeakRef] = {}  # by address
-        self.aliased: set[int] = set()  # the addresses of tensors whose .data has been taken
         self._blank: dict[int, StorageWeakRef] = {}  # made to be written to, and not yet used
         self._slots = itertools.count(1)
         self._known: dict[int, _Known] = {}  # by id()
@@ -90,12 +91,9 @@ class Recorder(own_modes.OwnMode):
         self._given: list[torch.Generator] = []  # to the step that is being noted
         self._has_array = False  # the same
 
-    def begin(
-        self, caller: Caller, arguments: Any, on_assignment: Callable[[Tensor], None]
-    ) -> None:
-        """A call begins. `on_assignment` is told of each to a tensor's `.data`."""
-        self._on_assignment = on_assignment
-        self._call = Call(caller, OutsideTensors(caller))
+    def begin(self, caller: Caller, arguments: Any) -> None:
+        """A call begins."""
+        self._call = Call(caller, OutsideTensors(caller, self._writes))
         self.tape.calls.append(self._call)
         gpus = set()
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
@@ -113,10 +111,8 @@ class Recorder(own_modes.OwnMode):
             if is_plain(one) and self._is_made(one):
                 slot = self._known[id(one)].slot
                 self._returned[address_of(one)] = storage_of(one), slot, one.dtype, one._version
-        del self._on_assignment  # which holds the run, which holds this
         self._known.clear()
         self._blank.clear()
-        self._call.outside.close()
 
     def __torch_function__(
         self, function: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -125,6 +121,7 @@ class Recorder(own_modes.OwnMode):
         if torch.compiler.is_compiling():
             return function(*args, **keywords)
         facts = FUNCTIONS[function]
+        self._writes.look_at(facts, args, keywords)
         if facts.role is Role.COMPUTES and self.step is None and not _is_unrecordable():
             return self._record(function, facts, args, keywords)
         if facts.role is Role.EXPOSES:
@@ -138,10 +135,6 @@ class Recorder(own_modes.OwnMode):
         step = self._noted(function, args, keywords)
         for one in written:
             self._call.outside.before_write(address_of(one))
-        if facts.name == "data":
-            self.aliased.add(address_of(args[0]))
-            if written:
-                self._on_assignment(args[0])
         if facts.may_draw:
             step.random = random_state.bookmark(self._generators + self._given)
         first_save, self.step = self.saves, step
@@ -156,7 +149,7 @@ class Recorder(own_modes.OwnMode):
             step.results.extend(self._add_result(one, facts) for one in tensors_in(result))
         self._call.steps.append(step)
         # Through .data, a saved tensor can be written to, and the backward pass sees that.
-        if step.saves or (written and self.aliased and self.saves):
+        if step.saves or (written and self._writes.aliased and self.saves):
             self.tape.last_needed, self.tape.stops_at_save = step, bool(step.saves)
         return result
 
@@ -170,6 +163,10 @@ class Recorder(own_modes.OwnMode):
             if self._blank.pop(address_of(one), None) is not None:
                 self._expose(one)
 
+    def has_returned(self, tensor: Tensor) -> bool:
+        """Whether a call has returned its memory."""
+        return address_of(tensor) in self._returned
+
     def lend(self, tensor: Tensor) -> None:
         """Unseen code may write to it, and the backward pass must see that in what was saved."""
         if _is_unrecordable() or is_parameter(tensor):
@@ -180,7 +177,7 @@ class Recorder(own_modes.OwnMode):
         elif (returned := self._returned.get(address_of(tensor))) is not None:
             slot = next(self._slots)
             self._call.sources[slot] = Handed(returned[1], None)
-        if slot is not None and self.saves and is_dense(tensor):
+        if slot is not None and address_of(tensor) in self._saved and is_dense(tensor):
             overwrite = functools.partial(_overwrite, source=tensor.detach())
             step = Step(
                 overwrite,
@@ -208,6 +205,7 @@ class Recorder(own_modes.OwnMode):
             self._call.steps.append(step)
             self.tape.last_needed, self.tape.stops_at_save = step, True
         self.saves += 1
+        self._saved.add(address_of(tensor))
         return True
 
     def _is_made(self, tensor: Tensor) -> bool:

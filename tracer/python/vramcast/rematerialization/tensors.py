@@ -28,7 +28,7 @@ def is_plain(value: Any) -> bool:
     return type(value) is Tensor and is_dense(value) and not value.is_inference()
 
 
-def is_parameter(tensor: Tensor | None) -> bool:
+def is_parameter(tensor: Tensor) -> bool:
     """Several times as fast as isinstance()."""
     return issubclass(type(tensor), nn.Parameter)
 
@@ -36,6 +36,17 @@ def is_parameter(tensor: Tensor | None) -> bool:
 def is_blank(tensor: Tensor) -> bool:
     """Whether it is on the virtual device, which has no values to give."""
     return tensor.is_cuda and launcher.is_virtual() and not launcher.computes_everything()
+
+
+def is_freed(tensor: Tensor) -> bool:
+    """As FSDP leaves a dense parameter between its uses."""
+    return tensor.untyped_storage().nbytes() == 0 and tensor.numel() > 0
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """What it is a view of, or else itself."""
+    base = tensor._base
+    return tensor if base is None else base
 
 
 def storage_of(tensor: Tensor) -> StorageWeakRef:

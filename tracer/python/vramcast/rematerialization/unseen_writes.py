@@ -1,0 +1,109 @@
+"""Writes that no count of versions shows: through `.data`, NumPy or a pointer.
+
+A fingerprint would show them, but one for each activation and weight of each call would double
+what a plan costs the device. So during a pass through the model, the program is watched instead,
+and a fingerprint is taken only if it is about to make such a write. When the pass ends, one is
+taken of what the program can still reach: the weights, all at once, and any activation that it has
+kept.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.utils._device import DeviceContext
+
+from vramcast.rematerialization import own_modes
+from vramcast.rematerialization.fingerprints import Fingerprint, is_weight
+from vramcast.rematerialization.functions import FUNCTIONS, Function, Role
+from vramcast.rematerialization.tensors import address_of, base_of, is_freed
+
+if TYPE_CHECKING:
+    from vramcast.rematerialization.outside_tensors import Outside
+
+
+class Listener(Protocol):
+    """A run, which has dropped tensors that the backward pass would have seen change."""
+
+    def before_unseen_write(self, tensor: Tensor) -> None: ...
+
+    def before_assignment(self, tensor: Tensor) -> None:
+        """To its `.data`."""
+
+
+class UnseenWrites(own_modes.OwnMode):
+    """Of one pass. It lies under the program's modes, since it comes and goes within theirs."""
+
+    def __init__(self) -> None:
+        self.aliased: set[int] = set()  # the addresses of tensors whose .data has been taken
+        self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
+        # By address: with no fingerprint yet, and the tensor as the program knows it.
+        self._waiting: defaultdict[int, list[tuple[weakref.ref[Outside], weakref.ref[Tensor]]]]
+        self._waiting = defaultdict(list)
+
+    def start(self) -> None:
+        """While it is stopped, whoever sees the program's functions must call look_at()."""
+        modes = own_modes.all_modes()
+        if self not in modes:
+            lowest = int(bool(modes) and isinstance(modes[0], DeviceContext))  # which insists on it
+            own_modes.set_modes((*modes[:lowest], self, *modes[lowest:]))
+
+    def stop(self) -> None:
+        """It may be started again."""
+        own_modes.set_modes(tuple(one for one in own_modes.all_modes() if one is not self))
+
+    def __torch_function__(
+        self, function: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        keywords = kwargs or {}
+        if not torch.compiler.is_compiling():
+            self.look_at(FUNCTIONS[function], args, keywords)
+        return function(*args, **keywords)
+
+    def look_at(self, function: Function, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """Before the program calls it."""
+        if function.role is Role.EXPOSES:
+            self._before_write(args[0])
+        elif function.name == "data" and function.writes:
+            for listener in self.listeners:
+                listener.before_assignment(args[0])
+        elif function.name == "data":
+            self.aliased.add(address_of(args[0]))
+        elif self.aliased:
+            for one in function.written(args, keywords):
+                if address_of(one) in self.aliased:
+                    self._before_write(one)
+
+    def _before_write(self, tensor: Tensor) -> None:
+        for reference, _ in self._waiting.pop(address_of(tensor), ()):
+            if (one := reference()) is not None:
+                one.take_fingerprint()
+        for listener in self.listeners:
+            listener.before_unseen_write(tensor)
+
+    def watch(self, one: Outside, tensor: Tensor) -> None:
+        """`one` stands for `tensor`, and gets a fingerprint when it needs one."""
+        self._waiting[one.address].append((weakref.ref(one), weakref.ref(base_of(tensor))))
+
+    def close(self) -> None:
+        """The pass has ended."""
+        self.stop()
+        weights: defaultdict[tuple[torch.device, torch.dtype], list[Outside]] = defaultdict(list)
+        for address, waiting in self._waiting.items():
+            for reference, original in waiting:
+                one = reference()
+                if one is None or one.is_copied or is_freed(one.tensor):
+                    continue
+                if one.is_parameter and is_weight(one.tensor):
+                    weights[one.tensor.device, one.tensor.dtype].append(one)
+                elif original() is not None or address in self.aliased:
+                    one.take_fingerprint()
+        self._waiting.clear()
+        for alike in weights.values():
+            fingerprint = Fingerprint([one.tensor for one in alike], of_weights=True)
+            for row, one in enumerate(alike):
+                one.fingerprint = fingerprint, row
