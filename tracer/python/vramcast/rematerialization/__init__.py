@@ -8,7 +8,8 @@ and NumPy are then of no concern, since they have all ended up as constants on i
 
 That leaves what a PyTorch function itself reads:
 
-- tensors that the tape did not make (outside_tensors), which are copied or watched;
+- tensors that the tape did not make (outside_tensors), which are copied, or watched for
+  changes (unseen_writes, fingerprints);
 - PyTorch's generators (random_state) and switches (switches), which each step notes.
 
 The tape is of the functions that Python calls, above autograd, and not of dispatched operators.
