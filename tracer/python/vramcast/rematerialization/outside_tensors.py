@@ -131,7 +131,7 @@ class OutsideTensors:
 
     def before_write(self, address: int) -> None:
         """To a tensor that has been added, or to any view of it."""
-        aliases = self._by_address.get(address, ())
+        aliases = self._by_address.get(address, [])
         for one in aliases:
             if address in self._arguments:
                 one.is_spoiled = True
