@@ -11,7 +11,8 @@ from pathlib import Path
 
 from explain_speed import explain_speed
 from gate import gate_speed
-from measuring import BIN, ROOT, Run, measure, report
+from layer_speed import layer_speed
+from measuring import BIN, ROOT, Run, measure, report, take_turn
 from plan_cost import plan_cost
 from planning import planning_speed
 from replay import replay_speed, sweep_speed
@@ -37,15 +38,6 @@ def step_against_memtracker(name: str, folder: str) -> bool:
     return report(
         f"MemTracker / traced step, {name}", figure, "at least 20", tracker >= 20 * traced
     )
-
-
-def take_turn(process: "subprocess.Popen[bytes]") -> float:
-    """One answer of operator_cost.py."""
-    assert process.stdin is not None
-    assert process.stdout is not None
-    process.stdin.write(b"\n")
-    process.stdin.flush()
-    return float(process.stdout.readline())
 
 
 def probe_against_profiler(name: str, folder: str) -> bool:
@@ -149,6 +141,7 @@ def main() -> int:
     """Returns the exit code."""
     groups = {
         "tracing": tracing,
+        "layer": layer_speed,
         "replay": replay_speed,
         "sweep": sweep_speed,
         "import": snapshot_import,

@@ -46,6 +46,11 @@ class Adviser {
 
   Advice advise() && {
     advice_.now = now_.prediction;
+    // No change can be said to fit, since what training needs was never seen.
+    if (std::ranges::count(now_.prediction.assumptions, "no-step", &Assumption::name) > 0) {
+      advice_.obstacle = "Trace a run that trains, and ask again.";
+      return std::move(advice_);
+    }
     const Remedies eager = needed_for_plans();
     if (now_.prediction.verdict == Verdict::kFits) {
       advice_.planned = advice_.options.emplace_back(Option{{}, asked_, now_.prediction});

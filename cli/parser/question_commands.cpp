@@ -94,7 +94,7 @@ void add_advise(CLI::App& root, CommandSet& commands) {
   app.add_option("--plan", flags.plan, "Write what to recompute or offload, for vramcast.apply()")
       ->type_name("FILE");
   app.add_flag("--whole-modules", flags.whole_modules,
-               "Plan only what torch.utils.checkpoint can do, and print that code");
+               "Recompute only single modules, and print the plan as code");
   app.add_flag("--no-offload", flags.no_offload, "Plan nothing that needs host memory");
   app.add_flag("--same-results", flags.only_plan,
                "Leave out the remedies that change the results or the hardware");

@@ -58,13 +58,6 @@ def test_a_fresh_trace_needs_the_card_that_the_real_one_did(name, tmp_path):
     # On a roomy card, a workspace that is a few MiB larger can miss a cached block of gigabytes.
     write_trace(tmp_path / "t.vtrace", with_workspaces_of(read_trace(real), read_trace(fresh)))
     reserved = simulate(tmp_path / "t.vtrace", "--gpu", "h200")["peak_reserved_bytes"]
-    print(
-        name,
-        needs,
-        ours["peak_reserved_bytes"] >> 20,
-        reserved >> 20,
-        theirs["peak_reserved_bytes"] >> 20,
-    )
     assert reserved == pytest.approx(theirs["peak_reserved_bytes"], rel=error)
 
 

@@ -198,3 +198,11 @@ def test_a_trace_that_names_no_optimizer_still_shows_empty_steps(tmp_path):
             event.Clear()
     write_trace(program.trace, trace)
     assert "no-step: an optimizer was" in str(simulate(program.trace)["assumptions"])
+
+
+def test_advise_offers_nothing_for_a_run_that_never_trained(resumed):
+    advice = answer("advise", resumed.trace, expect=1)
+    assert (advice["options"], advice["obstacle"]) == (
+        [],
+        "Trace a run that trains, and ask again.",
+    )

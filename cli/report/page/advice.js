@@ -42,10 +42,7 @@ function optionCard(option, number, now) {
     option.effects.map((effect) => element("p", `It changes the results: ${effect}.`)),
     option.code &&
       element(
-        "details",
-        element(
-          "summary", "Or in plain PyTorch, though batch norm then updates its statistics twice"),
-        element("pre", option.code)),
+        "details", element("summary", "Or as code, with no file"), element("pre", option.code)),
   );
 }
 
