@@ -52,8 +52,8 @@ enum class Covered : std::uint8_t {
 class TouchedPaths {
  public:
   [[nodiscard]] bool may_hold(PathHash path) const {
-    const auto [first, second] = slots(path);
-    return counts_[first] != 0 && counts_[second] != 0;
+    const auto [near, first, second] = slots(path);
+    return counts_[near] != 0 && counts_[first] != 0 && counts_[second] != 0;
   }
 
   void count(PathHash path, int change) {
@@ -75,13 +75,17 @@ class TouchedPaths {
   std::atomic<bool> has_write_locks;  // one has been asked for, on a lent file
 
  private:
-  static constexpr int kBits = 20;
-  static std::array<size_t, 2> slots(PathHash path) {
+  // The first few stay in the processor's cache, and while little has changed they settle it.
+  static constexpr int kNearBits = 11, kBits = 20;
+  static std::array<size_t, 3> slots(PathHash path) {
     const std::uint64_t mixed = path.mixed();
-    return {mixed >> (64 - kBits), mixed << kBits >> (64 - kBits)};
+    const auto bits = [&](int skipped, int count) { return mixed << skipped >> (64 - count); };
+    constexpr size_t kNear = 1 << kNearBits;
+    return {bits(0, kNearBits), kNear + bits(kNearBits, kBits),
+            kNear + bits(kNearBits + kBits, kBits)};
   }
 
-  std::array<std::atomic<std::uint8_t>, size_t{1} << kBits> counts_;
+  std::array<std::atomic<std::uint8_t>, (1 << kNearBits) + (1 << kBits)> counts_;
 };
 
 }  // namespace vramcast::layer

@@ -50,38 +50,51 @@ bool starts_plain(int folder, const char* path, Use use) {
   return given != nullptr && (folder == AT_FDCWD || *path == '/') && is_plain(path, use);
 }
 
-// `call(follows)` makes the call. It gives -ELOOP for a link that it was told not to follow, and
-// kNotPlain for a touched inode.
+// Finding out that a path ends in a link costs a call that fails, and checking where a link has led
+// can cost one too. A data set is all links or none, so after one link more are expected.
+bool expects_link(bool has_met_one) {
+  constexpr int kExpected = 256;
+  static std::atomic<int> left = 0;
+  const int now = has_met_one ? kExpected : left.load(std::memory_order_relaxed);
+  if (now > 0) left.store(now - 1, std::memory_order_relaxed);
+  return now > 0;
+}
+
+// `call(follows, checks_inode)` makes the call. It gives -ELOOP for a link that it was told not to
+// follow, and kNotPlain for a touched inode.
 template <typename Call>
 long if_plain(int folder, const char* path, bool follows, Use use, Call call) {
   if (!starts_plain(folder, path, use)) return kNotPlain;
-  if (!follows) return call(false);
-  const bool trusts_links = covered() != Covered::kWays;
-  const long result = call(trusts_links);
+  if (!follows) return call(false, false);
+  const Covered now = covered();
+  const bool trusts_links = now != Covered::kWays && expects_link(false);
+  const long result = call(trusts_links, trusts_links && now == Covered::kInodes);
   if (trusts_links ? result >= 0 || result == kNotPlain : result != -ELOOP) return result;
   if (!leads_somewhere_plain(path, use)) return kNotPlain;
-  return trusts_links ? result : call(true);
+  if (trusts_links) return result;
+  expects_link(true);
+  return call(true, false);
 }
 
 long open_if_plain(int folder, const char* path, int flags) {
   if ((flags & (O_ACCMODE | O_CREAT | O_TRUNC | O_PATH | O_DIRECTORY)) != 0) return kNotPlain;
-  return if_plain(folder, path, (flags & O_NOFOLLOW) == 0, Use::kList, [&](bool follows) {
+  const auto call = [&](bool follows, bool checks_inode) {
     const long opened =
         waved_call(SYS_openat, folder, word(path), flags | (follows ? 0 : O_NOFOLLOW));
     struct stat status;
-    if (opened < 0 || covered() != Covered::kInodes ||
-        waved_call(SYS_fstat, opened, word(&status)) != 0 || is_plain_inode(status.st_ino)) {
+    if (opened < 0 || !checks_inode || waved_call(SYS_fstat, opened, word(&status)) != 0 ||
+        is_plain_inode(status.st_ino)) {
       return opened;
     }
     waved_call(SYS_close, opened, 0);
     return kNotPlain;
-  });
+  };
+  return if_plain(folder, path, (flags & O_NOFOLLOW) == 0, Use::kList, call);
 }
 
-long checked_status(bool wants_target, mode_t mode, std::uint64_t inode) {
-  if (!wants_target) return 0;
-  if (S_ISLNK(mode)) return -ELOOP;
-  return covered() != Covered::kInodes || is_plain_inode(inode) ? 0 : kNotPlain;
+long checked_status(bool wants_target, bool checks_inode, mode_t mode, std::uint64_t inode) {
+  if (wants_target && S_ISLNK(mode)) return -ELOOP;
+  return !checks_inode || is_plain_inode(inode) ? 0 : kNotPlain;
 }
 
 int open_at(int folder, const char* path, int flags, va_list rest) {
@@ -100,6 +113,15 @@ Stream* stream_on(long descriptor, Wrap wrap) {
 }
 
 int following(int flags, bool follows) { return flags | (follows ? 0 : AT_SYMLINK_NOFOLLOW); }
+
+long status_if_plain(int folder, const char* path, struct stat* status, int flags) {
+  const bool wanted = (flags & AT_SYMLINK_NOFOLLOW) == 0;
+  return if_plain(folder, path, wanted, Use::kLook, [&](bool follows, bool checks_inode) {
+    const long got =
+        waved_call(SYS_newfstatat, folder, word(path), word(status), following(flags, follows));
+    return got != 0 ? got : checked_status(wanted, checks_inode, status->st_mode, status->st_ino);
+  });
+}
 
 }  // namespace
 
@@ -144,12 +166,7 @@ DIR* opendir(const char* path) {
 }
 
 int fstatat(int folder, const char* path, struct stat* status, int flags) noexcept {
-  const bool wanted = (flags & AT_SYMLINK_NOFOLLOW) == 0;
-  const long result = if_plain(folder, path, wanted, Use::kLook, [&](bool follows) {
-    const long got =
-        waved_call(SYS_newfstatat, folder, word(path), word(status), following(flags, follows));
-    return got != 0 ? got : checked_status(wanted, status->st_mode, status->st_ino);
-  });
+  const long result = status_if_plain(folder, path, status, flags);
   if (result != kNotPlain) return as_status(result);
   return static_cast<int>(::syscall(SYS_newfstatat, folder, path, status, flags, 0, 0));
 }
@@ -198,20 +215,22 @@ int __lxstat(int /*version*/, const char* path, struct stat* status) { return ls
 
 int statx(int folder, const char* path, int flags, unsigned mask, struct statx* status) noexcept {
   const bool wanted = (flags & AT_SYMLINK_NOFOLLOW) == 0;
-  const long result = if_plain(folder, path, wanted, Use::kLook, [&](bool follows) {
-    const long got =
-        waved_call(SYS_statx, folder, word(path), following(flags, follows), mask, word(status));
-    return got != 0 ? got : checked_status(wanted, status->stx_mode, status->stx_ino);
-  });
+  const long result =
+      if_plain(folder, path, wanted, Use::kLook, [&](bool follows, bool checks_inode) {
+        const long got = waved_call(SYS_statx, folder, word(path), following(flags, follows), mask,
+                                    word(status));
+        return got != 0 ? got
+                        : checked_status(wanted, checks_inode, status->stx_mode, status->stx_ino);
+      });
   if (result != kNotPlain && result != -ENOSYS) return as_status(result);
   return VRAMCAST_NEXT(statx)(folder, path, flags, mask, status);
 }
 
 int access(const char* path, int mode) noexcept {
-  if (starts_plain(AT_FDCWD, path, Use::kLook) && leads_somewhere_plain(path, Use::kLook)) {
-    return as_status(waved_call(SYS_access, word(path), mode));
-  }
-  return VRAMCAST_NEXT(access)(path, mode);
+  struct stat status;
+  const long found = status_if_plain(AT_FDCWD, path, &status, 0);
+  if (found == kNotPlain) return VRAMCAST_NEXT(access)(path, mode);
+  return as_status(found < 0 || mode == F_OK ? found : waved_call(SYS_access, word(path), mode));
 }
 
 ssize_t readlink(const char* path, char* buffer, size_t size) noexcept {
