@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
 #include <set>
 
 #include "proto/trace_summary.h"
@@ -161,7 +160,7 @@ class StatedBatch {
       }
     }
     const auto is_related = [&](std::uint32_t id) { return related.contains(StorageId{id}); };
-    return std::ranges::any_of(tree_.calls() | std::views::reverse, [&](const Call& call) {
+    return std::any_of(tree_.calls().rbegin(), tree_.calls().rend(), [&](const Call& call) {
       return call.place.module == 0 && call.place.call == CallId::kNone &&
              call.end_event >= inputs_.first_event() &&
              std::ranges::any_of(call.results->storages(), is_related) &&

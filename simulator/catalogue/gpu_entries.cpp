@@ -111,7 +111,7 @@ std::string letters_and_digits(std::string_view text) {
     wchar_t wide = 0;
     const size_t length = std::mbrtowc(&wide, text.data(), text.size(), &state);
     text.remove_prefix(length == 0 || length > text.size() ? 1 : length);
-    const auto character = static_cast<std::wint_t>(wide);
+    const auto character = std::char_traits<wchar_t>::to_int_type(wide);
     if (std::iswalnum(character) == 0) continue;
     std::array<char, MB_LEN_MAX> bytes = {};
     const auto lower = static_cast<wchar_t>(std::towlower(character));

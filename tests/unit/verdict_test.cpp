@@ -31,7 +31,7 @@ class Verdicts : public testing::Test {
     Simulator simulator(trace, oracle);
     const Scenario scenario = {
         .gpu = &gpu, .capacity = kNeeded + gpu.context + spare, .taken = taken};
-    const Prediction prediction = simulator.predict(scenario);
+    Prediction prediction = simulator.predict(scenario);
     EXPECT_EQ(simulator.surely_fits(scenario), prediction.verdict == Verdict::kFits);
     return prediction;
   }

@@ -20,7 +20,8 @@ std::string changes_text(std::span<const std::filesystem::path> paths, std::stri
     const std::filesystem::path relative = path.lexically_relative(here);
     names.push_back(relative.empty() || *relative.begin() == ".." ? path : relative);
   }
-  std::ranges::stable_partition(names, [](const std::string& name) { return name[0] != '/'; });
+  std::stable_partition(names.begin(), names.end(),
+                        [](const std::string& name) { return name[0] != '/'; });
   if (names.size() > kMostNamed) {
     names.resize(kMostNamed);
     names.emplace_back("...");

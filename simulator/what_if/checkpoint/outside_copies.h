@@ -10,7 +10,7 @@
 
 namespace vramcast {
 
-// rematerialization/outside_tensors.py has the same.
+// rematerialization/outside.py has the same.
 inline constexpr Bytes kLargestOutsideCopy = mebibytes(4);
 
 struct OutsideCopies {

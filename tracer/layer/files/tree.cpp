@@ -105,44 +105,49 @@ Place Tree::resolve(const std::string& path, bool follows, pid_t thread) const {
     look_at(place);
     return place;
   }
-  std::vector<Place> way = {{.type = S_IFDIR, .is_kept = kept_from_.contains("")}};
-  std::vector<std::string> names;
-  push_names(is_ours(path) ? path_of(path) : path, names);
-  bool is_diverted = false;
-  for (int links = 0; !names.empty() && way.back().error == 0;) {
-    std::string name = std::move(names.back());
-    names.pop_back();
-    Place& folder = way.back();
-    if (name.empty() && !folder.exists()) continue;  // as in mkdir("new/")
-    if (!folder.is_folder()) {
-      folder.error = folder.exists() ? ENOTDIR : ENOENT;
-      break;
-    }
-    if (name == ".." && way.size() > 1) way.pop_back();
-    if (name.empty() || name == "." || name == "..") continue;
-    if (folder.path == "/proc" && (name == "self" || name == "thread-self") && !names.empty()) {
-      name = std::to_string(thread);
-    }
-    Place next = step(folder, name);
-    is_diverted |= next.is_diverted;
-    if (next.type != S_IFLNK || (names.empty() && !follows)) {
-      way.push_back(std::move(next));
-      continue;
-    }
-    std::string text = link_text(next.at);
-    if (is_within(next.path, "/proc") && folder.path != "/proc") {
-      if (is_open_file(next, text)) return next;
-      is_diverted |= path_of(text) != text;
-      text = path_of(text);
-    }
-    if (++links > kMostLinks) folder.error = ELOOP;
-    if (links <= kMostLinks && text.starts_with('/')) way.resize(1);
-    push_names(text, names);
-  }
-  Place place = std::move(way.back());
-  place.is_diverted = is_diverted;
+  Walk walk = {.way = {{.type = S_IFDIR, .is_kept = kept_from_.contains("")}}};
+  push_names(is_ours(path) ? path_of(path) : path, walk.names);
+  while (!walk.names.empty() && walk.way.back().error == 0) advance(walk, follows, thread);
+  Place place = std::move(walk.way.back());
+  place.is_diverted = walk.is_diverted;
   if (place.path.empty()) place.at = "/";
   return place;
+}
+
+void Tree::advance(Walk& walk, bool follows, pid_t thread) const {
+  std::string name = std::move(walk.names.back());
+  walk.names.pop_back();
+  Place& folder = walk.way.back();
+  if (name.empty() && !folder.exists()) return;  // as in mkdir("new/")
+  if (!folder.is_folder()) {
+    folder.error = folder.exists() ? ENOTDIR : ENOENT;
+    return;
+  }
+  if (name == ".." && walk.way.size() > 1) walk.way.pop_back();
+  if (name.empty() || name == "." || name == "..") return;
+  if (folder.path == "/proc" && (name == "self" || name == "thread-self") && !walk.names.empty()) {
+    name = std::to_string(thread);
+  }
+  Place next = step(folder, name);
+  walk.is_diverted |= next.is_diverted;
+  if (next.type == S_IFLNK && (follows || !walk.names.empty()))
+    return follow(walk, std::move(next));
+  walk.way.push_back(std::move(next));
+}
+
+void Tree::follow(Walk& walk, Place link) const {
+  std::string text = link_text(link.at);
+  if (is_within(link.path, "/proc") && folder_of(link.path) != "/proc") {
+    if (is_open_file(link, text)) {
+      walk = {.way = {std::move(link)}};
+      return;
+    }
+    walk.is_diverted |= path_of(text) != text;
+    text = path_of(text);
+  }
+  if (text.starts_with('/')) walk.way.resize(1);
+  if (++walk.links > kMostLinks) walk.way.back().error = ELOOP;
+  push_names(text, walk.names);
 }
 
 std::string Tree::path_of(const std::string& at) const {

@@ -94,6 +94,16 @@ class Tree {
   void note_new_current_folder() { ++touched_.generation; }
 
  private:
+  // A path that is being resolved.
+  struct Walk {
+    std::vector<Place> way;          // from the root to where it has got
+    std::vector<std::string> names;  // those that are left, in reverse
+    bool is_diverted = false;
+    int links = 0;
+  };
+
+  void advance(Walk& walk, bool follows, pid_t thread) const;
+  void follow(Walk& walk, Place link) const;
   [[nodiscard]] Place step(const Place& folder, const std::string& name) const;
   [[nodiscard]] bool is_ours(const std::string& path) const;
   void insert(const std::string& path, Entry entry);

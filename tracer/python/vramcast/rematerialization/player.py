@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
 from vramcast.rematerialization import own_modes, random_state, switches
-from vramcast.rematerialization.outside_tensors import Scratch
+from vramcast.rematerialization.outside import Scratch
 from vramcast.rematerialization.tape import Call, Handed, Step, Tape, Use
 from vramcast.rematerialization.tensors import geometry_of, tensors_in, version_of
 

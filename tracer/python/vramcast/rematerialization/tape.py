@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from vramcast.rematerialization.caller import Caller
-from vramcast.rematerialization.outside_tensors import Outside, OutsideTensors
+from vramcast.rematerialization.outside import Outside
+from vramcast.rematerialization.outside_tensors import OutsideTensors
 from vramcast.rematerialization.random_state import Bookmarks
 from vramcast.rematerialization.switches import Switches
 from vramcast.rematerialization.tensors import Geometry

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import weakref
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -20,10 +20,8 @@ from torch.utils._device import DeviceContext
 from vramcast.rematerialization import own_modes
 from vramcast.rematerialization.fingerprints import Fingerprint, is_weight
 from vramcast.rematerialization.functions import FUNCTIONS, Function, Role
+from vramcast.rematerialization.outside import Outside
 from vramcast.rematerialization.tensors import address_of, base_of, is_freed
-
-if TYPE_CHECKING:
-    from vramcast.rematerialization.outside_tensors import Outside
 
 
 class Listener(Protocol):
