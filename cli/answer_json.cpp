@@ -82,6 +82,24 @@ Json to_json(const std::optional<Part>& part) {
 
 }  // namespace
 
+Json assumptions_json(const Prediction& prediction) {
+  Json list = Json::array();
+  for (const Doubt& one : prediction.doubts) list.push_back(one.name() + ": " + one.sentence());
+  return list;
+}
+
+Json doubts_json(const Prediction& prediction) {
+  Json list = Json::array();
+  for (const Doubt& one : prediction.doubts) {
+    list.push_back({{"id", one.name()},
+                    {"text", one.text},
+                    {"more_bytes", or_null(one.bound.more)},
+                    {"less_bytes", one.bound.less.count()},
+                    {"remedy", or_null(std::string(one.kind().remedy))}});
+  }
+  return list;
+}
+
 Json verified_json(const Verified& verified) {
   return {{"fits", verified.fits},
           {"peak_allocated_bytes", verified.peak_allocated.count()},
@@ -92,9 +110,7 @@ Json answer_json(const Answer& answer, const TraceSummary& summary) {
   const Prediction& prediction = answer.prediction;
   const Scenario& scenario = prediction.scenario;
   const std::optional<StepTime>& time = prediction.time;
-  Json assumptions = Json::array();
-  for (const Assumption& one : prediction.assumptions)
-    assumptions.push_back(one.name + ": " + one.text);
+
   return {
       {"gpu", or_null(scenario.gpu->id)},
       {"batch", or_null(scenario.batch)},
@@ -123,7 +139,8 @@ Json answer_json(const Answer& answer, const TraceSummary& summary) {
       {"max_batch", answer.limits ? Json(answer.limits->max_batch) : Json()},
       {"safe_batch", answer.limits ? Json(answer.limits->safe_batch) : Json()},
       {"oom", to_json(prediction.oom)},
-      {"assumptions", assumptions},
+      {"assumptions", assumptions_json(prediction)},
+      {"doubts", doubts_json(prediction)},
       {"verified", answer.verified ? verified_json(*answer.verified) : Json()},
       {"replay", to_json(prediction.placements)},
       {"recorded_room_bytes", to_json(prediction.recorded_room)},

@@ -26,24 +26,32 @@ void print_room(const Prediction& prediction) {
   }
 }
 
+std::string bound_text(const ErrorBound& bound) {
+  if (!bound.more) return "no bound";
+  if (*bound.more == bound.less) return bound.less == Bytes() ? "" : "+/-" + to_string(bound.less);
+  if (*bound.more == Bytes()) return "-" + to_string(bound.less);
+  return "+" + to_string(*bound.more) +
+         (bound.less == Bytes() ? "" : ", -" + to_string(bound.less));
+}
+
 void print_doubt(const Prediction& prediction) {
-  for (const Assumption& one : prediction.assumptions) {
-    if (one.is_warning && !prediction.oom) print_paragraph("Beware: " + one.text + ".", "  ");
+  for (const Doubt& one : prediction.doubts) {
+    if (one.is_warning && !prediction.oom) print_paragraph("Beware: " + one.sentence() + ".", "  ");
   }
-  const auto was_cut_short = [](const Assumption& one) {
-    return one.name == "incomplete" && !one.more;
+  const auto was_cut_short = [](const Doubt& one) {
+    return one.id == DoubtId::kIncomplete && !one.has_bound();
   };
   if (prediction.oom && prediction.margin &&
-      std::ranges::any_of(prediction.assumptions, was_cut_short)) {
+      std::ranges::any_of(prediction.doubts, was_cut_short)) {
     print_line("  The traced run broke off, so the whole job may lack far more.");
   }
   if (prediction.verdict != Verdict::kClose) return;
   const auto unbounded =
-      std::ranges::find_if(prediction.assumptions, [](const Assumption& one) { return !one.more; });
-  if (unbounded != prediction.assumptions.end() && !prediction.oom) {
+      std::ranges::find_if(prediction.doubts, [](const Doubt& one) { return !one.has_bound(); });
+  if (unbounded != prediction.doubts.end() && !prediction.oom) {
     print_line(
         fmt::format("  The replay succeeds, but there is no bound to the error: see `{}` {}.",
-                    unbounded->name, unbounded->is_warning ? "above" : "below"));
+                    unbounded->name(), unbounded->is_warning ? "above" : "below"));
   } else if (prediction.margin) {
     print_line("  That is within this prediction's error, so it could go either way.");
   } else {
@@ -235,10 +243,12 @@ void print_assumptions(const std::vector<Answer>& list) {
   };
   for (const Answer& answer : list) add_once(all_gpus, answer.prediction.scenario.gpu->id);
   for (const Answer& answer : list) {
-    for (const Assumption& assumption : answer.prediction.assumptions) {
-      Row row = {assumption.name, assumption.text};
-      if (assumption.name == "context" && all_gpus.size() > 1) {
-        row[1] = "CUDA itself takes what `vramcast gpus` lists for each card";
+    for (const Doubt& doubt : answer.prediction.doubts) {
+      // In a sweep, the bytes differ from row to row.
+      const bool has_size = list.size() == 1 || !doubt.has_bound();
+      Row row = {doubt.name(), has_size ? bound_text(doubt.bound) : "", doubt.sentence()};
+      if (doubt.id == DoubtId::kContext && all_gpus.size() > 1) {
+        row.back() = "CUDA itself takes what `vramcast gpus` lists for each card";
       }
       auto shared = std::ranges::find(all, row, &Shared::row);
       if (shared == all.end()) shared = all.insert(shared, {row, {}});
@@ -248,11 +258,11 @@ void print_assumptions(const std::vector<Answer>& list) {
   std::vector<Row> rows;
   for (Shared& shared : all) {
     if (shared.gpus.size() < all_gpus.size())
-      shared.row[1] += " (" + joined(shared.gpus, ", ") + ")";
+      shared.row.back() += " (" + joined(shared.gpus, ", ") + ")";
     rows.push_back(shared.row);
   }
   print_line("Assumptions");
-  print_table(rows, "ll", "  ");
+  print_table(rows, "lrl", "  ");
 }
 
 std::vector<Row> failure_rows(const OutOfMemory& oom) {

@@ -98,28 +98,34 @@ const Verified& Answerer::verified(const Scenario& scenario) {
 void Answerer::add_verification(Answer& answer) {
   Prediction& prediction = answer.prediction;
   if (!unmade_.empty()) {
-    prediction.assumptions.push_back(
-        {"not-verified", fmt::format("{} cannot be made for real in a command; edit the program, "
-                                     "and trace it again",
-                                     joined(unmade_, " and "))});
+    prediction.doubts.push_back(
+        {DoubtId::kNotVerified,
+         fmt::format(
+             "{} cannot be made for real in a command; edit the program, and trace it again",
+             joined(unmade_, " and ")),
+         ErrorBound::moves_nothing()});
     return;
   }
   if (!can_rerun(program_, prediction.scenario.batch)) {
-    prediction.assumptions.push_back(
-        {"not-verified", "the command has no {bs}, so it cannot be run at another batch size"});
+    prediction.doubts.push_back(
+        {DoubtId::kNotVerified,
+         "the command has no {bs}, so it cannot be run at another batch size",
+         ErrorBound::moves_nothing()});
     return;
   }
   try {
     answer.verified = verified(prediction.scenario);
   } catch (const ProgramRefusal& refusal) {
-    prediction.assumptions.push_back({"not-verified", refusal.what()});
+    prediction.doubts.push_back(
+        {DoubtId::kNotVerified, refusal.what(), ErrorBound::moves_nothing()});
     return;
   }
   if (answer.verified->own_settings) {
-    prediction.assumptions.push_back(
-        {"not-verified", "the program sets the allocator's variable itself, to '" +
-                             *answer.verified->own_settings +
-                             "', so --alloc-conf had no effect on it"});
+    prediction.doubts.push_back({DoubtId::kNotVerified,
+                                 "the program sets the allocator's variable itself, to '" +
+                                     *answer.verified->own_settings +
+                                     "', so --alloc-conf had no effect on it",
+                                 ErrorBound::moves_nothing()});
     answer.verified.reset();
     return;
   }
@@ -127,10 +133,10 @@ void Answerer::add_verification(Answer& answer) {
   if (agrees()) return;
   if (!flags_.retrace) prediction = predict_afresh(prediction.scenario);
   if (!agrees()) prediction.verdict = Verdict::kClose;
-  prediction.assumptions.push_back(
-      {"contradicted",
-       "the run of --verify ended the other way than the replay, so the answer is "
-       "from a new trace"});
+  prediction.doubts.push_back(
+      {DoubtId::kContradicted,
+       "the run of --verify ended the other way than the replay, so the answer is from a new trace",
+       ErrorBound::moves_nothing()});
 }
 
 }  // namespace vramcast::cli

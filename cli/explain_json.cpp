@@ -1,5 +1,6 @@
 #include "analyzer/difference.h"
 #include "cli/answer.h"
+#include "cli/answer_json.h"
 #include "cli/explained.h"
 
 namespace vramcast::cli {
@@ -67,10 +68,7 @@ Json to_json(const Explained& explained) {
   const Analysis& analysis = explained.analysis;
   const auto& [site, peak, overheads, tensors, cost, autocast] = explained.explanation;
   const std::optional<BatchLimits>& limits = explained.limits;
-  Json assumptions = Json::array();
-  for (const Assumption& one : analysis.prediction.assumptions) {
-    assumptions.push_back(one.name + ": " + one.text);
-  }
+
   return {{"gpu", or_null(analysis.scenario.gpu->id)},
           {"batch", or_null(analysis.scenario.batch)},
           {"verdict", verdict_name(analysis.prediction.verdict)},
@@ -94,7 +92,8 @@ Json to_json(const Explained& explained) {
           {"floor_bytes", cost ? Json(cost->floor.count()) : Json()},
           {"max_batch", limits ? Json(limits->max_batch) : Json()},
           {"safe_batch", limits ? Json(limits->safe_batch) : Json()},
-          {"assumptions", assumptions},
+          {"assumptions", assumptions_json(analysis.prediction)},
+          {"doubts", doubts_json(analysis.prediction)},
           {"findings", findings_json(explained.findings.list, false)},
           {"hints", findings_json(explained.findings.list, true)},
           {"data_shapes", data_shapes_json(explained.findings.data_shapes)},

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "cli/terminal.h"
 #include "proto/shown_recipe.h"
-#include "simulator/imported/import_assumptions.h"
+#include "simulator/imported/import_doubts.h"
 #include "tracer/launcher/launcher.h"
 #include "tracer/launcher/recipe.h"
 #include "tracer/launcher/shareable.h"

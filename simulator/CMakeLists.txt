@@ -21,14 +21,15 @@ target_link_libraries(vramcast_allocator
   PUBLIC vramcast_base Boost::headers PRIVATE tomlplusplus::tomlplusplus)
 
 add_library(vramcast_simulator STATIC
-  assumptions.cpp
   batch/axis_spread.cpp
   batch/batch_analysis.cpp
   batch/batch_axes.cpp
   batch/batch_seeds.cpp
   batch/dimension_rules.cpp
   call_tree.cpp
-  imported/import_assumptions.cpp
+  doubt_finder.cpp
+  doubts.cpp
+  imported/import_doubts.cpp
   imported/import_lowering.cpp
   imported/peak_holders.cpp
   imported/recorded_flushes.cpp

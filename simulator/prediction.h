@@ -6,6 +6,7 @@
 
 #include "simulator/call_tree.h"
 #include "simulator/catalogue/gpu_catalogue.h"
+#include "simulator/doubts.h"
 #include "simulator/imported/peak_holders.h"
 #include "simulator/loaded_code.h"
 #include "simulator/replay/replay.h"
@@ -31,16 +32,6 @@ struct Scenario {
 };
 
 enum class Verdict { kFits, kClose, kOom };
-
-// Something estimated, assumed or unsupported, and how far it could move the memory needed.
-struct Assumption {
-  std::string name;
-  std::string text;
-  std::optional<Bytes> more = Bytes();  // nothing: there is no telling
-  Bytes less;
-  bool is_of_process = true;  // or else it moves the room that there is, and not the job's peak
-  bool is_warning = false;    // to be read with the verdict
-};
 
 struct OutOfMemory {
   Site site;
@@ -84,7 +75,7 @@ struct Prediction {
   std::int64_t flushes = 0;
   std::int64_t smaller_workspaces = 0;
   std::optional<OutOfMemory> oom;
-  std::vector<Assumption> assumptions;
+  std::vector<Doubt> doubts;
   // Where streams delay frees, the figures above are for the earliest reuse, and this is the
   // latest.
   std::optional<TimedOutcome> late;

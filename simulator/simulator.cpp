@@ -44,7 +44,7 @@ Simulator::Simulator(const pb::Trace& trace, CudnnOracle& oracle, ChangeNotes ch
       sizer_(tree_, program_, oracle, changes_.has_new_convolutions),
       plan_(plan_allocator(trace, allocator_release(traced().software().pytorch()), std::nullopt)),
       as_recorded_(settle_release()),
-      assumptions_(tree_, program_, summary_, inputs_, most_reserved(as_recorded_)) {}
+      doubts_(tree_, program_, summary_, inputs_, most_reserved(as_recorded_)) {}
 
 // A snapshot does not name its PyTorch, but shows by its addresses how that broke ties.
 ReplayResult Simulator::settle_release() {

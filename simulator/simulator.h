@@ -1,6 +1,6 @@
 #pragma once
 
-#include "simulator/assumptions.h"
+#include "simulator/doubt_finder.h"
 #include "simulator/playback.h"
 #include "simulator/timing/step_timer.h"
 #include "simulator/what_if/change_notes.h"
@@ -66,7 +66,7 @@ class Simulator {
   RequestSizer sizer_;
   AllocatorPlan plan_;  // as traced
   ReplayResult as_recorded_;
-  AssumptionFinder assumptions_;
+  DoubtFinder doubts_;
   StepTimer timer_{tree_, changes_};
 };
 

@@ -38,7 +38,7 @@ bool Trial::succeeds() const { return !run_with(Bytes(), timing_).failure; }
 bool Trial::surely_fits() const {
   const ReplayResult result = run_with(Bytes(), timing_);
   if (result.failure || !always_succeeds(Bytes())) return false;
-  const Error error = sum(assumptions(result));
+  const ErrorBound error = total_bound(doubts(result));
   return error.more && !first_change(-*error.more, &Trial::always_succeeds, true);
 }
 
@@ -128,15 +128,17 @@ Prediction Trial::describe(const ReplayResult& actual, const ReplayResult& whole
                                           inputs.vary() || simulator_.summary_.has_validation},
                            .flushes = whole.flushes,
                            .smaller_workspaces = whole.smaller_workspaces,
-                           .assumptions = assumptions(whole)};
+                           .doubts = doubts(whole)};
   if (actual.limit && scenario_.knows_capacity()) {
-    prediction.assumptions.push_back(
-        {"memory-fraction", fmt::format("the allocator is limited to {}, whatever else is free",
-                                        to_string(*actual.limit))});
+    prediction.doubts.push_back(
+        {DoubtId::kMemoryFraction,
+         fmt::format("the allocator is limited to {}, whatever else is free",
+                     to_string(*actual.limit)),
+         ErrorBound::moves_nothing()});
   }
-  std::vector<Assumption> own = prediction.assumptions;
-  std::erase_if(own, [](const Assumption& one) { return !one.is_of_process; });
-  const Error error = sum(own);
+  std::vector<Doubt> own = prediction.doubts;
+  std::erase_if(own, [](const Doubt& one) { return one.kind().trait == DoubtKind::kOfRoom; });
+  const ErrorBound error = total_bound(own);
   const Bytes device = prediction.on_device(whole.fullest);
   prediction.device_low = std::max(device - error.less, Bytes());
   if (error.more) prediction.device_high = device + *error.more;
@@ -149,7 +151,7 @@ Prediction Trial::describe(const ReplayResult& actual, const ReplayResult& whole
 }
 
 void Trial::judge(Prediction& prediction) const {
-  const Error error = sum(prediction.assumptions);
+  const ErrorBound error = total_bound(prediction.doubts);
   const bool late_fails = prediction.late && !prediction.late->succeeds;
   if (prediction.oom || late_fails) {
     const std::optional<Bytes> enough = first_change(error.less, &Trial::always_succeeds, false);
@@ -179,23 +181,12 @@ bool Trial::was_seen_to_fail() const {
          has_traced_settings_ && simulator_.changes_.notes.empty();
 }
 
-Trial::Error Trial::sum(const std::vector<Assumption>& assumptions) {
-  Error total;
-  for (const Assumption& one : assumptions) {
-    total.more = total.more && one.more ? std::optional(*total.more + *one.more) : std::nullopt;
-    total.less += one.less;
-  }
-  return total;
-}
-
-std::vector<Assumption> Trial::assumptions(const ReplayResult& result) const {
-  std::vector<Assumption> list = simulator_.assumptions_.find(
-      scenario_, sized_, growth_, conditions(kUnlimitedRoom, timing_), result);
+std::vector<Doubt> Trial::doubts(const ReplayResult& result) const {
+  std::vector<Doubt> list = simulator_.doubts_.find(scenario_, sized_, growth_,
+                                                    conditions(kUnlimitedRoom, timing_), result);
   for (const ChangeNote& note : simulator_.changes_.notes) {
-    const Bytes error = result.fullest.taken.times(note.error);
-    list.push_back({note.name, note.text,
-                    note.more ? std::optional(*note.more + error) : std::nullopt,
-                    note.less + error});
+    Doubt& doubt = list.emplace_back(note.doubt);
+    doubt.bound = doubt.bound + ErrorBound::either_way(result.fullest.taken.times(note.error));
   }
   return list;
 }

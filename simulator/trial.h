@@ -17,13 +17,7 @@ class Trial {
   [[nodiscard]] bool succeeds_grown(std::span<const int> powers, double factor) const;
 
  private:
-  struct Error {
-    std::optional<Bytes> more = Bytes();
-    Bytes less;
-  };
-
-  static Error sum(const std::vector<Assumption>& assumptions);
-  [[nodiscard]] std::vector<Assumption> assumptions(const ReplayResult& result) const;
+  [[nodiscard]] std::vector<Doubt> doubts(const ReplayResult& result) const;
   [[nodiscard]] Prediction predict_memory() const;
   void allow_for_benchmark(Prediction& prediction) const;
   [[nodiscard]] Prediction describe(const ReplayResult& actual, const ReplayResult& whole) const;

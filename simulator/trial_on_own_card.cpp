@@ -18,9 +18,9 @@ Prediction Trial::predict_on_own_card() const {
   Prediction prediction =
       describe(actual, actual.failure ? run_in(kUnlimitedRoom, timing_) : actual);
   // The room is what was left after the context, whatever that took.
-  std::vector<Assumption> doubts = prediction.assumptions;
-  std::erase_if(doubts, [](const Assumption& one) { return one.name == "context"; });
-  const std::optional<Bytes> more = sum(doubts).more;
+  std::vector<Doubt> doubts = prediction.doubts;
+  std::erase_if(doubts, [](const Doubt& one) { return one.id == DoubtId::kContext; });
+  const std::optional<Bytes> more = total_bound(doubts).more;
   const bool is_sure =
       more && !least.failure && (is_as_recorded || !run_in_least_room(-*more).failure);
   prediction.verdict = is_sure ? Verdict::kFits : Verdict::kClose;

@@ -47,7 +47,7 @@ class Adviser {
   Advice advise() && {
     advice_.now = now_.prediction;
     // No change can be said to fit, since what training needs was never seen.
-    if (std::ranges::count(now_.prediction.assumptions, "no-step", &Assumption::name) > 0) {
+    if (std::ranges::count(now_.prediction.doubts, DoubtId::kNoStep, &Doubt::id) > 0) {
       advice_.obstacle = "Trace a run that trains, and ask again.";
       return std::move(advice_);
     }

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 #include <fnmatch.h>
 
-#include <array>
+#include <algorithm>
 
 #include "cli/time_text.h"
 #include "cli/trace_view.h"
@@ -11,33 +11,28 @@
 namespace vramcast::cli::gate {
 namespace {
 
-// The assumptions that stand in for something that the trace does not show.
-constexpr std::array<std::string_view, 6> kGuessedAssumptions = {
-    "batch-inferred", "batch-guesses", "workspaces-estimated",
-    "approximated",   "unmodelled",    "incomplete"};
-
 std::string margin_text(Bytes margin) {
   return margin < Bytes() ? to_string(-margin) + " short" : to_string(margin) + " to spare";
 }
 
 std::string doubt_of(const Prediction& prediction) {
   const auto unbounded =
-      std::ranges::find_if(prediction.assumptions, [](const Assumption& one) { return !one.more; });
-  if (unbounded == prediction.assumptions.end() || prediction.oom) {
+      std::ranges::find_if(prediction.doubts, [](const Doubt& one) { return !one.has_bound(); });
+  if (unbounded == prediction.doubts.end() || prediction.oom) {
     return "which is within the prediction's error";
   }
-  return "but the error has no bound: " + unbounded->text;
+  return "but the error has no bound: " + unbounded->sentence();
 }
 
 }  // namespace
 
 Lines run_reasons(const Prediction& prediction, const Limits& limits) {
   Lines reasons;
-  for (const Assumption& one : prediction.assumptions) {
+  for (const Doubt& one : prediction.doubts) {
     // By its name alone, since a glob such as "*" is meant for guessed values.
-    const bool is_accepted = std::ranges::count(limits.allowed_guesses, one.name) > 0;
-    if (one.name == "no-step" || (one.name == "batch-unseen" && !is_accepted)) {
-      reasons.push_back(fmt::format("{}: {}", one.name, one.text));
+    const bool is_accepted = std::ranges::count(limits.allowed_guesses, one.name()) > 0;
+    if (one.id == DoubtId::kNoStep || (one.id == DoubtId::kBatchUnseen && !is_accepted)) {
+      reasons.push_back(fmt::format("{}: {}", one.name(), one.sentence()));
     }
   }
   return reasons;
@@ -102,9 +97,9 @@ Lines guess_reasons(const Prediction& prediction, const TraceSummary& summary,
     if (is_allowed(guess.source)) continue;
     reasons.push_back("guess: a value was guessed at " + describe_guess(guess));
   }
-  for (const Assumption& one : prediction.assumptions) {
-    if (std::ranges::count(kGuessedAssumptions, one.name) == 0 || is_allowed(one.name)) continue;
-    reasons.push_back(fmt::format("guess: {} ({})", one.text, one.name));
+  for (const Doubt& one : prediction.doubts) {
+    if (one.kind().trait != DoubtKind::kGuess || is_allowed(one.name())) continue;
+    reasons.push_back(fmt::format("guess: {} ({})", one.sentence(), one.name()));
   }
   return reasons;
 }

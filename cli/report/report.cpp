@@ -106,8 +106,8 @@ ExitCode report(const ReportFlags& flags) {
     print_line(question.title());
     print_line();
     print_verdict(analysis.prediction);
-    for (const Assumption& one : analysis.prediction.assumptions) {
-      if (!one.more) print_paragraph(one.name + ": " + one.text, "  ");
+    for (const Doubt& one : analysis.prediction.doubts) {
+      if (!one.has_bound()) print_paragraph(one.name() + ": " + one.sentence(), "  ");
     }
     print_line(fmt::format("Wrote {}; open it in a browser.", path));
   }

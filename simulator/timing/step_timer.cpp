@@ -239,21 +239,23 @@ void StepTimer::explain(const TaskTimes& tasks, const Gpu& gpu, Prediction& pred
     parts.push_back(fmt::format("under the profiler the host took {:.1f} ms", recorded * 1e3));
   }
   if (program_.window.is_first) parts.emplace_back("only the first step was traced");
-  prediction.assumptions.push_back({"step-time", joined(parts, "; ")});
+  prediction.doubts.push_back(
+      {DoubtId::kStepTime, joined(parts, "; "), ErrorBound::moves_nothing()});
   if (tasks.unknown > 0) {
-    prediction.assumptions.push_back(
-        {"untimed-kernels",
-         fmt::format("the trace does not show the operands of {}, such as compiled ones, so the "
-                     "step takes longer than shown",
-                     counted(tasks.unknown, "kernel"))});
+    prediction.doubts.push_back({DoubtId::kUntimedKernels,
+                                 fmt::format("the trace does not show the operands of {}, such as "
+                                             "compiled ones, so the step takes longer than shown",
+                                             counted(tasks.unknown, "kernel")),
+                                 ErrorBound::moves_nothing()});
   }
   if (prediction.time && prediction.time->collectives > 0 && has_rates(gpu)) {
-    prediction.assumptions.push_back(
-        {"link",
+    prediction.doubts.push_back(
+        {DoubtId::kLink,
          fmt::format("GPUs exchange {:g} GB/s each way{}", gpu.rates.peer_link / 1e9,
                      prediction.scenario.link
                          ? ""
-                         : ", as this card does within one machine; --link states another")});
+                         : ", as this card does within one machine; --link states another"),
+         ErrorBound::moves_nothing()});
   }
 }
 

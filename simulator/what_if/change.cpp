@@ -1,13 +1,14 @@
 #include "simulator/what_if/change.h"
 
-#include "simulator/imported/import_assumptions.h"
+#include "simulator/imported/import_doubts.h"
 #include "simulator/rules.h"
 #include "simulator/timing/step_window.h"
 
 namespace vramcast {
 
-void Change::describe(const std::string& name, std::string text) {
-  notes.notes.push_back({name, std::move(text), rules().what_if_errors.at(name)});
+void Change::describe(DoubtId id, std::string text) {
+  const Doubt doubt = {id, std::move(text), ErrorBound::moves_nothing()};
+  notes.notes.push_back({doubt, rules().what_if_errors.at(doubt.name())});
 }
 
 bool Change::scales_gradients() const {

@@ -28,8 +28,8 @@ class Change {
   // Whether the changed program has a GradScaler, which goes with fp16.
   [[nodiscard]] bool scales_gradients() const;
 
-  // The note that each what-if leaves, with the error that rules.toml has for `name`.
-  void describe(const std::string& name, std::string text);
+  // The note that each what-if leaves, with the error that rules.toml has for it.
+  void describe(DoubtId id, std::string text);
 
  private:
   std::optional<TraceRewriter> out_;

@@ -1,20 +1,16 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <vector>
 
-#include "base/bytes.h"
+#include "simulator/doubts.h"
 
 namespace vramcast {
 
-// Becomes an Assumption of every prediction from the changed trace.
+// A doubt of every prediction from the changed trace.
 struct ChangeNote {
-  std::string name;
-  std::string text;
-  double error = 0;                     // either way, as a share of the peak
-  std::optional<Bytes> more = Bytes();  // beyond that; nothing: there is no telling
-  Bytes less;
+  Doubt doubt;
+  double error = 0;  // beyond its bound, either way, as a share of the peak
 };
 
 // What a simulator must know of a changed trace that the trace does not say.

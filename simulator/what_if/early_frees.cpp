@@ -18,7 +18,9 @@ bool free_early(Change& change) {
     if (!is_gone) out.copy(i);
     for (; next != frees.end() && next->event == i; ++next) out.free(out.bound(next->storage));
   }
-  change.notes.notes.push_back({"fixed", "tensors that are of no further use are freed at once"});
+  change.notes.notes.push_back(
+      {{DoubtId::kFixed, "tensors that are of no further use are freed at once",
+        ErrorBound::moves_nothing()}});
   return true;
 }
 

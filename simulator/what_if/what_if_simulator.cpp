@@ -10,7 +10,9 @@ ChangedSimulator::ChangedSimulator(Simulator& traced, const WhatIfs& asked, cons
   if (!trace && notes.notes.empty()) return;
   if (const double gap = traced.replay_gap(); trace && gap != 0) {
     notes.notes.push_back(
-        {"replay-gap", "as recorded, the replay misses PyTorch's own peak", std::abs(gap)});
+        {{DoubtId::kReplayGap, "as recorded, the replay misses PyTorch's own peak",
+          ErrorBound::moves_nothing()},
+         std::abs(gap)});
   }
   own_ = std::make_unique<Simulator>(trace ? **trace : traced.tree().trace(), oracle, notes);
 }

@@ -74,7 +74,9 @@ def test_what_is_not_modelled_fails_and_is_named(script):
         "cusparseSpGEMM_workEstimation",
     } <= set(named)
     assert "cusparseSpGEMM" in result.stderr
-    assert "unmodelled" in assumption_names(simulate(program.trace))
+    result = simulate(program.trace)
+    assert "unmodelled" in assumption_names(result)
+    assert result["verdict"] == "close"
 
 
 def test_transforms_and_solvers_run_and_have_the_cpus_values_when_small(script):

@@ -11,7 +11,7 @@ namespace vramcast {
 class StoredJob {
  public:
   explicit StoredJob(const char* name)
-      : trace_(std::filesystem::path(VRAMCAST_STORED_TRACES) / name),
+      : trace_(std::filesystem::path(VRAMCAST_SOURCES) / "traces" / name),
         simulator_(*trace_, {}, oracle_) {}
 
   [[nodiscard]] Scenario scenario() const {

@@ -153,7 +153,7 @@ bool accumulate_gradients(Change& change) {
   }
   Accumulation(change).run(passes);
   change.notes.batch_parts *= parts;
-  change.describe("accumulate",
+  change.describe(DoubtId::kAccumulate,
                   fmt::format("each batch is cut in {} parts, whose gradients are added up; batch "
                               "norm then sees one part at a time",
                               parts));

@@ -161,10 +161,9 @@ void note_bfloat16(Change& change) {
   });
   if (!convolves) return;
   change.notes.notes.push_back(
-      {.name = "bf16",
-       .text = "the card has no bf16 units, so convolutions may take another path, with other "
-               "buffers; use --retrace, or --amp fp16",
-       .more = std::nullopt});
+      {{DoubtId::kBf16,
+        "the card has no bf16 units, so convolutions may take another path, with other buffers",
+        ErrorBound::unknown()}});
 }
 
 }  // namespace
@@ -182,7 +181,7 @@ bool change_attention(Change& change) {
   }
   if (calls.empty()) return false;
   Fallback(change, calls).run();
-  change.describe("attention",
+  change.describe(DoubtId::kAttention,
                   "in this precision no fused kernel of this card takes the attention, so it runs "
                   "on the math backend, "
                   "which keeps every score; --retrace checks it");

@@ -49,11 +49,11 @@ void note_side_effects(Change& change, const Regions& regions,
   }
   if (example == 0) return;
   change.notes.notes.push_back(
-      {.name = "checkpoint-side-effects",
-       .text = fmt::format("{} keeps tensors that it does not return, and may keep more when it is "
-                           "recomputed; --retrace tells",
-                           module_label(entry(change.tree.trace().modules(), example))),
-       .more = most});
+      {{DoubtId::kCheckpointSideEffects,
+        fmt::format(
+            "{} keeps tensors that it does not return, and may keep more when it is recomputed",
+            module_label(entry(change.tree.trace().modules(), example))),
+        ErrorBound::up_to(most)}});
 }
 
 // A trace does not show what is saved under the program's own checkpoints.
@@ -67,37 +67,37 @@ void note_own_checkpoints(Change& change, const Selection& selection) {
   }
   if (first == 0) return;
   change.notes.notes.push_back(
-      {.name = "checkpoint-nested",
-       .text = fmt::format("the program already recomputes {}, which hides what it saves; "
-                           "--retrace tells",
-                           module_label(entry(trace.modules(), first))),
-       .more = std::nullopt});
+      {{DoubtId::kCheckpointNested,
+        fmt::format("the program already recomputes {}, which hides what it saves",
+                    module_label(entry(trace.modules(), first))),
+        ErrorBound::unknown()}});
 }
 
 enum class Means : std::uint8_t { kCheckpoint, kPlan };
 
 bool rewrite(Change& change, const Selection& selection, Means means, std::string text) {
-  const std::string name = means == Means::kPlan ? "plan" : "checkpoint";
+  const DoubtId id = means == Means::kPlan ? DoubtId::kPlan : DoubtId::kCheckpoint;
   const std::vector<StorageFacts> facts = storage_facts(change.tree);
   const Regions regions(change.tree, selection, facts);
   note_own_checkpoints(change, selection);
   const auto is_placeholder = [](const Save& save) { return save.owner != RegionId::kNone; };
   if (std::ranges::none_of(regions.saves(), is_placeholder)) {
     change.notes.notes.push_back(
-        {name, "no change, as the trace shows nothing that these modules save"});
+        {{id, "no change, as the trace shows nothing that these modules save",
+          ErrorBound::moves_nothing()}});
     return false;
   }
   const OutsideCopies copies =
       means == Means::kPlan ? outside_copies(change.tree, regions, facts) : OutsideCopies();
   write_with_recomputation(change.tree, regions, facts, copies, change.out());
-  change.describe(name, std::move(text));
+  change.describe(id, std::move(text));
   // A plan runs no module's code a second time.
   if (means == Means::kCheckpoint) note_side_effects(change, regions, facts);
   if (copies.left_out > Bytes()) {
-    change.notes.notes.push_back({.name = "plan-buffers",
-                                  .text = "small buffers, such as batch norm's statistics, are "
-                                          "copied so that they are updated once",
-                                  .more = copies.left_out});
+    change.notes.notes.push_back({{DoubtId::kPlanBuffers,
+                                   "small buffers, such as batch norm's statistics, are copied so "
+                                   "that they are updated once",
+                                   ErrorBound::up_to(copies.left_out)}});
   }
   return true;
 }

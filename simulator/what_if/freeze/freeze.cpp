@@ -26,24 +26,26 @@ void note_limits(const FreezePlan& plan, ChangeNotes& notes) {
     (call.op->name() == "CompiledFunctionBackward" ? is_compiled : is_custom) = true;
   }
   if (is_compiled) {
-    notes.notes.push_back({.name = "freeze-compiled",
-                           .text = "a compiled graph keeps its traced memory, though it would be "
-                                   "compiled anew for frozen parameters; --retrace tells",
-                           .more = std::nullopt});
+    notes.notes.push_back({{DoubtId::kFreezeCompiled,
+                            "a compiled graph keeps its traced memory, though it would be compiled "
+                            "anew for frozen parameters",
+                            ErrorBound::unknown()}});
   }
-  const auto note_excess = [&](const char* name, const char* what) {
+  const auto note_excess = [&](DoubtId id, const char* what) {
     notes.notes.push_back(
-        {name, fmt::format("{}, so the job may need less; --retrace tells", what)});
+        {{id, fmt::format("{}, so the job may need less", what), ErrorBound::moves_nothing()}});
   };
   if (is_custom) {
-    note_excess("freeze-custom", "custom autograd functions still compute all their gradients");
+    note_excess(DoubtId::kFreezeCustom,
+                "custom autograd functions still compute all their gradients");
   }
   if (recomputes) {
-    note_excess("freeze-recomputed",
+    note_excess(DoubtId::kFreezeRecomputed,
                 "a backward pass that records a graph keeps all that it saved");
   }
   if (plan.tree.trace().provenance().world() > 1) {
-    note_excess("freeze-distributed", "buffers for communication keep room for frozen parameters");
+    note_excess(DoubtId::kFreezeDistributed,
+                "buffers for communication keep room for frozen parameters");
   }
 }
 
@@ -54,7 +56,8 @@ bool freeze_parameters(Change& change) {
   const FrozenParameters frozen(change.tree, change.asked.freeze);
   if (frozen.count() == 0) {
     change.notes.notes.push_back(
-        {"freeze", "no change, as these parameters are frozen already at their first use"});
+        {{DoubtId::kFreeze, "no change, as these parameters are frozen already at their first use",
+          ErrorBound::moves_nothing()}});
     return false;
   }
 
@@ -66,9 +69,9 @@ bool freeze_parameters(Change& change) {
   find_weight_casts(plan);
   write_frozen_trace(plan, change.out());
 
-  change.describe("freeze", fmt::format("{} of the {} that trained, by {}", frozen.count(),
-                                        counted(frozen.trained_before(), "parameter"),
-                                        printable(joined(change.asked.freeze, ", "))));
+  change.describe(DoubtId::kFreeze, fmt::format("{} of the {} that trained, by {}", frozen.count(),
+                                                counted(frozen.trained_before(), "parameter"),
+                                                printable(joined(change.asked.freeze, ", "))));
   note_limits(plan, change.notes);
   return true;
 }

@@ -231,13 +231,12 @@ class GraphRemoval {
 void run_graphs_eagerly(Change& change) {
   GraphRemoval removal(change);
   removal.run();
-  change.describe("cuda-graphs", "each graph runs eagerly where it was replayed");
+  change.describe(DoubtId::kCudaGraphs, "each graph runs eagerly where it was replayed");
   if (removal.freed_by_guess() == Bytes()) return;
   change.notes.notes.push_back(
-      {.name = "cuda-graphs-outputs",
-       .text =
-           "the program is taken to let go of a graphed model's outputs before its backward pass",
-       .more = removal.freed_by_guess()});
+      {{DoubtId::kCudaGraphsOutputs,
+        "the program is taken to let go of a graphed model's outputs before its backward pass",
+        ErrorBound::up_to(removal.freed_by_guess())}});
 }
 
 }  // namespace vramcast

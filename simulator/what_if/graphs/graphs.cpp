@@ -25,13 +25,14 @@ void note_breaks(const CaptureBreaks& breaks, ChangeNotes& notes) {
   for (const auto& [source, op] : breaks.operators)
     sites.push_back(fmt::format("{} ({})", source, op));
   notes.notes.push_back(
-      {.name = "capture-breaks",
-       .text = fmt::format(
-           "capture fails where the host waits for the GPU, at {}; {}", joined(sites, ", "),
-           breaks.shapes_depend_on_data
-               ? "a shape depends on the data there, and code that avoids that may need more"
-               : "the figures are for a program without those waits"),
-       .more = breaks.shapes_depend_on_data ? std::nullopt : std::optional(Bytes())});
+      {{DoubtId::kCaptureBreaks,
+        fmt::format(
+            "capture fails where the host waits for the GPU, at {}; {}", joined(sites, ", "),
+            breaks.shapes_depend_on_data
+                ? "a shape depends on the data there, and code that avoids that may need more"
+                : "the figures are for a program without those waits"),
+        ErrorBound(breaks.shapes_depend_on_data ? std::nullopt : std::optional(Bytes()),
+                   Bytes())}});
 }
 
 }  // namespace
@@ -70,24 +71,24 @@ bool capture_graphs(Change& change) {
     throw InputError(
         "--cuda-graphs found no call of a trained model to capture; try --cuda-graphs whole");
   }
-  change.describe("cuda-graphs",
+  change.describe(DoubtId::kCudaGraphs,
                   fmt::format("{}, in {}{}", captured, counted(writer.pools(), "private pool"),
                               mode == GraphMode::kAlternate
                                   ? "; every other step is eager, with a cache of its own"
                                   : ""));
   note_breaks(writer.breaks(), change.notes);
   if (writer.writes_masks()) {
-    change.notes.notes.push_back({"capture-masks",
-                                  "during a capture Transformers cannot see that attention needs "
-                                  "no mask, so each layer saves one, which is counted"});
+    change.notes.notes.push_back({{DoubtId::kCaptureMasks,
+                                   "during a capture Transformers cannot see that attention needs "
+                                   "no mask, so each layer saves one, which is counted",
+                                   ErrorBound::moves_nothing()}});
   }
   if (change.tree.trace().outcome().ending() != pb::Outcome::PROGRAM_ENDED &&
       ModelInputs(change.tree).vary()) {
     change.notes.notes.push_back(
-        {.name = "cuda-graphs-shapes",
-         .text = "each new shape takes another pool, and later steps may bring any number; pad the "
-                 "inputs to a few shapes, and trace all steps",
-         .more = std::nullopt});
+        {{DoubtId::kCudaGraphsShapes,
+          "each new shape takes another pool, and later steps may bring any number",
+          ErrorBound::unknown()}});
   }
   return true;
 }

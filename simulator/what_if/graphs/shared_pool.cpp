@@ -26,7 +26,7 @@ bool share_graph_pool(Change& change) {
     if (pools.contains(event.allocate().pool())) event.mutable_allocate()->set_pool(*pools.begin());
     if (pools.contains(event.pool().pool())) event.mutable_pool()->set_pool(*pools.begin());
   }
-  change.describe("cuda-graphs", "all graphs share one pool");
+  change.describe(DoubtId::kCudaGraphs, "all graphs share one pool");
   return true;
 }
 

@@ -134,10 +134,11 @@ void note_later_reads(Change& change, const TrainedModels& trained) {
         std::ranges::none_of(call.begin->arguments().storages(), is_gradient))
       continue;
     change.notes.notes.push_back(
-        {"optimizer-gradients",
-         fmt::format("the program reads gradients after its backward pass, at {}, and would have "
-                     "to stop: none are left by then",
-                     source_line(change.tree.trace(), call.begin->stack()))});
+        {{DoubtId::kOptimizerGradients,
+          fmt::format("the program reads gradients after its backward pass, at {}, and would have "
+                      "to stop: none are left by then",
+                      source_line(change.tree.trace(), call.begin->stack())),
+          ErrorBound::moves_nothing()}});
     return;
   }
 }
@@ -170,7 +171,7 @@ bool change_optimizer(Change& change) {
   if (choice.form == OptimizerChoice::Form::kInBackward)
     require_one_fresh_gradient(change, trained);
   Replacement(change, choice, trained, updates).run();
-  change.describe("optimizer", fmt::format("each step is by {}", name_of(choice)));
+  change.describe(DoubtId::kOptimizer, fmt::format("each step is by {}", name_of(choice)));
   if (choice.form == OptimizerChoice::Form::kInBackward) note_later_reads(change, trained);
   return true;
 }

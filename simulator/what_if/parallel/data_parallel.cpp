@@ -184,7 +184,7 @@ class DataParallel {
 void wrap_in_data_parallel(Change& change, const TrainedModels& trained) {
   DataParallel(change, trained).run();
   change.notes.batch_parts *= change.asked.world;
-  change.describe("dp",
+  change.describe(DoubtId::kDp,
                   fmt::format("DataParallel shares the batch among {} devices; the first also "
                               "has all of the input and output, the loss and the optimizer",
                               change.asked.world));

@@ -158,12 +158,13 @@ void wrap_in_ddp(Change& change, const TrainedModels& trained) {
 
   const bool has_unused =
       std::ranges::any_of(reducers, [](const auto& one) { return one.second.has_unused(); });
-  change.describe("ddp", fmt::format("one rank of {} under DistributedDataParallel, with {}; the "
-                                     "batch is that rank's",
-                                     change.asked.world,
-                                     has_unused ? "find_unused_parameters=True, since some "
-                                                  "parameters get no gradient"
-                                                : "its default arguments"));
+  change.describe(DoubtId::kDdp,
+                  fmt::format("one rank of {} under DistributedDataParallel, with {}; the "
+                              "batch is that rank's",
+                              change.asked.world,
+                              has_unused ? "find_unused_parameters=True, since some "
+                                           "parameters get no gradient"
+                                         : "its default arguments"));
 }
 
 }  // namespace vramcast

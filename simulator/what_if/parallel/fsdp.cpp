@@ -226,7 +226,7 @@ class FullSharding {
 void shard_fully(Change& change, const TrainedModels& trained) {
   FullSharding sharding(change, trained);
   sharding.run();
-  change.describe("fsdp",
+  change.describe(DoubtId::kFsdp,
                   fmt::format("one rank of {} under fully_shard, on the root and on blocks, "
                               "of which there are {}; the model is sharded before it goes "
                               "to the GPU, and the batch is that rank's",

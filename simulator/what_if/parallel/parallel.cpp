@@ -49,8 +49,10 @@ bool spread_over_gpus(Change& change) {
   if (kind == Parallelism::kDdp && traced_world > 0 && !has_several && is_plain_ddp(change.tree)) {
     change.notes.world = change.asked.world;
     change.notes.notes.push_back(
-        {"ddp", fmt::format("the trace is already of DDP, on {}; a rank needs the same on {}",
-                            traced_world, change.asked.world)});
+        {{DoubtId::kDdp,
+          fmt::format("the trace is already of DDP, on {}; a rank needs the same on {}",
+                      traced_world, change.asked.world),
+          ErrorBound::moves_nothing()}});
     return false;
   }
   if (traced_world > 0 || has_several) {

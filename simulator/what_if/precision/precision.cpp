@@ -74,12 +74,10 @@ void note_math_attention(Change& change) {
     scores = std::max(scores, allocation.bytes);
   }
   if (most == Bytes()) return;
-  change.notes.notes.push_back(
-      {.name = "amp-attention",
-       .text = "attention stays on the math backend, though in half precision a fused kernel may "
-               "take it and need far less; use --retrace",
-       .more = scores,
-       .less = most});
+  change.notes.notes.push_back({{DoubtId::kAmpAttention,
+                                 "attention stays on the math backend, though in half precision a "
+                                 "fused kernel may take it and need far less",
+                                 ErrorBound(scores, most)}});
 }
 
 void note_limits(Change& change, bool adds) {
@@ -87,17 +85,16 @@ void note_limits(Change& change, bool adds) {
   if (adds) note_math_attention(change);
   if (has_operator(tree.trace(), "_cudnn_rnn")) {
     change.notes.notes.push_back(
-        {"amp-rnn", "cuDNN's recurrent layers keep their traced buffers; use --retrace", 0,
-         std::nullopt});
+        {{DoubtId::kAmpRnn, "cuDNN's recurrent layers keep their traced buffers",
+          ErrorBound::unknown()}});
   }
   const bool recomputes = std::ranges::any_of(tree.calls(), [](const Call& call) {
     return call.place.phase == pb::BACKWARD && call.begin->grad_enabled() && call.launches;
   });
   if (adds && recomputes) {
     change.notes.notes.push_back(
-        {"amp-recomputation",
-         "what the program saves while it recomputes is not followed; --retrace checks it", 0,
-         std::nullopt});
+        {{DoubtId::kAmpRecomputation, "what the program saves while it recomputes is not followed",
+          ErrorBound::unknown()}});
   }
 }
 
@@ -112,8 +109,8 @@ bool change_precision(Change& change) {
   if (traced == asked) return false;
   if (is_half(traced) && is_half(asked)) {
     exchange_halves(change, types, traced, asked);
-    change.describe(
-        "amp", fmt::format("autocast is to {} in place of {}", flag_of(asked), flag_of(traced)));
+    change.describe(DoubtId::kAmp, fmt::format("autocast is to {} in place of {}", flag_of(asked),
+                                               flag_of(traced)));
     return true;
   }
   if (has_operator(tree.trace(), "CompiledFunction") ||
@@ -131,9 +128,10 @@ bool change_precision(Change& change) {
   }
   retype(tree, change.out(), asked, traced);
   change.describe(
-      "amp", is_half(asked) ? fmt::format("each forward pass and its loss run under autocast to {}",
-                                          flag_of(asked))
-                            : fmt::format("the autocast to {} is taken out", flag_of(traced)));
+      DoubtId::kAmp,
+      is_half(asked)
+          ? fmt::format("each forward pass and its loss run under autocast to {}", flag_of(asked))
+          : fmt::format("the autocast to {} is taken out", flag_of(traced)));
   note_limits(change, is_half(asked));
   return true;
 }

@@ -1,4 +1,4 @@
-#include "simulator/assumptions.h"
+#include "simulator/doubt_finder.h"
 
 #include <fmt/core.h>
 
@@ -14,10 +14,6 @@
 
 namespace vramcast {
 namespace {
-
-Assumption either_way(std::string name, std::string text, Bytes error) {
-  return {std::move(name), std::move(text), error, error};
-}
 
 Bytes largest_of(const std::map<std::uint32_t, Bytes>& by_step) {
   Bytes largest;
@@ -55,44 +51,69 @@ std::vector<StorageId> made_by_recurrent_layers(const CallTree& tree, const Trac
   return storages;
 }
 
+// Ranks that meet only in collectives run one program. One that sends to a peer may not, as the
+// stages of a pipeline do not.
+Doubt about_ranks(const pb::Trace& trace) {
+  const bool has_peers = std::ranges::any_of(trace.operators(), [](const pb::Operator& op) {
+    return op.name() == "c10d::send" || op.name().starts_with("c10d::recv");
+  });
+  if (has_peers) {
+    return {
+        DoubtId::kRanks,
+        "this is rank 0, which exchanges tensors with single peers, as a pipeline's stage does; "
+        "the others may need far more",
+        ErrorBound::unknown()};
+  }
+  return {DoubtId::kRanks,
+          "this is rank 0; the others are taken to hold the same data and need no more",
+          ErrorBound::moves_nothing()};
+}
+
+// A profiler or a monitor that is refused changes no allocation.
+bool only_observes(const std::string& call) {
+  return call.starts_with("cupti") || call.starts_with("nvml");
+}
+
 // What else is on the card.
-std::vector<Assumption> about_setup(const Scenario& scenario) {
+std::vector<Doubt> about_setup(const Scenario& scenario) {
   const Gpu& gpu = *scenario.gpu;
   const LoadedCode& loaded = scenario.loaded;
   const char* source = gpu.is_users ? "as the catalogue has it" : "as others measured";
-  std::vector<Assumption> list = {
-      {"context",
+  std::vector<Doubt> list = {
+      {DoubtId::kContext,
        fmt::format("CUDA itself takes {} of the {}, {}", to_string(gpu.context),
                    gpu.id.empty() ? "card" : gpu.id,
                    gpu.context_measured ? source : "judging by other cards"),
-       gpu.error, gpu.error + (loaded.may_be_bare ? gpu.context - gpu.bare_context : Bytes())}};
+       ErrorBound(gpu.error,
+                  gpu.error + (loaded.may_be_bare ? gpu.context - gpu.bare_context : Bytes()))}};
   if (loaded.bytes > Bytes()) {
-    list.push_back(either_way(
-        "loaded-code",
-        fmt::format("CUDA takes another {}, because {}", to_string(loaded.bytes), loaded.reason),
-        loaded.error));
+    list.push_back(
+        {DoubtId::kLoadedCode,
+         fmt::format("CUDA takes another {}, because {}", to_string(loaded.bytes), loaded.reason),
+         ErrorBound::either_way(loaded.error)});
   }
   if (scenario.has_display) {
     const auto [usual, largest] = display_memory();
-    list.push_back(
-        {"display",
-         fmt::format("a desktop is allowed {}, and can take {}; --taken states what yours does",
-                     to_string(usual), to_string(largest)),
-         largest - usual, usual, false});
+    list.push_back({DoubtId::kDisplay,
+                    fmt::format("a desktop is allowed {}, and can take {}", to_string(usual),
+                                to_string(largest)),
+                    ErrorBound(largest - usual, usual)});
   }
   if (scenario.spill > Bytes()) {
-    list.push_back({"spill", fmt::format("once the card is full the driver lends up to {} of host "
-                                         "memory, before PyTorch would flush its cache",
-                                         to_string(scenario.spill))});
+    list.push_back({DoubtId::kSpill,
+                    fmt::format("once the card is full the driver lends up to {} of host memory, "
+                                "before PyTorch would flush its cache",
+                                to_string(scenario.spill)),
+                    ErrorBound::moves_nothing()});
   }
   return list;
 }
 
 }  // namespace
 
-AssumptionFinder::AssumptionFinder(const CallTree& tree, const MemoryProgram& program,
-                                   const TraceSummary& summary, const ModelInputs& inputs,
-                                   Bytes replayed_reserved)
+DoubtFinder::DoubtFinder(const CallTree& tree, const MemoryProgram& program,
+                         const TraceSummary& summary, const ModelInputs& inputs,
+                         Bytes replayed_reserved)
     : tree_(tree),
       program_(program),
       trace_(tree.trace()),
@@ -109,17 +130,17 @@ AssumptionFinder::AssumptionFinder(const CallTree& tree, const MemoryProgram& pr
   }
 }
 
-std::vector<Assumption> AssumptionFinder::find(const Scenario& scenario, const SizedRequests& sized,
-                                               const BatchAnalysis* growth,
-                                               const ReplayConditions& conditions,
-                                               const ReplayResult& result) const {
+std::vector<Doubt> DoubtFinder::find(const Scenario& scenario, const SizedRequests& sized,
+                                     const BatchAnalysis* growth,
+                                     const ReplayConditions& conditions,
+                                     const ReplayResult& result) const {
   const DevicePeaks& peaks = result.fullest;
   const Bytes used = peaks.taken;
   const Gpu& gpu = *scenario.gpu;
   List list = about_setup(scenario);
   if (trace_.provenance().device().is_virtual()) {
-    list.push_back(either_way("virtual-device", "traced on the virtual device, not on hardware",
-                              used.times(rules().virtual_device_error)));
+    list.push_back({DoubtId::kVirtualDevice, "traced on the virtual device, not on hardware",
+                    ErrorBound::either_way(used.times(rules().virtual_device_error))});
   }
   if (growth != nullptr) about_batch(sized, *growth, used, list);
   about_workspaces(sized, list);
@@ -137,19 +158,20 @@ std::vector<Assumption> AssumptionFinder::find(const Scenario& scenario, const S
   return list;
 }
 
-void AssumptionFinder::about_batch(const SizedRequests& sized, const BatchAnalysis& growth,
-                                   Bytes used, List& list) const {
+void DoubtFinder::about_batch(const SizedRequests& sized, const BatchAnalysis& growth, Bytes used,
+                              List& list) const {
   const std::int64_t traced = trace_.provenance().batch();
   const double error = traced == 1 ? rules().batch_of_one_error : rules().other_batch_error;
-  list.push_back(either_way(
-      "batch",
-      fmt::format("scaled from the trace at batch {}{}; --retrace runs the program instead", traced,
-                  traced == 1 ? ", where a batch is hard to tell from a broadcast" : ""),
-      used.times(error)));
+  list.push_back(
+      {DoubtId::kBatch,
+       fmt::format("scaled from the trace at batch {}{}", traced,
+                   traced == 1 ? ", where a batch is hard to tell from a broadcast" : ""),
+       ErrorBound::either_way(used.times(error))});
   if (trace_.provenance().batch_inferred()) {
-    list.push_back({"batch-inferred", fmt::format("the batch size, {}, was taken from the model's "
-                                                  "first input; `trace run --bs` states it",
-                                                  traced)});
+    list.push_back(
+        {DoubtId::kBatchInferred,
+         fmt::format("the batch size, {}, was taken from the model's first input", traced),
+         ErrorBound::moves_nothing()});
   }
   const Bytes growing = guessed_at_once(tree_, program_, growth, true);
   const Bytes fixed = guessed_at_once(tree_, program_, growth, false);
@@ -157,28 +179,29 @@ void AssumptionFinder::about_batch(const SizedRequests& sized, const BatchAnalys
   // Less than this is lost in the error of scaling, which was measured with such guesses in it.
   if ((growing + fixed).times(change) <= used.times(error)) return;
   const bool larger = sized.batch_ratio > 1;
-  list.push_back({"batch-guesses",
+  list.push_back({DoubtId::kBatchGuesses,
                   fmt::format("whether {} of the trace follows the batch size is a guess",
                               to_string(growing + fixed)),
-                  (larger ? fixed : growing).times(change),
-                  (larger ? growing : fixed).times(change)});
+                  ErrorBound((larger ? fixed : growing).times(change),
+                             (larger ? growing : fixed).times(change))});
 }
 
-void AssumptionFinder::about_workspaces(const SizedRequests& sized, List& list) const {
+void DoubtFinder::about_workspaces(const SizedRequests& sized, List& list) const {
   if (sized.estimated_workspace) {
     const char* reason = sized.cudnn_version == 0 ? "no usable cuDNN was found to ask"
                                                   : "cuDNN has no plan for some of them";
     if (sized.cudnn_lacks_card) reason = "this cuDNN no longer supports the card";
-    list.push_back({"workspaces-estimated",
+    list.push_back({DoubtId::kWorkspacesEstimated,
                     fmt::format("convolution workspaces are estimated: {}", reason),
-                    *sized.estimated_workspace});
+                    ErrorBound::up_to(*sized.estimated_workspace)});
   }
   const std::int64_t traced = trace_.provenance().software().cudnn();
   if (sized.cudnn_version != 0 && sized.cudnn_version != traced) {
     list.push_back(
-        {"cudnn-version",
+        {DoubtId::kCudnnVersion,
          fmt::format("workspaces come from cuDNN {}, while the trace was made with {}",
-                     cudnn_version_name(sized.cudnn_version), cudnn_version_name(traced))});
+                     cudnn_version_name(sized.cudnn_version), cudnn_version_name(traced)),
+         ErrorBound::moves_nothing()});
   }
   if (!recurrent_storages_.empty()) {
     std::map<std::uint32_t, Bytes> by_step;
@@ -187,26 +210,30 @@ void AssumptionFinder::about_workspaces(const SizedRequests& sized, List& list) 
           sized.sizes.storages[index_of(storage)];
     }
     const Bytes buffers = largest_of(by_step);
-    list.push_back({"recurrent",
-                    "what cuDNN keeps for recurrent layers is worked out, not asked of it",
-                    buffers.times(rules().recurrent_more), buffers.times(rules().recurrent_less)});
+    list.push_back(
+        {DoubtId::kRecurrent,
+         "what cuDNN keeps for recurrent layers is worked out, not asked of it",
+         ErrorBound(buffers.times(rules().recurrent_more), buffers.times(rules().recurrent_less))});
   }
   if (program_.benchmarks) {
     list.push_back(
-        {"cudnn-benchmark",
-         "cudnn.benchmark times its plans, which takes a GPU; the range allows for any to "
-         "win. One that does not fit is passed over, so this moves peaks, not verdicts"});
+        {DoubtId::kCudnnBenchmark,
+         "cudnn.benchmark times its plans, which takes a GPU; the range allows for any to win. One "
+         "that does not fit is passed over, so this moves peaks, not verdicts",
+         ErrorBound::moves_nothing()});
   }
 }
 
 // The math backend keeps for each score a float, its dropout mask and the dropped float, and needs
 // three more floats while it works.
-void AssumptionFinder::about_attention(const Gpu& gpu, double batch_ratio, List& list) const {
+void DoubtFinder::about_attention(const Gpu& gpu, double batch_ratio, List& list) const {
   const std::int64_t traced = trace_.provenance().device().compute_capability();
   const std::int64_t asked = gpu.card.compute_capability;
   if (traced == asked || trace_.provenance().source() != pb::Provenance::TRACED) return;
   if (has_fused_attention_) {
-    list.push_back({"attention", "attention keeps the traced card's kernel; --retrace checks it"});
+    list.push_back({DoubtId::kAttention,
+                    "attention keeps the traced card's kernel; --retrace checks it",
+                    ErrorBound::moves_nothing()});
   }
   if (traced >= kAmpere || asked < kAmpere) return;
   std::map<std::uint32_t, Bytes> kept_by_step;
@@ -228,29 +255,28 @@ void AssumptionFinder::about_attention(const Gpu& gpu, double batch_ratio, List&
     working = std::max(working, scores.times(3 * sizeof(float)));
   }
   if (working == Bytes()) return;
-  list.push_back({"attention",
-                  "the traced card ran attention on the math backend, and a newer one may need "
-                  "far less than shown; use --retrace",
-                  Bytes(), largest_of(kept_by_step) + working});
+  list.push_back({DoubtId::kAttention,
+                  "the traced card ran attention on the math backend, and a newer one may need far "
+                  "less than shown; use --retrace",
+                  ErrorBound(Bytes(), largest_of(kept_by_step) + working)});
 }
 
-void AssumptionFinder::about_training(const SizedRequests& sized, List& list) const {
+void DoubtFinder::about_training(const SizedRequests& sized, List& list) const {
   const pb::Outcome& outcome = trace_.outcome();
   const bool is_idle = !summary_.idle_optimizers.empty();
   // Of a run that ran out of memory, that is the cause.
   if (is_idle && outcome.ending() != pb::Outcome::OUT_OF_MEMORY) {
-    list.push_back({.name = "no-step",
-                    .text = idle_optimizers_text(summary_),
-                    .more = std::nullopt,
-                    .is_warning = true});
+    list.push_back({DoubtId::kNoStep, idle_optimizers_text(summary_), ErrorBound::unknown(),
+                    /*is_warning=*/true});
   }
   if (!ran_to_its_end(outcome)) {
     const bool saw_enough = summary_.steps >= 2 && outcome.ending() != pb::Outcome::OUT_OF_MEMORY;
-    list.push_back({"incomplete",
-                    fmt::format("the traced program broke off ({}), and what it would have needed "
-                                "next is not known",
-                                ending_name(outcome)),
-                    saw_enough ? std::optional(Bytes()) : std::nullopt});
+    list.push_back(
+        {DoubtId::kIncomplete,
+         fmt::format(
+             "the traced program broke off ({}), and what it would have needed next is not known",
+             ending_name(outcome)),
+         ErrorBound(saw_enough ? std::optional(Bytes()) : std::nullopt, Bytes())});
   } else if (summary_.steps == 1) {
     Bytes state;
     for (size_t id = 1; id < tree_.allocations().size(); ++id) {
@@ -261,57 +287,61 @@ void AssumptionFinder::about_training(const SizedRequests& sized, List& list) co
         state += sized.sizes.storages[id];
       }
     }
-    list.push_back(
-        {"one-step", "a second step, which carries the optimizer's state, was not traced", state});
+    list.push_back({DoubtId::kOneStep,
+                    "a second step, which carries the optimizer's state, was not traced",
+                    ErrorBound::up_to(state)});
   } else if (summary_.steps == 0 && summary_.has_backward && !summary_.has_update && !is_idle) {
-    list.push_back({"no-optimizer", "no optimizer took a step, so none's state is counted"});
+    list.push_back({DoubtId::kNoOptimizer, "no optimizer took a step, so none's state is counted",
+                    ErrorBound::moves_nothing()});
   }
 }
 
-void AssumptionFinder::about_failures(List& list) const {
+void DoubtFinder::about_failures(List& list) const {
   if (program_.caught_failures.empty()) return;
   const int event = program_.caught_failures.front();
   const std::string source = tree_.describe(event).source;
   // If it went on at another size than was stated, its training says nothing of that one.
   const bool was_probing = inputs_.first_event() > 0 && !batch_mismatch_;
-  list.push_back({"caught-oom",
+  list.push_back({DoubtId::kCaughtOom,
                   fmt::format("the program went on after {}, the first of {}{}; {}",
                               counted(std::ssize(program_.caught_failures), "failed request"),
                               to_string(Bytes(trace_.events(event).failed_allocation().bytes())),
                               source.empty() ? "" : " at " + source,
                               was_probing ? "the verdict is about the training that followed"
                                           : "what it does where that goes otherwise is not known"),
-                  was_probing ? std::optional(Bytes()) : std::nullopt});
+                  ErrorBound(was_probing ? std::optional(Bytes()) : std::nullopt, Bytes())});
 }
 
-void AssumptionFinder::about_coverage(const SizedRequests& sized, List& list) const {
+void DoubtFinder::about_coverage(const SizedRequests& sized, List& list) const {
   const pb::Outcome& outcome = trace_.outcome();
   const Bytes growth = growth_per_step(tree_, sized.sizes.storages);
   if (outcome.ending() != pb::Outcome::PROGRAM_ENDED && growth > Bytes()) {
     list.push_back(
-        {"growth",
+        {DoubtId::kGrowth,
          fmt::format("{} more stays alive after each step; the verdict allows for {} steps",
                      to_string(growth), rules().growth_steps),
-         growth.times(static_cast<double>(rules().growth_steps))});
+         ErrorBound::up_to(growth.times(static_cast<double>(rules().growth_steps)))});
   }
   if (summary_.repeated_passes > 0) {
-    list.push_back(
-        {"repeats", fmt::format("{} of the passes repeated earlier ones, and are not replayed",
-                                summary_.repeated_passes)});
+    list.push_back({DoubtId::kRepeats,
+                    fmt::format("{} of the passes repeated earlier ones, and are not replayed",
+                                summary_.repeated_passes),
+                    ErrorBound::moves_nothing()});
   }
   if (outcome.other_process_bytes() > 0) {
     const Bytes others(outcome.other_process_bytes());
-    list.push_back({"other-processes",
+    list.push_back({DoubtId::kOtherProcesses,
                     fmt::format("other processes of the command reserved {}, which is not counted",
                                 to_string(others)),
-                    others});
+                    ErrorBound::up_to(others)});
   }
 }
 
-void AssumptionFinder::about_inputs(const SizedRequests& sized, const DevicePeaks& peaks,
-                                    List& list) const {
+void DoubtFinder::about_inputs(const SizedRequests& sized, const DevicePeaks& peaks,
+                               List& list) const {
   if (batch_mismatch_) {
-    list.push_back({.name = "batch-unseen", .text = *batch_mismatch_, .is_warning = true});
+    list.push_back({DoubtId::kBatchUnseen, *batch_mismatch_, ErrorBound::moves_nothing(),
+                    /*is_warning=*/true});
   }
   if (trace_.outcome().ending() == pb::Outcome::PROGRAM_ENDED || !inputs_.vary()) return;
   const std::optional<double> excess = spread_.unseen_excess(sized.sizes.storages);
@@ -321,27 +351,27 @@ void AssumptionFinder::about_inputs(const SizedRequests& sized, const DevicePeak
   std::string text = "the inputs differ from step to step, and a later one may be larger";
   if (!more) text = "each step's inputs were larger than the last, as if sorted by length";
   if (more && matters) text += fmt::format("; the verdict allows {} for that", to_string(*more));
-  list.push_back({.name = "shapes-vary",
-                  .text = text + "; `trace run --steps all` sees them all",
-                  .more = more,
-                  .is_warning = matters});
+  list.push_back({DoubtId::kShapesVary, text, ErrorBound(more, Bytes()), /*is_warning=*/matters});
 }
 
-void AssumptionFinder::about_allocator(const AllocatorPlan& plan, Bytes used, List& list) const {
+void DoubtFinder::about_allocator(const AllocatorPlan& plan, Bytes used, List& list) const {
   if (!plan.unread.empty()) {
-    list.push_back(
-        {"allocator-settings", "the replay does not follow " + joined(plan.unread, ", ")});
+    list.push_back({DoubtId::kAllocatorSettings,
+                    "the replay does not follow " + joined(plan.unread, ", "),
+                    ErrorBound::moves_nothing()});
   }
   if (std::ranges::any_of(plan.settings, &AllocatorSettings::reuses_during_capture)) {
-    list.push_back({"allocator-settings",
-                    "graph_capture_record_stream_reuse is replayed as False, which can need more"});
+    list.push_back({DoubtId::kAllocatorSettings,
+                    "graph_capture_record_stream_reuse is replayed as False, which can need more",
+                    ErrorBound::moves_nothing()});
   }
   if (plan.settings.size() > 1) {
     list.push_back(
-        {"allocator-settings",
+        {DoubtId::kAllocatorSettings,
          fmt::format(
              "as it runs, the program sets '{}', and so does the replay{}", plan.last_change,
-             plan.is_chosen ? "; that overrides --alloc-conf as it would the variable" : "")});
+             plan.is_chosen ? "; that overrides --alloc-conf as it would the variable" : ""),
+         ErrorBound::moves_nothing()});
   }
   // Whatever the cause, a replay that misses PyTorch's own figure is that much less sure.
   const Bytes measured(trace_.outcome().peak_reserved_bytes());
@@ -349,22 +379,24 @@ void AssumptionFinder::about_allocator(const AllocatorPlan& plan, Bytes used, Li
       replayed_reserved_ > Bytes()) {
     const Bytes gap = used.times(static_cast<double>((measured - replayed_reserved_).count()) /
                                  static_cast<double>(replayed_reserved_.count()));
-    list.push_back({"replay-gap",
+    list.push_back({DoubtId::kReplayGap,
                     fmt::format("as recorded, the replay reserves {} where PyTorch reserved {}",
                                 to_string(replayed_reserved_), to_string(measured)),
-                    std::max(gap, Bytes()), std::max(-gap, Bytes())});
+                    ErrorBound(std::max(gap, Bytes()), std::max(-gap, Bytes()))});
   }
   if (!program_.depends_on_timing) return;
-  list.push_back({"streams",
+  list.push_back({DoubtId::kStreams,
                   "memory shared between streams is reused at some time between the two that are "
-                  "shown; it must fit at both"});
+                  "shown; it must fit at both",
+                  ErrorBound::moves_nothing()});
 }
 
-void AssumptionFinder::about_device(const DevicePeaks& peaks, List& list) const {
+void DoubtFinder::about_device(const DevicePeaks& peaks, List& list) const {
   if (!trace_.provenance().device().is_virtual()) {
     if (summary_.unmodelled.empty()) return;
-    list.push_back(
-        {"unmodelled", "CUPTI was not to be had, so the trace lacks kernels or their times"});
+    list.push_back({DoubtId::kUnmodelled,
+                    "CUPTI was not to be had, so the trace lacks kernels or their times",
+                    ErrorBound::moves_nothing()});
     return;
   }
   std::vector<std::string> approximated = summary_.approximated;
@@ -372,34 +404,36 @@ void AssumptionFinder::about_device(const DevicePeaks& peaks, List& list) const 
     const auto [usual, largest] = nccl_buffers();
     const std::int64_t communicators = peaks.external.count() / usual.count();
     list.push_back(
-        {"nccl",
+        {DoubtId::kNccl,
          fmt::format("NCCL is allowed {} for each communicator, of which there {}, and can take {}",
                      to_string(usual),
                      communicators == 1 ? "is one" : fmt::format("are {}", communicators),
                      to_string(largest)),
-         (largest - usual).times(static_cast<double>(communicators)),
-         usual.times(static_cast<double>(communicators))});
+         ErrorBound((largest - usual).times(static_cast<double>(communicators)),
+                    usual.times(static_cast<double>(communicators)))});
   }
-  if (trace_.provenance().world() > 1) {
-    list.push_back(
-        {"ranks", "this is rank 0; the others are taken to hold the same data and need no more"});
-  }
+  if (trace_.provenance().world() > 1) list.push_back(about_ranks(trace_));
   if (!summary_.guesses.empty()) {
     const auto shaping = std::ranges::find(summary_.guesses, true, &GuessSite::decides_shape);
     const bool shapes = shaping != summary_.guesses.end();
-    list.push_back(
-        {"guesses", fmt::format("values read at {} were guessed{}; `trace info` lists them",
+    list.push_back({DoubtId::kGuesses,
+                    fmt::format("values read at {} were guessed{}",
                                 counted(std::ssize(summary_.guesses), "line"),
-                                shapes ? ", and a shape at " + shaping->source : "")});
+                                shapes ? ", and a shape at " + shaping->source : ""),
+                    ErrorBound::moves_nothing()});
   }
   if (!summary_.unmodelled.empty()) {
-    list.push_back({"unmodelled", "the virtual device refused " +
-                                      joined(summary_.unmodelled, ", ") +
-                                      ", so the program may go another way on a GPU"});
+    list.push_back({DoubtId::kUnmodelled,
+                    "the virtual device refused " + joined(summary_.unmodelled, ", ") +
+                        ", so the program may go another way on a GPU",
+                    std::ranges::all_of(summary_.unmodelled, only_observes)
+                        ? ErrorBound::moves_nothing()
+                        : ErrorBound::unknown()});
   }
   if (!approximated.empty()) {
-    list.push_back({"approximated",
-                    "the virtual device made up its answers to " + joined(approximated, ", ")});
+    list.push_back({DoubtId::kApproximated,
+                    "the virtual device made up its answers to " + joined(approximated, ", "),
+                    ErrorBound::moves_nothing()});
   }
 }
 

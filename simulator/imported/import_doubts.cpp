@@ -1,4 +1,4 @@
-#include "simulator/imported/import_assumptions.h"
+#include "simulator/imported/import_doubts.h"
 
 #include <algorithm>
 
@@ -25,48 +25,49 @@ void require_full_trace(const pb::Provenance& provenance, std::string_view quest
       question, source_name(provenance));
 }
 
-ImportAssumptions::ImportAssumptions(const pb::Trace& trace, const MemoryProgram& program,
-                                     const TraceSummary& summary)
+ImportDoubts::ImportDoubts(const pb::Trace& trace, const MemoryProgram& program,
+                           const TraceSummary& summary)
     : trace_(trace),
       program_(program),
       summary_(summary),
       has_fused_attention_(trace.provenance().source() == pb::Provenance::SNAPSHOT &&
                            std::ranges::any_of(trace.strings(), names_fused_attention)) {}
 
-void ImportAssumptions::add(const Scenario& scenario, const ReplayResult& result, bool inherits,
-                            std::vector<Assumption>& list) const {
-  list.push_back(
-      {"imported",
-       fmt::format("a {} shows only what it recorded, and neither memory outside PyTorch's "
-                   "allocator nor a set_per_process_memory_fraction(); another batch size needs a "
-                   "full trace, from `trace run`",
-                   source_name(trace_.provenance()))});
+void ImportDoubts::add(const Scenario& scenario, const ReplayResult& result, bool inherits,
+                       std::vector<Doubt>& list) const {
+  list.push_back({DoubtId::kImported,
+                  fmt::format("a {} shows only what it recorded, and neither memory outside "
+                              "PyTorch's allocator nor a set_per_process_memory_fraction(); "
+                              "another batch size needs a full trace, from `trace run`",
+                              source_name(trace_.provenance())),
+                  ErrorBound::moves_nothing()});
   about_card(scenario, result.fullest.taken, list);
   about_start(result, inherits, list);
   if (!summary_.import_flaws.empty()) {
-    list.push_back({"import", joined(summary_.import_flaws, "; "),
-                    summary_.unseen_start ? std::nullopt : std::optional(Bytes())});
+    list.push_back(
+        {DoubtId::kImport, joined(summary_.import_flaws, "; "),
+         ErrorBound(summary_.unseen_start ? std::nullopt : std::optional(Bytes()), Bytes())});
   }
 }
 
-void ImportAssumptions::about_card(const Scenario& scenario, Bytes used,
-                                   std::vector<Assumption>& list) const {
+void ImportDoubts::about_card(const Scenario& scenario, Bytes used,
+                              std::vector<Doubt>& list) const {
   const Gpu& gpu = *scenario.gpu;
   if (gpu.id == gpu_label(trace_.provenance().device())) return;
-  list.push_back({"recorded-sizes",
+  list.push_back({DoubtId::kRecordedSizes,
                   "workspaces and kernels stay those of the recorded card, whatever this one's are",
-                  used.times(rules().other_card_error), used.times(rules().other_card_error)});
+                  ErrorBound::either_way(used.times(rules().other_card_error))});
   if (has_fused_attention_ && gpu.card.compute_capability < kAmpere) {
-    list.push_back({"attention",
+    list.push_back({DoubtId::kAttention,
                     "before Ampere, the recorded attention may fall back to the math backend and "
                     "need far more; that needs a full trace",
-                    std::nullopt});
+                    ErrorBound::unknown()});
   }
 }
 
 // Of several devices, the one whose start leaves most in doubt.
-void ImportAssumptions::about_start(const ReplayResult& result, bool inherits,
-                                    std::vector<Assumption>& list) const {
+void ImportDoubts::about_start(const ReplayResult& result, bool inherits,
+                               std::vector<Doubt>& list) const {
   Bytes most_allocated;
   for (const DevicePeaks& peaks : result.devices) {
     most_allocated = std::max(most_allocated, peaks.allocated);
@@ -84,12 +85,12 @@ void ImportAssumptions::about_start(const ReplayResult& result, bool inherits,
   const Bytes stranded =
       std::ranges::max_element(program_.starts, {}, &RecordedStart::stranded)->stranded;
   list.push_back(
-      {"mid-run",
+      {DoubtId::kMidRun,
        fmt::format("{} began with {} allocated, {}; what was needed before that is not known",
                    subject, to_string(start->allocated),
                    inherits ? fmt::format("in {} of segments", to_string(start->reserved))
                             : "which is placed afresh"),
-       doubt(*start).first, inherits ? stranded : Bytes()});
+       ErrorBound(doubt(*start).first, inherits ? stranded : Bytes())});
   if (summary_.allocations == summary_.starting_allocations) {
     list.back().text += ", and it has no history";
   }

@@ -6,18 +6,17 @@
 namespace vramcast {
 
 // What an answer from a snapshot or a profile rests on, beyond what one from a trace does.
-class ImportAssumptions {
+class ImportDoubts {
  public:
-  ImportAssumptions(const pb::Trace& trace, const MemoryProgram& program,
-                    const TraceSummary& summary);
+  ImportDoubts(const pb::Trace& trace, const MemoryProgram& program, const TraceSummary& summary);
 
   // `inherits` is whether the replay began with the recorded segments.
   void add(const Scenario& scenario, const ReplayResult& result, bool inherits,
-           std::vector<Assumption>& list) const;
+           std::vector<Doubt>& list) const;
 
  private:
-  void about_card(const Scenario& scenario, Bytes used, std::vector<Assumption>& list) const;
-  void about_start(const ReplayResult& result, bool inherits, std::vector<Assumption>& list) const;
+  void about_card(const Scenario& scenario, Bytes used, std::vector<Doubt>& list) const;
+  void about_start(const ReplayResult& result, bool inherits, std::vector<Doubt>& list) const;
 
   const pb::Trace& trace_;
   const MemoryProgram& program_;

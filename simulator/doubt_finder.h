@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proto/trace_summary.h"
-#include "simulator/imported/import_assumptions.h"
+#include "simulator/imported/import_doubts.h"
 #include "simulator/model_inputs.h"
 #include "simulator/prediction.h"
 #include "simulator/replay/request_sizer.h"
@@ -11,21 +11,21 @@ namespace vramcast {
 
 // Lists what a prediction rests on. A new source of error is named here, or the verdict cannot
 // allow for it.
-class AssumptionFinder {
+class DoubtFinder {
  public:
   // `replayed_reserved` is the peak of the trace replayed as recorded.
-  AssumptionFinder(const CallTree& tree, const MemoryProgram& program, const TraceSummary& summary,
-                   const ModelInputs& inputs, Bytes replayed_reserved);
+  DoubtFinder(const CallTree& tree, const MemoryProgram& program, const TraceSummary& summary,
+              const ModelInputs& inputs, Bytes replayed_reserved);
 
   // Relative errors act on the peaks of the fullest device. `growth` is null
   // at the traced batch size.
-  [[nodiscard]] std::vector<Assumption> find(const Scenario& scenario, const SizedRequests& sized,
-                                             const BatchAnalysis* growth,
-                                             const ReplayConditions& conditions,
-                                             const ReplayResult& result) const;
+  [[nodiscard]] std::vector<Doubt> find(const Scenario& scenario, const SizedRequests& sized,
+                                        const BatchAnalysis* growth,
+                                        const ReplayConditions& conditions,
+                                        const ReplayResult& result) const;
 
  private:
-  using List = std::vector<Assumption>;
+  using List = std::vector<Doubt>;
 
   void about_batch(const SizedRequests& sized, const BatchAnalysis& growth, Bytes used,
                    List& list) const;
@@ -44,7 +44,7 @@ class AssumptionFinder {
   const TraceSummary& summary_;
   const ModelInputs& inputs_;
   Bytes replayed_reserved_;
-  ImportAssumptions imports_;
+  ImportDoubts imports_;
   StepSpread spread_;
   std::optional<std::string> batch_mismatch_;
   std::vector<StorageId> recurrent_storages_;

@@ -1,0 +1,38 @@
+"""Each doubt has its bytes, and one that has no bound rules `fits` out."""
+
+from harness import SAMPLE, answer, run, simulate
+
+
+def doubts_of(result):
+    return {one["id"]: one for one in result["doubts"]}
+
+
+def test_the_doubts_add_up_to_the_range():
+    result = simulate(SAMPLE, "--bs", 8, "--amp", "fp16")
+    doubts, (low, high) = result["doubts"], result["range_bytes"]
+    assert high == result["peak_device_bytes"] + sum(one["more_bytes"] for one in doubts)
+    assert low == result["peak_device_bytes"] - sum(one["less_bytes"] for one in doubts)
+    assert [one["id"] for one in doubts] == [one.split(":")[0] for one in result["assumptions"]]
+    assert doubts_of(result)["batch"]["remedy"] == "--retrace runs the program instead"
+    assert answer("explain", SAMPLE, "--bs", 8, "--amp", "fp16")["doubts"] == doubts
+
+
+def test_the_text_has_the_bytes_and_the_remedy():
+    mebibytes = doubts_of(simulate(SAMPLE))["virtual-device"]["more_bytes"] / 2**20
+    lines = run("simulate", SAMPLE).stdout.splitlines()
+    (line,) = (one for one in lines if one.startswith("  virtual-device"))
+    assert f"+/-{mebibytes:.2f} MiB" in line
+    assert line.endswith("a trace from a real GPU removes this")
+
+
+def test_one_stage_of_a_pipeline_says_nothing_of_the_others(script):
+    program = script("""
+        import torch.distributed as dist
+        dist.init_process_group("nccl")
+        dist.send(torch.ones(8, device="cuda"), 1)
+    """)
+    program.run("--world", 2)
+    result = simulate(program.trace)
+    assert (result["verdict"], doubts_of(result)["ranks"]["more_bytes"]) == ("close", None)
+    ddp = simulate(SAMPLE.with_name("resnet18-ddp-bs64.vtrace"))
+    assert (ddp["verdict"], doubts_of(ddp)["ranks"]["more_bytes"]) == ("fits", 0)
