@@ -190,6 +190,9 @@ def test_a_junk_checkpoint_takes_little_of_the_disk_and_still_loads(script):
     torch.save({**weights, "real": torch.arange(1 << 20)}, "last.pt")
     shutil.copy("last.pt", "best.pt")
     save_file(weights, "last.safetensors")
+    import numpy as np
+    np.savez("features.npz", torch.randn(1 << 24, device="cuda").cpu().numpy())
+    assert np.load("features.npz")["arr_0"][-1] > 0
     loaded = torch.load("best.pt", mmap=True, map_location="cpu")
     assert torch.equal(loaded["real"], torch.arange(1 << 20)) and loaded["31"].shape == (1 << 23,)
     assert safe_open("last.safetensors", "pt").get_tensor("31").shape == (1 << 23,)
@@ -198,7 +201,7 @@ def test_a_junk_checkpoint_takes_little_of_the_disk_and_still_loads(script):
     )
     size, stored = printed(program.run())
     assert size > 2 * GIB
-    assert stored < 350 * MIB
+    assert stored < 420 * MIB  # 64 of them are the archive
 
 
 def test_what_is_kept_is_real(tmp_path):
@@ -240,6 +243,70 @@ def test_what_is_kept_is_real(tmp_path):
     assert "--keep needs a path" in refusal(
         "trace", "run", "--keep", "", "--", "true", cwd=tmp_path
     )
+
+
+def test_a_kept_path_that_is_moved_away_is_kept_again_and_loses_nothing(tmp_path):
+    plant(tmp_path, "out/a", "m.json", "runs/old/b", "back/c", "cleared/d")
+    flags = [f"--keep={one}" for one in ("out", "m.json", "runs/old", "back", "cleared")]
+    line = """set -e
+        mv out out.old; mkdir out; echo 1 > out/a
+        mv m.json m.bak; echo 2 > m.tmp; mv m.tmp m.json
+        mv runs before; mkdir -p runs/old; ls runs/old; echo 3 > runs/old/b
+        mv back away; mv away back; echo 4 >> back/c
+        rm -r cleared; mkdir cleared; echo 5 > cleared/e
+        cat out.old/a m.bak before/old/b
+    """
+    result = run_in_layer(tmp_path, ["sh", "-c", line], *flags, "-o", "cleared/t.vtrace")
+    assert result.stdout == "precious out/aprecious m.jsonprecious runs/old/b"
+    assert {name: found[0] for name, found in everything_in(tmp_path).items() if found[0]} == {
+        "out/a": b"1\n",
+        "out.1/a": b"precious out/a",
+        "m.json": b"2\n",
+        "m.json.1": b"precious m.json",
+        "runs/old/b": b"3\n",
+        "runs/old.1/b": b"precious runs/old/b",
+        "back/c": b"precious back/c4\n",
+        "cleared/e": b"5\n",
+    }
+
+
+def test_a_folder_has_the_time_of_its_last_change(tmp_path):
+    plant(tmp_path, "runs/a/log", "runs/b/log", "first.py")
+    os.utime(tmp_path / "runs/a", (1, 1))
+    result = run_in_layer(
+        tmp_path,
+        """
+        import importlib.util
+        assert importlib.util.find_spec("first") and not importlib.util.find_spec("generated")
+        open("runs/a/last.pt", "w").close(), open("generated.py", "w").close()
+        import generated
+        print(max(["runs/b", "runs/a"], key=os.path.getmtime), flush=True)
+        os.system("ls -t runs")
+    """,
+    )
+    assert result.stdout.split() == ["runs/a", "a", "b"]
+
+
+def test_workers_that_lock_a_large_file_lose_no_write(tmp_path):
+    (tmp_path / "index.txt").write_text("\n" * 2 * MIB)
+    result = run_in_layer(
+        tmp_path,
+        """
+        import fcntl, resource, time
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        for _ in range(3):
+            if os.fork() == 0:
+                with open("index.txt", "r+") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                    count = len(file.read().split())
+                    time.sleep(0.1)
+                    print(count, file=file)
+                os._exit(0)
+        os.wait(), os.wait(), os.wait()
+        print(json.dumps(open("index.txt").read().split()))
+    """,
+    )
+    assert printed(result) == ["0", "1", "2"]
 
 
 def test_a_trace_is_written_into_a_folder_that_the_command_clears(tmp_path):

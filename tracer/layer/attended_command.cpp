@@ -64,7 +64,14 @@ bool install(std::vector<sock_filter>& filter) {
 class AttendedCommand::Attendant {
  public:
   explicit Attendant(Layer* layer) {
-    if (layer != nullptr) state_.emplace(CallState{*layer, first_watched()});
+    if (layer == nullptr) return;
+    state_.emplace(CallState{*layer, first_watched()});
+    // Before the writer goes on, so that no other process sees the real file after its write.
+    layer->on_copy([this] {
+      for (const pid_t process : processes()) {
+        if (::ptrace(PTRACE_INTERRUPT, process, 0, 0) == 0) owe_swap_.insert(process);
+      }
+    });
   }
 
   pid_t start(const ProcessOptions& options) {
@@ -208,11 +215,6 @@ class AttendedCommand::Attendant {
   }
 
   void resume(Tracee& tracee) {
-    if (state_ && state_->layer.take_news_of_copy()) {
-      for (const pid_t process : processes()) {
-        if (::ptrace(PTRACE_INTERRUPT, process, 0, 0) == 0) owe_swap_.insert(process);
-      }
-    }
     if (const auto before = tracee.resume()) changed_arguments_[tracee.id()] = *before;
   }
 

@@ -30,6 +30,8 @@ class PathHash {
   }
   // Stands for the names in this folder, rather than for the folder itself.
   [[nodiscard]] PathHash listing() const { return *this + "/"; }
+  // And this for the time at which they last changed.
+  [[nodiscard]] PathHash time() const { return *this + "//"; }
   [[nodiscard]] std::uint64_t value() const { return value_; }
   [[nodiscard]] std::uint64_t mixed() const { return (value_ ^ value_ >> 29) * 0x9e3779b97f4a7c15; }
 

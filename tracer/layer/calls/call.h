@@ -88,6 +88,7 @@ void on_duplicate(const Call& call);
 void on_control(const Call& call);
 void on_list(const Call& call);
 void on_seek_or_close(const Call& call);
+void on_set_limit(const Call& call);
 
 // lent_files.cpp
 // A lent file is open only for reading, with a flag that means nothing then.

@@ -117,6 +117,8 @@ constexpr auto kRows = std::to_array<Row>({
     {SYS_lremovexattr, kAlways, on_change_attributes, {kLink}},
     {SYS_fremovexattr, kAlways, on_change_attributes, {kOpenFile}},
 
+    {SYS_setrlimit, kAlways, on_set_limit},
+    {SYS_prlimit64, kAlways, on_set_limit},
     {SYS_dup, kIfWatched, on_duplicate, {kOpenFile}},
     {SYS_dup2, kIfWatched, on_duplicate, {kOpenFile}},
     {SYS_dup3, kIfWatched, on_duplicate, {kOpenFile}},

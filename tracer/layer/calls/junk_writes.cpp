@@ -62,6 +62,13 @@ bool may_hold_junk(const Tracee& tracee, const std::vector<Piece>& pieces) {
   });
 }
 
+// Readers of a ZIP archive, such as NumPy's, check its sums. PyTorch's does not.
+bool is_checked_on_reading(const File& file) {
+  std::string start(512, '\0');
+  return ::pread(file.descriptor(), start.data(), start.size(), 0) > 0 &&
+         start.starts_with("PK\3\4") && start.find("/data.pkl") == std::string::npos;
+}
+
 class SparseWriter {
  public:
   SparseWriter(const File& file, off_t position, CallState& state)
@@ -70,9 +77,10 @@ class SparseWriter {
   void write(std::string_view block) {
     const Content content = content_of(block);
     if (content == Content::kMadeUp) state_.made_up_bytes += block.size();
-    const bool is_dropped = content == Content::kZeros ||
-                            (content == Content::kMadeUp && position_ >= kMadeUpStoredInEachFile &&
-                             state_.made_up_bytes > kMadeUpStoredInAll);
+    const bool is_dropped =
+        content == Content::kZeros ||
+        (content == Content::kMadeUp && position_ >= kMadeUpStoredInEachFile &&
+         state_.made_up_bytes > kMadeUpStoredInAll && !is_checked_on_reading(file_));
     const bool is_hole =
         is_dropped && (position_ >= size_ ||
                        ::fallocate(file_.descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
@@ -117,7 +125,7 @@ void on_large_write(const Call& call) {
   std::error_code ignored;
   if ((theirs.flags & O_ACCMODE) == O_RDONLY || !std::filesystem::is_regular_file(link, ignored))
     return;
-  const File file(::open(link.c_str(), O_WRONLY | O_CLOEXEC), link);
+  const File file(::open(link.c_str(), O_RDWR | O_CLOEXEC), link);
   if (file.descriptor() < 0) return;
 
   const bool is_placed = tracee.number() == SYS_pwrite64;

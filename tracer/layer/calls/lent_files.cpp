@@ -4,6 +4,7 @@
 // it the copy takes its place, at the same descriptors and addresses.
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -40,6 +41,7 @@ void swap_descriptor(Tracee& tracee, const Loan& loan, int descriptor) {
   const int flags = has_lent_mark(file.flags) ? (file.flags & ~kLentMark) | O_RDWR : file.flags;
   with_copy(tracee, loan, flags, [&](Word copy) {
     tracee.call(SYS_lseek, {copy, static_cast<Word>(file.position), SEEK_SET});
+    if (file.lock != 0) tracee.call(SYS_flock, {copy, static_cast<Word>(file.lock | LOCK_NB)});
     tracee.call(SYS_dup3,
                 {copy, static_cast<Word>(descriptor), static_cast<Word>(flags & O_CLOEXEC)});
   });
@@ -94,14 +96,14 @@ void on_map(const Call& call) {
   }
 }
 
-// Locks to read are taken on the real file. Any other would stand in a real job's way.
+// Locks are taken on the real file, but for those that need it to be open for writing.
 void on_lock(const Call& call) {
   Tracee& tracee = call.tracee;
   const int descriptor = tracee.integer(0);
   if (!is_lent(call, descriptor)) return;
   const std::string at = link_text(tracee.link_to(descriptor));
   if (copied_loan(call.layer(), at) != nullptr) return redeem(call, descriptor);
-  if (tracee.number() != SYS_fcntl) return call.finish(0);
+  if (tracee.number() != SYS_fcntl) return;
   if (tracee.value_at<struct flock>(tracee.argument(2)).l_type != F_WRLCK) return;
   call.layer().note_write_lock();
   // A reader's lock would not come along to the copy.

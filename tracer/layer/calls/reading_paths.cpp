@@ -22,23 +22,28 @@ std::string_view bytes_of(std::span<const T> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
-// SQLite refuses to write to a database whose inode has changed since it was opened.
-void show_inode_of_copy(const Call& call, const Loan& loan) {
-  Tracee& tracee = call.tracee;
+// Makes the call, and amends what it says.
+void amend_status(Tracee& tracee, const Loan* loan, std::optional<timespec> time) {
   const long result = tracee.call();
   tracee.answer(result);
   if (result != 0) return;
   if (tracee.number() == SYS_statx) {
     auto status = tracee.value_at<struct statx>(tracee.argument(4));
-    status.stx_ino = loan.inode;
-    status.stx_dev_major = major(loan.device);
-    status.stx_dev_minor = minor(loan.device);
-    tracee.write(tracee.argument(4), bytes_of<struct statx>({&status, 1}));
-  } else {
-    const Word address = tracee.argument(tracee.number() == SYS_newfstatat ? 2 : 1);
-    const std::array<Word, 2> identity = {loan.device, loan.inode};  // how struct stat begins
-    tracee.write(address, bytes_of<Word>(identity));
+    if (loan != nullptr) {
+      status.stx_ino = loan->inode;
+      status.stx_dev_major = major(loan->device);
+      status.stx_dev_minor = minor(loan->device);
+    }
+    if (time)
+      status.stx_mtime = status.stx_ctime = {time->tv_sec, static_cast<__u32>(time->tv_nsec)};
+    return tracee.write(tracee.argument(4), bytes_of<struct statx>({&status, 1}));
   }
+  const Word address = tracee.argument(tracee.number() == SYS_newfstatat ? 2 : 1);
+  auto status = tracee.value_at<struct stat>(address);
+  if (loan != nullptr)
+    std::tie(status.st_dev, status.st_ino) = std::pair(loan->device, loan->inode);
+  if (time) status.st_mtim = status.st_ctim = *time;
+  tracee.write(address, bytes_of<struct stat>({&status, 1}));
 }
 
 // The interpreter, and its one argument if there is one. Nothing for a file that is no script.
@@ -65,15 +70,19 @@ void on_status(const Call& call) {
                              (call.tracee.argument(name.path) == 0 ||
                               call.tracee.value_at<char>(call.tracee.argument(name.path)) == 0));
   std::string at;
+  std::optional<timespec> time;
   if (is_by_descriptor) {
     at = link_text(call.tracee.link_to(call.tracee.integer(name.folder)));
   } else {
     const Place place = call.locate();
     call.divert(place);
     at = place.at;
+    time = call.layer().tree().time_of(place);
   }
+  // SQLite refuses to write to a database whose inode has changed since it was opened.
   const Loan* loan = call.layer().loan_of(at);
-  if (loan != nullptr && !loan->is_copied) show_inode_of_copy(call, *loan);
+  if (loan != nullptr && loan->is_copied) loan = nullptr;
+  if (loan != nullptr || time) amend_status(call.tracee, loan, time);
 }
 
 void on_read_link(const Call& call) {

@@ -1,6 +1,7 @@
 #include "tracer/layer/calls/tracee.h"
 
 #include <fmt/core.h>
+#include <sys/file.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -156,8 +157,12 @@ std::string Tracee::link_to(int descriptor) const {
 OpenFile Tracee::open_file(int descriptor) const {
   OpenFile file;
   std::string name;
-  std::ifstream(proc(fmt::format("fdinfo/{}", descriptor))) >> name >> file.position >> name >>
-      std::oct >> file.flags;
+  std::ifstream info(proc(fmt::format("fdinfo/{}", descriptor)));
+  info >> name >> file.position >> name >> std::oct >> file.flags;
+  for (std::string line; std::getline(info, line);) {
+    if (line.find("FLOCK") != line.npos)
+      file.lock = line.find("WRITE") != line.npos ? LOCK_EX : LOCK_SH;
+  }
   return file;
 }
 
@@ -228,7 +233,8 @@ std::optional<Arguments> Tracee::resume() {
   if (answer_) {
     registers.rax = *answer_;
     if (!has_called_) registers.orig_rax = kNoCall;
-  } else if (has_called_ && (is_at_call_ || was_interrupted)) {
+  } else if (has_called_ && (is_at_call_ || was_interrupted || number() == SYS_flock)) {
+    // A lock that it has just been given is on a file that the calls have taken from it.
     registers.rip -= kCallInstruction.size();
     registers.rax = result == kRestartByBlock ? SYS_restart_syscall : registers.orig_rax;
     registers.orig_rax = kNoCall;

@@ -51,6 +51,7 @@ struct CallFailure {
 struct OpenFile {
   int flags = 0;
   off_t position = 0;
+  int lock = 0;  // LOCK_SH or LOCK_EX, if it has one of flock(2)
 };
 
 struct SharedMapping {

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <cerrno>
@@ -101,6 +102,17 @@ void on_list(const Call& call) {
   if (records.empty() && !listing->second.empty()) throw CallFailure{EINVAL};
   tracee.write(tracee.argument(1), records);
   tracee.answer(std::ssize(records));
+}
+
+// A limit on open files that left no room for watched ones only seems to be set.
+void on_set_limit(const Call& call) {
+  Tracee& tracee = call.tracee;
+  const int resource = tracee.number() == SYS_prlimit64 ? 1 : 0;
+  const Word wanted = tracee.argument(resource + 1);
+  if (tracee.integer(resource) != RLIMIT_NOFILE || wanted == 0) return;
+  const auto needed = static_cast<rlim_t>(call.state.first_watched) * 4 / 3;
+  if (tracee.value_at<rlimit>(wanted).rlim_cur >= needed) return;
+  resource == 0 ? call.finish(0) : tracee.set_argument(resource + 1, 0);
 }
 
 void on_seek_or_close(const Call& call) {

@@ -67,10 +67,34 @@ int Layer::copy(const std::string& from, const std::string& to, off_t most_bytes
   return error;
 }
 
-int Layer::create(const Place& place, pid_t thread,
-                  const std::function<int(const std::string&)>& make) {
+void Layer::keep_again(Place& place) {
+  if (!place.was_kept) return;
+  if (tree_.holds_ours(place.path)) {
+    // The trace is being written in it, so it stays. If it was only emptied, it will do again.
+    if (tree_.path_of(place.path) == place.path) place.type = S_IFDIR;
+    return;
+  }
+  std::error_code error;
+  if (fs::exists(fs::symlink_status(place.path, error))) {
+    const auto aside = [&](int number) { return place.path + "." + std::to_string(number); };
+    int number = 1;
+    while (fs::exists(fs::symlink_status(aside(number), error))) ++number;
+    if (::rename(place.path.c_str(), aside(number).c_str()) != 0) return;
+    tree_.relocate(place.path, aside(number));
+  }
+  tree_.reveal(place.path);
+  place.at = place.path;
+  place.is_kept = true;
+}
+
+int Layer::create(Place place, pid_t thread, const std::function<int(const std::string&)>& make) {
   if (place.error != 0) return place.error;
   if (place.exists()) return EEXIST;
+  keep_again(place);
+  if (place.is_folder()) {
+    tree_.reveal(place.path);
+    return 0;
+  }
   if (place.is_kept) {
     if (place.is_diverted) make_real_folder_for(place);
     return make(place.at);
@@ -79,6 +103,7 @@ int Layer::create(const Place& place, pid_t thread,
   const std::string at = store_.new_place(place.path);
   if (const int error = make(at)) return error;
   tree_.set(place, {.kind = Entry::kOwn, .at = at, .downloaded_by = downloader(thread)});
+  tree_.note_change_of_name(place);
   return 0;
 }
 
@@ -93,11 +118,13 @@ int Layer::remove(const Place& place, bool as_folder) {
   }
   if (const int error = may_change_folder_of(place)) return error;
   tree_.clear(place);
+  tree_.note_change_of_name(place);
   if (place.is_own) ::remove(place.at.c_str());
   return 0;
 }
 
 int Layer::may_replace(const Place& from, const Place& to) const {
+  if (store_.folder_for(from.path) != store_.folder_for(to.path)) return EXDEV;
   if (is_within(to.path, from.path)) return EINVAL;
   if (is_within(from.path, to.path)) return ENOTEMPTY;
   if (to.exists() && to.is_folder() != from.is_folder()) return to.is_folder() ? EISDIR : ENOTDIR;
@@ -106,24 +133,40 @@ int Layer::may_replace(const Place& from, const Place& to) const {
   return error != 0 ? error : may_change_folder_of(to);
 }
 
-int Layer::rename(const Place& from, const Place& to, pid_t thread) {
+int Layer::rename(const Place& from, Place to, pid_t thread) {
   if (const int error = from.absence() != 0 ? from.absence() : to.error) return error;
   if (from.path == to.path || (from.is_own && to.is_own && from.inode == to.inode)) return 0;
   if (const int error = may_replace(from, to)) return error;
+  // To move it back is only to show it again.
+  if (to.was_kept && from.at != to.path) {
+    keep_again(to);
+    to.was_kept = false;
+    to.type = 0;
+    return rename(tree_.resolve(from.path, false), to, thread);
+  }
   if (from.is_kept && to.is_kept) {
     make_real_folder_for(to);
     return errno_of(::rename(from.at.c_str(), to.at.c_str()));
   }
   // What leaves a kept place really stays there, since its new name will be thrown away.
   if (to.is_folder()) tree_.clear(to);
+  std::vector<Place> left;
+  for (const std::string& path : tree_.kept_within(from.path))
+    left.push_back(tree_.resolve(path, false));
   tree_.move(from, to);
+  for (const Place& kept : left) {
+    if (kept.is_kept && kept.absence() == 0) tree_.set(kept, {});
+  }
+  tree_.note_change_of_name(from);
+  tree_.note_change_of_name(to);
   if (to.is_own) ::remove(to.at.c_str());
   if (downloader(thread) != 0 && from.is_own) {
     Entry entry = *tree_.find(to.path);
     entry.downloaded_by = thread;
     tree_.set(to, std::move(entry));
   }
-  for (const std::string& path : to.is_kept ? std::vector{to.path} : tree_.kept_within(to.path)) {
+  for (const std::string& path :
+       to.is_kept || to.was_kept ? std::vector{to.path} : tree_.kept_within(to.path)) {
     const Place arrived = tree_.resolve(path, false);
     if (arrived.absence() != 0 || arrived.is_kept) continue;
     if (const int error = land(arrived)) return error;
@@ -205,7 +248,8 @@ int Layer::copy_lent(const std::string& at, off_t most_bytes) {
   Loan& loan = loans_.at(at);
   if (loan.is_copied) return 0;
   if (const int error = copy(at, loan.copy, most_bytes)) return error;
-  loan.is_copied = has_new_copy_ = true;
+  loan.is_copied = true;
+  on_copy_();
   // It may have been removed while it was open.
   const Place place = tree_.resolve(tree_.path_of(at), false);
   if (place.at == at) tree_.set(place, {.kind = Entry::kOwn, .at = loan.copy});

@@ -40,9 +40,9 @@ class Layer {
   [[nodiscard]] const Store& store() const { return store_; }
 
   // `make` is given the real location for something new, and returns 0 or an errno.
-  int create(const Place& place, pid_t thread, const std::function<int(const std::string&)>& make);
+  int create(Place place, pid_t thread, const std::function<int(const std::string&)>& make);
   int remove(const Place& place, bool as_folder);
-  int rename(const Place& from, const Place& to, pid_t thread);
+  int rename(const Place& from, Place to, pid_t thread);
   int link(const Place& from, const Place& to, pid_t thread);
 
   // Makes a real file the command's own, and updates `place`.
@@ -54,8 +54,8 @@ class Layer {
   [[nodiscard]] bool has_loans() const { return !loans_.empty(); }
   int copy_lent(const std::string& at, off_t most_bytes = kWholeFile);
   void note_write_lock() { touched_->has_write_locks = true; }
-  // Whether one was copied since the last call. Processes may still hold the real file.
-  bool take_news_of_copy() { return std::exchange(has_new_copy_, false); }
+  // Is called when one has been copied, since processes may still hold the real file.
+  void on_copy(std::function<void()> listener) { on_copy_ = std::move(listener); }
 
   // What the thread makes between the two, within `cache`, becomes real. An empty one gives up.
   void begin_download(pid_t thread) { downloading_.insert(thread); }
@@ -72,6 +72,9 @@ class Layer {
 
   [[nodiscard]] int may_change_folder_of(const Place& place) const;
   [[nodiscard]] int may_replace(const Place& from, const Place& to) const;
+  // Frees a place that was kept, and updates it. What the command had moved away from there would
+  // be lost with its new name, so it becomes NAME.1.
+  void keep_again(Place& place);
   [[nodiscard]] pid_t downloader(pid_t thread) const;
   int copy(const std::string& from, const std::string& to, off_t most_bytes = kWholeFile);
   // Puts what the command sees at a place into the real tree.
@@ -82,7 +85,7 @@ class Layer {
   std::unique_ptr<TouchedPaths, Unmap> touched_;
   Tree tree_;
   std::map<std::string, Loan> loans_;
-  bool has_new_copy_ = false;
+  std::function<void()> on_copy_;
   std::set<pid_t> downloading_;
   bool ran_out_of_room_ = false;
 };

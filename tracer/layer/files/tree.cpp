@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <climits>
+#include <ctime>
 #include <memory>
 
 #include "base/text.h"
@@ -80,19 +81,19 @@ bool Tree::is_ours(const std::string& path) const {
 
 Place Tree::step(const Place& folder, const std::string& name) const {
   Place place = {.path = folder.path + "/" + name};
+  const auto exception = kept_from_.find(place.path);
+  const bool is_kept =
+      exception != kept_from_.end() ? exception->second : folder.is_kept || is_ours(place.path);
   if (name.size() > NAME_MAX) {
     place.error = ENAMETOOLONG;
   } else if (const Entry* entry = find(place.path)) {
     place.at = entry->at;
     place.is_own = entry->kind == Entry::kOwn;
+    place.was_kept = is_kept && entry->kind == Entry::kGone;
     place.is_diverted = true;
-  } else {
-    const auto exception = kept_from_.find(place.path);
-    place.is_kept =
-        exception != kept_from_.end() ? exception->second : folder.is_kept || is_ours(place.path);
-    if (place.is_kept || !folder.is_own) {
-      place.at = place.is_kept ? place.path : folder.at + "/" + name;
-    }
+  } else if (is_kept || !folder.is_own) {
+    place.at = is_kept ? place.path : folder.at + "/" + name;
+    place.is_kept = is_kept;
   }
   if (!place.at.empty()) look_at(place);
   return place;
@@ -241,6 +242,35 @@ void Tree::set(const Place& place, Entry entry) {
   }
   insert(place.path, std::move(entry));
   if (place.exists() && place.type != S_IFREG) ++touched_.generation;
+}
+
+void Tree::note_change_of_name(const Place& place) {
+  const auto [time, is_first] = folder_times_.try_emplace(folder_of(place.path));
+  std::timespec_get(&time->second, TIME_UTC);
+  if (is_first) touched_.count((PathHash() + time->first).time(), 1);
+}
+
+std::optional<timespec> Tree::time_of(const Place& folder) const {
+  const auto found = folder_times_.find(folder.path);
+  if (!folder.is_folder() || found == folder_times_.end()) return std::nullopt;
+  return found->second;
+}
+
+void Tree::relocate(const std::string& from, const std::string& to) {
+  // It may show under another name only because a folder around it was moved.
+  const std::string shown = path_of(from);
+  if (shown != from && find(shown) == nullptr)
+    insert(shown, {.kind = Entry::kReal, .at = from, .covers_real = true});
+  for (auto [path, entry] : std::map(entries_)) {
+    if (entry.kind != Entry::kReal || !is_within(entry.at, from)) continue;
+    entry.at.replace(0, from.size(), to);
+    insert(path, std::move(entry));
+  }
+  ++touched_.generation;
+}
+
+bool Tree::holds_ours(const std::string& folder) const {
+  return std::ranges::any_of(ours_, [&](const std::string& one) { return is_within(one, folder); });
 }
 
 void Tree::reveal(const std::string& path) {

@@ -39,7 +39,8 @@ struct Place {
   ino_t inode = 0;
   off_t bytes = 0;  // if it is real
   bool is_own = false;
-  bool is_kept = false;  // changes to it are real
+  bool is_kept = false;   // changes to it are real
+  bool was_kept = false;  // it would be, but what is really there has been moved within the layer
 
   int error = 0;             // of the way there; a last name that is missing is none
   bool is_diverted = false;  // the kernel would not get there by the same words
@@ -91,6 +92,14 @@ class Tree {
   // With the entries within it. Nothing is at `to`.
   void move(const Place& from, const Place& to);
 
+  // Python finds a new module, and a script its latest run, by the time of a folder.
+  void note_change_of_name(const Place& place);
+  [[nodiscard]] std::optional<timespec> time_of(const Place& folder) const;
+
+  // After a real file or folder has been renamed for real.
+  void relocate(const std::string& from, const std::string& to);
+  [[nodiscard]] bool holds_ours(const std::string& folder) const;
+
   void note_new_current_folder() { ++touched_.generation; }
 
  private:
@@ -115,6 +124,7 @@ class Tree {
   std::map<std::string, Entry> entries_;
   std::map<std::string, std::string> paths_;  // by Entry::at
   std::map<std::string, bool> kept_from_;     // whether changes are real, from this path down
+  std::map<std::string, timespec> folder_times_;
   std::vector<std::string> ours_;
   TouchedPaths& touched_;
 };

@@ -146,8 +146,11 @@ bool is_plain(std::string_view path, Use use) {
   std::optional<PathHash> hash = plain_folder(is_folder ? path : folder, 0);
   if (!hash) return false;
   if (!is_folder) hash = *hash + "/" + name;
-  return !touched->may_hold(*hash) && (use == Use::kLook || !touched->may_hold(hash->listing()));
+  return !touched->may_hold(*hash) &&
+         !touched->may_hold(use == Use::kLook ? hash->time() : hash->listing());
 }
+
+bool is_in_plain_folder() { return touched != nullptr && plain_folder({}, 0); }
 
 bool leads_somewhere_plain(const char* path, Use use) {
   PathBuffer buffer;

@@ -20,6 +20,8 @@ enum class Use { kLook, kList };
 // A link at the path's end is not followed.
 bool is_plain(std::string_view path, Use use);
 
+bool is_in_plain_folder();
+
 // Whether the link at the end of a plain path, if there is one, leads to a plain path.
 bool leads_somewhere_plain(const char* path, Use use);
 

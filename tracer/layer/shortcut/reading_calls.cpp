@@ -28,6 +28,7 @@ namespace {
 
 using vramcast::layer::Covered;
 using vramcast::layer::covered;
+using vramcast::layer::is_in_plain_folder;
 using vramcast::layer::is_plain;
 using vramcast::layer::is_plain_inode;
 using vramcast::layer::leads_somewhere_plain;
@@ -240,7 +241,7 @@ ssize_t readlink(const char* path, char* buffer, size_t size) noexcept {
 }
 
 char* getcwd(char* buffer, size_t size) noexcept {
-  const bool is_direct = buffer != nullptr && is_plain(".", Use::kLook) &&
+  const bool is_direct = buffer != nullptr && is_in_plain_folder() &&
                          waved_call(SYS_getcwd, word(buffer), static_cast<long>(size)) > 0;
   return is_direct ? buffer : VRAMCAST_NEXT(getcwd)(buffer, size);
 }
