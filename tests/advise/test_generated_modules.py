@@ -200,6 +200,53 @@ class AssignedData(Piece):
         return x.cos() + y
 
 
+class AssignedState(Piece):
+    """Autograd holds the buffer itself, so each backward pass sees the last assignment."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("scale", torch.ones(WIDTH))
+        self.gain = nn.Parameter(torch.ones(WIDTH))
+
+    def disturb(self):
+        self.gain.data = self.gain.data + 0.25
+
+    def forward(self, x):
+        self.scale.data = 0.5 * self.scale + x.detach().abs().mean(0)
+        self.gain.data = (self.gain.data * 0.9).clamp(0, 2)
+        return (x * self.gain / self.scale).sin()
+
+
+class KeptActivation(Piece):
+    last = None
+
+    def disturb(self):
+        self.last.data.mul_(1.5)
+
+    def forward(self, x):
+        if self.last is not None:
+            self.last.data.add_(1)
+        self.last = x.tanh()
+        return self.last.sin()
+
+
+class RandomSlope(Piece):
+    """It saves its noise before it draws it."""
+
+    def forward(self, x):
+        x = x.float() - 0.5
+        return nn.functional.rrelu(x, training=True, inplace=random.random() < 0.5)
+
+
+class OldStyle(Piece):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.LazyLinear(WIDTH)
+
+    def forward(self, x):
+        return self.layer(x) * torch.autograd.Variable(x.data.new(*x.shape).normal_())
+
+
 class Recurrent(Piece):
     def __init__(self):
         super().__init__()

@@ -88,6 +88,27 @@ def test_the_copies_of_outside_tensors_are_predicted(script, tmp_path):
     assert predicted == pytest.approx(real, rel=STATED["plan"])
 
 
+@pytest.mark.parametrize("treatment", ["recompute", "selective", "offload"])
+def test_a_run_that_ends_in_rrelu_is_predicted(script, tmp_path, treatment):
+    source = """
+        blocks = (nn.Sequential(nn.Linear(512, 512), nn.RReLU()) for _ in range(4))
+        model = nn.Sequential(*blocks).cuda()
+        optimizer = torch.optim.SGD(model.parameters())
+        while True:
+            optimizer.zero_grad()
+            model(torch.empty(8192, 512, device="cuda")).square().sum().backward()
+            optimizer.step()
+    """
+    program, plan = script(source), tmp_path / "plan.json"
+    runs = [{"do": treatment, "modules": list(pair)} for pair in ("01", "23")]
+    plan.write_text(json.dumps({"model": {"class": "Sequential"}, "runs": runs}))
+    program.run()
+    predicted = simulate(program.trace, "--checkpoint", plan)["peak_allocated_bytes"]
+    program.run("--plan", plan)
+    real = info(program.trace)["peak_allocated_bytes"]
+    assert predicted == pytest.approx(real, rel=STATED["plan"])
+
+
 def test_dropout_draws_the_same_mask_on_a_gpu_when_a_block_is_called_by_keyword(script):
     source = """
         import vramcast

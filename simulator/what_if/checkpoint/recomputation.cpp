@@ -120,6 +120,7 @@ class Writer {
     if (is_offloaded(save)) host_.store(id, save, storage.last_write);
     ++state(save.owner).users;
     state(save.owner).last_save = save.event;
+    last_saver_ = save.owner;
   }
 
   void release(SaveId id) {
@@ -196,6 +197,12 @@ class Writer {
   void end_operator(CallId id, int i) {
     if (const auto region = selective_.find(out_.thread_of(i)); region != selective_.end()) {
       kept_.offer(region->second, id, call_begins_[static_cast<size_t>(id)]);
+    }
+    // It saves its noise before it draws it, so a recomputation cannot stop at that save.
+    if (int& stop = state(last_saver_).last_save;
+        stop > call_begins_[static_cast<size_t>(id)] &&
+        tree_.call(id).op->name().starts_with("aten::rrelu")) {
+      stop = i;
     }
     if (auto node = running_nodes_.extract(id)) finish_with(node.mapped());
   }
@@ -408,6 +415,7 @@ class Writer {
   std::unordered_map<CallId, Unpacked> running_nodes_;
   std::unordered_map<std::uint32_t, RegionId> selective_;  // by the thread that is in one
   std::vector<int> call_begins_{0};                        // events, by call
+  RegionId last_saver_ = RegionId::kNone;
   bool is_recasting_ = false;
 };
 

@@ -140,22 +140,33 @@ def _class_name(module: nn.Module) -> str:
     return type(module).__name__.removeprefix("FSDP")
 
 
+def _is_a(module: nn.Module, name: str) -> bool:
+    """A lazy module changes its class in its first call, and a plan may have either."""
+    future = getattr(module, "cls_to_become", None)
+    own = _class_name(module)
+    return name in (own, f"Lazy{own}" if future is None else future.__name__)
+
+
 def is_sharded(module: nn.Module) -> bool:
     """Whether fully_shard has put its hooks on it."""
     return type(module).__name__.startswith("FSDP")
 
 
 def _mismatch(plan: Plan, model: nn.Module) -> str:
+    from torch.nn.parameter import is_lazy
+
     modules = dict(model.named_modules())
     for path, _, wanted in (one for run in plan.runs for one in run.members):
         if path not in modules:
             return f"it has no module {path}"
-        if wanted and _class_name(modules[path]) != wanted:
+        if wanted and not _is_a(modules[path], wanted):
             return f"its {path} is a {_class_name(modules[path])}, not a {wanted}"
         if _class_name(modules[path]) in ("ModuleList", "ModuleDict"):
             return f"its {path} is never called, so name the modules in it"
     if plan.modules not in (None, len(modules)):
         return f"it has {len(modules)} modules, not {plan.modules}"
+    if any(map(is_lazy, model.parameters())):  # they cannot be counted yet
+        return ""
     parameters = sum(one.numel() for one in model.parameters())
     if plan.parameters not in (None, parameters):
         return f"it has {parameters} parameters, not {plan.parameters}"

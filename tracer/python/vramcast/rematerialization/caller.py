@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from vramcast.plans import PlanError
 from vramcast.rematerialization.tensors import address_of
@@ -47,7 +48,7 @@ class Caller(NamedTuple):
     def name_of(self, tensor: Traits) -> str:
         """Its path, if the model has it."""
         for path, one in _attributes(self.model):
-            if isinstance(one, Tensor) and address_of(one) == tensor.address:
+            if isinstance(one, Tensor) and not is_lazy(one) and address_of(one) == tensor.address:
                 return path
         return f"{'its argument' if tensor.is_argument else 'a tensor'} of shape {[*tensor.shape]}"
 

@@ -38,6 +38,7 @@ _ASSIGNING = _names("""
     __iand__ __ior__ __ixor__ __ilshift__ __irshift__
 """)
 _OVERWRITING = _names("copy_ fill_ zero_ __setitem__")
+_WITH_OWN_NOISE = _names("rrelu rrelu_")  # they make the tensor that rrelu_with_noise writes to
 _EMPTY = _names("empty empty_like empty_strided new_empty new_empty_strided")
 _ZEROS = _names("zeros zeros_like new_zeros ones ones_like new_ones full full_like new_full")
 
@@ -51,6 +52,9 @@ class Function(NamedTuple):
     may_draw: bool = False
     leaves_empty: bool = False
     fills: bool = False  # its result is one number throughout
+    # Autograd saves an operator's inputs before its kernel runs, and counts writes only to the
+    # first. One that writes to another has not finished what it saved until it returns.
+    writes_aside: bool = False
 
     def overwrites(self) -> bool:
         """Whether it can do without the values of what it writes to."""
@@ -82,15 +86,19 @@ def _overloads(packet: Any) -> list[Any]:
     return [getattr(packet, one) for one in packet.overloads()]
 
 
+def _in_aten(function: Any, name: str) -> list[Any]:
+    """The overloads of that name, if the function is built in."""
+    is_builtin = isinstance(function, types.BuiltinFunctionType | types.MethodDescriptorType)
+    packet = getattr(torch.ops.aten, name, None) if is_builtin else None
+    return _overloads(packet) if isinstance(packet, torch._ops.OpOverloadPacket) else []
+
+
 def _may_draw(function: Any, name: str) -> bool:
     """Unless it is an operator of ATen that is known not to."""
-    is_builtin = isinstance(function, types.BuiltinFunctionType | types.MethodDescriptorType)
     if name in ("__getitem__", "__setitem__"):
         return False
-    packet = getattr(torch.ops.aten, name.strip("_"), None) if is_builtin else None
-    if not isinstance(packet, torch._ops.OpOverloadPacket):
-        return True
-    return any(torch.Tag.nondeterministic_seeded in one.tags for one in _overloads(packet))
+    overloads = _in_aten(function, name.strip("_"))
+    return not overloads or any(torch.Tag.nondeterministic_seeded in one.tags for one in overloads)
 
 
 def _property(accessor: Any) -> Function:
@@ -103,18 +111,32 @@ def _property(accessor: Any) -> Function:
     return Function(name, Role.COMPUTES, slice(1) if accessor.__name__ == "__set__" else None)
 
 
+def _places_written(overloads: list[Any]) -> slice | None:
+    places = [
+        place
+        for overload in overloads
+        for place, one in enumerate(overload._schema.arguments)
+        if one.alias_info is not None and one.alias_info.is_write and not one.is_out
+    ]
+    return slice(min(places), max(places) + 1) if places else None
+
+
+def _writes_aside(function: Any, name: str) -> slice | None:
+    """All that an operator writes to, if that goes beyond its first argument."""
+    if isinstance(function, torch._ops.OpOverload):
+        overloads = [function]
+    elif isinstance(function, torch._ops.OpOverloadPacket):
+        overloads = _overloads(function)
+    else:
+        overloads = _in_aten(function, name)
+    places = _places_written([one for one in overloads if one.namespace == "aten"])
+    return places if places is not None and places.stop > 1 else None
+
+
 def _writes(function: Any, name: str) -> slice | None:
     if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        overloads: list[Any] = (
-            [function] if isinstance(function, torch._ops.OpOverload) else _overloads(function)
-        )
-        places = [
-            place
-            for overload in overloads
-            for place, one in enumerate(overload._schema.arguments)
-            if one.alias_info is not None and one.alias_info.is_write and not one.is_out
-        ]
-        return slice(min(places), max(places) + 1) if places else None
+        is_one = isinstance(function, torch._ops.OpOverload)
+        return _places_written([function] if is_one else _overloads(function))
     if (getattr(function, "__module__", None) or "").startswith("torch.distributed"):
         return slice(None)
     is_in_place = name in _ASSIGNING or (name.endswith("_") and not name.endswith("__"))
@@ -131,8 +153,16 @@ class _Functions(dict[Any, Function]):
         elif name in _EXPOSING:
             facts = Function(name, Role.EXPOSES)
         else:
-            writes, may_draw = _writes(function, name), _may_draw(function, name)
-            facts = Function(name, Role.COMPUTES, writes, may_draw, name in _EMPTY, name in _ZEROS)
+            aside = _writes_aside(function, name)
+            facts = Function(
+                name,
+                Role.COMPUTES,
+                aside or _writes(function, name),
+                _may_draw(function, name),
+                leaves_empty=name in _EMPTY,
+                fills=name in _ZEROS,
+                writes_aside=aside is not None or name.partition(".")[0] in _WITH_OWN_NOISE,
+            )
         self[function] = facts
         return facts
 

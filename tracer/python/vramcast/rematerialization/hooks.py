@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from vramcast.plans import Plan, PlanError, is_sharded
 from vramcast.rematerialization import own_modes
@@ -43,7 +44,7 @@ class _Pass:
         self.whole.enter_context(own_modes.hidden())
         self.whole.callback(self.writes.close)
         self.whole.callback(self.scope.close)
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or self.writes.listeners:
             self.writes.start()
 
     def enter(self, module: nn.Module, args: Any, keywords: Any) -> None:
@@ -55,7 +56,7 @@ class _Pass:
             if number not in self.runs:
                 treatment, _ = getattr(self.model, _RUNS)[number]
                 self.runs[number] = (
-                    OffloadedRun(self.weights)
+                    OffloadedRun(self.weights, self.writes)
                     if treatment == "offload"
                     else RecomputedRun(
                         self.model, self.writes, keeps_products=treatment == "selective"
@@ -111,6 +112,18 @@ def _leave_member(module: nn.Module, _args: Any, result: Any) -> None:
         _thread.passes[-1].leave(module, result)
 
 
+def _initialize_lazy(module: Any, args: Any, keywords: Any) -> None:
+    """Off the tape, which would otherwise keep a copy of each new weight."""
+    modes = own_modes.all_modes()
+    own_modes.set_modes(own_modes.programs_modes())
+    try:
+        module._infer_parameters(module, args, keywords)
+    finally:
+        own_modes.set_modes(modes)
+    for one in _thread.passes:
+        one.weights.look_again()
+
+
 def has_plan(model: nn.Module) -> bool:
     """Whether one was applied to it, or to a module within it."""
     return any(_RUNS in vars(one) for one in model.modules())
@@ -128,6 +141,9 @@ def _add_hooks(plan: Plan, model: nn.Module) -> None:
     setattr(model, _RUNS, [(run.treatment, len(run.members)) for run in plan.runs])
     model.register_forward_pre_hook(_begin_pass, prepend=True)
     model.register_forward_hook(_end_pass, always_call=True)
+    for module in model.modules():
+        if isinstance(module, LazyModuleMixin) and (hook := vars(module).get("_initialize_hook")):
+            module._forward_pre_hooks[hook.id] = _initialize_lazy
     for number, run in enumerate(plan.runs):
         for member in run.members:
             module = model.get_submodule(member.path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict, deque
 from collections.abc import Callable, Container
 from typing import Any
@@ -13,9 +14,12 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from vramcast.rematerialization.caller import Caller, Traits
+from vramcast.rematerialization.outside import Outside
 from vramcast.rematerialization.player import Player
 from vramcast.rematerialization.recorder import Recorder
-from vramcast.rematerialization.tensors import address_of, is_plain, storage_of
+from vramcast.rematerialization.tensors import address_of, is_blank, is_plain, shape_of, storage_of
+from vramcast.rematerialization.unseen_writes import UnseenWrites
 
 # simulator/what_if/checkpoint/products.cpp has the same.
 _PRODUCTS = frozenset(
@@ -43,7 +47,9 @@ def _plain_tensors(values: Any) -> list[Tensor]:
 
 
 class _Product:
-    def __init__(self, op: Any, results: Any, step: int, saves_before: int) -> None:
+    def __init__(self, op: Any, results: Any, step: int, saves_before: int, caller: Caller) -> None:
+        self.caller = caller
+        self.watched: list[Outside] = []
         self.op = op
         self.step = step  # its id()
         self.results = tree_map_only(Tensor, _alias, results)
@@ -57,6 +63,14 @@ class _Product:
             one._version == known and address_of(one) not in exposed for one, known in self.versions
         )
 
+    def require_same(self) -> None:
+        """If the program still had it after the pass, it may have written through `.data`."""
+        for one in self.watched:
+            if one.fingerprint is not None:
+                fingerprint, row = one.fingerprint
+                traits = Traits(one.address, shape_of(one.tensor), is_argument=False)
+                fingerprint.require_same(row, functools.partial(self.caller.changed, traits))
+
 
 class _Mode(TorchDispatchMode):
     def __init__(self, handle: Callable[[Any, Any, Any], Any]) -> None:
@@ -64,13 +78,16 @@ class _Mode(TorchDispatchMode):
         self._handle = handle
 
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._handle(op, args, kwargs or {})
+        # Or the recorder would be shown, from below autograd, what C++ code dispatches.
+        with torch._C.DisableTorchFunction():
+            return self._handle(op, args, kwargs or {})
 
 
 class KeptProducts:
     """Those of one run, in order."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, writes: UnseenWrites) -> None:
+        self._writes = writes
         self._recorder = recorder
         self._kept: deque[_Product] = deque()
         self._by_storage: WeakValueDictionary[StorageWeakRef, _Product] = WeakValueDictionary()
@@ -82,16 +99,30 @@ class KeptProducts:
     def _keep(self, op: Any, args: Any, keywords: Any) -> Any:
         results = op(*args, **keywords)
         if op.name() in _PRODUCTS and (step := self._recorder.step) is not None:
-            self._kept.append(_Product(op, results, id(step), self._recorder.saves))
+            self._kept.append(
+                _Product(op, results, id(step), self._recorder.saves, self._recorder.caller)
+            )
             for one in _plain_tensors(results):
                 self._by_storage[storage_of(one)] = self._kept[-1]
+                self._watch(self._kept[-1], one)
         elif op._schema.is_mutable:  # perhaps through .data, which counts no version
-            for product, _ in self._products_in(results if results is not None else args[0]):
-                product.is_spoiled = True
+            self.spoil(results if results is not None else args[0])
         elif op.name() == "aten::_unsafe_view":  # as matmul returns; it counts its own versions
             for product, view in self._products_in(results):
                 product.versions.append((_alias(view), view._version))
+                self._watch(product, view)
         return results
+
+    def _watch(self, product: _Product, tensor: Tensor) -> None:
+        if not is_blank(tensor):
+            product.watched.append(Outside(tensor))
+            self._writes.watch(product.watched[-1], tensor)
+
+    def spoil(self, written: Any) -> None:
+        """The products among those tensors will be computed again."""
+        for product, _ in self._products_in(written):
+            product.is_spoiled = True
+            product.watched.clear()
 
     def _products_in(self, values: Any) -> list[tuple[_Product, Tensor]]:
         found = ((self._by_storage.get(storage_of(one)), one) for one in _plain_tensors(values))
@@ -115,6 +146,7 @@ class KeptProducts:
             if product is None or product.op != op or not product.is_unchanged(exposed):
                 del product
                 return op(*args, **keywords)
+            product.require_same()
             return product.results
 
         return _Mode(hand_back)

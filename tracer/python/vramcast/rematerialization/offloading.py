@@ -17,8 +17,9 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.nn.parameter import is_lazy
 
-from vramcast.rematerialization.saved_tensors import Dropped, Kept
+from vramcast.rematerialization.saved_tensors import Dropped, Staying
 from vramcast.rematerialization.tensors import (
     Geometry,
     address_of,
@@ -30,6 +31,7 @@ from vramcast.rematerialization.tensors import (
     storage_of,
     view_of,
 )
+from vramcast.rematerialization.unseen_writes import UnseenWrites
 
 
 class Weights:
@@ -41,7 +43,11 @@ class Weights:
     @functools.cached_property
     def _storages(self) -> set[StorageWeakRef]:
         tensors = itertools.chain(self._model.parameters(), self._model.buffers())
-        return {storage_of(one) for one in tensors if is_plain(one.detach())}
+        return {storage_of(one) for one in tensors if not is_lazy(one) and is_plain(one.detach())}
+
+    def look_again(self) -> None:
+        """A lazy module has made its own."""
+        vars(self).pop("_storages", None)
 
     def include(self, tensor: Tensor) -> bool:
         """Also views, and the parameters that FSDP gathers for one call."""
@@ -51,7 +57,7 @@ class Weights:
 class _HostCopy:
     """A whole storage. Once fetched, it stays until the last tensor in it has been read."""
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Tensor, writes: UnseenWrites) -> None:
         self._device = tensor.device
         self._fetched: Tensor | None = None
         self._original = weakref.ref(base_of(tensor))
@@ -62,7 +68,10 @@ class _HostCopy:
         pins = tensor.is_cuda and not self._is_blank
         self._host = torch.empty(len(whole), dtype=torch.uint8, device="cpu", pin_memory=pins)
         if not self._is_blank:
-            self._host.copy_(whole, non_blocking=True)
+            writes.once_written(lambda: self._store(whole))
+
+    def _store(self, whole: Tensor) -> None:
+        self._host.copy_(whole, non_blocking=True)
 
     def keep_if_of(self, tensor: Tensor) -> None:
         if self._storage.cdata == address_of(tensor):
@@ -96,21 +105,24 @@ class _Offloaded(Dropped):
         self.copy, self._dtype, self._geometry = copy, tensor.dtype, geometry_of(tensor)
 
     def __call__(self) -> Tensor:
+        self.catch_up()
         return self.copy.view(self._dtype, self._geometry) if self.kept is None else self.kept()
 
 
 class OffloadedRun:
     """One run, in one pass through the model."""
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Weights, writes: UnseenWrites) -> None:
+        self.writes = writes
         self._weights = weights
         self._copies: dict[tuple[StorageWeakRef, int, int], _HostCopy] = {}
-        self._saved: list[weakref.ref[_Offloaded]] = []
+        self._saved: list[weakref.ref[_Offloaded | Staying]] = []
 
     def enter(
         self, _module: nn.Module, _args: Any, _keywords: Any, scope: contextlib.ExitStack
     ) -> None:
         """A member's call begins, and lasts as long as `scope`."""
+        self.writes.start()  # the pass may have begun under no_grad()
         scope.enter_context(saved_tensors_hooks(self._pack, lambda fetch: fetch()))
 
     def leave(self, _result: Any, *, is_last: bool) -> None:
@@ -121,7 +133,8 @@ class OffloadedRun:
     def before_unseen_write(self, tensor: Tensor) -> None:
         """A copy that has been made of it is no good."""
         for saved in filter(None, (one() for one in self._saved)):
-            saved.copy.keep_if_of(tensor)
+            if isinstance(saved, _Offloaded):
+                saved.copy.keep_if_of(tensor)
 
     def before_assignment(self, tensor: Tensor) -> None:
         """To its `.data`."""
@@ -130,13 +143,15 @@ class OffloadedRun:
 
     def _pack(self, tensor: Tensor) -> Callable[[], Tensor]:
         with torch._C.DisableTorchFunction():
-            if not is_plain(tensor) or self._weights.include(tensor):
-                return Kept(tensor)
-            # An LSTM's gates share a storage, yet each counts the writes to it by itself.
-            counter = int(base_of(tensor).storage_offset()) if tensor._version else 0
-            key = storage_of(tensor), tensor._version, counter
-            if key not in self._copies:
-                self._copies[key] = _HostCopy(tensor)
-            saved = _Offloaded(tensor, self._copies[key])
+            stays = not is_plain(tensor) or self._weights.include(tensor)
+            saved = Staying(tensor) if stays else _Offloaded(tensor, self._copy_of(tensor))
         self._saved.append(weakref.ref(saved))
         return saved
+
+    def _copy_of(self, tensor: Tensor) -> _HostCopy:
+        # An LSTM's gates share a storage, yet each counts the writes to it by itself.
+        counter = int(base_of(tensor).storage_offset()) if tensor._version else 0
+        key = storage_of(tensor), tensor._version, counter
+        if key not in self._copies:
+            self._copies[key] = _HostCopy(tensor, self.writes)
+        return self._copies[key]

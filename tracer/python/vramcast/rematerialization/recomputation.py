@@ -15,24 +15,33 @@ from vramcast.rematerialization.caller import Caller
 from vramcast.rematerialization.kept_products import KeptProducts
 from vramcast.rematerialization.player import Player
 from vramcast.rematerialization.recorder import Recorder
-from vramcast.rematerialization.saved_tensors import Dropped, Kept
+from vramcast.rematerialization.saved_tensors import Dropped, Kept, Staying
 from vramcast.rematerialization.tape import Tape
-from vramcast.rematerialization.tensors import shape_of
+from vramcast.rematerialization.tensors import address_of, bytes_of, is_blank, is_dense, shape_of
 from vramcast.rematerialization.unseen_writes import UnseenWrites
 
 _unrecorded = torch._C.DisableTorchFunction
 
 
+def _take_values(tensor: Tensor, source: Tensor) -> None:
+    """A copy, so that the memory in use does not depend on what the program has kept."""
+    if is_dense(tensor) and not is_blank(tensor) and address_of(tensor) != address_of(source):
+        ours, theirs = bytes_of(tensor), bytes_of(source.detach())
+        if len(ours) == len(theirs):
+            ours.copy_(theirs)
+
+
 class _Placeholder(Dropped):
     """It keeps the run, and so its inputs, alive."""
 
-    __slots__ = ("_is_filled", "_kind", "_run", "_tensor")
+    __slots__ = ("_is_filled", "_kind", "_run", "_tensor", "_written")
 
     def __init__(self, run: RecomputedRun, tensor: Tensor, *, is_outside: bool) -> None:
         super().__init__(tensor)
         self._run = run
         self._is_filled = False
         self._tensor: Tensor | None = None
+        self._written: Tensor | None = None  # in the original's storage
         # If the program writes to an outside tensor, the backward pass sees that without a plan.
         if is_outside:
             self.kept = Kept(tensor)
@@ -50,7 +59,18 @@ class _Placeholder(Dropped):
         if not self._is_filled:
             self._run.repeat()
         tensor, self._tensor, self._is_filled = self._tensor, None, False
-        return tensor if self.kept is None else self.kept()
+        self.catch_up()
+        if self.kept is not None:
+            return self.kept()
+        source = self.survivor() if self._written is None else self._written
+        if tensor is not None and source is not None:
+            _take_values(tensor, source)
+        return tensor
+
+    def keep_if_in(self, tensor: Tensor) -> None:
+        """It is about to be written to, by code that is not on the tape."""
+        if self.kept is None and self.is_in(tensor):
+            self._written = tensor.detach()
 
 
 class RecomputedRun:
@@ -60,17 +80,19 @@ class RecomputedRun:
         self._model = model
         self._tape = Tape()
         self._recorder = Recorder(self._tape, writes)
-        self._writes = writes
+        self.writes = writes
         self._is_recording = False
         self._placeholders: list[weakref.ref[_Placeholder]] = []
-        self._products = KeptProducts(self._recorder) if keeps_products else None
+        self._staying: list[weakref.ref[Staying]] = []
+        self._first_of_call = 0  # among the placeholders
+        self._products = KeptProducts(self._recorder, writes) if keeps_products else None
 
     def enter(
         self, module: nn.Module, args: Any, keywords: Any, scope: contextlib.ExitStack
     ) -> None:
         """A member's call begins, and lasts as long as `scope`."""
-        self._writes.stop()  # or it would be shown each of the recorder's own questions
-        self._is_recording = True
+        self.writes.stop()  # or it would be shown each of the recorder's own questions
+        self._is_recording, self._first_of_call = True, len(self._placeholders)
         self._recorder.begin(Caller(self._model, module), (args, keywords))
         scope.enter_context(saved_tensors_hooks(self._pack, lambda fetch: fetch()))
         if self._products is not None:
@@ -83,22 +105,33 @@ class RecomputedRun:
         if is_last and self._products is not None:
             self._products.drop_unneeded()
         self._is_recording = False
-        self._writes.start()
+        self.writes.start()
 
     def before_unseen_write(self, tensor: Tensor) -> None:
-        """One within a member's call is on the tape."""
-        if not self._is_recording and self._recorder.has_returned(tensor):
+        """The tape has a member's writes to what it has made, or has been handed."""
+        if self._products is not None:
+            self._products.spoil(tensor)
+        if self._recorder.has_returned(tensor):
+            if self._is_recording:
+                return
             self._recorder.lend(tensor)
+        if self._recorder.has_saved(tensor):
+            ended = self._placeholders[: self._first_of_call if self._is_recording else None]
+            for placeholder in filter(None, (one() for one in ended)):
+                placeholder.keep_if_in(tensor)
 
     def before_assignment(self, tensor: Tensor) -> None:
         """To its `.data`."""
-        for placeholder in filter(None, (one() for one in self._placeholders)):
-            placeholder.follow_assignment(tensor)
+        every: list[weakref.ref[Dropped]] = [*self._placeholders, *self._staying]
+        for saved in filter(None, (one() for one in every)):
+            saved.follow_assignment(tensor)
 
     def _pack(self, tensor: Tensor) -> Callable[[], Tensor | None]:
         with _unrecorded():
             if not self._recorder.note_save(tensor):
-                return Kept(tensor)
+                staying = Staying(tensor)
+                self._staying.append(weakref.ref(staying))
+                return staying
             placeholder = _Placeholder(self, tensor, is_outside=self._recorder.is_outside(tensor))
         self._placeholders.append(weakref.ref(placeholder))
         return placeholder

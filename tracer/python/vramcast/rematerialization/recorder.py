@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_leaves
 
 from vramcast.rematerialization import own_modes, random_state, switches
@@ -105,6 +106,11 @@ class Recorder(own_modes.OwnMode):
                 self._call.outside.add_argument(one)
         self._generators = random_state.default_generators(gpus)
 
+    @property
+    def caller(self) -> Caller:
+        """Of the latest call."""
+        return self._call.caller
+
     def end(self, result: Any) -> None:
         """It has ended. What it made and did not return is an outside tensor to later calls."""
         for one in [result] if type(result) is Tensor else tree_leaves(result):
@@ -121,6 +127,8 @@ class Recorder(own_modes.OwnMode):
         if torch.compiler.is_compiling():
             return function(*args, **keywords)
         facts = FUNCTIONS[function]
+        if facts.name == "data" and is_lazy(args[0]):  # it is being given its shape
+            return function(*args, **keywords)
         self._writes.look_at(facts, args, keywords)
         if facts.role is Role.COMPUTES and self.step is None and not _is_unrecordable():
             return self._record(function, facts, args, keywords)
@@ -149,8 +157,9 @@ class Recorder(own_modes.OwnMode):
             step.results.extend(self._add_result(one, facts) for one in tensors_in(result))
         self._call.steps.append(step)
         # Through .data, a saved tensor can be written to, and the backward pass sees that.
-        if step.saves or (written and self._writes.aliased and self.saves):
-            self.tape.last_needed, self.tape.stops_at_save = step, bool(step.saves)
+        if step.saves or (written and self.saves and (self._writes.aliased or facts.writes_aside)):
+            self.tape.last_needed = step
+            self.tape.stops_at_save = bool(step.saves) and not facts.writes_aside
         return result
 
     def _settle_blanks(self, facts: Function, written: list[Tensor], given: Any) -> None:
@@ -166,6 +175,10 @@ class Recorder(own_modes.OwnMode):
     def has_returned(self, tensor: Tensor) -> bool:
         """Whether a call has returned its memory."""
         return address_of(tensor) in self._returned
+
+    def has_saved(self, tensor: Tensor) -> bool:
+        """Whether a step may have saved its memory."""
+        return address_of(tensor) in self._saved
 
     def lend(self, tensor: Tensor) -> None:
         """Unseen code may write to it, and the backward pass must see that in what was saved."""

@@ -7,7 +7,7 @@ import weakref
 import torch
 from torch import Tensor
 
-from vramcast.rematerialization.tensors import shape_of, version_of
+from vramcast.rematerialization.tensors import base_of, is_dense, shape_of, storage_of, version_of
 
 _next_node = torch._C._autograd._get_sequence_nr
 
@@ -32,14 +32,39 @@ class Kept:
 
 
 class Dropped:
-    """For one that is let go of, unless it turns out that it must be `kept`."""
+    """For one that is let go of, unless it turns out that it must be `kept`.
 
-    __slots__ = ("__weakref__", "_next_node", "_original", "kept")
+    Without a plan, autograd holds the tensor itself, and sees whatever the program does to it
+    through `.data`. So as long as the program has it, it is the one that counts.
+    """
+
+    __slots__ = ("__weakref__", "_base", "_next_node", "_original", "_storage", "_version", "kept")
 
     def __init__(self, tensor: Tensor) -> None:
         self.kept: Kept | None = None
         self._original = weakref.ref(tensor)
+        self._base = weakref.ref(base_of(tensor))
+        self._storage = storage_of(tensor) if is_dense(tensor) else None
+        self._version = version_of(tensor)
         self._next_node = _next_node()
+
+    def is_in(self, tensor: Tensor) -> bool:
+        """Whether that has the storage that was saved."""
+        return (
+            self._storage is not None and is_dense(tensor) and storage_of(tensor) == self._storage
+        )
+
+    def survivor(self) -> Tensor | None:
+        """A tensor in that storage, if the program has one and autograd would accept it."""
+        base = self._base()
+        is_good = base is not None and version_of(base) == self._version and self.is_in(base)
+        return base if is_good else None
+
+    def catch_up(self) -> None:
+        """With an assignment that was made while no pass was under way."""
+        original = self._original()
+        if original is not None and self._storage is not None and not self.is_in(original):
+            self.follow_assignment(original)
 
     def follow_assignment(self, tensor: Tensor) -> None:
         """To its `.data`. Autograd sees that in an operator's inputs, but not in its results."""
@@ -47,3 +72,18 @@ class Dropped:
             node = tensor.grad_fn
             if node is None or node._sequence_nr() + 1 != self._next_node:
                 self.kept = Kept(tensor, is_input=True)
+
+
+class Staying(Dropped):
+    """For one that is kept from the start."""
+
+    __slots__ = ()
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__(tensor)
+        self.kept = Kept(tensor)
+
+    def __call__(self) -> Tensor:
+        self.catch_up()
+        assert self.kept is not None
+        return self.kept()

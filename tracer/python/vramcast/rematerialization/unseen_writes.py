@@ -4,17 +4,20 @@ A fingerprint would show them, but one for each activation and weight of each ca
 what a plan costs the device. So during a pass through the model, the program is watched instead,
 and a fingerprint is taken only if it is about to make such a write. When the pass ends, one is
 taken of what the program can still reach: the weights, all at once, and any activation that it has
-kept.
+kept. The runs of earlier passes that still await their backward pass are told of such writes too.
 """
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.utils._device import DeviceContext
 
 from vramcast.rematerialization import own_modes
@@ -27,10 +30,20 @@ from vramcast.rematerialization.tensors import address_of, base_of, is_freed
 class Listener(Protocol):
     """A run, which has dropped tensors that the backward pass would have seen change."""
 
+    writes: UnseenWrites  # of its own pass
+
     def before_unseen_write(self, tensor: Tensor) -> None: ...
 
     def before_assignment(self, tensor: Tensor) -> None:
         """To its `.data`."""
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()  # of any pass, of any model
+
+
+_thread = _Thread()
 
 
 class UnseenWrites(own_modes.OwnMode):
@@ -38,7 +51,11 @@ class UnseenWrites(own_modes.OwnMode):
 
     def __init__(self) -> None:
         self.aliased: set[int] = set()  # the addresses of tensors whose .data has been taken
-        self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
+        self.listeners = _thread.listeners
+        earlier = {one.writes for one in self.listeners}
+        self._aliased_earlier = {address for one in earlier for address in one.aliased}
+        self._weights: set[int] = set()  # the addresses of those that wait; any alias may be older
+        self._postponed: list[Callable[[], None]] | None = None
         # By address: with no fingerprint yet, and the tensor as the program knows it.
         self._waiting: defaultdict[int, list[tuple[weakref.ref[Outside], weakref.ref[Tensor]]]]
         self._waiting = defaultdict(list)
@@ -58,9 +75,28 @@ class UnseenWrites(own_modes.OwnMode):
         self, function: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         keywords = kwargs or {}
-        if not torch.compiler.is_compiling():
-            self.look_at(FUNCTIONS[function], args, keywords)
-        return function(*args, **keywords)
+        if torch.compiler.is_compiling():
+            return function(*args, **keywords)
+        facts = FUNCTIONS[function]
+        if facts.name != "data" or not is_lazy(args[0]):
+            self.look_at(facts, args, keywords)
+        if not facts.writes_aside:
+            return function(*args, **keywords)
+        postponed: list[Callable[[], None]] = []
+        self._postponed = postponed
+        try:
+            return function(*args, **keywords)
+        finally:
+            self._postponed = None
+            for action in postponed:
+                action()
+
+    def once_written(self, action: Callable[[], None]) -> None:
+        """Does it as soon as the tensor that autograd is saving has its values."""
+        if self._postponed is None:
+            action()
+        else:
+            self._postponed.append(action)
 
     def look_at(self, function: Function, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         """Before the program calls it."""
@@ -71,10 +107,15 @@ class UnseenWrites(own_modes.OwnMode):
                 listener.before_assignment(args[0])
         elif function.name == "data":
             self.aliased.add(address_of(args[0]))
-        elif self.aliased:
+        else:
             for one in function.written(args, keywords):
-                if address_of(one) in self.aliased:
+                if function.writes_aside or self._may_be_alias(address_of(one)):
                     self._before_write(one)
+
+    def _may_be_alias(self, address: int) -> bool:
+        return (
+            address in self.aliased or address in self._aliased_earlier or address in self._weights
+        )
 
     def _before_write(self, tensor: Tensor) -> None:
         for reference, _ in self._waiting.pop(address_of(tensor), ()):
@@ -86,6 +127,8 @@ class UnseenWrites(own_modes.OwnMode):
     def watch(self, one: Outside, tensor: Tensor) -> None:
         """`one` stands for `tensor`, and gets a fingerprint when it needs one."""
         self._waiting[one.address].append((weakref.ref(one), weakref.ref(base_of(tensor))))
+        if one.is_parameter:
+            self._weights.add(one.address)
 
     def close(self) -> None:
         """The pass has ended."""
