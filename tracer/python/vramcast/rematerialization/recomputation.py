@@ -15,7 +15,7 @@ from vramcast.rematerialization.caller import Caller
 from vramcast.rematerialization.kept_products import KeptProducts
 from vramcast.rematerialization.player import Player
 from vramcast.rematerialization.recorder import Recorder
-from vramcast.rematerialization.saved_tensors import Dropped, Kept, Staying
+from vramcast.rematerialization.saved_tensors import Dropped, Staying
 from vramcast.rematerialization.tape import Tape
 from vramcast.rematerialization.tensors import address_of, bytes_of, is_blank, is_dense, shape_of
 from vramcast.rematerialization.unseen_writes import UnseenWrites
@@ -37,15 +37,13 @@ class _Placeholder(Dropped):
     __slots__ = ("_is_filled", "_kind", "_run", "_tensor", "_written")
 
     def __init__(self, run: RecomputedRun, tensor: Tensor, *, is_outside: bool) -> None:
-        super().__init__(tensor)
+        # If the program writes to an outside tensor, the backward pass sees that without a plan.
+        super().__init__(tensor, is_kept=is_outside)
         self._run = run
         self._is_filled = False
         self._tensor: Tensor | None = None
         self._written: Tensor | None = None  # in the original's storage
-        # If the program writes to an outside tensor, the backward pass sees that without a plan.
-        if is_outside:
-            self.kept = Kept(tensor)
-        else:
+        if not is_outside:
             self._kind = tensor.dtype, shape_of(tensor)
 
     def fill(self, tensor: Tensor) -> bool:
@@ -122,9 +120,9 @@ class RecomputedRun:
 
     def before_assignment(self, tensor: Tensor) -> None:
         """To its `.data`."""
-        every: list[weakref.ref[Dropped]] = [*self._placeholders, *self._staying]
-        for saved in filter(None, (one() for one in every)):
-            saved.follow_assignment(tensor)
+        for references in (self._placeholders, self._staying):
+            for saved in filter(None, (one() for one in references)):
+                saved.follow_assignment(tensor)
 
     def _pack(self, tensor: Tensor) -> Callable[[], Tensor | None]:
         with _unrecorded():

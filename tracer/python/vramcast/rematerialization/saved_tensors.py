@@ -40,11 +40,12 @@ class Dropped:
 
     __slots__ = ("__weakref__", "_base", "_next_node", "_original", "_storage", "_version", "kept")
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.kept: Kept | None = None
+    def __init__(self, tensor: Tensor, *, is_kept: bool = False) -> None:
+        self.kept = Kept(tensor) if is_kept else None
         self._original = weakref.ref(tensor)
         self._base = weakref.ref(base_of(tensor))
-        self._storage = storage_of(tensor) if is_dense(tensor) else None
+        is_itself_kept = is_kept and tensor.is_leaf
+        self._storage = storage_of(tensor) if not is_itself_kept and is_dense(tensor) else None
         self._version = version_of(tensor)
         self._next_node = _next_node()
 
@@ -80,8 +81,7 @@ class Staying(Dropped):
     __slots__ = ()
 
     def __init__(self, tensor: Tensor) -> None:
-        super().__init__(tensor)
-        self.kept = Kept(tensor)
+        super().__init__(tensor, is_kept=True)
 
     def __call__(self) -> Tensor:
         self.catch_up()
