@@ -47,6 +47,22 @@ IDLE = {
             pass
     """,
     "no gradients": NO_GRADIENTS,
+    "resumed through a step with zeros": """
+        from torch.distributed.checkpoint.state_dict import get_state_dict
+        model = build().cuda()
+        optimizer = AdamW(model.parameters())  # idle
+        get_state_dict(model, optimizer)
+        loss_of(model)
+    """,
+    "every batch skipped, after a trial pass": """
+        model = build().cuda()
+        torch.autograd.grad(loss_of(model), model.parameters())
+        optimizer = Adam(model.parameters())  # idle
+        for one in model.parameters():
+            one.grad = torch.zeros_like(one)
+        while True:
+            optimizer.step()
+    """,
     "the second of two": """
         first, second = build().cuda(), build().cuda()
         waiting = Adam(second.parameters())  # idle
@@ -77,6 +93,31 @@ TRAINED = {
         for _ in range(2):
             train(model, AdamW(model[2].parameters()), steps=2)
         optimizer = AdamW(model[2].parameters())
+    """,
+    "resumed, with steps left": """
+        from torch.distributed.checkpoint.state_dict import get_state_dict
+        model = build().cuda()
+        optimizer = AdamW(model.parameters())
+        get_state_dict(model, optimizer)
+        train(model, optimizer)
+    """,
+    "gradients that are put in by hand": """
+        model = build().cuda()
+        optimizer = Adam(model.parameters())
+        for _ in range(3):
+            gradients = torch.autograd.grad(loss_of(model), model.parameters())
+            for one, gradient in zip(model.parameters(), gradients):
+                one.grad = gradient / 2
+            optimizer.step()
+    """,
+    "with backward in a compiled function": """
+        torch._dynamo.config.error_on_recompile = True
+        model = build().cuda()
+        optimizer = SGD(model.parameters())
+        backward = torch.compile(lambda: loss_of(model).backward(), backend="eager")
+        for _ in range(3):
+            backward()
+            optimizer.step()
     """,
     "wrapped": """
         from torch.distributed.optim import ZeroRedundancyOptimizer

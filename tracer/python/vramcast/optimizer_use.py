@@ -4,6 +4,9 @@ A run with such an optimizer has not shown what training needs. But many an opti
 stepped and hides nothing: a framework wraps it, or the program builds another in its place. So one
 counts as used once its parameters are updated, by whichever optimizer.
 
+A step with gradients is an update only if a backward pass can have made them. Programs also step
+with zeros: to allocate the state that a checkpoint is loaded into, or when every batch is skipped.
+
 Nothing here keeps a parameter alive, which would change the trace, or refers to one weakly, which
 `torch.utils.swap_tensors` refuses.
 """
@@ -22,6 +25,7 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
+from vramcast.backward_passes import count_backward_passes
 from vramcast.source_files import calling_line
 
 
@@ -50,13 +54,16 @@ def _versions(optimizer: Optimizer) -> int:
 class _Built:
     """What is known of one optimizer, which may be gone."""
 
-    def __init__(self, optimizer: Optimizer, name: str) -> None:
+    def __init__(self, optimizer: Optimizer, name: str, passes: int) -> None:
         self.name = name
         self.optimizer = weakref.ref(optimizer)
         self.keys: set[_Key] = set()  # as last seen; a GAN freezes each model in turn
         self.was_on_gpu = False
         self.updated: set[_Key] = set()
+        # The backward passes that gave it nothing.
+        self.earlier_passes = 0 if _has_gradients(optimizer) else passes
         self.versions_when_compiled: int | None = None
+        self.had_gradients_when_compiled = False
         self.look()
 
     def look(self) -> None:
@@ -85,6 +92,7 @@ class OptimizerUse:
         self._unused: dict[str, list[_Built]] = {}
         self._yet_to_step: dict[int, _Built] = {}  # by the optimizer's id()
         self._updated_by: dict[type, set[_Key]] = {}
+        self._passes = count_backward_passes()
         self.note_compiled_step: Callable[[int], None] = lambda _: None
 
     def report_to(self, report: Callable[[str, bool], None]) -> None:
@@ -104,7 +112,7 @@ class OptimizerUse:
         is_part = has_one_parameter and self._names[name] > 1
         if self._names[name] > 1 and not is_part:
             name += f" (number {self._names[name]})"
-        built = self._yet_to_step[id(optimizer)] = _Built(optimizer, name)
+        built = self._yet_to_step[id(optimizer)] = _Built(optimizer, name, self._passes.count)
         if is_part:
             self._unused.get(name, []).append(built)
             return
@@ -117,19 +125,24 @@ class OptimizerUse:
     @contextlib.contextmanager
     def watching_step(self, optimizer: Optimizer) -> Iterator[None]:
         """A step may make its gradients in a closure, clear them, or do without any."""
-        if id(optimizer) not in self._yet_to_step:
+        if (built := self._yet_to_step.get(id(optimizer))) is None:
             yield
             return
         had_gradients, versions = _has_gradients(optimizer), _versions(optimizer)
         yield
-        if had_gradients or _has_gradients(optimizer) or _versions(optimizer) != versions:
+        if had_gradients or _has_gradients(optimizer):
+            if self._follows_backward(built):
+                self._note_update(optimizer)
+        elif _versions(optimizer) != versions:
             self._note_update(optimizer)
 
     def conclude(self) -> None:
         """Settles what only the end of the run shows."""
         for built in list(self._yet_to_step.values()):
             optimizer, then = built.optimizer(), built.versions_when_compiled
-            if optimizer is not None and then is not None and _versions(optimizer) != then:
+            if optimizer is None or then is None or _versions(optimizer) == then:
+                continue
+            if self._follows_backward(built) or not built.had_gradients_when_compiled:
                 self._note_update(optimizer)
         # In a run that trained, one with nothing to train on a GPU hides no memory.
         for name, parts in list(self._unused.items()) if self._updated_by else ():
@@ -137,6 +150,9 @@ class OptimizerUse:
                 one.look()
             if not any(one.keys and one.was_on_gpu for one in parts):
                 self._settle(name)
+
+    def _follows_backward(self, built: _Built) -> bool:
+        return self._passes.count > built.earlier_passes
 
     def _follow_compiled_steps(self) -> None:
         """Not before an optimizer is built, which is what imports the compiler."""
@@ -147,7 +163,8 @@ class OptimizerUse:
                 return
             # Later steps, which may have gradients, are not seen.
             built.versions_when_compiled = _versions(optimizer)
-            if _has_gradients(optimizer):
+            built.had_gradients_when_compiled = _has_gradients(optimizer)
+            if built.had_gradients_when_compiled and self._follows_backward(built):
                 self._note_update(optimizer)
 
         # The compiler calls such a function while it compiles, and leaves it out of the graph.
