@@ -35,15 +35,38 @@ std::uint32_t last_model_called(const pb::Trace& trace, EventIterator end) {
   return model;
 }
 
-// The first event after the last failure that shows a pass getting through.
-EventIterator next_whole_pass(const pb::Trace& trace, EventIterator failure) {
+// Of the backward pass or the module's call that begins at this event.
+bool runs_on_gpu(EventIterator begin, EventIterator end) {
+  int depth = 0;
+  for (auto event = std::next(begin); event != end; ++event) {
+    if (event->has_kernel() || event->has_library_call() || event->has_allocate()) return true;
+    if (event->has_module_begin()) ++depth;
+    if (event->has_module_end()) --depth;
+    if (begin->has_phase() ? event->has_phase() : depth < 0) break;
+  }
+  return false;
+}
+
+// What became of the passes after a failure.
+struct LaterPasses {
+  EventIterator whole;    // the first event that shows one getting through on the GPU
+  bool left_gpu = false;  // there is none, and the last ran on the CPU
+};
+
+LaterPasses passes_after(const pb::Trace& trace, EventIterator failure) {
   const bool has_backward = std::ranges::any_of(trace.events(), begins_backward);
   const std::uint32_t model = last_model_called(trace, failure);
-  return std::find_if(failure, trace.events().end(), [&](const pb::Event& event) {
-    if (event.has_repeats()) return true;
-    if (has_backward) return begins_backward(event);
-    return event.has_module_begin() && (model == 0 || event.module_begin().module() == model);
-  });
+  const auto end = trace.events().end();
+  bool left_gpu = false;
+  for (auto event = failure; event != end; ++event) {
+    if (event->has_repeats() && !left_gpu) return {event};
+    const bool calls_model =
+        event->has_module_begin() && (model == 0 || event->module_begin().module() == model);
+    if (!calls_model && !begins_backward(*event)) continue;
+    left_gpu = !runs_on_gpu(event, end);
+    if (!left_gpu && (!has_backward || begins_backward(*event))) return {event};
+  }
+  return {end, left_gpu};
 }
 
 }  // namespace
@@ -83,15 +106,16 @@ bool never_recovered(const pb::Trace& trace) {
   if (failures.empty()) return false;
   const auto& events = trace.events();
   const auto failure = events.begin() + failures.back();
+  const LaterPasses later = passes_after(trace, failure);
   // A step that is compiled leaves no mark in a trace, and is not waited for either.
   if (std::ranges::none_of(events, begins_update) && idle_optimizers(trace).empty()) {
-    return next_whole_pass(trace, failure) == events.end();
+    return later.whole == events.end();
   }
   // Until the gradients are whole, a step has only what the failed pass left behind to apply.
   const pb::Phase phase = phase_at(trace, failure);
   const bool has_gradients = phase == pb::AFTER_BACKWARD || phase == pb::OPTIMIZER;
-  return std::none_of(has_gradients ? failure : next_whole_pass(trace, failure), events.end(),
-                      takes_step);
+  return later.left_gpu ||
+         std::none_of(has_gradients ? failure : later.whole, events.end(), takes_step);
 }
 
 int end_of_probing(const pb::Trace& trace) {

@@ -36,6 +36,21 @@ LOST = {
             with caught: forward(128).backward()
             optimizer.step()
     """,
+    "steps on the CPU": """
+        with caught: step(128)
+        model.cpu()
+        while True:
+            model(torch.ones(1, 256)).sum().backward()
+            optimizer.step()
+    """,
+    "steps on the CPU, after a whole pass": """
+        forward(8).backward()
+        with caught: torch.empty(1 << 32, device="cuda")
+        model.cpu()
+        while True:
+            model(torch.ones(1, 256)).sum().backward()
+            optimizer.step()
+    """,
     "another exit": """
         with caught: step(128)
         sys.exit(1)
@@ -91,6 +106,27 @@ def test_a_probe_is_judged_by_the_training_that_follows(tmp_path):
     result = simulate(program.trace)
     assert result["verdict"] == "close"
     assert "batch-unseen" in assumption_names(result)
+
+
+def test_an_optimizer_that_is_offloaded_to_the_cpu_recovers(tmp_path):
+    source = """
+        with caught: forward(128).backward()
+        copies = [one.detach().cpu().requires_grad_() for one in model.parameters()]
+        optimizer = torch.optim.SGD(copies)
+        while True:
+            forward(8).backward()
+            for copy, one in zip(copies, model.parameters()):
+                copy.grad = one.grad.cpu()
+            optimizer.step()
+    """
+    program = program_of(tmp_path, source, optimizer="")
+    program.run(*CARD, "--enforce")
+    assert simulate(program.trace)["verdict"] == "fits"
+
+
+def test_inference_that_falls_back_to_the_cpu_did_not_fit(tmp_path):
+    source = "with caught: forward(128)\nfor _ in range(9): model.cpu()(torch.ones(1, 256))"
+    program_of(tmp_path, source, optimizer="").run(*CARD, "--enforce", expect=3)
 
 
 def test_a_batch_that_is_skipped_on_the_way_is_neither(tmp_path):
