@@ -35,7 +35,8 @@ function(make_preloadable target exports)
 endfunction()
 
 add_library(vramcast_preload OBJECT
-  preload/cudnn_backend.cpp preload/cudnn_descriptors.cpp preload/listeners.cpp)
+  preload/cudnn_backend.cpp preload/cudnn_descriptors.cpp preload/listeners.cpp
+  preload/python_path.cpp)
 target_link_libraries(vramcast_preload PUBLIC vramcast_cudnn)
 set(PRELOAD_EXPORTS "${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map")
 

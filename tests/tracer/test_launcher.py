@@ -166,6 +166,22 @@ def test_the_users_own_preloads_and_sitecustomize_stay(script, tmp_path):
     assert program.run(env=env).stdout == "mine True\n"
 
 
+@pytest.mark.parametrize("path", ["own", "own:$PYTHONPATH"])
+def test_a_command_that_sets_its_python_path_is_traced(script, tmp_path, path):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/sitecustomize.py").write_text("MARK = 'mine'")
+    program = script("""
+        import os, sitecustomize
+        torch.ones(1, device="cuda")
+        print(sitecustomize.MARK, os.environ["PYTHONPATH"].split(":")[2:])
+    """)
+    command = ["sh", "-c", f'PYTHONPATH={path} "$0" train.py', PYTHON]
+    flags = ["-o", program.trace, "--allow-uploads"]
+    result = run("trace", "run", *flags, "--", *command, cwd=tmp_path, env={"PYTHONPATH": ""})
+    assert result.stdout == "mine ['own']\n"
+    assert info(program.trace)["ending"] == "program-ended"
+
+
 def test_paths_with_spaces_and_accents(tmp_path):
     folder = tmp_path / "modèles d'été: 1"
     folder.mkdir()

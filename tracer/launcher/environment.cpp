@@ -69,6 +69,7 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
   process.output = process.errors = request.program_output;
   process.environment = {{"LD_PRELOAD", ahead_of("LD_PRELOAD", preloads)},
                          {"PYTHONPATH", ahead_of("PYTHONPATH", python_path)},
+                         {"VRAMCAST_PYTHONPATH", python_path},  // for preload/python_path.cpp
                          {"VRAMCAST_RUN", run_folder},
                          {"VRAMCAST_LAUNCHER", std::to_string(::getpid())},
                          {"VRAMCAST_BATCH", std::to_string(request.batch)},
