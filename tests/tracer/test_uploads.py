@@ -171,15 +171,16 @@ def test_a_client_reads_and_does_not_write_in_a_python_without_pytorch(mock, cli
     replies += [send(one, URL + "/weights", weights) for one in ("POST", "PUT", "PATCH", "DELETE")]
     # The mock knows no TLS, so this fails if it is so much as connected to.
     replies.append(send("POST", URL.replace("http://127.0.0.1", "https://localhost"), weights))
-    replies.append(send("POST", URL + "/oauth2/token", b"grant"))
+    replies += [send("POST", URL + "/metrics/token", one) for one in (b'{"loss": 1}', weights)]
+    replies.append(send("POST", URL + "/oauth2/token", b"grant_type=client_credentials"))
     replies.append(send("GET", URL + "/after", None))
     print(json.dumps(replies))
     """
     result = mock.python(CLIENTS[client] + source, expect=NO_CUDA)
     real = {"from": "mock"}
-    assert printed(result) == [real, {}, {}, {}, {}, {}, real, real]
+    assert printed(result) == [real, *[{}] * 7, real, real]
     assert mock.requests == [("GET", "/before"), ("POST", "/oauth2/token"), ("GET", "/after")]
-    assert told(result) == {"127.0.0.1": 4, "localhost": 1}
+    assert told(result) == {"127.0.0.1": 6, "localhost": 1}
 
 
 @pytest.mark.parametrize("client", ["urllib", "requests", "httpx", "aiohttp"])
@@ -335,6 +336,32 @@ def test_a_script_goes_on_past_commands_that_would_upload(mock):
     assert result.stdout.splitlines() == downloads
     assert mock.requests == [("GET", "/data")]
     assert told(result) == {"127.0.0.1": 3, "bucket": 1, "localhost": 1}
+
+
+def test_curl_is_judged_with_its_config(mock):
+    commands = """
+        set -eo pipefail
+        echo weights > model.pt
+        echo 'upload-file = "model.pt"' > upload
+        curl -sSK upload $URL/file
+        cat upload | curl -sS -K - $URL/piped
+        curl -sS --config <(echo config upload) $URL/nested
+        curl -sS --data-binary @model.pt $URL/token
+        echo "url = $URL/piped" | curl -sSK-
+        curl -sSK <(echo "url = $URL/substituted")
+        echo '{"grant_type": "refresh_token"}' > grant
+        curl -sS -d @grant $URL/token
+    """
+    result = mock.trace("bash", "-c", commands, expect=NO_CUDA)
+    assert mock.requests == [("GET", "/piped"), ("GET", "/substituted"), ("POST", "/token")]
+    assert told(result) == {"127.0.0.1": 4}
+
+
+@pytest.mark.parametrize("launch", ["PYTHONPATH=.", "env PYTHONPATH=", "env -u PYTHONPATH"])
+def test_another_python_path_lets_nothing_through(mock, launch):
+    source = "import os, urllib.request as u; u.urlopen(os.environ['URL'], b'weights')"
+    result = mock.trace("bash", "-c", f'{launch} "$0" -c "$1"', PYTHON, source, expect=NO_CUDA)
+    assert (mock.requests, told(result)) == ([], {"127.0.0.1": 1})
 
 
 def test_what_is_said_of_an_upload_holds_no_secret(mock):

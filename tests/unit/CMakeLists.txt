@@ -20,6 +20,7 @@ add_executable(unit_tests EXCLUDE_FROM_ALL
   upload_commands_test.cpp
   verdict_test.cpp
   what_if_test.cpp
+  "${PROJECT_SOURCE_DIR}/tracer/uploads/curl_config.cpp"
   "${PROJECT_SOURCE_DIR}/tracer/uploads/upload_commands.cpp")
 target_link_libraries(unit_tests PRIVATE vramcast_analyzer vramcast_launcher GTest::gtest_main)
 target_compile_definitions(unit_tests PRIVATE VRAMCAST_SOURCES="${PROJECT_SOURCE_DIR}")

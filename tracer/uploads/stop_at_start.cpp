@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "tracer/uploads/curl_config.h"
 #include "tracer/uploads/unsent.h"
 #include "tracer/uploads/upload_commands.h"
 
@@ -47,7 +48,14 @@ __attribute__((constructor)) void stop_upload(int count, char** arguments) {
   const auto script = std::ranges::find(words, path);
   words.erase(words.begin(), (script == words.end() ? words.begin() : script) + 1);
 
-  const std::optional<Upload> upload = upload_by(path.substr(path.rfind('/') + 1), words);
+  const std::string_view program = path.substr(path.rfind('/') + 1);
+  std::vector<std::string> configured;
+  if (program == "curl") {
+    configured = with_curl_configs(words);
+    words.assign(configured.begin(), configured.end());
+  }
+
+  const std::optional<Upload> upload = upload_by(program, words);
   if (!upload) return;
   note_unsent(*upload);
   drain_input(words);

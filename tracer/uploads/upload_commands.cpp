@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "tracer/uploads/curl_config.h"
+
 namespace vramcast::uploads {
 namespace {
 
@@ -48,49 +50,89 @@ bool method_writes(std::string_view method) {
   return !is_among(method, {"GET", "HEAD", "OPTIONS", "PROPFIND", "get", "head", ""});
 }
 
-bool curl_writes(Words words) {
-  // Short options can be run together, as in -sST, up to the first that takes a value.
-  constexpr std::string_view kTakeValues = "AbcCdDeEFHKmoPQrtTuUwxXyYz";
-  bool has_data = false;
+constexpr size_t kLongestCredentials = 16384;
+
+// What a call of curl or wget would send.
+struct WebRequest {
+  bool writes = false;
+  bool sends_file = false;  // as it is, or in a form
+  std::string data;         // its fields, each after a '&'; only the start of a file's
+
+  void add(std::string_view fields) { data.append("&").append(fields); }
+  void add_file(std::string_view path) {
+    const std::string fields = start_of_file(std::string(path), kLongestCredentials);
+    sends_file |= fields.empty();
+    add(fields);
+  }
+};
+
+// The value of the long option at `at`.
+std::string_view long_value(Words words, size_t at) {
+  return option_value(words, at, std::min(words[at].find('='), words[at].size()));
+}
+
+WebRequest curl_request(Words words) {
+  WebRequest request;
   bool data_is_query = false;
   for (size_t i = 0; i < words.size(); ++i) {
     const std::string_view word = words[i];
     if (!is_option(word)) continue;
     const bool is_long = word[1] == '-';
-    const size_t last = is_long ? kNowhere : word.find_first_of(kTakeValues);
+    const size_t last = is_long ? kNowhere : word.find_first_of(kCurlTakesValue);
     const char letter = last == kNowhere ? '\0' : word[last];
+    const std::string_view value =
+        last == kNowhere ? long_value(words, i) : option_value(words, i, last + 1);
     if (letter == 'T' || letter == 'F' || starts_with_any(word, {"--upload-file", "--form"})) {
-      return true;
+      request.writes = request.sends_file = true;
+    } else if (letter == 'X' || word.substr(0, word.find('=')) == "--request") {
+      request.writes |= method_writes(value);
+    } else if (letter == 'd' || starts_with_any(word, {"--data", "--json"})) {
+      value.starts_with('@') ? request.add_file(value.substr(1)) : request.add(value);
     }
-    if ((letter == 'X' || word == "--request") &&
-        method_writes(option_value(words, i, is_long ? word.size() : last + 1))) {
-      return true;
-    }
-    has_data |= letter == 'd' || starts_with_any(word, {"--data", "--json"});
     data_is_query |= is_long ? word == "--get" : word.find('G') < last;
   }
-  return has_data && !data_is_query;
+  request.writes |= !request.data.empty() && !data_is_query;
+  return request;
 }
 
-bool wget_writes(Words words) {
-  constexpr std::string_view kMethod = "--method";
+WebRequest wget_request(Words words) {
+  WebRequest request;
   for (size_t i = 0; i < words.size(); ++i) {
-    if (starts_with_any(words[i], {"--post-data", "--post-file"})) return true;
-    if (words[i].starts_with(kMethod) && method_writes(option_value(words, i, kMethod.size()))) {
-      return true;
-    }
+    const std::string_view word = words[i];
+    const std::string_view value = long_value(words, i);
+    if (starts_with_any(word, {"--post-data", "--body-data"})) request.add(value);
+    if (starts_with_any(word, {"--post-file", "--body-file"})) request.add_file(value);
+    request.writes |= starts_with_any(word, {"--post-data", "--post-file"}) ||
+                      (word.starts_with("--method") && method_writes(value));
   }
-  return false;
+  return request;
+}
+
+// A download may need them. tracer/python/vramcast/uploads/credentials.py has the same names.
+bool asks_for_credentials(std::string_view url, const WebRequest& request) {
+  const std::string& data = request.data;
+  if (!url.substr(0, url.find('?')).ends_with("/token") || request.sends_file ||
+      data.size() > kLongestCredentials) {
+    return false;
+  }
+  const auto is_field = [&](const std::string& name) {
+    return data.find("&" + name + "=") != kNowhere || data.find('"' + name + '"') != kNowhere;
+  };
+  const std::initializer_list<const char*> names = {"grant_type",    "grantType", "client_secret",
+                                                    "refresh_token", "password",  "api_key"};
+  return data.size() <= 1 || std::ranges::any_of(names, is_field);
 }
 
 std::optional<Upload> web_upload(std::string_view program, Words words) {
-  if (!(program == "curl" ? curl_writes(words) : wget_writes(words))) return std::nullopt;
-  const auto url = std::ranges::find_if(words, [](std::string_view word) {
-    return is_remote(word) && word.substr(word.find(':')).starts_with("://");
-  });
-  if (url == words.end()) return Upload{"a server", std::string(program)};
-  if (url->ends_with("/token")) return std::nullopt;  // credentials, which a download may need
-  return Upload{host_in(*url), std::string(program)};
+  const WebRequest request = program == "curl" ? curl_request(words) : wget_request(words);
+  if (!request.writes) return std::nullopt;
+  bool has_url = false;
+  for (const std::string_view word : words) {
+    if (!is_remote(word) || !word.substr(word.find(':')).starts_with("://")) continue;
+    if (!asks_for_credentials(word, request)) return Upload{host_in(word), std::string(program)};
+    has_url = true;
+  }
+  return has_url ? std::nullopt : std::optional(Upload{"a server", std::string(program)});
 }
 
 std::optional<Upload> git_upload(Words words) {

@@ -3,12 +3,13 @@
 A request that writes is answered in this process, as if it had succeeded. An error would end the
 program before its last step, or start the client's retries.
 
-    clients    takes such requests from the HTTP clients, before they connect
-    stand_in   says which requests those are, and answers them
-    hub        gives the answers that the Hugging Face Hub's client insists on
-    mlflow     does the same for MLflow's
-    native     switches off the uploaders that do not go through a Python client
-    unsent     lists what was not sent, for `trace run` to say
+    clients      takes such requests from the HTTP clients, before they connect
+    stand_in     says which requests those are, and answers them
+    credentials  knows the requests for them, which are sent
+    hub          gives the answers that the Hugging Face Hub's client insists on
+    mlflow       does the same for MLflow's
+    native       switches off the uploaders that do not go through a Python client
+    unsent       lists what was not sent, for `trace run` to say
 
 tracer/uploads does the same for commands such as `curl -T` and `git push`.
 """

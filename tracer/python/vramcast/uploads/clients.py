@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import io
 import socket
+import weakref
 from http import HTTPStatus
 from typing import Any
 
@@ -24,22 +25,33 @@ def _whole_url(scheme: str, host: str, port: int | None, target: str) -> str:
 
 
 class _AnsweringSocket(socket.socket):
-    """Connected to nothing. It takes one request, and the stand-in's reply is read from it."""
+    """Connected to nothing. It takes one request, and the stand-in's reply is read from it.
 
-    def __init__(self, method: str, url: str) -> None:
+    If the body shows that the request is to be sent after all, the connection is made then.
+    """
+
+    def __init__(self, connection: Any, method: str, url: str) -> None:
         super().__init__(socket.AF_UNIX)
+        self._connection: Any = weakref.proxy(connection)
         self._method, self._url = method, url
         self._sink = stand_in.Sink()
 
     def sendall(self, data: Any, _flags: int = 0, /) -> None:
         self._sink.write(data)
 
-    def makefile(self, *_arguments: Any, **_options: Any) -> Any:
+    def makefile(self, *arguments: Any, **options: Any) -> Any:
         from http.client import parse_headers
 
         sent = io.BytesIO(self._sink.kept)
         sent.readline()
-        reply = stand_in.answer(self._method, self._url, parse_headers(sent).items(), sent.read())
+        headers, body = parse_headers(sent).items(), sent.read()
+        if not stand_in.takes(self._method, self._url, body):
+            self.close()
+            self._connection.sock = None
+            self._connection.connect()
+            self._connection.sock.sendall(self._sink.kept)
+            return self._connection.sock.makefile(*arguments, **options)
+        reply = stand_in.answer(self._method, self._url, headers, body)
         lines = [f"HTTP/1.1 {reply.status} {HTTPStatus(reply.status).phrase}"]
         lines += [f"{name}: {value}" for name, value in reply.headers.items()]
         return io.BytesIO("\r\n".join([*lines, "", ""]).encode() + reply.body)
@@ -58,7 +70,7 @@ def divert_http_client(client: Any) -> None:
         if stand_in.takes(method, whole):
             if self.sock is not None:
                 self.sock.close()
-            self.sock = _AnsweringSocket(method, whole)
+            self.sock = _AnsweringSocket(self, method, whole)
 
     client.HTTPConnection.putrequest = putrequest
 
@@ -70,7 +82,8 @@ def divert_urllib3(pools: Any) -> None:
     @functools.wraps(original)
     def urlopen(self: Any, method: str, url: str, *rest: Any, **options: Any) -> Any:
         whole = _whole_url(self.scheme, self.host, self.port, url)
-        if not stand_in.takes(method, whole):
+        body = rest[0] if rest else options.get("body")
+        if not stand_in.takes(method, whole, b"" if body is None else body):
             return original(self, method, url, *rest, **options)
         nowhere = pools.HTTPConnectionPool("127.0.0.1", 0, headers=self.headers)
         nowhere.is_same_host = lambda _url: True
@@ -89,6 +102,9 @@ def divert_httpcore(core: Any) -> None:
         scheme, host, target = (one.decode("latin-1") for one in (url.scheme, url.host, url.target))
         return request.method.decode(), _whole_url(scheme, host, url.port, target)
 
+    def stream_of(sink: stand_in.Sink) -> Any:
+        return core.Response(200, content=bytes(sink.kept)).stream  # its class is private
+
     def response(request: Any, sink: stand_in.Sink) -> Any:
         headers = [(name.decode(), value.decode("latin-1")) for name, value in request.headers]
         reply = stand_in.answer(*method_and_url(request), headers, bytes(sink.kept))
@@ -101,7 +117,10 @@ def divert_httpcore(core: Any) -> None:
         sink = stand_in.Sink()
         for data in request.stream:  # whoever fills it may be waiting for that
             sink.write(data)
-        return response(request, sink)
+        if stand_in.takes(*method_and_url(request), sink.kept):
+            return response(request, sink)
+        request.stream = stream_of(sink)
+        return send(self, request)
 
     @functools.wraps(send_async)
     async def handle_async_request(self: Any, request: Any) -> Any:
@@ -110,7 +129,10 @@ def divert_httpcore(core: Any) -> None:
         sink = stand_in.Sink()
         async for data in request.stream:
             sink.write(data)
-        return response(request, sink)
+        if stand_in.takes(*method_and_url(request), sink.kept):
+            return response(request, sink)
+        request.stream = stream_of(sink)
+        return await send_async(self, request)
 
     core.ConnectionPool.handle_request = handle_request
     core.AsyncConnectionPool.handle_async_request = handle_async_request
@@ -144,7 +166,8 @@ def divert_aiohttp(aiohttp: Any) -> None:
 
     @functools.wraps(original)
     async def connect(self: Any, req: Any, *rest: Any, **options: Any) -> Any:
-        if stand_in.takes(req.method, str(req.url)):
+        body = b"" if req.body is None else getattr(req.body, "_value", req.body)
+        if stand_in.takes(req.method, str(req.url), body):
             self = aiohttp.BaseConnector(force_close=True)
             protocol = self._factory
             self._create_connection = lambda *_: _connect_to_stand_in(protocol, str(req.url))

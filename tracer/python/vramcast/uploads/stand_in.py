@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import SplitResult, urlsplit
 
-from vramcast.uploads import hub, mlflow, unsent
+from vramcast.uploads import credentials, hub, mlflow, unsent
 from vramcast.uploads.messages import Reply, Request, json_reply
 
 _READING_METHODS = ("GET", "HEAD", "OPTIONS", "PROPFIND", "CONNECT")
@@ -17,10 +17,7 @@ _OTHER_READS = (
     r"POST \S+/git-upload-pack",  # a fetch, despite the name
     r"POST \S+/mlflow/[-\w]+/(search|get-latest-versions)",
     r"POST \S+ApiService/(Get|List|Download)\w+",  # Kaggle
-    # Credentials: from OAuth, Google Cloud and AWS.
-    r"POST \S+(/token|:generateAccessToken)",
-    r"POST sts(\.[-\w]+)?\.amazonaws\.com/",
-    r"PUT [^/]+/latest/api/token",
+    r"POST sts(\.[-\w]+)?\.amazonaws\.com/",  # credentials, at a host that takes nothing else
 )
 
 # It serves for each call of an upload in parts, whose client needs an id and a tag for each part.
@@ -37,9 +34,14 @@ def _writes(method: str, url: SplitResult) -> bool:
     )
 
 
-def takes(method: str, url: str) -> bool:
-    """Whether the request is to be answered here, and not sent."""
+def takes(method: str, url: str, body: object = None) -> bool:
+    """Whether the request is to be answered here, and not sent.
+
+    A yes without the body is not final, since only that shows a request for credentials.
+    """
     parts = urlsplit(url)
+    if credentials.are_asked_for(method.upper(), parts, body):
+        return False
     return _writes(method.upper(), parts) or hub.is_made_up(parts) or mlflow.is_made_up(parts)
 
 
