@@ -15,11 +15,57 @@ namespace {
 enum class Reading { kFirstDimension, kSecondDimension, kListLength };
 using Readings = std::map<Reading, std::int64_t>;
 
+// How many samples an operator works on, if it is one that must keep them apart. Otherwise 0.
+// `length` is that of the sequences, should they have their batch first.
+std::int64_t samples_in(const CallTree& tree, const Call& call, std::int64_t length) {
+  const std::string& name = call.op->name();
+  const bool is_recurrent = name == "aten::_cudnn_rnn";
+  const bool is_softmax = name == "aten::_softmax";
+  const bool is_convolution = name == "aten::convolution";
+  const bool is_attention = name.find("scaled_dot_product") != std::string::npos;
+  if (!is_recurrent && !is_softmax && !is_convolution && !is_attention) return 0;
+  const std::vector<TensorUse> given = tree.tensors(call.begin->arguments());
+  if (given.empty()) return 0;
+  if (is_recurrent) {
+    // Its state comes last among the tensors of three dimensions, as layers x batch x features.
+    const auto state = std::find_if(given.rbegin(), given.rend(), [](const TensorUse& use) {
+      return use.tensor->sizes_size() == 3;
+    });
+    return state == given.rend() ? 0 : state->tensor->sizes(1);
+  }
+  const auto& sizes = given[0].tensor->sizes();
+  // Attention that is written out has scores of batch x heads x length x length.
+  if (is_softmax) {
+    return sizes.size() == 4 && sizes[2] == length && sizes[3] == length ? sizes[0] : 0;
+  }
+  return sizes.size() == 4 || (is_convolution && !sizes.empty()) ? sizes[0] : 0;
+}
+
+// Whether it is attention's softmax, with batch and heads as one dimension, over this many places.
+bool attends_over(const CallTree& tree, const Call& call, std::int64_t length) {
+  if (call.op->name() != "aten::_softmax") return false;
+  const std::vector<TensorUse> given = tree.tensors(call.begin->arguments());
+  if (given.empty()) return false;
+  const auto& sizes = given[0].tensor->sizes();
+  return sizes.size() == 3 && sizes[1] == length && sizes[2] == length;
+}
+
+// Whether an operator's results still have these two sizes first, side by side or as one.
+bool keeps_together(const CallTree& tree, const Call& call, std::int64_t first,
+                    std::int64_t second) {
+  return std::ranges::all_of(tree.tensors(*call.results), [&](const TensorUse& use) {
+    const auto& sizes = use.tensor->sizes();
+    return sizes.empty() || (sizes[0] % first == 0 && sizes[0] / first == second) ||
+           (sizes.size() > 1 && sizes[0] == first && sizes[1] == second);
+  });
+}
+
 class StatedBatch {
  public:
   StatedBatch(const CallTree& tree, const ModelInputs& inputs)
       : tree_(tree), trace_(tree.trace()), inputs_(inputs), calls_(inputs.training_calls()) {
     std::erase_if(calls_, [&](int call) { return readings_of(call).empty(); });
+    batch_is_first_ = shows_batch_first();
   }
 
   [[nodiscard]] std::optional<std::string> mismatch() const {
@@ -59,7 +105,7 @@ class StatedBatch {
     // In a matrix of floats the second size is that of the features, and in images the channels.
     const std::string& type = entry(trace_.strings(), first.type());
     const int rank = first.sizes_size();
-    if (rank == 2 ? type == "Long" || type == "Int" : rank == 3 || rank > 4) {
+    if (!batch_is_first_ && (rank == 2 ? type == "Long" || type == "Int" : rank == 3 || rank > 4)) {
       readings[Reading::kSecondDimension] = first.sizes(1);
     }
     // Detectors take a list of images.
@@ -68,6 +114,36 @@ class StatedBatch {
       readings[Reading::kListLength] = std::ranges::find_if_not(given, is_image) - given.begin();
     }
     return readings;
+  }
+
+  // Whether the model's operators rule out that its input has the batch second. One call tells,
+  // if its two sizes differ.
+  [[nodiscard]] bool shows_batch_first() const {
+    for (const int call : calls_) {
+      Readings readings = readings_of(call);
+      const std::int64_t first = readings[Reading::kFirstDimension];
+      const std::int64_t second = readings[Reading::kSecondDimension];
+      if (first > 0 && second > 0 && first != second) return shows_batch_first(call, first, second);
+    }
+    return false;
+  }
+
+  [[nodiscard]] bool shows_batch_first(int event, std::int64_t first, std::int64_t second) const {
+    const int end = end_of(event);
+    bool is_shown = false;
+    bool looks_up_tokens = false;
+    bool is_tokenwise = true;
+    for (const Call& call : tree_.calls()) {
+      if (call.end_event <= event || call.end_event > end) continue;
+      const std::int64_t samples = samples_in(tree_, call, second);
+      if (samples == second || attends_over(tree_, call, first)) return false;
+      is_shown |= samples == first || attends_over(tree_, call, second);
+      if (call.place.call != CallId::kNone) continue;
+      looks_up_tokens |= call.op->name() == "aten::embedding";
+      is_tokenwise = is_tokenwise && keeps_together(tree_, call, first, second);
+    }
+    // A model that takes each token by itself knows no sequences, and so none that come first.
+    return is_shown || (looks_up_tokens && is_tokenwise);
   }
 
   // Samples of different lengths that are laid end to end, as tokens or a graph's nodes, cannot be
@@ -168,13 +244,20 @@ class StatedBatch {
     });
   }
 
-  [[nodiscard]] const pb::Operands& results_of(int call) const {
+  // The number of events, if the call never ends.
+  [[nodiscard]] int end_of(int call) const {
     const std::uint32_t model = trace_.events(call).module_begin().module();
     for (int i = call + 1; i < trace_.events_size(); ++i) {
       const pb::Event& event = trace_.events(i);
-      if (event.has_module_end() && tree_.place(i).module == model) return event.module_end();
+      if (event.has_module_end() && tree_.place(i).module == model) return i;
     }
-    return pb::Operands::default_instance();
+    return trace_.events_size();
+  }
+
+  [[nodiscard]] const pb::Operands& results_of(int call) const {
+    const int end = end_of(call);
+    return end < trace_.events_size() ? trace_.events(end).module_end()
+                                      : pb::Operands::default_instance();
   }
 
   const CallTree& tree_;
@@ -182,6 +265,7 @@ class StatedBatch {
   const ModelInputs& inputs_;
   std::int64_t batch_ = trace_.provenance().batch();
   std::vector<int> calls_;  // events
+  bool batch_is_first_ = false;
 };
 
 }  // namespace
