@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
 #include "base/output_file.h"
+#include "base/secret_names.h"
 #include "base/secrets.h"
 #include "base/text.h"
 #include "cli/gate/job_trace.h"
@@ -51,12 +53,32 @@ void work_on(const Job& job, const Terms& terms, const std::filesystem::path& fo
   write_atomically(folder / kOutcomeFile, bytes);
 }
 
-Lines last_lines(const std::filesystem::path& path, const Job& job) {
+// Those of its command, and of the variables that it is given, as if `env` set them.
+Secrets secrets_of(const Program& program) {
+  constexpr size_t kShortestSecret = 4;  // USE_AUTH=1 is a switch
+  std::vector<std::string> words;
+  for (const auto& [name, value] : program.environment) {
+    if (value.size() >= kShortestSecret) words.push_back(fmt::format("{}={}", name, value));
+  }
+  for (char** one = environ; *one != nullptr; ++one) {
+    const std::string_view variable = *one;
+    const std::string_view name = variable.substr(0, variable.find('='));
+    if (variable.size() > name.size() + kShortestSecret && name != "PWD" && names_a_secret(name)) {
+      words.emplace_back(variable);
+    }
+  }
+  words.insert(words.end(), program.run.command.begin(), program.run.command.end());
+  return Secrets(words);
+}
+
+Lines last_lines(const std::filesystem::path& path, const Secrets& secrets) {
   constexpr std::uint64_t kBytesRead = 8192;
   constexpr size_t kLinesKept = 20;
   File log(path, O_RDONLY);
-  log.seek(log.size() - std::min(log.size(), kBytesRead));
-  std::string text = Secrets(job.program.run.command).hidden_in(log.read(kBytesRead));
+  // More than is shown, since a secret that is cut in two would not be known.
+  log.seek(log.size() - std::min(log.size(), 2 * kBytesRead));
+  std::string text = secrets.hidden_in(log.read(2 * kBytesRead));
+  text.erase(0, text.size() - std::min<size_t>(text.size(), kBytesRead));
   std::ranges::replace(text, '\r', '\n');
   Lines lines = split(text, '\n');
   std::erase_if(lines, [](const std::string& line) { return trimmed(line).empty(); });
@@ -76,7 +98,12 @@ JobOutcome outcome_in(const std::filesystem::path& folder, const Job& job, const
         fmt::format("no-answer: vramcast's process for this job ended early ({})",
                     WIFSIGNALED(end.status) ? ::strsignal(WTERMSIG(end.status)) : "it exited");
   }
-  if (!outcome.fault.empty()) outcome.output = last_lines(folder / kWorkerLog, job);
+  if (outcome.fault.empty()) return outcome;
+  const Secrets secrets = secrets_of(job.program);
+  // After its id, a fault may quote the program's exception.
+  const size_t text = outcome.fault.find(':') + 1;
+  outcome.fault = outcome.fault.substr(0, text) + secrets.hidden_in(outcome.fault.substr(text));
+  outcome.output = last_lines(folder / kWorkerLog, secrets);
   return outcome;
 }
 

@@ -64,6 +64,42 @@ def test_a_batch_in_another_form_is_the_stated_one(tmp_path, arguments, parts):
     assert "batch-unseen" not in assumption_names(simulate(program.trace))
 
 
+TOKENS = """
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.layer = nn.Embedding(99, 32), {layer}
+    def forward(self, tokens):
+        x = self.embedding(tokens)
+        return {result}
+model = Model().cuda()
+optimizer = torch.optim.SGD(model.parameters())
+for _ in range(3):
+    model(torch.zeros(6, 128, dtype=torch.long).cuda()).sum().backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("layer", "result", "batch"),
+    [
+        ("nn.Linear(32, 99)", "self.layer(x)", 6),
+        ("nn.TransformerEncoderLayer(32, 2, batch_first=True)", "self.layer(x)", 6),
+        ("nn.TransformerEncoderLayer(32, 2)", "self.layer(x)", 128),
+        ("nn.MultiheadAttention(32, 2, batch_first=True)", "self.layer(x, x, x)[0]", 6),
+        ("nn.MultiheadAttention(32, 2)", "self.layer(x, x, x)[0]", 128),
+        ("nn.LSTM(32, 32, batch_first=True)", "self.layer(x)[0]", 6),
+        ("nn.LSTM(32, 32)", "self.layer(x)[0]", 128),
+        ("nn.GRUCell(32, 32)", "sum(self.layer(one) for one in x)", 128),
+        ("nn.Conv1d(32, 32, 3)", "self.layer(x.mT)", 6),
+    ],
+)
+def test_a_sequences_length_is_not_its_batch(tmp_path, layer, result, batch):
+    program = Script(tmp_path, TOKENS.format(layer=layer, result=result))
+    program.run("--bs", 128)
+    assert ("batch-unseen" in assumption_names(simulate(program.trace))) == (batch != 128)
+
+
 def test_data_parallel_runs_the_stated_batch(tmp_path):
     source = START.format(parts="[ones(64, 24)]").replace(
         "def ones", "model = nn.DataParallel(model)\ndef ones"
@@ -128,3 +164,18 @@ def test_a_seed_reaches_every_generator_and_every_rerun(script):
 def test_a_bad_seed_is_refused(tmp_path, seed):
     assert "--seed must be" in refusal("trace", "run", f"--seed={seed}", "--", "true", cwd=tmp_path)
     assert ":5: 'seed': " in suite_of(tmp_path, "", f'seed = "{seed}"').refusal()
+
+
+def test_no_report_holds_a_secret_of_the_environment(tmp_path):
+    source = """
+        import os
+        torch.ones(1, device="cuda")
+        values = [os.environ[one] for one in ("HF_TOKEN", "STORE", "CI_PASSWORD", "TOKENIZER")]
+        raise ValueError(" ".join(values))
+    """
+    keys = 'env = {HF_TOKEN = "hush-a", STORE = "s3://me:hush-b@there", TOKENIZER = "bert"}'
+    flags = ("--junit", "gate.xml", "--markdown", "gate.md")
+    result = suite_of(tmp_path, source, keys).run(*flags, expect=1, env={"CI_PASSWORD": "hush-c"})
+    assert "ValueError: *** s3://me:***@there *** bert" in result.stdout
+    reports = [(tmp_path / name).read_text() for name in flags[1::2]]
+    assert "hush" not in "".join([result.stdout, result.stderr, *reports])
