@@ -55,6 +55,8 @@ lint: setup
 	JOBS=$(JOBS) scripts/lint
 
 format: setup
+	cmake --build build --parallel $(JOBS) --target python_keywords
+	build/job/keywords/python_keywords >tracer/python/vramcast/keywords.py
 	git ls-files -co --exclude-standard '*.cpp' '*.h' '*.js' '*.proto' | xargs clang-format -i
 	$(BIN)/ruff format --quiet
 

@@ -21,5 +21,5 @@ add_library(vramcast_analyzer STATIC
   planning/planner.cpp
   planning/trade_off.cpp
   planning/training_pass.cpp)
-target_link_libraries(vramcast_analyzer PUBLIC vramcast_simulator)
+target_link_libraries(vramcast_analyzer PUBLIC vramcast_engine)
 add_subdirectory(diagnosis)

@@ -2,19 +2,23 @@
 
 #include "analyzer/categories.h"
 #include "analyzer/memory_history.h"
-#include "simulator/simulator.h"
+#include "engine/engine.h"
+#include "simulator/trial.h"
 
 namespace vramcast {
 
 // One scenario of a trace, replayed and taken apart: what every analysis starts from. If the job
 // runs out of memory, it is the run on a card with no limit.
 struct Analysis {
-  Analysis(Simulator& of_trace, const Scenario& asked)
-      : simulator(of_trace),
-        tree(of_trace.tree()),
+  Analysis(Engine& engine, const Job& job)
+      : Analysis(engine.predictor_for(job), engine.scenario_of(job)) {}
+  Analysis(std::shared_ptr<Predictor> of_trace, const Scenario& asked)
+      : predictor(std::move(of_trace)),
+        simulator(predictor->simulator()),
+        tree(simulator.tree()),
         scenario(asked),
-        prediction(of_trace.predict(asked)),
-        playback(of_trace.play(asked)),
+        prediction(predictor->predict(asked)),
+        playback(Trial(simulator, asked).play()),
         history(tree, playback),
         flow(tree),
         categories(flow) {}
@@ -24,6 +28,7 @@ struct Analysis {
   [[nodiscard]] Bytes peak() const { return history.at(history.peak()).allocated; }
   [[nodiscard]] int peak_event() const { return history.at(history.peak()).event; }
 
+  std::shared_ptr<Predictor> predictor;
   Simulator& simulator;
   const CallTree& tree;
   Scenario scenario;

@@ -3,7 +3,7 @@
 // Where the program's phases and its failure fall among the moments of a history.
 
 #include "analyzer/memory_history.h"
-#include "simulator/prediction.h"
+#include "engine/prediction.h"
 
 namespace vramcast {
 

@@ -3,35 +3,29 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/locale/utf.hpp>
 #include <cctype>
 #include <numeric>
 
 namespace vramcast {
 namespace {
 
-unsigned char byte_at(std::string_view text, size_t index) {
-  return static_cast<unsigned char>(text[index]);
+namespace utf = boost::locale::utf;
+
+// The character that starts the text, and its length; 0 for bytes that are not UTF-8.
+std::pair<utf::code_point, size_t> first_character(std::string_view text) {
+  const auto* rest = text.begin();
+  const utf::code_point code = utf::utf_traits<char>::decode(rest, text.end());
+  return {code, utf::is_valid_codepoint(code) ? static_cast<size_t>(rest - text.begin()) : 0};
 }
 
-// The length of the printable character that starts the text, or 0 for a control character (C0,
-// C1, or a bidirectional override) or a byte that is not UTF-8.
+// The same length, but 0 also for a control character: C0, C1, or a bidirectional override.
 size_t printable_length(std::string_view text) {
-  const unsigned char lead = byte_at(text, 0);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  const size_t length = size_t{2} + (lead >= 0xe0 ? 1U : 0U) + (lead >= 0xf0 ? 1U : 0U);
-  if (text.size() < length) return 0;
-  std::uint32_t code = lead & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if ((byte_at(text, i) & 0xc0U) != 0x80) return 0;
-    code = code << 6U | (byte_at(text, i) & 0x3fU);
-  }
+  const auto [code, length] = first_character(text);
+  const bool controls = code < 0x20 || (code >= 0x7f && code < 0xa0);
   const bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  // Parsers of XML and TOML refuse an overlong form, a surrogate and a non-character.
-  const bool is_overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
-  const bool is_no_character =
-      (code >= 0xd800 && code <= 0xdfff) || code == 0xfffe || code == 0xffff || code > 0x10ffff;
-  return code < 0xa0 || reorders || is_overlong || is_no_character ? 0 : length;
+  const bool breaks_xml = code == 0xfffe || code == 0xffff;
+  return controls || reorders || breaks_xml ? 0 : length;
 }
 
 std::string shell_word(const std::string& word) {
@@ -75,6 +69,19 @@ std::string joined(std::span<const std::string> parts, std::string_view separato
   return fmt::format("{}", fmt::join(parts.begin(), parts.end(), separator));
 }
 
+std::string alternatives(std::span<const std::string> names) {
+  return joined(names.first(names.size() - 1), ", ") + " or " + names.back();
+}
+
+std::string three_figures(double number) {
+  const int decimals = number >= 100 ? 0 : (number >= 10 ? 1 : 2);
+  return fmt::format("{:.{}f}", number, decimals);
+}
+
+std::string duration_text(double seconds) {
+  return seconds >= 1 ? three_figures(seconds) + " s" : three_figures(seconds * 1e3) + " ms";
+}
+
 std::string hyphenated(std::string_view constant) {
   std::string name = lower_case(constant);
   std::ranges::replace(name, '_', '-');
@@ -85,12 +92,14 @@ std::string counted(std::int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+size_t utf8_length(std::string_view text) { return first_character(text).second; }
+
 std::string printable(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
     const size_t length = printable_length(text);
     shown += length > 0 ? std::string(text.substr(0, length))
-                        : fmt::format("\\x{:02x}", byte_at(text, 0));
+                        : fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
     text.remove_prefix(std::max<size_t>(length, 1));
   }
   return shown;

@@ -61,20 +61,6 @@ std::string with_plain_line_ends(std::string_view text) {
   return plain;
 }
 
-// Past the string or comment that starts there, or else past that one character.
-size_t end_of_toml_token(std::string_view text, size_t at) {
-  const char first = text[at];
-  if (first == '#') return std::min(text.find('\n', at), text.size());
-  if (first != '"' && first != '\'') return at + 1;
-  const std::string triple(3, first);
-  const size_t quotes = text.substr(at).starts_with(triple) ? 3 : 1;
-  for (at += quotes; at < text.size() && text.compare(at, quotes, triple, 0, quotes) != 0; ++at) {
-    if (first == '"' && text[at] == '\\') ++at;
-  }
-  // A long string's own text may end in quotes.
-  return quotes == 1 ? at + 1 : text.find_first_not_of(first, at);
-}
-
 }  // namespace
 
 std::string read_typed_file(const std::filesystem::path& path, Bytes limit) {
@@ -90,23 +76,6 @@ std::string read_typed_file(const std::filesystem::path& path, Bytes limit) {
   }
   if (text.starts_with(kUtf8Mark)) text.erase(0, kUtf8Mark.size());
   return with_plain_line_ends(text);
-}
-
-std::string read_toml_text(const std::filesystem::path& path, Bytes limit) {
-  constexpr int kMostDots = 1000;
-  std::string text = read_typed_file(path, limit);
-  int dots = 0;
-  int open_brackets = 0;  // within them, a line goes on
-  for (size_t at = 0; at < text.size(); at = end_of_toml_token(text, at)) {
-    const char c = text[at];
-    if (c == '[' || c == '{') ++open_brackets;
-    if (c == ']' || c == '}') --open_brackets;
-    if (c == '\n' && open_brackets <= 0) dots = 0;
-    if (c != '.' || ++dots <= kMostDots) continue;
-    throw InputError("{}:{}: a line is limited to {} dots", path.string(),
-                     std::ranges::count(text.substr(0, at), '\n') + 1, kMostDots);
-  }
-  return text;
 }
 
 std::string read_log(File file, std::string_view name, Bytes limit) {

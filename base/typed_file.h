@@ -13,10 +13,6 @@ namespace vramcast {
 // `limit`.
 std::string read_typed_file(const std::filesystem::path& path, Bytes limit);
 
-// A typed file that is safe to give to toml++, which recurses once for each part of a dotted key,
-// with no limit of its own. Throws InputError, naming the line.
-std::string read_toml_text(const std::filesystem::path& path, Bytes limit);
-
 // What a program printed, from a file, pipe or socket, read like a typed file. But a log may be cut
 // anywhere, so UTF-16 needs no byte order mark and what is broken in it is left out. Each redraw of
 // a progress bar becomes a line. Throws InputError, naming `name`, past `limit`.

@@ -4,8 +4,6 @@ add_executable(vramcast
   advise.cpp
   answer_json.cpp
   answer_text.cpp
-  answerer.cpp
-  arguments.cpp
   diagnose.cpp
   diff.cpp
   doctor.cpp
@@ -20,9 +18,7 @@ add_executable(vramcast
   parser/parser.cpp
   parser/question_commands.cpp
   parser/trace_commands.cpp
-  plan_file.cpp
   question.cpp
-  rerun.cpp
   simulate.cpp
   terminal.cpp
   time_text.cpp
@@ -31,12 +27,11 @@ add_executable(vramcast
   trace_import.cpp
   trace_info.cpp
   trace_run.cpp
-  trace_view.cpp
-  what_if_flags.cpp)
+  trace_view.cpp)
 target_link_libraries(vramcast PRIVATE
-  vramcast_analyzer vramcast_diagnosis vramcast_exporters vramcast_importers vramcast_launcher vramcast_simulator
+  vramcast_analyzer vramcast_diagnosis vramcast_exporters vramcast_importers
   CLI11::CLI11 nlohmann_json::nlohmann_json)
-add_subdirectory(gate)
+add_subdirectory(check)
 add_subdirectory(report)
 set_target_properties(vramcast PROPERTIES
   INSTALL_RPATH "$ORIGIN/../${VRAMCAST_LIBRARY_FOLDER}/bundled")

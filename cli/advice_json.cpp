@@ -1,7 +1,7 @@
 #include "analyzer/difference.h"
 #include "cli/advised.h"
 #include "cli/answer_json.h"
-#include "cli/plan_file.h"
+#include "job/plan_file.h"
 
 namespace vramcast::cli {
 namespace {
@@ -14,14 +14,14 @@ Json option_json(const Option& option, const Advised& advised) {
     if (!remedy.effect.empty()) object["effects"].push_back(remedy.effect);
   }
   object.update(outcome_json(option.prediction));
-  const Plan& plan = option.variant.what_ifs.plan;
-  const bool is_checked =
-      advised.verified && changes_text(*advised.checked()) == changes_text(option);
+  const Plan& plan = option.job.changes.plan;
+  const std::optional<Verified>& run = advised.advice.verification.verified;
+  const bool is_checked = run && advised.advice.checked()->changes_text() == option.changes_text();
   object.update({{"changes_results", option.changes_results()},
                  {"needs_hardware", option.needs_hardware()},
                  {"plan", option.has_plan() ? Json::parse(plan_text({plan})) : Json()},
                  {"code", or_null(checkpoint_code(plan))},
-                 {"verified", is_checked ? verified_json(*advised.verified) : Json()}});
+                 {"verified", is_checked ? verified_json(*run) : Json()}});
   return object;
 }
 
@@ -62,7 +62,7 @@ Json advice_json(const Advised& advised) {
           {"obstacle", or_null(advice.obstacle)},
           {"curve", curve},
           {"timed_out", advice.timed_out},
-          {"not_verified", or_null(advised.not_verified)}};
+          {"not_verified", or_null(advice.verification.why_not)}};
 }
 
 }  // namespace vramcast::cli

@@ -20,24 +20,24 @@ void print_option(size_t number, const Option& option, const Advised& advised) {
   const Prediction& prediction = option.prediction;
   const Bytes margin = prediction.margin.value_or(Bytes());
   print_line();
-  print_paragraph(fmt::format("{}. {}", number, changes_text(option)));
+  print_paragraph(fmt::format("{}. {}", number, option.changes_text()));
   print_paragraph(
       fmt::format("{}: {} on the device, {} {}{}", verdict_name(prediction.verdict),
                   to_string(prediction.on_device(prediction.peaks)),
                   to_string(std::max(margin, -margin)), margin < Bytes() ? "short" : "to spare",
                   cost_text(prediction, advised.advice.now)),
       "   ");
-  const bool is_checked = changes_text(*advised.checked()) == changes_text(option);
+  const bool is_checked = advised.advice.checked()->changes_text() == option.changes_text();
   for (const Remedy& remedy : option.remedies) {
     const bool is_written = is_checked && advised.plan_path && remedy.is_plan();
-    print_paragraph(is_written ? fmt::format("Call {}.", applying(option.variant.what_ifs.plan,
+    print_paragraph(is_written ? fmt::format("Call {}.", applying(option.job.changes.plan,
                                                                   quoted_json(*advised.plan_path)))
                                : remedy.edit,
                     "   ");
     if (!remedy.effect.empty())
       print_paragraph("It changes the results: " + remedy.effect + ".", "   ");
   }
-  if (const std::string code = checkpoint_code(option.variant.what_ifs.plan); !code.empty()) {
+  if (const std::string code = checkpoint_code(option.job.changes.plan); !code.empty()) {
     print_paragraph("Or, with no file:", "   ");
     print_line();
     for (const std::string& line : split(code, '\n'))
@@ -45,14 +45,15 @@ void print_option(size_t number, const Option& option, const Advised& advised) {
   }
 }
 
-void print_check(const Advised& advised) {
-  if (!advised.not_verified.empty()) print_paragraph("Not verified: " + advised.not_verified + ".");
-  if (!advised.verified) return;
-  print_paragraph(fmt::format(
-      "Verified on the virtual device ({}): {} {} allocated and {} reserved.",
-      changes_text(*advised.checked()),
-      advised.verified->fits ? "it fits, with" : "it runs out of memory, after",
-      to_string(advised.verified->peak_allocated), to_string(advised.verified->peak_reserved)));
+void print_check(const Advice& advice) {
+  const auto& [run, why_not] = advice.verification;
+  if (!why_not.empty()) print_paragraph("Not verified: " + why_not + ".");
+  if (!run) return;
+  print_paragraph(
+      fmt::format("Verified on the virtual device ({}): {} {} allocated and {} reserved.",
+                  advice.checked()->changes_text(),
+                  run->fits ? "it fits, with" : "it runs out of memory, after",
+                  to_string(run->peak_allocated), to_string(run->peak_reserved)));
 }
 
 void print_floor(const MemoryFloor& floor) {
@@ -88,12 +89,6 @@ void print_curve(const Advice& advice) {
 }
 
 }  // namespace
-
-std::string changes_text(const Option& option) {
-  std::vector<std::string> changes;
-  for (const Remedy& remedy : option.remedies) changes.push_back(remedy.change);
-  return changes.empty() ? "no change" : joined(changes, " + ");
-}
 
 std::string checkpoint_code(const Plan& plan) {
   std::string names;
@@ -146,7 +141,7 @@ void print_advised(const Advised& advised) {
   print_curve(advice);
   print_line();
   if (advice.floor && advice.keeps_batch_and_card()) print_floor(*advice.floor);
-  print_check(advised);
+  print_check(advice);
   if (advised.plan_path) print_line("Wrote " + *advised.plan_path);
 }
 

@@ -95,7 +95,7 @@ Json doubts_json(const Prediction& prediction) {
                     {"text", one.text},
                     {"more_bytes", or_null(one.bound.more)},
                     {"less_bytes", one.bound.less.count()},
-                    {"remedy", or_null(std::string(one.kind().remedy))}});
+                    {"remedy", or_null(std::string(one.remedy()))}});
   }
   return list;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/json.h"
 #include "cli/answer.h"
-#include "cli/json_output.h"
 
 namespace vramcast::cli {
 

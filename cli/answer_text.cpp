@@ -7,6 +7,7 @@
 #include "cli/terminal.h"
 #include "cli/time_text.h"
 #include "cli/trace_view.h"
+#include "proto/shown_recipe.h"
 
 namespace vramcast::cli {
 namespace {
@@ -220,15 +221,6 @@ void print_sweep(const std::vector<Answer>& list) {
 }
 
 }  // namespace
-
-std::string inputs_line(const std::vector<std::string>& shapes) {
-  constexpr size_t kMostShown = 4;
-  const std::string line =
-      joined(std::span(shapes).first(std::min(shapes.size(), kMostShown)), ", ");
-  return shapes.size() > kMostShown
-             ? fmt::format("{} and {} more", line, shapes.size() - kMostShown)
-             : line;
-}
 
 // In a sweep, each is given once, with the cards that it concerns unless that is all of them.
 void print_assumptions(const std::vector<Answer>& list) {

@@ -6,29 +6,22 @@
 #include <string>
 #include <vector>
 
+#include "job/typed_job.h"
+
 namespace vramcast::cli {
 
 enum ExitCode { kAnswered = 0, kDoesNotFit = 1, kBadInput = 2, kProgramFailed = 3 };
 
 using Flag = std::optional<std::string>;
 
-// `simulate` predicts these changes, and `trace run` makes them.
-struct WhatIfFlags {
-  Flag amp, optimizer, parallel, world, accumulate, graphs;
-  Flag plan;                                    // a file
-  std::vector<std::string> freeze, checkpoint;  // each may be a list
-};
-
 struct TraceRunFlags {
   Flag workload;
   std::vector<std::string> command;
-  Flag output, batch, gpu, memory, taken, steps, devices, host_memory;
-  Flag size, sequence, seed;
-  WhatIfFlags changes;
-  std::vector<std::string> scales, keep;
+  TypedOptions options;
+  Flag output, host_memory;
+  std::vector<std::string> keep;
   bool allow_uploads = false;
   bool enforce = false;
-  bool compute = false;
   bool shareable = false;
   bool json = false;
 };
@@ -41,8 +34,8 @@ struct TraceInfoFlags {
 ExitCode trace_info(const TraceInfoFlags& flags);
 
 struct TraceEventsFlags {
-  Flag trace, gpu;
-  WhatIfFlags what_ifs;
+  Flag trace;
+  TypedOptions options;
 };
 ExitCode trace_events(const TraceEventsFlags& flags);
 
@@ -63,16 +56,11 @@ ExitCode trace_export(const TraceExportFlags& flags);
 // What to ask of a trace.
 struct QuestionFlags {
   Flag trace;
-  std::vector<std::string> gpus, memories, batches;  // each may be a list
-  Flag taken, allocator_settings;
-  Flag cuda, module_loading, spill, link;
-  bool display = false;
-  WhatIfFlags what_ifs;
+  TypedOptions options;
   bool json = false;
 };
 
 struct SimulateFlags : QuestionFlags {
-  std::vector<std::string> scales;
   bool max_batch = false;
   bool verify = false;
   bool retrace = false;

@@ -5,10 +5,10 @@
 
 #include "analyzer/diagnosis/advice.h"
 #include "base/input_error.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "base/typed_file.h"
 #include "cli/commands.h"
-#include "cli/json_output.h"
 #include "cli/terminal.h"
 
 namespace vramcast::cli {

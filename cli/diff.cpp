@@ -2,8 +2,8 @@
 
 #include "analyzer/difference.h"
 #include "analyzer/explanation.h"
+#include "base/json.h"
 #include "base/text.h"
-#include "cli/json_output.h"
 #include "cli/question.h"
 #include "cli/terminal.h"
 
@@ -22,9 +22,9 @@ struct Side {
 // Only the words are kept, so that two large traces are never in memory together.
 Side side_of(const QuestionFlags& flags) {
   Question question(flags);
-  const Scenario& scenario = question.only_scenario("diff");
-  const Analysis analysis(question.simulator().on(*scenario.gpu), scenario);
-  Side side = {question.path(),
+  const Analysis analysis(question.engine, question.only_job("diff"));
+  const Scenario& scenario = analysis.scenario;
+  Side side = {question.path,
                question.title(),
                scenario.batch,
                analysis.playback.peaks.reserved,
@@ -32,7 +32,7 @@ Side side_of(const QuestionFlags& flags) {
                explain_peak(analysis),
                scenario.gpu->id};
   if (side.explanation.batch_cost && scenario.knows_capacity()) {
-    side.max_batch = analysis.simulator.batch_limits(scenario).max_batch;
+    side.max_batch = analysis.predictor->batch_limits(scenario).max_batch;
   }
   return side;
 }

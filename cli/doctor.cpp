@@ -5,15 +5,14 @@
 #include "base/file.h"
 #include "base/input_error.h"
 #include "base/installation.h"
+#include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/json_output.h"
 #include "cli/terminal.h"
+#include "engine/runner.h"
+#include "job/recipe.h"
 #include "proto/trace_summary.h"
-#include "tracer/launcher/launcher.h"
-#include "tracer/launcher/real_cards.h"
-#include "tracer/launcher/recipe.h"
 
 namespace vramcast::cli {
 namespace {
@@ -75,18 +74,15 @@ Check check_gpu(const std::vector<Card>& cards) {
 Check check_tracing(const std::string& python) {
   const ScratchFolder folder;
   const File log(folder.path() / "log", O_WRONLY | O_CREAT | O_APPEND);
-  const Gpu& gpu = find_gpu(kDefaultGpu);
-  TraceRequest request = {.gpu_id = gpu.id,
-                          .card = virtual_card(gpu, gpu.capacity(), Bytes(), false),
-                          .output = folder.path() / "trial.vtrace",
-                          .program_output = log.descriptor()};
-  request.recipe.add_command(python);
-  request.recipe.add_command("-c");
-  request.recipe.add_command(
-      "import torch; torch.nn.Conv2d(8, 8, 3).cuda()(torch.ones(2, 8, 9, "
-      "9).cuda()).sum().backward()");
+  const Recipe trial = {
+      .words = {python, "-c",
+                "import torch; torch.nn.Conv2d(8, 8, 3).cuda()(torch.ones(2, 8, 9, "
+                "9).cuda()).sum().backward()"}};
+  TraceRequest request = request_for({trial, {}, {}, {&find_gpu(kDefaultGpu)}}, /*enforced=*/false);
+  request.output = folder.path() / "trial.vtrace";
+  request.program_output = log.descriptor();
   try {
-    const pb::Outcome outcome = run_traced(request).trace->outcome();
+    const pb::Outcome outcome = run_first(request).trace->outcome();
     if (ran_to_its_end(outcome))
       return {"ok", "tracing", "a convolution was traced on the virtual device"};
     return {"problem", "tracing", "a trial on the virtual device failed: " + outcome.error()};

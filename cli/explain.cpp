@@ -8,17 +8,16 @@ namespace vramcast::cli {
 Explained::Explained(const Analysis& of)
     : analysis(of), explanation(explain_peak(of)), findings(find_faults(of)) {
   if (explanation.batch_cost && of.scenario.knows_capacity()) {
-    limits = of.simulator.batch_limits(of.scenario);
+    limits = of.predictor->batch_limits(of.scenario);
   }
 }
 
 ExitCode explain(const QuestionFlags& flags) {
   Question question(flags);
-  const Scenario& scenario = question.only_scenario("explain");
-  const Analysis analysis(question.simulator().on(*scenario.gpu), scenario);
+  const Analysis analysis(question.engine, question.only_job("explain"));
   const Explained explained(analysis);
   if (flags.json) {
-    Json answer = {{"trace", question.path().string()}};
+    Json answer = {{"trace", question.path.string()}};
     answer.update(to_json(explained));
     print_json(answer);
   } else {

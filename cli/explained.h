@@ -2,7 +2,7 @@
 
 #include "analyzer/explanation.h"
 #include "analyzer/findings/finding.h"
-#include "cli/json_output.h"
+#include "base/json.h"
 
 namespace vramcast::cli {
 

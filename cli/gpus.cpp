@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "base/json.h"
 #include "cli/commands.h"
-#include "cli/json_output.h"
 #include "cli/terminal.h"
 #include "simulator/catalogue/gpu_catalogue.h"
 

@@ -6,6 +6,7 @@
 
 #include "cli/parser/parser.h"
 #include "cli/terminal.h"
+#include "engine/runner.h"
 
 namespace {
 
@@ -25,6 +26,9 @@ int main(int count, char** arguments) {
   int code = cli::kBadInput;
   try {
     code = cli::run_command(words_of(count, arguments));
+  } catch (const vramcast::RerunFailed& failure) {
+    cli::say(failure.what());
+    code = cli::kProgramFailed;
   } catch (const std::exception& error) {
     if (std::ferror(stdout) == 0) cli::say(error.what());
   }

@@ -10,6 +10,7 @@
 #include "analyzer/landmarks.h"
 #include "base/text.h"
 #include "cli/terminal.h"
+#include "simulator/trial.h"
 
 namespace vramcast::cli {
 namespace {
@@ -205,7 +206,7 @@ class Sketch {
 void print_memory_sketch(Simulator& simulator, const Prediction& prediction) {
   const size_t width = terminal_width().value_or(0);
   if (width < kNarrowestSketch) return;
-  const MemoryHistory history(simulator.tree(), simulator.play(prediction.scenario));
+  const MemoryHistory history(simulator.tree(), Trial(simulator, prediction.scenario).play());
   print_line();
   // Some terminals wrap as soon as the last column is written.
   Sketch(simulator.tree(), history, prediction, std::min(width - 1, kWidestSketch)).print();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/prediction.h"
 #include "simulator/simulator.h"
 
 namespace vramcast::cli {

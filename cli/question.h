@@ -3,42 +3,25 @@
 #include <filesystem>
 
 #include "cli/commands.h"
-#include "simulator/what_if/what_if_simulator.h"
+#include "engine/engine.h"
 
 namespace vramcast::cli {
 
-// Throws InputError for a flag that no trace could make sense of.
-void check_flags(const QuestionFlags& flags);
+// The named trace, or else the newest in the current folder. Throws InputError.
+std::filesystem::path find_trace(const Flag& named);
 
-// A trace, opened, with what the flags ask of it. Throws InputError.
-class Question {
- public:
+// A trace, opened, with the jobs that the flags ask about. Throws InputError.
+struct Question {
   explicit Question(const QuestionFlags& flags);
-  Question(const Question&) = delete;
-  Question& operator=(const Question&) = delete;
 
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  [[nodiscard]] const pb::Trace& trace() const { return *trace_; }
-  [[nodiscard]] const std::vector<Scenario>& scenarios() const { return scenarios_; }
   // For a command that does not sweep.
-  [[nodiscard]] const Scenario& only_scenario(std::string_view command) const;
-  // What other flags would ask of the same trace.
-  std::vector<Scenario> scenarios_for(const QuestionFlags& flags);
-
-  WhatIfSimulator& simulator() { return simulator_; }
-  CudnnOracle& oracle() { return oracle_; }
-
+  [[nodiscard]] const Job& only_job(std::string_view command) const;
   // The file, what it is a trace of, and how much of that it saw.
-  std::string title();
+  [[nodiscard]] std::string title() const;
 
- private:
-  WhatIfs asked_;
-  std::filesystem::path path_;
-  LoadedTrace trace_;
-  CudnnOracle oracle_;
-  WhatIfSimulator simulator_;
-  Gpu traced_gpu_;
-  std::vector<Scenario> scenarios_;
+  std::vector<Job> jobs;  // first, so that a mistyped flag is refused before a large trace is read
+  std::filesystem::path path;
+  Engine engine;
 };
 
 }  // namespace vramcast::cli

@@ -1,74 +1,49 @@
 #include <mutex>
 
-#include "base/input_error.h"
-#include "base/parallel.h"
-#include "cli/answerer.h"
+#include "cli/answer.h"
 #include "cli/memory_sketch.h"
 #include "cli/question.h"
-#include "cli/rerun.h"
 #include "cli/terminal.h"
 
 namespace vramcast::cli {
 namespace {
 
-std::vector<Answer> answer_all(const SimulateFlags& flags, const std::vector<Scenario>& scenarios,
-                               WhatIfSimulator& simulator, CudnnOracle& oracle) {
-  std::vector<Answer> answers(scenarios.size());
-  const auto answer = [&](size_t i) {
-    answers[i] = Answerer(flags, simulator, oracle).answer(scenarios[i]);
-  };
-  // A rerun announces itself, and can take all of the host's memory.
-  if (flags.verify || flags.retrace) {
-    for (size_t i = 0; i < scenarios.size(); ++i) answer(i);
-    return answers;
-  }
+std::vector<Answer> answer_all(const SimulateFlags& flags, Question& question) {
   Progress progress;
   std::mutex mutex;
-  for_each_in_parallel(scenarios.size(), [&](size_t i) {
-    {
-      const std::lock_guard lock(mutex);
-      progress.show(
-          fmt::format("simulating {} ({} of {})", scenarios[i].gpu->id, i + 1, scenarios.size()));
-    }
-    answer(i);
-  });
-  return answers;
+  const auto show = [&](size_t i) {
+    const std::string card = question.engine.scenario_of(question.jobs[i]).gpu->id;
+    const std::lock_guard lock(mutex);
+    progress.show(fmt::format("simulating {} ({} of {})", card, i + 1, question.jobs.size()));
+  };
+  return answer_jobs(question.engine, question.jobs,
+                     {flags.max_batch, flags.verify, flags.retrace, say, show});
 }
 
-ExitCode exit_code(const Answers& answers, const SimulateFlags& flags) {
-  if (answers.list.size() > 1) return kAnswered;
-  const Answer& only = answers.list.front();
+bool is_good(const Answer& answer, const Job& job, const TraceSummary& summary) {
   // The largest batch of a run that never trained is no answer.
-  const bool good = only.limits && flags.batches.empty() && answers.summary.idle_optimizers.empty()
-                        ? only.limits->max_batch > 0
-                        : only.prediction.verdict == Verdict::kFits;
-  return good ? kAnswered : kDoesNotFit;
+  return answer.limits && !job.sizes.batch && summary.idle_optimizers.empty()
+             ? answer.limits->max_batch > 0
+             : answer.prediction.verdict == Verdict::kFits;
 }
 
 }  // namespace
 
 ExitCode simulate(const SimulateFlags& flags) {
-  if (!flags.scales.empty() && !flags.retrace) {
-    throw InputError("--scale changes what a trace cannot predict, so it needs --retrace");
-  }
   Question question(flags);
-  const pb::Provenance& provenance = question.trace().provenance();
-  if (flags.verify) require_program(provenance, "--verify");
-  if (flags.retrace) require_program(provenance, "--retrace");
-  Answers answers = {question.path(), provenance, question.simulator().as_traced().summary(), {}};
-  try {
-    answers.list = answer_all(flags, question.scenarios(), question.simulator(), question.oracle());
-  } catch (const RerunFailed& failure) {
-    say(failure.what());
-    return kProgramFailed;
-  }
-  (flags.json ? print_answers_json : print_answers_text)(answers);
+  Engine& engine = question.engine;
+  const Job& first = question.jobs.front();
   // After a rerun, the answer may be of another trace than this.
-  if (answers.list.size() == 1 && !flags.json && !flags.verify && !flags.retrace) {
-    const Prediction& only = answers.list.front().prediction;
-    print_memory_sketch(question.simulator().on(*only.scenario.gpu), only);
-  }
-  return exit_code(answers, flags);
+  const bool may_sketch =
+      question.jobs.size() == 1 && !flags.json && !flags.verify && !flags.retrace;
+  const auto sketched = may_sketch ? engine.predictor_for(first) : nullptr;
+  const Answers answers = {question.path, engine.traced(), engine.summary(),
+                           answer_all(flags, question)};
+  (flags.json ? print_answers_json : print_answers_text)(answers);
+  if (sketched) print_memory_sketch(sketched->simulator(), answers.list.front().prediction);
+  const bool is_sweep = answers.list.size() > 1;
+  return is_sweep || is_good(answers.list.front(), first, answers.summary) ? kAnswered
+                                                                           : kDoesNotFit;
 }
 
 }  // namespace vramcast::cli

@@ -4,25 +4,13 @@
 
 #include <array>
 
+#include "base/text.h"
 #include "cli/terminal.h"
 
 namespace vramcast::cli {
-namespace {
-
-std::string three_figures(double number) {
-  const int decimals = number >= 100 ? 0 : (number >= 10 ? 1 : 2);
-  return fmt::format("{:.{}f}", number, decimals);
-}
-
-}  // namespace
-
 std::string bound_name(Bound bound) {
   constexpr std::array kNames = {"compute", "memory", "launches", "communication"};
   return kNames.at(static_cast<size_t>(bound));
-}
-
-std::string duration_text(double seconds) {
-  return seconds >= 1 ? three_figures(seconds) + " s" : three_figures(seconds * 1e3) + " ms";
 }
 
 std::string samples_text(const StepTime& time) {

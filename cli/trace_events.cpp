@@ -1,9 +1,8 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "cli/arguments.h"
+#include "cli/question.h"
 #include "cli/terminal.h"
-#include "cli/what_if_flags.h"
 #include "importers/open_recording.h"
 #include "proto/trace_summary.h"
 #include "proto/trace_tables.h"
@@ -158,13 +157,13 @@ class EventPrinter {
 }  // namespace
 
 ExitCode trace_events(const TraceEventsFlags& flags) {
-  const WhatIfs asked = parse_what_ifs(flags.what_ifs);
+  const Job job = read_job(flags.options);
+  const Gpu* gpu = job.machine.gpu;
   const LoadedTrace loaded = open_recording(find_trace(flags.trace));
   ChangedTrace changed;
-  if (asked.any() || flags.gpu) {
-    changed =
-        apply_what_ifs(CallTree(*loaded), asked,
-                       flags.gpu ? find_gpu(*flags.gpu) : gpu_of(loaded->provenance().device()));
+  if (job.changes.any() || gpu != nullptr) {
+    changed = apply_what_ifs(CallTree(*loaded), job.changes,
+                             gpu != nullptr ? *gpu : gpu_of(loaded->provenance().device()));
   }
   const pb::Trace& trace = changed.trace ? **changed.trace : *loaded;
   EventPrinter printer(trace);

@@ -1,11 +1,12 @@
 #include <fcntl.h>
 
 #include "base/file.h"
+#include "base/file_names.h"
 #include "base/input_error.h"
+#include "base/json.h"
 #include "base/output_file.h"
 #include "base/text.h"
-#include "cli/arguments.h"
-#include "cli/json_output.h"
+#include "cli/question.h"
 #include "cli/terminal.h"
 #include "exporters/perfetto/perfetto_export.h"
 #include "exporters/snapshot/snapshot_export.h"
@@ -56,7 +57,8 @@ void write_export(const pb::Trace& trace, bool to_perfetto, File& file) {
   if (to_perfetto && summarize(trace).allocations == 0) return export_perfetto(trace, {}, write);
   CudnnOracle oracle;
   Simulator simulator(trace, oracle);
-  const ReplayLog log = simulator.log_as_recorded();
+  ReplayLog log;
+  simulator.replay_as_recorded(&log);
   if (to_perfetto) return export_perfetto(trace, samples_of(log), write);
   export_snapshot(simulator.tree(), log, write);
 }

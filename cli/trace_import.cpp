@@ -1,6 +1,7 @@
+#include "base/file_names.h"
 #include "base/input_error.h"
 #include "base/output_file.h"
-#include "cli/arguments.h"
+#include "cli/commands.h"
 #include "cli/terminal.h"
 #include "cli/trace_view.h"
 #include "importers/open_recording.h"

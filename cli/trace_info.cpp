@@ -1,4 +1,4 @@
-#include "cli/arguments.h"
+#include "cli/question.h"
 #include "cli/trace_view.h"
 #include "importers/open_recording.h"
 

@@ -1,7 +1,7 @@
 #include "cli/trace_view.h"
 
+#include "base/json.h"
 #include "base/text.h"
-#include "cli/json_output.h"
 #include "cli/terminal.h"
 #include "proto/shown_recipe.h"
 
@@ -41,26 +41,6 @@ const char* what_it_answers(const TraceSummary& summary) {
 
 }  // namespace
 
-std::string what_was_traced(const pb::Provenance& provenance) {
-  if (provenance.source() != pb::Provenance::TRACED) {
-    const std::string& card = gpu_label(provenance.device());
-    return fmt::format("the {} {}{}", source_name(provenance), provenance.imported_from(),
-                       card.empty() ? "" : ", made on a " + card);
-  }
-  const std::string batch =
-      provenance.batch() > 0 ? fmt::format(" at batch {}", provenance.batch()) : "";
-  const std::string rank =
-      provenance.world() > 1 ? fmt::format(", as rank 0 of {}", provenance.world()) : "";
-  const pb::Recipe& recipe = provenance.recipe();
-  std::string program = recipe_line(recipe);
-  if (recipe.workload().empty() && recipe.command_size() == 0) {
-    program += program.empty() ? "an unnamed command" : " an unnamed command";
-  }
-  return fmt::format("{}{} on a {} {}{}", program, batch,
-                     provenance.device().is_virtual() ? "virtual" : "real",
-                     gpu_label(provenance.device()), rank);
-}
-
 std::string what_was_seen(const pb::Provenance& provenance, const TraceSummary& summary) {
   if (provenance.source() == pb::Provenance::SNAPSHOT) {
     return fmt::format("{}, and {} alive at the start",
@@ -69,12 +49,6 @@ std::string what_was_seen(const pb::Provenance& provenance, const TraceSummary& 
   }
   return fmt::format("{}, {} validation", counted(summary.steps, "optimizer step"),
                      summary.has_validation ? "with" : "no");
-}
-
-std::string describe_guess(const GuessSite& guess) {
-  return fmt::format("{}{} ({}, {}{})", guess.source.empty() ? "inside PyTorch" : guess.source,
-                     guess.within.empty() ? "" : ", within " + guess.within, guess.op,
-                     counted(guess.count, "time"), guess.decides_shape ? ", decides a shape" : "");
 }
 
 void print_trace_text(const std::filesystem::path& path, const pb::Trace& trace) {

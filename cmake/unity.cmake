@@ -29,7 +29,7 @@ function(compile_together_within folder)
   endforeach()
 endfunction()
 
-foreach(folder analyzer base cli exporters importers proto simulator)
+foreach(folder analyzer base cli engine exporters gate importers job program proto simulator)
   compile_together_within("${PROJECT_SOURCE_DIR}/${folder}")
 endforeach()
 # The rest of the tracer defines others' functions, where the order of headers matters.

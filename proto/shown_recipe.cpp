@@ -1,8 +1,11 @@
 #include "proto/shown_recipe.h"
 
+#include <fmt/core.h>
+
 #include <map>
 
 #include "base/text.h"
+#include "proto/trace_summary.h"
 
 namespace vramcast {
 
@@ -28,6 +31,26 @@ std::string recipe_line(const pb::Recipe& recipe) {
   if (recipe.workload().empty() && !flags.empty()) flags.emplace_back("--");
   words.insert(recipe.workload().empty() ? words.begin() : words.end(), flags.begin(), flags.end());
   return shell_line(words);
+}
+
+std::string what_was_traced(const pb::Provenance& provenance) {
+  if (provenance.source() != pb::Provenance::TRACED) {
+    const std::string& card = gpu_label(provenance.device());
+    return fmt::format("the {} {}{}", source_name(provenance), provenance.imported_from(),
+                       card.empty() ? "" : ", made on a " + card);
+  }
+  const std::string batch =
+      provenance.batch() > 0 ? fmt::format(" at batch {}", provenance.batch()) : "";
+  const std::string rank =
+      provenance.world() > 1 ? fmt::format(", as rank 0 of {}", provenance.world()) : "";
+  const pb::Recipe& recipe = provenance.recipe();
+  std::string program = recipe_line(recipe);
+  if (recipe.workload().empty() && recipe.command_size() == 0) {
+    program += program.empty() ? "an unnamed command" : " an unnamed command";
+  }
+  return fmt::format("{}{} on a {} {}{}", program, batch,
+                     provenance.device().is_virtual() ? "virtual" : "real",
+                     gpu_label(provenance.device()), rank);
 }
 
 void hide_quoted_secrets(pb::Trace& trace) {

@@ -17,6 +17,9 @@ Secrets secrets_of(const pb::Recipe& recipe);
 // The workload with its flags, or the command, as one would type it but for its secrets.
 std::string recipe_line(const pb::Recipe& recipe);
 
+// "yolov3 at batch 16 on a virtual a100-40gb"
+std::string what_was_traced(const pb::Provenance& provenance);
+
 // Hides the command's secrets wherever else the trace quotes them, as an exception's message may.
 // LoadedTrace does this to every trace that it reads.
 void hide_quoted_secrets(pb::Trace& trace);

@@ -6,6 +6,7 @@
 #include <array>
 #include <set>
 
+#include "base/input_error.h"
 #include "base/text.h"
 #include "proto/trace_tables.h"
 
@@ -169,6 +170,37 @@ std::string cudnn_version_name(std::int64_t version) {
 
 std::map<std::string, std::string> settings_of(const pb::Provenance& provenance) {
   return {provenance.settings().begin(), provenance.settings().end()};
+}
+
+std::string how_it_broke_off(const pb::Outcome& outcome) {
+  switch (outcome.ending()) {
+    case pb::Outcome::FAILED:
+      return fmt::format("failed ({})", outcome.error());
+    case pb::Outcome::OUT_OF_MEMORY:
+      return "ran out of memory";
+    case pb::Outcome::SIZE_LIMIT:
+      return "was stopped at the limit of a trace's size";
+    case pb::Outcome::HOST_MEMORY:
+      return fmt::format("was stopped before it used up the host's memory ({})", outcome.error());
+    case pb::Outcome::STUCK:
+      return fmt::format("was stopped in a loop on a guessed value ({})", outcome.error());
+    default:
+      return "was interrupted";
+  }
+}
+
+std::string describe_guess(const GuessSite& guess) {
+  return fmt::format("{}{} ({}, {}{})", guess.source.empty() ? "inside PyTorch" : guess.source,
+                     guess.within.empty() ? "" : ", within " + guess.within, guess.op,
+                     counted(guess.count, "time"), guess.decides_shape ? ", decides a shape" : "");
+}
+
+void require_full_trace(const pb::Provenance& provenance, std::string_view question) {
+  if (provenance.source() == pb::Provenance::TRACED) return;
+  throw InputError(
+      "{} needs a full trace, and this is a {}, which can be replayed only at other capacities and "
+      "allocator settings; record the program with `trace run --bs N -- python train.py`",
+      question, source_name(provenance));
 }
 
 }  // namespace vramcast

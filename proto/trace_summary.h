@@ -63,6 +63,15 @@ std::string ending_name(const pb::Outcome& outcome);
 // "trace", or for one that was imported "snapshot" or "profile".
 std::string source_name(const pb::Provenance& provenance);
 
+// "failed (exit code 1)", to follow "the program".
+std::string how_it_broke_off(const pb::Outcome& outcome);
+
+// "train.py:41 (aten::nonzero, 3 times, decides a shape)"
+std::string describe_guess(const GuessSite& guess);
+
+// Throws InputError if the trace was imported, saying that `question` needs a full one.
+void require_full_trace(const pb::Provenance& provenance, std::string_view question);
+
 // Its id in the catalogue, or else its name.
 const std::string& gpu_label(const pb::Device& device);
 

@@ -14,12 +14,45 @@ ROOT = Path(__file__).resolve().parents[1]
 # What code under each prefix may include, beside its own. The longest matching prefix applies.
 CARD = "simulator/catalogue/card.h"
 PERIOD = "tracer/preload/made_up_period.h"
+CATALOGUE = "simulator/catalogue/"
+DATA = ["base/", "proto/"]
+MODEL = [*DATA, "program/"]
+FACTS = [
+    CATALOGUE,
+    *(f"simulator/{one}.h" for one in ("change_notes", "doubts", "rules", "scenario", "traced_gpu")),
+]
+REPLAY = [
+    *MODEL,
+    *FACTS,
+    *(f"simulator/{one}/" for one in ("allocator", "batch", "imported", "replay", "workspaces")),
+]
+ANSWERS = [*MODEL, "job/", "simulator/", "engine/"]
 MAY_USE = {
     "base/": [],
     "proto/": ["base/"],
-    "simulator/": ["base/", "proto/"],
-    "simulator/catalogue/": ["base/"],
-    "tracer/": ["base/", "proto/", "simulator/catalogue/"],
+    "job/": [*DATA, CATALOGUE, "simulator/allocator/allocator_settings.h"],
+    "program/": DATA,
+    CATALOGUE: ["base/"],
+    "simulator/allocator/": ["base/", "simulator/rules_toml.h"],
+    "simulator/batch/": MODEL,
+    "simulator/workspaces/": MODEL,
+    # An imported recording is lowered in a way of its own, so these two use each other.
+    "simulator/replay/": REPLAY,
+    "simulator/imported/": REPLAY,
+    "simulator/timing/": [*MODEL, *FACTS, "simulator/batch/"],
+    "simulator/what_if/": [
+        *MODEL,
+        *FACTS,
+        "job/",
+        "simulator/allocator/",
+        "simulator/batch/",
+        "simulator/timing/step_window.h",
+        "simulator/workspaces/",
+    ],
+    # The replay knows nothing of what-ifs, which only give it another trace.
+    "simulator/": MODEL,
+    "engine/": [*MODEL, "job/", "simulator/", "tracer/launcher/"],
+    "tracer/": [*DATA, "job/", CATALOGUE],
     "tracer/preload/": ["tracer/cudnn/"],
     "tracer/device/": ["tracer/cudnn/", "tracer/preload/", CARD],
     "tracer/layer/": ["base/", PERIOD],
@@ -27,25 +60,19 @@ MAY_USE = {
     "tracer/uploads/": [],
     "tracer/watch/": ["tracer/preload/"],
     "tracer/probe/": [PERIOD, "tracer/preload/observer.h", "tracer/recorder/recorder.h"],
-    "importers/": ["base/", "proto/", "simulator/catalogue/"],
-    "exporters/": ["base/", "proto/", "simulator/"],
-    "analyzer/": ["base/", "proto/", "simulator/"],
+    "importers/": [*DATA, CATALOGUE],
+    "exporters/": [*MODEL, "simulator/"],
+    "analyzer/": ANSWERS,
     "analyzer/diagnosis/": ["base/"],
-    "cli/": [
-        "base/",
-        "proto/",
-        "simulator/",
-        "analyzer/",
-        "importers/",
-        "exporters/",
-        "tracer/launcher/",
-        "tracer/layer/held_back.h",
-    ],
+    "gate/": [*ANSWERS, "analyzer/", "importers/"],
+    "cli/": [*ANSWERS, "analyzer/", "exporters/", "gate/", "importers/"],
 }
 LIBTORCH = re.compile(r"(ATen|c10|torch)/")
 # A traced command may hold secrets, so what prints or writes answers uses proto/shown_recipe.h.
-VIEWS = ("analyzer/", "cli/", "exporters/")
+VIEWS = ("analyzer/", "cli/", "exporters/", "gate/")
 RAW_COMMAND = re.compile(r"(\.|->)command\(|\bcommand_for\(")
+# Only the engine gives a verdict or starts a traced program.
+ENGINES_OWN = re.compile(r"verdict = |\brun_traced\(")
 
 
 def violations(path: str, text: str) -> list[str]:
@@ -55,12 +82,15 @@ def violations(path: str, text: str) -> list[str]:
     for opening, name in re.findall(r'^\s*#\s*include\s*(["<])([^">]+)', text, re.MULTILINE):
         if opening == '"' or name.startswith(tuple(MAY_USE)):
             allowed = name.startswith((layer, *MAY_USE[layer])) and ".." not in name
+            allowed &= layer != "simulator/" or not name.startswith("simulator/what_if/")
         else:
             allowed = layer == "tracer/probe/" or not LIBTORCH.match(name)
         if not allowed:
             found.append(f"{path}: {layer} may not include {name}")
     if path.startswith(VIEWS) and RAW_COMMAND.search(text):
         found.append(f"{path}: {layer} may not read a recipe's command; see proto/shown_recipe.h")
+    if not path.startswith(("engine/", "tracer/launcher/")) and ENGINES_OWN.search(text):
+        found.append(f"{path}: only engine/ may give a verdict or start a traced program")
     return found
 
 

@@ -26,16 +26,12 @@ add_library(vramcast_simulator STATIC
   batch/batch_axes.cpp
   batch/batch_seeds.cpp
   batch/dimension_rules.cpp
-  call_tree.cpp
-  doubt_finder.cpp
   doubts.cpp
-  imported/import_doubts.cpp
   imported/import_lowering.cpp
   imported/peak_holders.cpp
   imported/recorded_flushes.cpp
   imported/recorded_start.cpp
   loaded_code.cpp
-  model_inputs.cpp
   replay/allocator_plan.cpp
   replay/memory_program.cpp
   replay/program_builder.cpp
@@ -44,16 +40,13 @@ add_library(vramcast_simulator STATIC
   replay/stream_order.cpp
   rules.cpp
   simulator.cpp
-  stated_batch.cpp
   step_growth.cpp
-  step_spread.cpp
   trial.cpp
-  trial_on_own_card.cpp
   workspaces/attention_layout.cpp
   workspaces/cudnn_oracle.cpp
   workspaces/reduction_scratch.cpp)
 target_link_libraries(vramcast_simulator
-  PUBLIC vramcast_allocator vramcast_proto vramcast_catalogue
+  PUBLIC vramcast_allocator vramcast_job vramcast_program
   PRIVATE tomlplusplus::tomlplusplus)
 add_subdirectory(timing)
 add_subdirectory(what_if)

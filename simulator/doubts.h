@@ -97,6 +97,9 @@ enum class DoubtId : std::uint8_t {
   kLink,
 };
 
+// Where a new run cannot be made, the engine puts another in its place.
+inline constexpr std::string_view kRetraceRemedy = "--retrace runs the program instead";
+
 struct DoubtKind {
   enum Trait : std::uint8_t {
     kOrdinary,
@@ -133,10 +136,14 @@ struct Doubt {
   std::string text;
   ErrorBound bound;
   bool is_warning = false;  // to be read with the verdict
+  std::string own_remedy;   // in place of its kind's
 
   [[nodiscard]] const DoubtKind& kind() const { return kind_of(id); }
   [[nodiscard]] std::string name() const { return std::string(kind().name); }
   [[nodiscard]] bool has_bound() const { return bound.more.has_value(); }
+  [[nodiscard]] std::string_view remedy() const {
+    return own_remedy.empty() ? kind().remedy : own_remedy;
+  }
   // The text, and then the remedy.
   [[nodiscard]] std::string sentence() const;
 };

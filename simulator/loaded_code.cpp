@@ -50,9 +50,6 @@ LoadedCode loaded_code(const pb::Trace& trace, const CudaChoice& choice) {
   const LoadingFigures figures = loading_figures();
   const std::string name = choice.version.value_or(trace.provenance().software().cuda());
   const std::optional<Version> version = parse_version(name);
-  if (choice.version && !version) {
-    throw InputError("--cuda takes a version such as 11.3 or 12.8, not '{}'", name);
-  }
   const bool is_old = version && *version < parse_version(figures.lazy_since).value();
   if (is_old && !choice.loads_eagerly.value_or(true)) {
     throw InputError("CUDA {} cannot load kernels lazily; that came with {}", name,

@@ -12,6 +12,8 @@ namespace vramcast {
 struct CudaChoice {
   std::optional<std::string> version;  // "11.3"
   std::optional<bool> loads_eagerly;
+
+  auto operator<=>(const CudaChoice&) const = default;
 };
 
 // What CUDA holds on the card beyond the catalogue's context.
@@ -21,7 +23,7 @@ struct LoadedCode {
   bool may_be_bare = false;  // the program uses neither of the libraries that the context counts
 };
 
-// Throws InputError for a version that is none, or lazy loading under one that lacks it.
+// Throws InputError for lazy loading under a version that lacks it.
 LoadedCode loaded_code(const pb::Trace& trace, const CudaChoice& choice);
 
 }  // namespace vramcast

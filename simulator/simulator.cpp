@@ -1,12 +1,8 @@
 #include "simulator/simulator.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/input_error.h"
-#include "base/limits.h"
-#include "simulator/search.h"
-#include "simulator/trial.h"
 
 namespace vramcast {
 namespace {
@@ -27,12 +23,6 @@ const pb::Trace& with_allocations(const pb::Trace& trace, const TraceSummary& su
                    ending_name(trace.outcome()));
 }
 
-Bytes most_reserved(const ReplayResult& result) {
-  Bytes most;
-  for (const DevicePeaks& peaks : result.devices) most = std::max(most, peaks.reserved);
-  return most;
-}
-
 }  // namespace
 
 Simulator::Simulator(const pb::Trace& trace, CudnnOracle& oracle, ChangeNotes changes)
@@ -43,17 +33,16 @@ Simulator::Simulator(const pb::Trace& trace, CudnnOracle& oracle, ChangeNotes ch
       program_(lower(tree_)),
       sizer_(tree_, program_, oracle, changes_.has_new_convolutions),
       plan_(plan_allocator(trace, allocator_release(traced().software().pytorch()), std::nullopt)),
-      as_recorded_(settle_release()),
-      doubts_(tree_, program_, summary_, inputs_, most_reserved(as_recorded_)) {}
+      as_recorded_(settle_release()) {}
 
 // A snapshot does not name its PyTorch, but shows by its addresses how that broke ties.
 ReplayResult Simulator::settle_release() {
-  if (traced().source() != pb::Provenance::SNAPSHOT) return replay_as_recorded();
+  if (traced().source() != pb::Provenance::SNAPSHOT) return replay_as_recorded(nullptr);
   plan_.release.ties_by_age = false;
-  ReplayResult by_address = replay_as_recorded();
+  ReplayResult by_address = replay_as_recorded(nullptr);
   if (by_address.same_address == by_address.compared) return by_address;
   plan_.release.ties_by_age = true;
-  ReplayResult by_age = replay_as_recorded();
+  ReplayResult by_age = replay_as_recorded(nullptr);
   plan_.release.ties_by_age = by_age.same_address > by_address.same_address;
   return plan_.release.ties_by_age ? by_age : by_address;
 }
@@ -74,21 +63,21 @@ ReplayResult Simulator::replay_as_recorded(ReplayLog* log) {
                  .log = log});
 }
 
+Bytes Simulator::replayed_reserved() const {
+  Bytes most;
+  for (const DevicePeaks& peaks : as_recorded_.devices) most = std::max(most, peaks.reserved);
+  return most;
+}
+
 double Simulator::replay_gap() const {
   const pb::Outcome& outcome = tree_.trace().outcome();
-  const auto replayed = static_cast<double>(most_reserved(as_recorded_).count());
+  const auto replayed = static_cast<double>(replayed_reserved().count());
   if (!outcome.has_peak_reserved_bytes() || replayed == 0) return 0;
   return static_cast<double>(outcome.peak_reserved_bytes()) / replayed - 1;
 }
 
-ReplayLog Simulator::log_as_recorded() {
-  ReplayLog log;
-  replay_as_recorded(&log);
-  return log;
-}
-
-const BatchAnalysis* Simulator::growth_for(std::int64_t batch) {
-  if (batch == traced().batch()) return nullptr;
+const BatchAnalysis* Simulator::growth_for(const Scenario& scenario) {
+  if (part_of(scenario.batch) == traced().batch()) return nullptr;
   require_batch();
   return &sizer_.batch_analysis();
 }
@@ -110,69 +99,37 @@ void Simulator::require_batch() {
       cause);
 }
 
-Prediction Simulator::predict(const Scenario& scenario) {
-  return Trial(*this, scenario, Effort::kAskCudnn).predict();
+SizedRequests Simulator::sized_for(const Scenario& scenario, Effort effort) {
+  growth_for(scenario);
+  return sizer_.size(*scenario.gpu, part_of(scenario.batch), effort);
 }
 
-Playback Simulator::play(const Scenario& scenario) {
-  return Trial(*this, scenario, Effort::kAskCudnn).play();
+JobSize Simulator::size_of(const Scenario& scenario) {
+  const BatchAnalysis* growth = growth_for(scenario);
+  const auto batch = static_cast<double>(part_of(scenario.batch));
+  return {growth, growth == nullptr ? 1 : batch / static_cast<double>(traced().batch()), 1};
 }
 
-bool Simulator::surely_fits(const Scenario& scenario) {
-  return Trial(*this, scenario, Effort::kAskCudnn).surely_fits();
+TimedStep Simulator::time_step(const Scenario& scenario, double spilled) {
+  JobSize size = size_of(scenario);
+  size.world = changes_.world.value_or(std::max(traced().world(), 1));
+  return timer_.time_step(scenario, size, spilled);
 }
 
 std::vector<double> Simulator::seconds_by_call(const Scenario& scenario) {
-  const std::int64_t batch = part_of(scenario.batch);
-  const BatchAnalysis* growth = growth_for(batch);
-  const double ratio =
-      growth == nullptr ? 1 : static_cast<double>(batch) / static_cast<double>(traced().batch());
-  return timer_.seconds_by_call(*scenario.gpu, {growth, ratio, 1});
+  return timer_.seconds_by_call(*scenario.gpu, size_of(scenario));
 }
 
-std::optional<double> Simulator::failing_growth(const Scenario& scenario,
-                                                std::span<const int> powers) {
-  if (!scenario.knows_capacity()) return std::nullopt;
-  const Trial trial(*this, scenario, Effort::kAskCudnn);
-  constexpr double kStep = 1.01;
-  constexpr std::int64_t kMostRises = 1389;  // to a million
-  const auto succeeds = [&](std::int64_t rises) {
-    return trial.succeeds_grown(powers, std::pow(kStep, rises));
-  };
-  if (!succeeds(0)) return 1;
-  if (succeeds(kMostRises)) return std::nullopt;
-  return std::pow(kStep, bisect(0, kMostRises, succeeds) + 1);
-}
-
-BatchLimits Simulator::batch_limits(Scenario scenario) {
-  const auto largest = [&](std::int64_t start, std::int64_t limit, bool (Trial::*test)() const) {
-    for (const Effort effort : {Effort::kEstimate, Effort::kAskCudnn}) {
-      start = largest_near(start, limit, [&](std::int64_t batch) {
-        scenario.batch = batch;
-        return (Trial(*this, scenario, effort).*test)();
-      });
-    }
-    return start;
-  };
-  require_batch();
-  const std::int64_t max_batch =
-      largest(traced().batch() * changes_.batch_parts, kLargestBatch, &Trial::succeeds);
-  return {max_batch, largest(max_batch, max_batch, &Trial::surely_fits)};
-}
-
-std::optional<Scenario> with_expandable_segments(const Simulator& simulator,
-                                                 const Prediction& prediction) {
-  const pb::Trace& trace = simulator.tree().trace();
-  const AllocatorRelease release = allocator_release(trace.provenance().software().pytorch());
-  const AllocatorPlan now = plan_allocator(trace, release, prediction.scenario.allocator_settings);
+std::optional<std::string> with_expandable_segments(const Simulator& simulator,
+                                                    const Scenario& scenario) {
+  const AllocatorRelease release = allocator_release(simulator.traced().software().pytorch());
+  const AllocatorPlan now =
+      plan_allocator(simulator.tree().trace(), release, scenario.allocator_settings);
   if (!release.knows("expandable_segments") || now.settings.back().expandable ||
       !now.unread.empty()) {
     return std::nullopt;
   }
-  Scenario scenario = prediction.scenario;
-  scenario.allocator_settings =
-      now.text + (now.text.empty() ? "" : ",") + "expandable_segments:True";
-  return scenario;
+  return now.text + (now.text.empty() ? "" : ",") + "expandable_segments:True";
 }
 
 }  // namespace vramcast

@@ -1,14 +1,23 @@
 #pragma once
 
-#include "simulator/doubt_finder.h"
-#include "simulator/playback.h"
+// One trace, made ready to be replayed on any card and at any batch size.
+//
+// It lowers the trace once to the allocator's requests, and replays them as they were recorded,
+// which shows how well the replay follows this program. A Trial then sizes those requests for one
+// scenario. Both only measure: what the figures mean for a user is for engine/ to say.
+
+#include "program/model_inputs.h"
+#include "proto/trace_summary.h"
+#include "simulator/change_notes.h"
+#include "simulator/replay/replay.h"
+#include "simulator/replay/request_sizer.h"
+#include "simulator/scenario.h"
 #include "simulator/timing/step_timer.h"
-#include "simulator/what_if/change_notes.h"
 
 namespace vramcast {
 
-// Answers questions about one trace, which must outlive it. It prints nothing and runs nothing that
-// the trace names. Threads can share it.
+// The trace must outlive it. It prints nothing and runs nothing that the trace names. Threads can
+// share it.
 class Simulator {
  public:
   // Throws InputError for a trace with no allocations.
@@ -16,46 +25,43 @@ class Simulator {
   Simulator(const Simulator&) = delete;
   Simulator& operator=(const Simulator&) = delete;
 
-  // Both throw InputError if they need another batch size and the trace does not show its batch,
-  // or if the scenario's allocator settings are refused.
-  Prediction predict(const Scenario& scenario);
-  BatchLimits batch_limits(Scenario scenario);
+  [[nodiscard]] const pb::Provenance& traced() const { return tree_.trace().provenance(); }
+  [[nodiscard]] bool is_imported() const { return traced().source() != pb::Provenance::TRACED; }
+  [[nodiscard]] const TraceSummary& summary() const { return summary_; }
+  [[nodiscard]] const CallTree& tree() const { return tree_; }
+  [[nodiscard]] const ModelInputs& inputs() const { return inputs_; }
+  [[nodiscard]] const ChangeNotes& changes() const { return changes_; }
+  [[nodiscard]] const MemoryProgram& program() const { return program_; }
+  [[nodiscard]] const AllocatorPlan& traced_allocator() const { return plan_; }
 
-  // They throw as those do.
-  Playback play(const Scenario& scenario);
-  bool surely_fits(const Scenario& scenario);
-  // By call: how long its own kernels take in the step that is timed. Empty if none is.
-  std::vector<double> seconds_by_call(const Scenario& scenario);
-  // The least factor at which the job fails, if each storage grows by that to its own power.
-  // Nothing if the capacity is not known, or if a million is not enough.
-  std::optional<double> failing_growth(const Scenario& scenario, std::span<const int> powers);
-
-  // All that the allocator does in the run as it was recorded.
-  ReplayLog log_as_recorded();
-
-  // By what share PyTorch's own reserved peak is above that of the replay as recorded.
+  [[nodiscard]] const ReplayResult& as_recorded() const { return as_recorded_; }
+  // The same again, with all that the allocator does in it.
+  ReplayResult replay_as_recorded(ReplayLog* log);
+  // Of the device that reserved most there.
+  [[nodiscard]] Bytes replayed_reserved() const;
+  // By what share PyTorch's own reserved peak is above that.
   [[nodiscard]] double replay_gap() const;
 
   const BatchAnalysis& batch_analysis() { return sizer_.batch_analysis(); }
   bool can_change_batch() { return sizer_.batch_analysis().found_batch() && !batch_may_be_length_; }
-
+  // Throws InputError, with the cause, unless it can.
+  void require_batch();
   // Of one pass on one device.
   [[nodiscard]] std::int64_t part_of(std::int64_t batch) const {
     return (batch + changes_.batch_parts - 1) / changes_.batch_parts;
   }
 
-  [[nodiscard]] const TraceSummary& summary() const { return summary_; }
-  [[nodiscard]] const CallTree& tree() const { return tree_; }
+  // These throw as require_batch() does, if the scenario has another batch size than the trace.
+  const BatchAnalysis* growth_for(const Scenario& scenario);  // null at the traced size
+  SizedRequests sized_for(const Scenario& scenario, Effort effort);
+  // `spilled` is the share of the job's memory that lies on the host.
+  TimedStep time_step(const Scenario& scenario, double spilled);
+  // By call: how long its own kernels take in the step that is timed. Empty if none is.
+  std::vector<double> seconds_by_call(const Scenario& scenario);
 
  private:
-  friend class Trial;
-
-  [[nodiscard]] const pb::Provenance& traced() const { return tree_.trace().provenance(); }
-  [[nodiscard]] bool is_imported() const { return traced().source() != pb::Provenance::TRACED; }
-  ReplayResult replay_as_recorded(ReplayLog* log = nullptr);
   ReplayResult settle_release();
-  void require_batch();
-  const BatchAnalysis* growth_for(std::int64_t batch);
+  JobSize size_of(const Scenario& scenario);
 
   ChangeNotes changes_;
   TraceSummary summary_;
@@ -64,15 +70,14 @@ class Simulator {
   bool batch_may_be_length_ = inputs_.batch_may_be_length();
   MemoryProgram program_;
   RequestSizer sizer_;
-  AllocatorPlan plan_;  // as traced
+  AllocatorPlan plan_;
   ReplayResult as_recorded_;
-  DoubtFinder doubts_;
   StepTimer timer_{tree_, changes_};
 };
 
-// The prediction's scenario with that setting added. Nothing if the run has it already, or if its
-// PyTorch does not.
-std::optional<Scenario> with_expandable_segments(const Simulator& simulator,
-                                                 const Prediction& prediction);
+// The scenario's allocator settings with that one added. Nothing if the run has it already, or if
+// its PyTorch does not.
+std::optional<std::string> with_expandable_segments(const Simulator& simulator,
+                                                    const Scenario& scenario);
 
 }  // namespace vramcast

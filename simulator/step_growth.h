@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "simulator/call_tree.h"
+#include "program/call_tree.h"
 
 namespace vramcast {
 

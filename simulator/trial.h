@@ -1,56 +1,55 @@
 #pragma once
 
+// One scenario, with the trace's requests sized for it, to be replayed in any room.
+//
+// Sizing is the costly part, as it may ask cuDNN; a replay takes milliseconds. So a verdict sizes
+// once, and replays at as many capacities as it needs.
+
+#include "simulator/playback.h"
 #include "simulator/simulator.h"
 
 namespace vramcast {
 
-// One scenario, sized, to be tried at several capacities.
 class Trial {
  public:
-  Trial(Simulator& simulator, const Scenario& scenario, Effort effort);
+  // Throws InputError if the scenario needs another batch size and the trace does not show its
+  // batch, or if its allocator settings are refused.
+  Trial(Simulator& simulator, const Scenario& scenario, Effort effort = Effort::kAskCudnn);
 
-  [[nodiscard]] bool succeeds() const;
-  [[nodiscard]] bool surely_fits() const;
-  [[nodiscard]] Prediction predict() const;
+  [[nodiscard]] const Scenario& scenario() const { return scenario_; }
+  [[nodiscard]] const SizedRequests& sized() const { return sized_; }
+  [[nodiscard]] const BatchAnalysis* growth() const { return growth_; }  // null at the traced size
+  [[nodiscard]] const AllocatorPlan& allocator() const { return plan_; }
+  [[nodiscard]] bool has_traced_settings() const { return has_traced_settings_; }
+  // Whether its replays begin with the segments that an imported recording began with.
+  [[nodiscard]] bool inherits() const;
+  // When memory that streams share is reused, in the main figures.
+  [[nodiscard]] Timing timing() const { return timing_; }
+
+  // On the scenario's card, and under any memory fraction's limit, larger by `change`.
+  [[nodiscard]] ReplayResult run_with(Bytes change, Timing timing) const;
+  [[nodiscard]] ReplayResult run_unlimited(Timing timing) const;
+  [[nodiscard]] ReplayResult run_in(std::span<const Room> by_device) const;
+  // On the card, with each convolution trying its largest workspace first, or its smallest.
+  [[nodiscard]] ReplayResult run_with_workspaces(bool largest_first) const;
+
+  // The run on the card, or with no limit if that fails.
   [[nodiscard]] Playback play() const;
-  // With each storage larger by `factor` to its own power.
-  [[nodiscard]] bool succeeds_grown(std::span<const int> powers, double factor) const;
+
+  // The least factor at which the job fails, if each storage grows by that to its own power.
+  // Nothing if the capacity is not known, or if a million is not enough.
+  [[nodiscard]] std::optional<double> failing_growth(std::span<const int> powers) const;
 
  private:
-  [[nodiscard]] std::vector<Doubt> doubts(const ReplayResult& result) const;
-  [[nodiscard]] Prediction predict_memory() const;
-  void allow_for_benchmark(Prediction& prediction) const;
-  [[nodiscard]] Prediction describe(const ReplayResult& actual, const ReplayResult& whole) const;
-  void judge(Prediction& prediction) const;
-  // Whether the traced run itself ran out of memory, with no less room and no more to do.
-  [[nodiscard]] bool was_seen_to_fail() const;
-
-  // trial_on_own_card.cpp
-  [[nodiscard]] Prediction predict_on_own_card() const;
-  [[nodiscard]] ReplayResult run_in_least_room(Bytes change) const;
-  [[nodiscard]] ReplayResult run_in_most_room() const;
-  [[nodiscard]] ReplayResult run_in(std::span<const Room> by_device) const;
-
+  [[nodiscard]] Room card() const { return {scenario_.available(), scenario_.capacity}; }
   [[nodiscard]] ReplayConditions conditions(Room room, Timing timing) const;
-  [[nodiscard]] ReplayResult run_in(Room room, Timing timing) const;
-  // These are on a card, and under any memory fraction's limit, larger by `change`. The last two
-  // are about the timing of streams.
-  [[nodiscard]] ReplayResult run_with(Bytes change, Timing timing) const;
-  [[nodiscard]] bool always_succeeds(Bytes change) const;
-  [[nodiscard]] bool always_fails(Bytes change) const;
-
-  // The nearest sample of the band at which `test` is no longer `outcome`.
-  [[nodiscard]] std::optional<Bytes> first_change(Bytes band, bool (Trial::*test)(Bytes) const,
-                                                  bool outcome) const;
-  // The least change of capacity with which the job always succeeds, between one at which it does
-  // not and, if any is known, one at which it does.
-  [[nodiscard]] Bytes least_change(Bytes fails, std::optional<Bytes> succeeds) const;
+  [[nodiscard]] ReplayResult run(const RequestSizes& sizes, const ReplayConditions& under) const;
 
   Simulator& simulator_;
   Scenario scenario_;
   AllocatorPlan plan_;
   bool has_traced_settings_;
-  Timing timing_;  // of the main figures
+  Timing timing_;
   const BatchAnalysis* growth_;
   SizedRequests sized_;
 };

@@ -8,13 +8,12 @@ add_library(vramcast_launcher STATIC
   launcher/launcher.cpp
   launcher/pending_trace.cpp
   launcher/real_cards.cpp
-  launcher/recipe.cpp
   launcher/run_folder.cpp
   launcher/shareable.cpp
   launcher/supervisor.cpp
   launcher/trackers.cpp
   launcher/unsent_report.cpp)
-target_link_libraries(vramcast_launcher PUBLIC vramcast_proto vramcast_catalogue vramcast_layer ${CMAKE_DL_LIBS})
+target_link_libraries(vramcast_launcher PUBLIC vramcast_job vramcast_layer ${CMAKE_DL_LIBS})
 
 if(NOT VRAMCAST_TRACER)
   return()

@@ -4,6 +4,8 @@
 
 #include "base/input_error.h"
 #include "base/parallel.h"
+#include "base/text.h"
+#include "proto/shown_recipe.h"
 
 namespace vramcast {
 namespace {
@@ -38,11 +40,8 @@ std::vector<CurvePoint> thinned(const std::vector<TradeOff::Point>& points, Byte
 
 class Adviser {
  public:
-  Adviser(WhatIfSimulator& simulator, const Scenario& scenario, const AdviceRequest& request)
-      : simulator_(simulator),
-        request_(request),
-        asked_{simulator.asked(), scenario},
-        now_(simulator.on(*scenario.gpu), scenario) {}
+  Adviser(Engine& engine, const Job& job, const AdviceRequest& request)
+      : engine_(engine), request_(request), asked_(job), now_(engine, job) {}
 
   Advice advise() && {
     advice_.now = now_.prediction;
@@ -72,10 +71,10 @@ class Adviser {
     return eager ? Remedies{*eager} : Remedies();
   }
 
-  [[nodiscard]] Variant with(const Remedies& remedies) const {
-    Variant variant = asked_;
-    for (const Remedy& remedy : remedies) remedy.make(variant);
-    return variant;
+  [[nodiscard]] Job with(const Remedies& remedies) const {
+    Job job = asked_;
+    for (const Remedy& remedy : remedies) remedy.make(job);
+    return job;
   }
 
   // Nothing if the trace cannot be changed so, or if time is up.
@@ -85,19 +84,17 @@ class Adviser {
   }
 
   std::optional<Option> replay_anyway(Remedies remedies) {
-    const Variant variant = with(remedies);
+    const Job job = with(remedies);
     try {
-      ChangedSimulator changed = simulator_.changed(variant.what_ifs, *variant.scenario.gpu);
-      return Option{std::move(remedies), variant, changed->predict(variant.scenario)};
+      return Option{std::move(remedies), job, engine_.predict(job)};
     } catch (const InputError&) {
       return std::nullopt;
     }
   }
 
-  bool fits(const Variant& variant) {
+  bool fits(const Job& job) {
     try {
-      return simulator_.changed(variant.what_ifs, *variant.scenario.gpu)
-          ->surely_fits(variant.scenario);
+      return engine_.predictor_for(job)->surely_fits(engine_.scenario_of(job));
     } catch (const InputError&) {
       return false;
     }
@@ -105,24 +102,20 @@ class Adviser {
 
   // The cheapest plan that fits on top of other remedies. The first call also gives the curve.
   std::optional<Option> plan(const Remedies& others) {
-    Variant variant = with(others);
+    Job job = with(others);
     if (now_.tree.trace().provenance().source() != pb::Provenance::TRACED) return std::nullopt;
     const bool is_first = !advice_.floor;
-    const bool is_as_asked =
-        others.empty() && variant.what_ifs.plan.runs.empty() && !variant.what_ifs.parallel;
-    std::optional<ChangedSimulator> changed;
+    const bool is_as_asked = others.empty() && job.changes.plan.runs.empty() && !job.changes.world;
     std::optional<Analysis> own;
-    const PlanningRules rules = {request_.whole_modules,
-                                 variant.what_ifs.parallel == Parallelism::kFsdp,
+    const PlanningRules rules = {request_.whole_modules, job.changes.parallel == Parallelism::kFsdp,
                                  !request_.whole_modules && !request_.no_offload};
     if (!is_as_asked) {
-      variant.what_ifs.plan = {};
+      job.changes.plan = {};
       try {
-        changed.emplace(simulator_.changed(variant.what_ifs, *variant.scenario.gpu));
+        own.emplace(engine_, job);
       } catch (const InputError&) {
         return std::nullopt;
       }
-      own.emplace(**changed, variant.scenario);
     }
     const Analysis& analysis = own ? *own : now_;
     const Planner planner(analysis, rules);
@@ -133,17 +126,17 @@ class Adviser {
       advice_.curve = thinned(planner.curve(), floor.blame.total);
     }
     if (advice_.planned && !advice_.planned->has_plan() && planner.empty()) {
-      advice_.planned->variant.what_ifs.plan = *planner.empty();
+      advice_.planned->job.changes.plan = *planner.empty();
     }
     if (now_.prediction.verdict == Verdict::kFits ||
         analysis.prediction.verdict == Verdict::kFits ||
-        floor.blame.total > variant.scenario.available()) {
+        floor.blame.total > analysis.scenario.available()) {
       return std::nullopt;
     }
     const std::optional<FoundPlan> found = planner.search(
         [&](const Plan& proposed) {
-          Variant tried = variant;
-          tried.what_ifs.plan = proposed;
+          Job tried = job;
+          tried.changes.plan = proposed;
           return fits(tried);
         },
         request_.deadline);
@@ -156,7 +149,7 @@ class Adviser {
     for (size_t i = option.remedies.size(); i-- > fixed && option.remedies.size() > 1;) {
       Remedies fewer = option.remedies;
       fewer.erase(fewer.begin() + static_cast<std::ptrdiff_t>(i));
-      const bool drops_plan = option.has_plan() && with(fewer).what_ifs.plan.runs.empty();
+      const bool drops_plan = option.has_plan() && with(fewer).changes.plan.runs.empty();
       if (drops_plan || has_passed(request_.deadline) || !fits(with(fewer))) continue;
       if (std::optional<Option> simpler = replay(fewer)) option = std::move(*simpler);
     }
@@ -181,10 +174,9 @@ class Adviser {
 
   void offer_harmless(const Remedies& eager) {
     std::optional<Analysis> recorded;
-    if (&now_.simulator != &simulator_.as_traced()) {
-      Scenario scenario = asked_.scenario;
-      scenario.batch = simulator_.as_traced().tree().trace().provenance().batch();
-      recorded.emplace(simulator_.as_traced(), scenario);
+    if (now_.predictor != engine_.as_traced()) {
+      recorded.emplace(engine_.as_traced(),
+                       engine_.scenario_of(asked_.at_batch(engine_.traced().batch())));
     }
     const Remedies all = harmless_remedies(recorded ? *recorded : now_, now_, asked_);
     std::vector<std::optional<Option>> singles(all.size());
@@ -192,8 +184,8 @@ class Adviser {
     together_ = eager;
     for (size_t i = 0; i < all.size(); ++i) {
       const bool keeps_graphs =
-          !eager.empty() && with({all[i]}).what_ifs.graphs != GraphMode::kOff &&
-          (all[i].change.starts_with("--cuda-graphs") || with({all[i]}).what_ifs.shares_graph_pool);
+          !eager.empty() && with({all[i]}).changes.graphs != GraphMode::kOff &&
+          (all[i].alone().changes.graphs || with({all[i]}).changes.shares_graph_pool);
       if (!keeps_graphs && (singles[i] || !eager.empty())) together_ = plus(together_, all[i]);
       offer(singles[i]);
     }
@@ -264,8 +256,8 @@ class Adviser {
   // --plan writes only one of the plans.
   void redirect_other_plans() {
     for (Option& option : advice_.options) {
-      const Plan& own = option.variant.what_ifs.plan;
-      if (!advice_.planned || own.runs == advice_.planned->variant.what_ifs.plan.runs) continue;
+      const Plan& own = option.job.changes.plan;
+      if (!advice_.planned || own.runs == advice_.planned->job.changes.plan.runs) continue;
       for (Remedy& remedy : option.remedies) {
         if (!remedy.is_plan()) continue;
         remedy.edit =
@@ -275,9 +267,9 @@ class Adviser {
     }
   }
 
-  WhatIfSimulator& simulator_;
+  Engine& engine_;
   const AdviceRequest& request_;
-  Variant asked_;
+  Job asked_;
   Analysis now_;
   Remedies together_;  // all the harmless ones that a plan can go with
   Advice advice_;
@@ -295,16 +287,55 @@ bool Option::needs_hardware() const {
 
 bool Advice::keeps_batch_and_card() const {
   return std::ranges::any_of(options, [&](const Option& one) {
-    return one.fits() && !one.needs_hardware() && one.variant.scenario.batch == now.scenario.batch;
+    return one.fits() && !one.needs_hardware() &&
+           one.prediction.scenario.batch == now.scenario.batch;
   });
 }
 
-Advice advise_on(WhatIfSimulator& simulator, const Scenario& scenario,
-                 const AdviceRequest& request) {
-  if (!scenario.knows_capacity()) {
+std::string Option::changes_text() const {
+  std::vector<std::string> changes;
+  for (const Remedy& remedy : remedies) changes.push_back(remedy.change);
+  return changes.empty() ? "no change" : joined(changes, " + ");
+}
+
+PlanFile Option::plan_file(const pb::Provenance& traced) const {
+  PlanFile file = {.plan = job.changes.plan};
+  file.about = fmt::format(
+      "From {}. For batch {} on {}: {} on the device{}.", what_was_traced(traced),
+      prediction.scenario.batch, prediction.scenario.gpu->id,
+      to_string(prediction.on_device(prediction.peaks)),
+      prediction.time ? ", and " + duration_text(prediction.time->step) + " a step" : "");
+  for (const Remedy& remedy : remedies) {
+    if (!remedy.is_plan()) file.needs.push_back(remedy.edit);
+  }
+  return file;
+}
+
+const Option* Advice::checked() const {
+  if (planned) return &*planned;
+  return options.empty() ? nullptr : &options.front();
+}
+
+Advice advise_on(Engine& engine, const Job& job, const AdviceRequest& request) {
+  if (!engine.scenario_of(job).knows_capacity()) {
     throw InputError("the recording does not name its card; give --gpu or --memory");
   }
-  return Adviser(simulator, scenario, request).advise();
+  return Adviser(engine, job, request).advise();
+}
+
+bool verify_advice(Engine& engine, Advice& advice, const Say& say) {
+  if (advice.checked() == nullptr) return true;
+  Job job = advice.checked()->job;
+  if (!advice.checked()->has_plan()) job.changes.plan = {};
+  advice.verification = verify_job(engine, job, say);
+  const std::optional<Verified>& run = advice.verification.verified;
+  if (!run || run->fits || !advice.checked()->fits()) return true;
+  const std::string refuted = advice.checked()->changes_text();
+  for (Option& option : advice.options) {
+    if (option.changes_text() == refuted) contradict(option.prediction);
+  }
+  if (advice.planned) contradict(advice.planned->prediction);
+  return false;
 }
 
 }  // namespace vramcast

@@ -3,20 +3,25 @@
 #include "analyzer/advice/remedies.h"
 #include "analyzer/planning/memory_floor.h"
 #include "analyzer/planning/planner.h"
-#include "simulator/what_if/what_if_simulator.h"
+#include "engine/answers.h"
+#include "job/plan_file.h"
 
 namespace vramcast {
 
 // Remedies that are made together, and the replay's word on them.
 struct Option {
   std::vector<Remedy> remedies;
-  Variant variant;
+  Job job;
   Prediction prediction;
 
   [[nodiscard]] bool fits() const { return prediction.verdict == Verdict::kFits; }
   [[nodiscard]] bool changes_results() const;
   [[nodiscard]] bool needs_hardware() const;
-  [[nodiscard]] bool has_plan() const { return !variant.what_ifs.plan.runs.empty(); }
+  [[nodiscard]] bool has_plan() const { return !job.changes.plan.runs.empty(); }
+  // "--amp bf16 + --accumulate 2"; "no change" for none.
+  [[nodiscard]] std::string changes_text() const;
+  // Its plan, with what it is for and what it needs beside it.
+  [[nodiscard]] PlanFile plan_file(const pb::Provenance& traced) const;
 };
 
 inline constexpr double kUsualTimeLimit = 60;  // seconds
@@ -44,13 +49,19 @@ struct Advice {
   std::optional<MemoryFloor> floor;  // nothing for an imported recording
   std::string obstacle;              // as Planner::obstacle()
   bool timed_out = false;
+  Verification verification;  // of checked(), if that was asked for
 
+  // The planned option, or else the first; null if there is none.
+  [[nodiscard]] const Option* checked() const;
   // Whether some option fits without another card or a smaller batch.
   [[nodiscard]] bool keeps_batch_and_card() const;
 };
 
 // Throws InputError if the capacity is not known.
-Advice advise_on(WhatIfSimulator& simulator, const Scenario& scenario,
-                 const AdviceRequest& request);
+Advice advise_on(Engine& engine, const Job& job, const AdviceRequest& request);
+
+// Runs the checked option for real. False if it was said to fit and did not; it is then only close.
+// Throws RerunFailed.
+bool verify_advice(Engine& engine, Advice& advice, const Say& say);
 
 }  // namespace vramcast

@@ -6,6 +6,8 @@
 
 #include "analyzer/findings/finding.h"
 #include "base/text.h"
+#include "job/options.h"
+#include "job/recipe.h"
 #include "simulator/rules.h"
 
 namespace vramcast {
@@ -13,6 +15,14 @@ namespace {
 
 bool is_full_trace(const Analysis& analysis) {
   return analysis.tree.trace().provenance().source() == pb::Provenance::TRACED;
+}
+
+// One that is shown as the flags that make it.
+Remedy by_flags(std::string edit, std::string effect, std::function<void(Job&)> make,
+                bool needs_hardware = false) {
+  Remedy remedy = {"", std::move(edit), std::move(effect), std::move(make), needs_hardware};
+  remedy.change = joined(flags_of(remedy.alone()), " ");
+  return remedy;
 }
 
 bool has_operator(const pb::Trace& trace, std::string_view part) {
@@ -34,37 +44,32 @@ std::optional<OptimizerChoice::Kind> fusable_optimizer(const Analysis& recorded)
   return std::nullopt;
 }
 
-std::optional<Remedy> fused_optimizer(const Analysis& recorded, const Variant& variant) {
+std::optional<Remedy> fused_optimizer(const Analysis& recorded, const Job& job) {
   using Form = OptimizerChoice::Form;
-  const std::optional<OptimizerChoice>& asked = variant.what_ifs.optimizer;
+  const std::optional<OptimizerChoice>& asked = job.changes.optimizer;
   auto kind = asked ? std::optional(asked->kind) : fusable_optimizer(recorded);
   if (!kind || (asked && asked->form != Form::kForeach)) return std::nullopt;
-  const auto& options = recorded.tree.trace().provenance().recipe().workload_options();
-  const bool names_adamw =
-      options.contains("optimizer") && options.at("optimizer").starts_with("adamw");
-  if (!asked && names_adamw) kind = OptimizerChoice::Kind::kAdamW;
-  const std::array names = {"sgd", "sgd-momentum", "adam", "adamw"};
-  return Remedy{fmt::format("--optimizer {}:fused", names.at(static_cast<size_t>(*kind))),
-                "Give the optimizer `fused=True`.", "",
-                [choice = OptimizerChoice{*kind, Form::kFused}](Variant& one) {
-                  one.what_ifs.optimizer = choice;
-                }};
+  const std::optional<OptimizerChoice> traced =
+      traced_change(recorded.simulator.traced().recipe(), "optimizer").optimizer;
+  if (!asked && traced) kind = traced->kind;
+  return by_flags("Give the optimizer `fused=True`.", "",
+                  [choice = OptimizerChoice{*kind, Form::kFused}](Job& one) {
+                    one.changes.optimizer = choice;
+                  });
 }
 
-void add_graph_remedies(const Analysis& now, const Variant& variant,
-                        std::vector<Remedy>& remedies) {
+void add_graph_remedies(const Analysis& now, const Job& job, std::vector<Remedy>& remedies) {
   const std::optional<Remedy> eager = without_graphs(now);
   if (!eager) return;
-  if (variant.what_ifs.graphs == GraphMode::kAlternate) {
-    remedies.push_back({"--cuda-graphs split",
-                        "Replay the graphs in every step, with no eager steps between.", "",
-                        [](Variant& one) { one.what_ifs.graphs = GraphMode::kSplit; }});
+  if (job.changes.graphs == GraphMode::kAlternate) {
+    remedies.push_back(by_flags("Replay the graphs in every step, with no eager steps between.", "",
+                                [](Job& one) { one.changes.graphs = GraphMode::kSplit; }));
   }
-  if (!variant.what_ifs.graphs) {
+  if (!job.changes.graphs) {
     remedies.push_back({"share the graphs' pool",
                         "Capture every graph with the same `pool=torch.cuda.graph_pool_handle()`, "
                         "and replay them in the order of capture.",
-                        "", [](Variant& one) { one.what_ifs.shares_graph_pool = true; }});
+                        "", [](Job& one) { one.changes.shares_graph_pool = true; }});
   }
   remedies.push_back(*eager);
 }
@@ -82,12 +87,12 @@ std::vector<Remedy> accumulations(const Analysis& now) {
   const std::int64_t batch = now.scenario.batch;
   for (std::int64_t parts = 2; parts <= batch && remedies.size() < kMostTried; ++parts) {
     if (batch % parts != 0) continue;
-    remedies.push_back({fmt::format("--accumulate {}", parts),
-                        fmt::format("Take each batch in {0} parts of {1}: divide the loss by {0}, "
-                                    "and step after the last.",
-                                    parts, batch / parts),
-                        statistics_effect(now, batch / parts),
-                        [parts](Variant& one) { one.what_ifs.accumulate = parts; }});
+    remedies.push_back(
+        by_flags(fmt::format("Take each batch in {0} parts of {1}: divide the loss by {0}, "
+                             "and step after the last.",
+                             parts, batch / parts),
+                 statistics_effect(now, batch / parts),
+                 [parts](Job& one) { one.changes.accumulate = parts; }));
   }
   return remedies;
 }
@@ -98,19 +103,18 @@ std::vector<Remedy> shardings(const Analysis& now) {
   for (const std::int64_t world : {2, 4, 8, 16, 32, 64}) {
     const bool splits = batch % world == 0 && now.simulator.can_change_batch();
     const std::int64_t each = splits ? batch / world : batch;
-    remedies.push_back(
-        {fmt::format("--parallel fsdp --world {} --bs {}", world, each),
-         fmt::format("Call `fully_shard` on each block and on the model, and give each of {} GPUs "
-                     "a batch of {}.",
-                     world, each),
-         splits ? statistics_effect(now, each)
-                : fmt::format("the optimization, as the whole batch is {} times as large", world),
-         [world, each](Variant& one) {
-           one.what_ifs.parallel = Parallelism::kFsdp;
-           one.what_ifs.world = world;
-           one.scenario.batch = each;
-         },
-         true});
+    remedies.push_back(by_flags(
+        fmt::format("Call `fully_shard` on each block and on the model, and give each of {} GPUs "
+                    "a batch of {}.",
+                    world, each),
+        splits ? statistics_effect(now, each)
+               : fmt::format("the optimization, as the whole batch is {} times as large", world),
+        [world, each](Job& one) {
+          one.changes.parallel = Parallelism::kFsdp;
+          one.changes.world = world;
+          one.sizes.batch = each;
+        },
+        true));
   }
   return remedies;
 }
@@ -128,63 +132,61 @@ std::vector<Remedy> larger_cards(const Analysis& now) {
   std::vector<Remedy> remedies;
   remedies.reserve(cards.size());
   for (const Gpu* gpu : cards) {
-    remedies.push_back({"--gpu " + gpu->id,
-                        fmt::format("Run it on a larger card, such as the {} ({}).", gpu->card.name,
-                                    to_string(gpu->capacity())),
-                        "",
-                        [gpu](Variant& one) {
-                          one.scenario.gpu = gpu;
-                          one.scenario.capacity = gpu->capacity();
-                        },
-                        true});
+    remedies.push_back(by_flags(
+        fmt::format("Run it on a larger card, such as the {} ({}).", gpu->card.name,
+                    to_string(gpu->capacity())),
+        "",
+        [gpu](Job& one) {
+          one.machine.gpu = gpu;
+          one.machine.capacity.reset();
+        },
+        true));
   }
   return remedies;
 }
 
 std::vector<Remedy> smaller_batch(const Analysis& now) {
-  const std::int64_t batch = now.simulator.batch_limits(now.scenario).safe_batch;
+  const std::int64_t batch = now.predictor->batch_limits(now.scenario).safe_batch;
   if (batch == 0 || batch >= now.scenario.batch) return {};
-  return {{fmt::format("--bs {}", batch), fmt::format("Train with a batch of {}.", batch),
-           "the optimization; the learning rate needs tuning again",
-           [batch](Variant& one) { one.scenario.batch = batch; }}};
+  return {by_flags(fmt::format("Train with a batch of {}.", batch),
+                   "the optimization; the learning rate needs tuning again",
+                   [batch](Job& one) { one.sizes.batch = batch; })};
 }
 
 }  // namespace
 
-bool Remedy::is_plan() const {
-  Variant alone;
-  make(alone);
-  return !alone.what_ifs.plan.runs.empty();
+Job Remedy::alone() const {
+  Job job;
+  make(job);
+  return job;
 }
 
 std::vector<Remedy> harmless_remedies(const Analysis& recorded, const Analysis& now,
-                                      const Variant& variant) {
+                                      const Job& job) {
   std::vector<Remedy> remedies;
-  if (const auto expanded = with_expandable_segments(now.simulator, now.prediction)) {
-    const std::string settings = expanded->allocator_settings.value();
-    remedies.push_back({"--alloc-conf " + settings,
-                        fmt::format("Set `PYTORCH_CUDA_ALLOC_CONF={}`.", settings), "",
-                        [settings](Variant& one) { one.scenario.allocator_settings = settings; }});
+  if (const auto settings = with_expandable_segments(now.simulator, now.scenario)) {
+    remedies.push_back(
+        by_flags(fmt::format("Set `PYTORCH_CUDA_ALLOC_CONF={}`.", *settings), "",
+                 [settings](Job& one) { one.machine.allocator_settings = settings; }));
   }
   if (!is_full_trace(now)) return remedies;
   for (Finding& finding : find_idle_tensors(recorded)) {
     if (finding.frees.empty()) continue;
     remedies.push_back({fmt::format("fix {} at {}", finding.id, finding.source), finding.remedy, "",
-                        [frees = std::move(finding.frees)](Variant& one) {
-                          auto& all = one.what_ifs.early_frees;
+                        [frees = std::move(finding.frees)](Job& one) {
+                          auto& all = one.changes.early_frees;
                           all.insert(all.end(), frees.begin(), frees.end());
                         }});
   }
-  if (auto fused = fused_optimizer(recorded, variant)) remedies.push_back(std::move(*fused));
-  add_graph_remedies(now, variant, remedies);
+  if (auto fused = fused_optimizer(recorded, job)) remedies.push_back(std::move(*fused));
+  add_graph_remedies(now, job, remedies);
   return remedies;
 }
 
 std::optional<Remedy> without_graphs(const Analysis& now) {
   if (std::ranges::none_of(now.tree.trace().events(), &pb::Event::has_capture)) return std::nullopt;
-  return Remedy{"--cuda-graphs off",
-                "Turn CUDA graphs off; with `torch.compile`, use a mode that has none.", "",
-                [](Variant& one) { one.what_ifs.graphs = GraphMode::kOff; }};
+  return by_flags("Turn CUDA graphs off; with `torch.compile`, use a mode that has none.", "",
+                  [](Job& one) { one.changes.graphs = GraphMode::kOff; });
 }
 
 std::string applying(const Plan& plan, const std::string& quoted_path) {
@@ -208,7 +210,7 @@ Remedy following(const Plan& plan, Bytes on_host) {
   return {joined(parts, ", ") + " of modules" + host,
           fmt::format("Write the plan with `--plan plan.json`, and call {}.",
                       applying(plan, "\"plan.json\"")),
-          "", [plan](Variant& one) { one.what_ifs.plan = plan; }};
+          "", [plan](Job& one) { one.changes.plan = plan; }};
 }
 
 std::optional<Remedy> mixed_precision(const Analysis& now) {
@@ -216,27 +218,24 @@ std::optional<Remedy> mixed_precision(const Analysis& now) {
       now.tree.calls(), [](const Call& call) { return call.begin->autocast_type() != 0; });
   if (has_autocast || !is_full_trace(now)) return std::nullopt;
   const bool has_bf16 = now.scenario.gpu->card.compute_capability >= kAmpere;
-  return Remedy{
-      has_bf16 ? "--amp bf16" : "--amp fp16",
+  return by_flags(
       has_bf16
           ? "Run the forward pass and the loss under `torch.autocast(\"cuda\", torch.bfloat16)`."
           : "Run the forward pass and the loss under `torch.autocast(\"cuda\")`, with a "
             "`torch.amp.GradScaler`.",
-      "the numerics", [has_bf16](Variant& one) {
-        one.what_ifs.amp = has_bf16 ? Precision::kBf16 : Precision::kFp16;
-      }};
+      "the numerics",
+      [has_bf16](Job& one) { one.changes.amp = has_bf16 ? Precision::kBf16 : Precision::kFp16; });
 }
 
-std::vector<std::vector<Remedy>> costly_remedies(const Analysis& now, const Variant& variant) {
+std::vector<std::vector<Remedy>> costly_remedies(const Analysis& now, const Job& job) {
   std::vector<std::vector<Remedy>> lists = {larger_cards(now)};
   if (!is_full_trace(now)) return lists;
-  if (auto amp = mixed_precision(now); amp && !variant.what_ifs.amp)
-    lists.push_back({std::move(*amp)});
+  if (auto amp = mixed_precision(now); amp && !job.changes.amp) lists.push_back({std::move(*amp)});
   if (now.simulator.can_change_batch()) {
-    if (variant.what_ifs.accumulate == 1) lists.push_back(accumulations(now));
+    if (job.changes.accumulate == 1) lists.push_back(accumulations(now));
     lists.push_back(smaller_batch(now));
   }
-  if (!variant.what_ifs.parallel && now.tree.trace().provenance().world() <= 1)
+  if (!job.changes.world && now.tree.trace().provenance().world() <= 1)
     lists.push_back(shardings(now));
   return lists;
 }

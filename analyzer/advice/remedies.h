@@ -5,32 +5,28 @@
 #include <functional>
 
 #include "analyzer/analysis.h"
-#include "simulator/what_if/what_ifs.h"
+#include "job/job.h"
 
 namespace vramcast {
 
-// A program and the machine that it runs on.
-struct Variant {
-  WhatIfs what_ifs;
-  Scenario scenario;
-};
-
 struct Remedy {
-  std::string change;  // as flags of `simulate`, where it has any
+  std::string change;  // to show: as flags of `simulate`, where it has any
   std::string edit;
   std::string effect;  // on the results; empty if they stay as they are
-  std::function<void(Variant&)> make;
+  std::function<void(Job&)> make;
   bool needs_hardware = false;
 
-  [[nodiscard]] bool is_plan() const;
+  // What it makes of a job that sets nothing.
+  [[nodiscard]] Job alone() const;
+  [[nodiscard]] bool is_plan() const { return !alone().changes.plan.runs.empty(); }
 };
 
 // Those that leave the results and the hardware as they are. `recorded` is of the trace itself,
-// and `now` of the variant.
+// and `now` of the job.
 std::vector<Remedy> harmless_remedies(const Analysis& recorded, const Analysis& now,
-                                      const Variant& variant);
+                                      const Job& job);
 
-// Nothing if the variant has no CUDA graphs.
+// Nothing if the job has no CUDA graphs.
 std::optional<Remedy> without_graphs(const Analysis& now);
 
 // The call that applies it, as part of a sentence.
@@ -39,7 +35,7 @@ std::string applying(const Plan& plan, const std::string& quoted_path);
 Remedy following(const Plan& plan, Bytes on_host);
 
 // Each list is in the order to try, and its first that fits is the one to offer.
-std::vector<std::vector<Remedy>> costly_remedies(const Analysis& now, const Variant& variant);
+std::vector<std::vector<Remedy>> costly_remedies(const Analysis& now, const Job& job);
 
 // Nothing if autocast is on already.
 std::optional<Remedy> mixed_precision(const Analysis& now);

@@ -16,9 +16,10 @@ std::string line_at(const Analysis& analysis, MomentId moment) {
 void find_fragmentation(const Analysis& analysis, FindingList& found) {
   const Prediction& now = analysis.prediction;
   if (!matters(analysis, now.peaks.reserved - now.peaks.allocated)) return;
-  const std::optional<Scenario> scenario = with_expandable_segments(analysis.simulator, now);
-  if (!scenario) return;
-  const Prediction cured = analysis.simulator.predict(*scenario);
+  Scenario scenario = analysis.scenario;
+  scenario.allocator_settings = with_expandable_segments(analysis.simulator, scenario);
+  if (!scenario.allocator_settings) return;
+  const Prediction cured = analysis.predictor->predict(scenario);
   // What a flush would give back is only a cache. It counts once it is much of the whole.
   const Bytes needed = now.margin && cured.margin ? *cured.margin - *now.margin : Bytes();
   const Bytes cached = now.peaks.reserved - cured.peaks.reserved;
@@ -34,7 +35,7 @@ void find_fragmentation(const Analysis& analysis, FindingList& found) {
                    to_string(now.peaks.reserved - now.peaks.allocated),
                    is_needed ? "needs" : "reserves", to_string(bytes),
                    decides ? ", and no longer runs out" : ""),
-       "Set `PYTORCH_CUDA_ALLOC_CONF=" + *scenario->allocator_settings + "`."});
+       "Set `PYTORCH_CUDA_ALLOC_CONF=" + *scenario.allocator_settings + "`."});
 }
 
 void find_two_pools(const Analysis& analysis, FindingList& found) {

@@ -227,7 +227,7 @@ class SizedTensors {
     // A job that fails as it is does so for another reason.
     if (analysis_.prediction.oom && !matters(analysis_, bytes)) return std::nullopt;
     const std::optional<double> factor =
-        analysis_.simulator.failing_growth(analysis_.scenario, powers_);
+        Trial(analysis_.simulator, analysis_.scenario).failing_growth(powers_);
     return factor && *factor <= open_.most_growth.value_or(*factor) ? factor : std::nullopt;
   }
 

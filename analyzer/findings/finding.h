@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "analyzer/analysis.h"
-#include "simulator/what_if/what_ifs.h"
+#include "job/changes.h"
 
 namespace vramcast {
 

@@ -6,7 +6,7 @@
 // input that nothing kept before. So the figures of runs that do not overlap can be added up.
 
 #include "analyzer/planning/training_pass.h"
-#include "simulator/what_if/checkpoint/plan.h"
+#include "job/plan.h"
 
 namespace vramcast {
 

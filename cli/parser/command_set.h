@@ -36,12 +36,11 @@ class CommandSet {
   std::vector<std::pair<const CLI::App*, std::function<ExitCode()>>> actions_;
 };
 
-inline constexpr const char* kTakenHelp = "Memory that other processes hold, such as 1.5GiB";
-
 void add_json(CLI::App& app, bool& json);
 void add_trace(CLI::App& app, Flag& trace);
 void add_catalogue(CLI::App& app);
-void add_what_ifs(CLI::App& app, WhatIfFlags& flags);
+// Those of a job that stand in one of these places, and --catalogue.
+void add_job_options(CLI::App& app, Places places, TypedOptions& typed);
 
 // `command` is what followed --.
 void add_trace_commands(CLI::App& trace, CommandSet& commands, std::vector<std::string> command);

@@ -12,13 +12,33 @@
 namespace vramcast::cli {
 namespace {
 
-// --cuda-graphs may stand alone, and what follows it may then be the trace.
-void give_graphs_their_mode(std::vector<std::string>& words) {
-  const std::array<std::string_view, 4> modes = {"whole", "split", "alternate", "off"};
+// What follows a flag that may stand alone is its value only if it is one of its choices.
+void give_values_to_lone_flags(std::vector<std::string>& words) {
   for (size_t i = 0; i < words.size(); ++i) {
-    const bool has_mode = i + 1 < words.size() && std::ranges::count(modes, words[i + 1]) > 0;
-    if (words[i] == "--cuda-graphs" && !has_mode) words[i] += "=whole";
+    const JobOption* option =
+        words[i].starts_with("--") ? find_option(words[i].substr(2)) : nullptr;
+    if (option == nullptr || option->when_alone.empty()) continue;
+    const std::vector<std::string> choices = split(option->field.help_type, '|');
+    if (i + 1 < words.size() && std::ranges::count(choices, words[i + 1]) > 0) continue;
+    words[i].append("=").append(option->when_alone);
   }
+}
+
+// `is_list`: a sweep may have several.
+CLI::Option* add_job_option(CLI::App& app, const JobOption& option, bool is_list,
+                            TypedOptions& typed) {
+  using Uses = std::vector<std::string>;
+  const auto set = [&typed, name = std::string(option.name)](const Uses& uses) {
+    typed[name] = uses;
+  };
+  if (option.field.form == JobField::Form::kSwitch) {
+    return app.add_flag_callback(option.flag(), [set] { set({"true"}); });
+  }
+  if (is_list || option.field.form == JobField::Form::kList) {
+    return app.add_option_function<Uses>(option.flag(), set)->allow_extra_args(false);
+  }
+  return app.add_option_function<std::string>(option.flag(),
+                                              [set](const std::string& use) { set({use}); });
 }
 
 void add_other_commands(CLI::App& root, CommandSet& commands) {
@@ -49,9 +69,7 @@ void add_other_commands(CLI::App& root, CommandSet& commands) {
 std::string names_of_commands(const CLI::App& app) {
   std::vector<std::string> names;
   for (const CLI::App* one : app.get_subcommands(nullptr)) names.push_back(one->get_name());
-  const std::string last = names.back();
-  names.pop_back();
-  return joined(names, ", ") + " or " + last;
+  return alternatives(names);
 }
 
 // CLI11 lists unknown arguments backwards.
@@ -92,25 +110,25 @@ void add_catalogue(CLI::App& app) {
       ->type_name("FILE");
 }
 
-void add_what_ifs(CLI::App& app, WhatIfFlags& flags) {
-  const auto option = [&](const char* name, auto& value, const char* type, const char* help) {
-    return app.add_option(name, value, help)
-        ->type_name(type)
-        ->allow_extra_args(false)
-        ->group("Changes to the program");
-  };
-  option("--amp", flags.amp, "fp16|bf16|off", "Mixed precision");
-  option("--optimizer", flags.optimizer, "NAME",
-         "sgd, sgd-momentum, adam or adamw, optionally with :single, :foreach, :fused or "
-         ":in-backward");
-  option("--checkpoint", flags.checkpoint, "PATTERN,",
-         "Recompute modules: a glob of paths, a class, every:N, sqrt, or a plan's .json file");
-  option("--freeze", flags.freeze, "GLOB,", "Train without these parameters");
-  option("--accumulate", flags.accumulate, "N", "Take each batch in this many parts");
-  option("--cuda-graphs", flags.graphs, "[=whole|split|alternate|off]",
-         "Replay the step from CUDA graphs");
-  option("--parallel", flags.parallel, "ddp|fsdp|dp", "How --world GPUs are used (default: ddp)");
-  option("--world", flags.world, "N", "The number of GPUs; of several processes, this is rank 0");
+void add_job_options(CLI::App& app, Places places, TypedOptions& typed) {
+  constexpr std::array kGroups = {"The run", "Sizes", "Changes to the program", "The machine"};
+  for (const JobOption& option : job_options()) {
+    if (!option.is_in(places)) continue;
+    const bool has_own_help = places == kInRun && !option.help_in_run.empty();
+    std::string help(has_own_help ? option.help_in_run : option.help);
+    std::string type = option.field.help_type;
+    if (!option.when_alone.empty()) type = fmt::format("[={}]", type);
+    if (option.swept != nullptr && (places & kInSimulate) != 0) {
+      type += ",";
+      help += "; it may be a list";
+    }
+    // Every question reads a list, so that those which take none can say so.
+    CLI::Option* added =
+        add_job_option(app, option, option.swept != nullptr && (places & kInQuestion) != 0, typed);
+    added->description(help)->group(kGroups.at(static_cast<size_t>(option.field.part)));
+    if (option.field.form != JobField::Form::kSwitch) added->type_name(type);
+  }
+  add_catalogue(app);
 }
 
 ExitCode run_command(std::vector<std::string> words) {
@@ -141,7 +159,7 @@ ExitCode run_command(std::vector<std::string> words) {
       "vramcast trace run yolov3 --bs 16\nvramcast simulate --gpu 2080ti --bs 8"));
 
   const Secrets secrets(words);  // of a command whose -- was forgotten
-  give_graphs_their_mode(words);
+  give_values_to_lone_flags(words);
   std::ranges::reverse(words);
   try {
     app.parse(words);

@@ -3,42 +3,8 @@
 namespace vramcast::cli {
 namespace {
 
-void add_machine(CLI::App& app, QuestionFlags& flags) {
-  constexpr const char* kGroup = "The machine";
-  const auto option = [&](const char* name, Flag& flag, const char* type, const char* help) {
-    app.add_option(name, flag, help)->type_name(type)->group(kGroup);
-  };
-  option("--cuda", flags.cuda, "VERSION",
-         "The CUDA that PyTorch was built for (default: the traced one)");
-  option("--module-loading", flags.module_loading, "lazy|eager",
-         "As CUDA_MODULE_LOADING (default: as traced)");
-  app.add_flag("--display", flags.display, "A desktop runs on the same card")->group(kGroup);
-  option("--spill", flags.spill, "SIZE",
-         "Host memory that Windows' driver lends to a full card: up to half of the RAM");
-  option("--link", flags.link, "RATE",
-         "Between GPUs, each way, such as 25GB/s or 100Gbit/s (default: the card's own)");
-}
-
-void add_question(CLI::App& app, QuestionFlags& flags, bool sweeps = false) {
-  const auto list = [&](const char* name, std::vector<std::string>& values, const std::string& type,
-                        const char* one, const char* many) {
-    app.add_option(name, values, sweeps ? many : one)
-        ->type_name(sweeps ? type + "," : type)
-        ->allow_extra_args(false);
-  };
-  list("--gpu", flags.gpus, "NAME", "The card (default: the traced one)",
-       "Cards, or `all` (default: the traced one)");
-  list("--bs", flags.batches, "N", "The batch size (default: the traced one)",
-       "Batch sizes (default: the traced one)");
-  list("--memory", flags.memories, "SIZE", "Another capacity, such as 12GiB",
-       "Other capacities, such as 12GiB");
-  app.add_option("--taken", flags.taken, kTakenHelp)->type_name("SIZE");
-  app.add_option("--alloc-conf", flags.allocator_settings,
-                 "The allocator's settings, as in PYTORCH_ALLOC_CONF (default: the traced ones)")
-      ->type_name("STRING");
-  add_catalogue(app);
-  add_machine(app, flags);
-  add_what_ifs(app, flags.what_ifs);
+void add_question(CLI::App& app, QuestionFlags& flags, Places places = kInQuestion) {
+  add_job_options(app, places, flags.options);
   add_json(app, flags.json);
 }
 
@@ -50,11 +16,7 @@ void add_simulate(CLI::App& root, CommandSet& commands) {
        "simulate step.vtrace --gpu all --max-batch"},
       simulate);
   add_trace(app, flags.trace);
-  add_question(app, flags, true);
-  app.add_option("--scale", flags.scales,
-                 "With --retrace: another size, seq or {NAME} of the command")
-      ->type_name("NAME=VALUE")
-      ->allow_extra_args(false);
+  add_question(app, flags, kInQuestion | kInSimulate);
   app.add_flag("--max-batch", flags.max_batch, "Find the largest batch that fits");
   app.add_flag("--verify", flags.verify,
                "Also run the traced program again, on a virtual card that can run out");

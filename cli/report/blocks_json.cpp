@@ -5,7 +5,7 @@
 
 #include "analyzer/breakdown.h"
 #include "analyzer/landmarks.h"
-#include "simulator/search.h"
+#include "base/search.h"
 
 namespace vramcast::cli {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "analyzer/analysis.h"
-#include "cli/json_output.h"
+#include "base/json.h"
 
 namespace vramcast::cli {
 

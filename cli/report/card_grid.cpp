@@ -7,7 +7,7 @@
 #include "base/limits.h"
 #include "base/parallel.h"
 #include "cli/advised.h"
-#include "cli/arguments.h"
+#include "job/values.h"
 
 namespace vramcast::cli {
 namespace {
@@ -44,22 +44,24 @@ std::vector<std::int64_t> grid_batches(const ReportFlags& flags, Simulator& simu
 
 }  // namespace
 
-CardGrid::CardGrid(const ReportFlags& flags, Question& question) : question_(question) {
-  const Scenario& asked = question.only_scenario("report");
-  batches_ = grid_batches(flags, question.simulator().on(*asked.gpu), asked.batch);
+CardGrid::CardGrid(const ReportFlags& flags, Question& question, Simulator& simulator)
+    : engine_(question.engine), changes_(question.jobs.front().changes) {
+  const Scenario asked = engine_.scenario_of(question.jobs.front());
+  batches_ = grid_batches(flags, simulator, asked.batch);
 
   // So a cell is what `simulate` says with these flags and another --gpu.
-  QuestionFlags others = flags;
-  others.gpus =
+  TypedOptions others = flags.options;
+  others["gpu"] =
       flags.grid_gpus.empty() ? std::vector<std::string>{kUsualGridCards} : flags.grid_gpus;
-  others.memories.clear();
+  others.erase("memory");
   const auto is_like = [](const Scenario& one) {
     return [&one](const Scenario& other) {
       return one.gpu->id == other.gpu->id && one.capacity == other.capacity;
     };
   };
   if (asked.knows_capacity()) cards_.push_back(asked);
-  for (const Scenario& card : question.scenarios_for(others)) {
+  for (const Job& job : read_jobs(others)) {
+    const Scenario card = engine_.scenario_of(job);
     if (std::ranges::none_of(cards_, is_like(card))) cards_.push_back(card);
   }
   std::ranges::stable_sort(cards_, {}, &Scenario::capacity);
@@ -71,13 +73,15 @@ CardGrid::CardGrid(const ReportFlags& flags, Question& question) : question_(que
 Json CardGrid::predicted(const Prediction& asked, Deadline deadline) const {
   const size_t columns = batches_.size();
   std::vector<Json> cells(cards_.size() * columns);
+  std::vector<std::shared_ptr<Predictor>> shared(cells.size());  // held, so that each is made once
   for_each_in_parallel(cells.size(), [&](size_t i) {
     Scenario scenario = cards_[i / columns];
     scenario.batch = batches_[i % columns];
     if (i / columns == asked_card_ && scenario.batch == asked.scenario.batch) {
       cells[i] = outcome_json(asked);
     } else if (!has_passed(deadline)) {
-      cells[i] = outcome_json(question_.simulator().on(*scenario.gpu).predict(scenario));
+      shared[i] = engine_.predictor_for(changes_, *scenario.gpu);
+      cells[i] = outcome_json(shared[i]->predict(scenario));
     }
   });
 

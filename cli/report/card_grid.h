@@ -1,7 +1,7 @@
 #pragma once
 
 #include "analyzer/planning/planner.h"
-#include "cli/json_output.h"
+#include "base/json.h"
 #include "cli/question.h"
 
 namespace vramcast::cli {
@@ -10,13 +10,14 @@ namespace vramcast::cli {
 class CardGrid {
  public:
   // Throws InputError for --grid-gpu and --grid-bs.
-  CardGrid(const ReportFlags& flags, Question& question);
+  CardGrid(const ReportFlags& flags, Question& question, Simulator& simulator);
 
   // Predicts each cell. Those that are not begun by the deadline are null.
   [[nodiscard]] Json predicted(const Prediction& asked, Deadline deadline) const;
 
  private:
-  Question& question_;
+  Engine& engine_;
+  const Changes& changes_;
   std::vector<std::int64_t> batches_;
   std::vector<Scenario> cards_;  // the smallest first
   std::optional<size_t> asked_card_;

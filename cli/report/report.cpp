@@ -1,15 +1,14 @@
 #include <fcntl.h>
 
 #include "base/file.h"
+#include "base/file_names.h"
 #include "cli/advised.h"
 #include "cli/answer_json.h"
-#include "cli/arguments.h"
 #include "cli/explained.h"
 #include "cli/report/blocks_json.h"
 #include "cli/report/card_grid.h"
 #include "cli/report/report_page.h"
 #include "cli/terminal.h"
-#include "cli/what_if_flags.h"
 
 namespace vramcast::cli {
 namespace {
@@ -42,11 +41,11 @@ Json left_out_json(const Analysis& analysis) {
 }
 
 // What the page says in words, beside the answers.
-Json setting_json(const ReportFlags& flags, Question& question, const Analysis& analysis) {
+Json setting_json(const Question& question, const Analysis& analysis) {
   const Scenario& scenario = analysis.scenario;
   return {{"title", question.title()},
           {"version", VRAMCAST_VERSION},
-          {"what_ifs", what_if_names(flags.what_ifs)},
+          {"what_ifs", flags_of({.changes = question.jobs.front().changes})},
           {"is_full_trace", is_of_a_run(analysis)},
           {"card",
            {{"name", scenario.gpu->id.empty() ? Json() : Json(scenario.gpu->card.name)},
@@ -65,15 +64,15 @@ Json answers_json(Question& question, const Analysis& analysis, const CardGrid& 
   Json advice;
   if (analysis.scenario.knows_capacity()) {
     advice = advice_json(
-        {advise_on(question.simulator(), analysis.scenario, {.deadline = deadline_in(seconds)})});
+        {advise_on(question.engine, question.jobs.front(), {.deadline = deadline_in(seconds)})});
   }
-  return {{"trace", question.path().string()},
-          {"result", answer_json({analysis.prediction, explained.limits},
-                                 question.simulator().as_traced().summary())},
-          {"explain", to_json(explained)},
-          {"advice", std::move(advice)},
-          {"grid", std::move(cards)},
-          {"left_out", left_out_json(analysis)}};
+  return {
+      {"trace", question.path.string()},
+      {"result", answer_json({analysis.prediction, explained.limits}, question.engine.summary())},
+      {"explain", to_json(explained)},
+      {"advice", std::move(advice)},
+      {"grid", std::move(cards)},
+      {"left_out", left_out_json(analysis)}};
 }
 
 }  // namespace
@@ -82,15 +81,14 @@ ExitCode report(const ReportFlags& flags) {
   const double seconds = parse_time_limit(flags.time_limit);
   if (flags.output) checked_output(*flags.output, kReportOutput);
   Question question(flags);
-  const std::string path = flags.output.value_or(bare_name(question.path()) + ".report.html");
+  const std::string path = flags.output.value_or(bare_name(question.path) + ".report.html");
   OutputFile output(path, kReportOutput);
-  const CardGrid grid(flags, question);
-  const Scenario& scenario = question.only_scenario("report");
-  const Analysis analysis(question.simulator().on(*scenario.gpu), scenario);
+  const Analysis analysis(question.engine, question.only_job("report"));
+  const CardGrid grid(flags, question, analysis.simulator);
   Json answers = answers_json(question, analysis, grid, seconds);
 
   Json data = answers;
-  data.update(setting_json(flags, question, analysis));
+  data.update(setting_json(question, analysis));
   data["blocks"] = blocks_json(analysis);
   File file(output.partial(), O_WRONLY);
   file.write(report_page(std::move(data)));

@@ -1,10 +1,11 @@
 #include "importers/profile/json_string.h"
 
 #include <fmt/core.h>
-#include <simdjson.h>
 
 #include <algorithm>
 #include <charconv>
+
+#include "base/text.h"
 
 namespace vramcast::profile {
 namespace {
@@ -42,14 +43,6 @@ bool is_escaped(std::string_view text) {
   return true;
 }
 
-// The length of the UTF-8 character that starts the text, or 0.
-size_t character_length(std::string_view text) {
-  for (size_t length = 1; length <= std::min<size_t>(4, text.size()); ++length) {
-    if (simdjson::validate_utf8(text.data(), length)) return length;
-  }
-  return 0;
-}
-
 bool append_awkward(std::string_view text, std::string& json) {
   const bool keeps_escapes = is_escaped(text);
   bool mended = false;
@@ -57,7 +50,7 @@ bool append_awkward(std::string_view text, std::string& json) {
     const auto c = static_cast<unsigned char>(text[0]);
     size_t good = is_plain(c) ? 1 : 0;
     if (c == '\\' && keeps_escapes) good = 2;
-    if (c >= 0x80) good = character_length(text);
+    if (c >= 0x80) good = utf8_length(text);
     if (good > 0) {
       json += text.substr(0, good);
     } else {

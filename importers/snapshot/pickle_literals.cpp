@@ -1,5 +1,6 @@
 #include "importers/snapshot/pickle_literals.h"
 
+#include <boost/locale/utf.hpp>
 #include <charconv>
 
 namespace vramcast::snapshot {
@@ -19,15 +20,6 @@ char take_character(std::string_view& text) {
   const char first = text.front();
   text.remove_prefix(1);
   return first;
-}
-
-void append_utf8(std::string& text, std::uint32_t point) {
-  if (point < 0x80) return text.push_back(static_cast<char>(point));
-  const unsigned following = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-  text.push_back(static_cast<char>(0xFF80U >> following | point >> (6 * following)));
-  for (unsigned i = following; i-- > 0;) {
-    text.push_back(static_cast<char>(0x80U | (point >> (6 * i) & 0x3FU)));
-  }
 }
 
 }  // namespace
@@ -73,7 +65,7 @@ std::optional<std::string> escaped_unicode(std::string_view line) {
       point = take_hexadecimal(line, digits);
     }
     if (!point || *point > 0x10FFFF) return std::nullopt;
-    append_utf8(text, *point);
+    boost::locale::utf::utf_traits<char>::encode(*point, std::back_inserter(text));
   }
   return text;
 }

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "simulator/call_tree.h"
+#include "program/call_tree.h"
 
 namespace vramcast {
 

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "simulator/call_tree.h"
+#include "program/call_tree.h"
 
 namespace vramcast {
 

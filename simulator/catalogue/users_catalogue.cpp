@@ -8,7 +8,7 @@
 
 #include "base/input_error.h"
 #include "base/text.h"
-#include "base/typed_file.h"
+#include "base/toml_file.h"
 #include "simulator/catalogue/gpu_entries.h"
 
 namespace vramcast {
@@ -47,31 +47,36 @@ constexpr std::array<Field, 18> kFields = {{
     {"peer_link_gbs", Field::Type::kReal, false, 0.1, 1e5},
 }};
 
-bool is_name(const toml::node& node) {
-  const std::string text = node.value_or(std::string());
-  return text.size() <= kLongestText && !essence(text).empty() && printable(text) == text &&
-         text.find(',') == std::string::npos && essence(text) != "all";
+void check_name(const Entry& entry) {
+  const std::string text = entry.node().value_or(std::string());
+  if (text.size() <= kLongestText && !essence(text).empty() && printable(text) == text &&
+      text.find(',') == std::string::npos && essence(text) != "all") {
+    return;
+  }
+  entry.refuse(
+      fmt::format("must be a name in quotes, of up to {} bytes, with no comma", kLongestText));
 }
 
-// What the value should have been, or nothing if it is that.
-std::optional<std::string> expected_of(const Field& field, const toml::node& value) {
-  const std::string name = fmt::format("in quotes, of up to {} bytes, with no comma", kLongestText);
-  if (field.type == Field::Type::kText) {
-    return is_name(value) ? std::nullopt : std::optional("a name " + name);
+void check_field(const Entry& entry) {
+  const auto* field = std::ranges::find(kFields, entry.key(), &Field::key);
+  if (field == kFields.end()) {
+    std::array<std::string_view, kFields.size()> keys;
+    std::ranges::transform(kFields, keys.begin(), &Field::key);
+    entry.refuse_as_unknown(keys);
   }
-  if (field.type == Field::Type::kTexts) {
-    const toml::array* list = value.as_array();
-    const bool is_valid = list != nullptr && std::all_of(list->begin(), list->end(), is_name);
-    return is_valid ? std::nullopt : std::optional("a list of names " + name);
+  if (field->type == Field::Type::kText) return check_name(entry);
+  if (field->type == Field::Type::kTexts) {
+    if (!entry.node().is_array()) entry.refuse("must be a list of names");
+    for (const toml::node& name : *entry.node().as_array()) check_name(Entry(entry.key(), name));
+    return;
   }
-  const bool is_whole = field.type == Field::Type::kWhole;
-  const double number = value.is_number() ? value.value_or(-1.0) : -1;
-  if (number >= field.least && number <= field.most &&
-      (!is_whole || std::floor(number) == number)) {
-    return std::nullopt;
+  // 24e9 is whole, though TOML calls it a float.
+  const double number = entry.node().is_number() ? entry.node().value_or(0.0) : 0;
+  if (field->type == Field::Type::kWhole && std::floor(number) != number) {
+    entry.refuse(entry.key() == "compute_capability" ? "must be a whole number, such as 86 for 8.6"
+                                                     : "must be a whole number");
   }
-  return fmt::format("a {}number from {} to {}{}", is_whole ? "whole " : "", field.least,
-                     field.most, field.key == "compute_capability" ? ", such as 86 for 8.6" : "");
+  std::ignore = entry.real(field->least, field->most);
 }
 
 std::vector<std::string> names_of(const toml::table& entry) {
@@ -87,19 +92,13 @@ std::vector<std::string> names_of(const toml::table& entry) {
 
 class UsersCatalogue {
  public:
-  explicit UsersCatalogue(const std::filesystem::path& path) : path_(path.string()) {
-    toml::table file;
-    try {
-      file = toml::parse(read_toml_text(path, kLargestCatalogue));
-    } catch (const toml::parse_error& error) {
-      throw InputError("{}:{}: {}", path_, error.source().begin.line, error.description());
-    }
-    for (const auto& [key, value] : file) {
-      if (key != "gpu" || !value.is_array_of_tables()) {
-        refuse(value,
-               fmt::format("'{}' is out of place; each card begins with [[gpu]]", key.str()));
+  explicit UsersCatalogue(const std::filesystem::path& path) {
+    const toml::table file = read_toml_file(path, kLargestCatalogue);
+    for (const Entry& top : Entry("", file).entries()) {
+      if (top.key() != "gpu" || !top.node().is_array_of_tables()) {
+        top.refuse("is out of place; each card begins with [[gpu]]");
       }
-      for (const toml::node& entry : *value.as_array()) add(*entry.as_table());
+      for (const Entry& card : top.tables()) add(card);
     }
   }
 
@@ -113,64 +112,50 @@ class UsersCatalogue {
   }
 
  private:
-  [[noreturn]] void refuse(const toml::node& where, std::string_view fault) const {
-    throw InputError("{}:{}: {}", path_, where.source().begin.line, fault);
-  }
-
-  void check_field(std::string_view key, const toml::node& value) const {
-    const std::string_view start = key.substr(0, kLongestText);
-    const Field& nearest = *std::ranges::min_element(kFields, {}, [&](const Field& field) {
-      return std::pair(!field.key.starts_with(start), edit_distance(start, field.key));
-    });
-    if (nearest.key != key) {
-      refuse(value, fmt::format("unknown key '{}'; the nearest is '{}'", start, nearest.key));
-    }
-    if (const auto expected = expected_of(nearest, value)) {
-      refuse(value, fmt::format("'{}' must be {}", key, *expected));
-    }
-  }
-
   // The number of entries if there is none.
   [[nodiscard]] size_t index_of(const std::string& name) const {
     const auto known = names_.find(name);
     return known == names_.end() ? entries_.size() : known->second;
   }
 
-  void check_whole(const toml::table& whole, const toml::table& written) const {
+  static void check_whole(const toml::table& whole, const Entry& card) {
     for (const Field& field : kFields) {
       if (!field.is_required || whole.contains(field.key)) continue;
-      refuse(written, fmt::format("this card lacks '{}'; a new card needs that, or `like` with "
-                                  "the name of one that `vramcast gpus` lists",
-                                  field.key));
+      card.refuse(
+          fmt::format("this card lacks '{}'; a new card needs that, or `like` with "
+                      "the name of one that `vramcast gpus` lists",
+                      field.key));
     }
     const std::string capability = std::to_string(whole["compute_capability"].value_or(0));
     if (!built_in_catalogue()["architecture"][capability]) {
-      refuse(written, fmt::format("'compute_capability' {} is not known; take the nearest that "
-                                  "`vramcast gpus` lists",
-                                  capability));
+      card.refuse(
+          fmt::format("'compute_capability' {} is not known; take the nearest that "
+                      "`vramcast gpus` lists",
+                      capability));
     }
     if (whole["lowest_capacity_bytes"].value_or(0.0) > whole["capacity_bytes"].value_or(0.0)) {
-      refuse(written, "'lowest_capacity_bytes' is above 'capacity_bytes'");
+      card.refuse("'lowest_capacity_bytes' is above 'capacity_bytes'");
     }
   }
 
-  void add(const toml::table& entry) {
-    for (const auto& [key, value] : entry) check_field(key.str(), value);
+  void add(const Entry& card) {
+    for (const Entry& field : card.entries()) check_field(field);
+    const toml::table& entry = *card.node().as_table();
     const size_t own = index_of(essence(entry["id"].value_or("")));
     const size_t base =
         entry.contains("like") ? index_of(essence(entry["like"].value_or(""))) : own;
     if (entry.contains("like") && base == entries_.size()) {
-      refuse(*entry.get("like"), "'like' names no card that is built in or stands above");
+      Entry("like", *entry.get("like")).refuse("names no card that is built in or stands above");
     }
     toml::table whole = base < entries_.size() ? overlaid(entries_[base], entry) : entry;
-    check_whole(whole, entry);
-    if (!changed_.insert(own).second) refuse(entry, "this 'id' is of a card that stands above");
+    check_whole(whole, card);
+    if (!changed_.insert(own).second) card.refuse("this 'id' is of a card that stands above");
     // Traces name a card by its id, so another spelling does not rename it.
     if (own < entries_.size()) whole.insert_or_assign("id", entries_[own]["id"].value_or(""));
     for (const std::string& name : names_of(whole)) {
       if (names_.try_emplace(name, own).first->second == own) continue;
-      refuse(entry, fmt::format("a name of this card already stands for {}",
-                                entries_[names_[name]]["id"].value_or("")));
+      card.refuse(fmt::format("a name of this card already stands for {}",
+                              entries_[names_[name]]["id"].value_or("")));
     }
     entries_.resize(std::max(entries_.size(), own + 1));
     entries_[own] = std::move(whole);
@@ -184,7 +169,6 @@ class UsersCatalogue {
     return names;
   }
 
-  std::string path_;
   std::vector<toml::table> entries_ = built_in_entries();
   std::map<std::string, size_t> names_ = built_in_names();
   std::set<size_t> changed_;

@@ -8,8 +8,8 @@
 #include <set>
 #include <vector>
 
+#include "program/call_tree.h"
 #include "simulator/allocator/caching_allocator.h"
-#include "simulator/call_tree.h"
 #include "simulator/imported/recorded_flushes.h"
 #include "simulator/imported/recorded_start.h"
 

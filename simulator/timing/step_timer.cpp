@@ -88,14 +88,11 @@ double recorded_length(const pb::Trace& trace, const StepWindow& window) {
 }
 
 // What lies in host memory is taken to be touched as often as the rest, over the link.
-Gpu as_set_up(const Prediction& prediction) {
-  Gpu gpu = *prediction.scenario.gpu;
-  gpu.rates.peer_link = prediction.scenario.link.value_or(gpu.rates.peer_link);
-  if (prediction.spilled > Bytes() && has_rates(gpu)) {
-    const double share = std::min(static_cast<double>(prediction.spilled.count()) /
-                                      static_cast<double>(prediction.peaks.taken.count() + 1),
-                                  1.0);
-    gpu.rates.memory = 1 / ((1 - share) / gpu.rates.memory + share / gpu.rates.host_link);
+Gpu as_set_up(const Scenario& scenario, double spilled) {
+  Gpu gpu = *scenario.gpu;
+  gpu.rates.peer_link = scenario.link.value_or(gpu.rates.peer_link);
+  if (spilled > 0 && has_rates(gpu)) {
+    gpu.rates.memory = 1 / ((1 - spilled) / gpu.rates.memory + spilled / gpu.rates.host_link);
   }
   return gpu;
 }
@@ -193,40 +190,40 @@ std::vector<double> StepTimer::seconds_by_call(const Gpu& gpu, JobSize size) {
   return seconds;
 }
 
-void StepTimer::add_time(const BatchAnalysis* growth, double batch_ratio, Prediction& prediction) {
+TimedStep StepTimer::time_step(const Scenario& scenario, JobSize size, double spilled) {
   lower_step();
-  if (program_.tasks.size() == program_.input_copies.size()) return;
-  const Gpu gpu = as_set_up(prediction);
-  const std::int64_t world =
-      changes_.world.value_or(std::max(tree_.trace().provenance().world(), 1));
-  const TaskTimes tasks = time_tasks(gpu, {growth, batch_ratio, world});
+  if (program_.tasks.size() == program_.input_copies.size()) return {};
+  const Gpu gpu = as_set_up(scenario, spilled);
+  const TaskTimes tasks = time_tasks(gpu, size);
   // Times that were measured on an unknown card hold for that card alone.
-  if (tasks.measured == 0 ? !has_rates(gpu) : has_rates(gpu) && !has_rates(traced_gpu_)) return;
+  if (tasks.measured == 0 ? !has_rates(gpu) : has_rates(gpu) && !has_rates(traced_gpu_)) return {};
 
   const std::int64_t written = program_.window.batches;
   const std::int64_t more =
       std::max<std::int64_t>(traced_passes() * changes_.accumulated - written, 0);
   StepTime time = shared_out(program_, tasks.times, more);
-  if (!std::isfinite(time.step) || time.step <= 0) return;
+  if (!std::isfinite(time.step) || time.step <= 0) return {};
   for (const size_t task : program_.input_copies) time.input += tasks.times[task].total();
   time.input *= static_cast<double>(written + more) / static_cast<double>(written);
-  time.samples = samples_in_step(prediction.scenario.batch, world);
+  time.samples = samples_in_step(scenario.batch, size.world);
   // The host's speed is not the card's, and differs far more between machines.
   const double factor = rules().step_time_factor;
   time.low = time.step / (time.bound == Bound::kLaunches ? rules().host_time_factor : factor);
-  if (tasks.unknown == 0 && prediction.spilled == Bytes()) {
+  if (tasks.unknown == 0 && spilled == 0) {
     time.high = std::max(time.step * factor, time.host * rules().host_time_factor);
   }
   // A profile shows what else the host spent time on, such as waiting for data or for other ranks.
   const double recorded = recorded_length(tree_.trace(), program_.window);
   if (time.high) time.high = std::max(*time.high, recorded);
-  prediction.time = time;
-  explain(tasks, gpu, prediction);
+  TimedStep timed = {time};
+  explain(tasks, gpu, scenario, timed);
+  return timed;
 }
 
-void StepTimer::explain(const TaskTimes& tasks, const Gpu& gpu, Prediction& prediction) const {
+void StepTimer::explain(const TaskTimes& tasks, const Gpu& gpu, const Scenario& scenario,
+                        TimedStep& timed) const {
   const bool is_as_traced = gpu.id == traced_gpu_.id && !gpu.is_users &&
-                            prediction.scenario.batch == tree_.trace().provenance().batch();
+                            scenario.batch == tree_.trace().provenance().batch();
   std::vector<std::string> parts = {
       tasks.measured == 0
           ? "kernel times are modelled from the card's rates"
@@ -239,22 +236,20 @@ void StepTimer::explain(const TaskTimes& tasks, const Gpu& gpu, Prediction& pred
     parts.push_back(fmt::format("under the profiler the host took {:.1f} ms", recorded * 1e3));
   }
   if (program_.window.is_first) parts.emplace_back("only the first step was traced");
-  prediction.doubts.push_back(
-      {DoubtId::kStepTime, joined(parts, "; "), ErrorBound::moves_nothing()});
+  timed.doubts.push_back({DoubtId::kStepTime, joined(parts, "; "), ErrorBound::moves_nothing()});
   if (tasks.unknown > 0) {
-    prediction.doubts.push_back({DoubtId::kUntimedKernels,
-                                 fmt::format("the trace does not show the operands of {}, such as "
-                                             "compiled ones, so the step takes longer than shown",
-                                             counted(tasks.unknown, "kernel")),
-                                 ErrorBound::moves_nothing()});
+    timed.doubts.push_back({DoubtId::kUntimedKernels,
+                            fmt::format("the trace does not show the operands of {}, such as "
+                                        "compiled ones, so the step takes longer than shown",
+                                        counted(tasks.unknown, "kernel")),
+                            ErrorBound::moves_nothing()});
   }
-  if (prediction.time && prediction.time->collectives > 0 && has_rates(gpu)) {
-    prediction.doubts.push_back(
+  if (timed.time && timed.time->collectives > 0 && has_rates(gpu)) {
+    timed.doubts.push_back(
         {DoubtId::kLink,
-         fmt::format("GPUs exchange {:g} GB/s each way{}", gpu.rates.peer_link / 1e9,
-                     prediction.scenario.link
-                         ? ""
-                         : ", as this card does within one machine; --link states another"),
+         fmt::format(
+             "GPUs exchange {:g} GB/s each way{}", gpu.rates.peer_link / 1e9,
+             scenario.link ? "" : ", as this card does within one machine; --link states another"),
          ErrorBound::moves_nothing()});
   }
 }

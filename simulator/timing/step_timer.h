@@ -2,20 +2,26 @@
 
 #include <mutex>
 
-#include "simulator/prediction.h"
+#include "simulator/change_notes.h"
+#include "simulator/scenario.h"
+#include "simulator/timing/step_time.h"
 #include "simulator/timing/timeline.h"
 #include "simulator/timing/work_reader.h"
-#include "simulator/what_if/change_notes.h"
 
 namespace vramcast {
+
+struct TimedStep {
+  std::optional<StepTime> time;  // nothing if the trace holds no whole step of kernels
+  std::vector<Doubt> doubts;
+};
 
 // Times a trace's step on any card. Threads can share it.
 class StepTimer {
  public:
   StepTimer(const CallTree& tree, const ChangeNotes& changes) : tree_(tree), changes_(changes) {}
 
-  // Fills in the time, where the trace holds a step, and adds what that rests on.
-  void add_time(const BatchAnalysis* growth, double batch_ratio, Prediction& prediction);
+  // `spilled` is the share of the job's memory that lies on the host.
+  TimedStep time_step(const Scenario& scenario, JobSize size, double spilled);
 
   // By call: how long its own kernels take. Empty if the step cannot be timed.
   std::vector<double> seconds_by_call(const Gpu& gpu, JobSize size);
@@ -30,7 +36,8 @@ class StepTimer {
   [[nodiscard]] TaskTimes time_tasks(const Gpu& gpu, JobSize size) const;
   [[nodiscard]] double samples_in_step(std::int64_t batch, std::int64_t world) const;
   [[nodiscard]] std::int64_t traced_passes() const;
-  void explain(const TaskTimes& tasks, const Gpu& gpu, Prediction& prediction) const;
+  void explain(const TaskTimes& tasks, const Gpu& gpu, const Scenario& scenario,
+               TimedStep& timed) const;
 
   const CallTree& tree_;
   const ChangeNotes& changes_;

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "simulator/call_tree.h"
+#include "program/call_tree.h"
 
 namespace vramcast {
 

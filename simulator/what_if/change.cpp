@@ -1,6 +1,6 @@
 #include "simulator/what_if/change.h"
 
-#include "simulator/imported/import_doubts.h"
+#include "proto/trace_summary.h"
 #include "simulator/rules.h"
 #include "simulator/timing/step_window.h"
 
@@ -18,7 +18,7 @@ bool Change::scales_gradients() const {
   });
 }
 
-ChangedTrace apply_what_ifs(const CallTree& traced, const WhatIfs& asked, const Gpu& gpu) {
+ChangedTrace apply_what_ifs(const CallTree& traced, const Changes& asked, const Gpu& gpu) {
   ChangedTrace changed;
   const pb::Provenance& provenance = traced.trace().provenance();
   if (asked.any()) require_full_trace(provenance, "a change to the program");

@@ -5,20 +5,28 @@
 // A function returns false, having written nothing, if it has nothing to do. It throws InputError
 // if what is asked makes no sense for this trace.
 
+#include "base/input_error.h"
+#include "job/changes.h"
 #include "simulator/catalogue/gpu_catalogue.h"
-#include "simulator/what_if/change_notes.h"
+#include "simulator/change_notes.h"
 #include "simulator/what_if/trace_rewriter.h"
-#include "simulator/what_if/what_ifs.h"
 
 namespace vramcast {
 
+// No rewrite can make this change, though a run of the changed program would show it. The engine
+// adds how to get such a run.
+class BeyondRewriting : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 class Change {
  public:
-  Change(const CallTree& source, const WhatIfs& what_ifs, const Gpu& card, ChangeNotes& all_notes)
+  Change(const CallTree& source, const Changes& what_ifs, const Gpu& card, ChangeNotes& all_notes)
       : tree(source), asked(what_ifs), gpu(card), notes(all_notes) {}
 
   const CallTree& tree;
-  const WhatIfs& asked;
+  const Changes& asked;
   const Gpu& gpu;  // only its compute capability may matter
   ChangeNotes& notes;
 
@@ -53,6 +61,6 @@ struct ChangedTrace {
   ChangeNotes notes;
 };
 
-ChangedTrace apply_what_ifs(const CallTree& traced, const WhatIfs& asked, const Gpu& gpu);
+ChangedTrace apply_what_ifs(const CallTree& traced, const Changes& asked, const Gpu& gpu);
 
 }  // namespace vramcast

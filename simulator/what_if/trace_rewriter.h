@@ -9,8 +9,8 @@
 #include <optional>
 #include <unordered_map>
 
+#include "program/call_tree.h"
 #include "proto/trace_reader.h"
-#include "simulator/call_tree.h"
 
 namespace vramcast {
 

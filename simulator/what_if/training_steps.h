@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "simulator/call_tree.h"
+#include "program/call_tree.h"
 
 namespace vramcast {
 

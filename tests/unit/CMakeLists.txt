@@ -8,6 +8,7 @@ add_executable(unit_tests EXCLUDE_FROM_ALL
   caching_allocator_test.cpp
   doubts_test.cpp
   gpu_catalogue_test.cpp
+  job_test.cpp
   kernel_time_test.cpp
   recipe_test.cpp
   search_test.cpp
@@ -22,7 +23,7 @@ add_executable(unit_tests EXCLUDE_FROM_ALL
   what_if_test.cpp
   "${PROJECT_SOURCE_DIR}/tracer/uploads/curl_config.cpp"
   "${PROJECT_SOURCE_DIR}/tracer/uploads/upload_commands.cpp")
-target_link_libraries(unit_tests PRIVATE vramcast_analyzer vramcast_launcher GTest::gtest_main)
+target_link_libraries(unit_tests PRIVATE vramcast_analyzer GTest::gtest_main)
 target_compile_definitions(unit_tests PRIVATE VRAMCAST_SOURCES="${PROJECT_SOURCE_DIR}")
 gtest_discover_tests(unit_tests)
 

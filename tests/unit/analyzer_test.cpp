@@ -19,8 +19,8 @@ class EveryStoredJob : public testing::TestWithParam<const char*> {};
 
 TEST_P(EveryStoredJob, EachBreakdownAddsUpToPyTorchsOwnPeak) {
   StoredJob job(GetParam());
-  const Breakdown peak = explain_peak(Analysis(job.as_traced(), job.scenario())).peak;
-  EXPECT_EQ(peak.total, Bytes(job.trace().outcome().peak_allocated_bytes()));
+  const Breakdown peak = explain_peak(job.analysis()).peak;
+  EXPECT_EQ(peak.total, Bytes(job.engine.trace().outcome().peak_allocated_bytes()));
   EXPECT_EQ(std::accumulate(peak.categories.begin(), peak.categories.end(), Bytes()), peak.total);
   for (const auto& shares :
        {peak.modules, peak.operators, peak.lines, rolled_up(peak.modules, 5)}) {
@@ -36,7 +36,7 @@ INSTANTIATE_TEST_SUITE_P(Analyzer, EveryStoredJob,
 
 Findings findings_of(const char* name) {
   StoredJob job(name);
-  return find_faults(Analysis(job.as_traced(), job.scenario()));
+  return find_faults(job.analysis());
 }
 
 TEST(Findings, AnOrdinaryJobHasNoFault) {

@@ -1,4 +1,4 @@
-#include "tracer/launcher/recipe.h"
+#include "job/recipe.h"
 
 #include <gtest/gtest.h>
 

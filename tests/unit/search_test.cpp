@@ -1,4 +1,4 @@
-#include "simulator/search.h"
+#include "base/search.h"
 
 #include <gtest/gtest.h>
 

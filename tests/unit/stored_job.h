@@ -1,9 +1,6 @@
 #pragma once
 
-#include <optional>
-
-#include "proto/trace_reader.h"
-#include "simulator/what_if/what_if_simulator.h"
+#include "analyzer/analysis.h"
 
 namespace vramcast {
 
@@ -11,23 +8,11 @@ namespace vramcast {
 class StoredJob {
  public:
   explicit StoredJob(const char* name)
-      : trace_(std::filesystem::path(VRAMCAST_SOURCES) / "traces" / name),
-        simulator_(*trace_, {}, oracle_) {}
+      : engine(LoadedTrace(std::filesystem::path(VRAMCAST_SOURCES) / "traces" / name)) {}
 
-  [[nodiscard]] Scenario scenario() const {
-    const Gpu& gpu = find_gpu(trace_->provenance().device().gpu());
-    return {.gpu = &gpu, .capacity = gpu.capacity(), .batch = trace_->provenance().batch()};
-  }
-  [[nodiscard]] const pb::Trace& trace() const { return *trace_; }
-  Simulator& as_traced() { return simulator_.as_traced(); }
-  ChangedSimulator changed(const WhatIfs& what_ifs) {
-    return simulator_.changed(what_ifs, *scenario().gpu);
-  }
+  Analysis analysis(const Changes& changes = {}) { return {engine, {.changes = changes}}; }
 
- private:
-  LoadedTrace trace_;
-  CudnnOracle oracle_;
-  WhatIfSimulator simulator_;
+  Engine engine;
 };
 
 // As the stored traces' models have them.

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
+#include "engine/predictor.h"
 #include "simulator/rules.h"
-#include "simulator/simulator.h"
 
 namespace vramcast {
 namespace {
 
 // A program that takes 1,000 MiB in each of three steps, and gives it back.
-class Verdicts : public testing::Test {
+class OneAllocation : public testing::Test {
  protected:
-  Verdicts() {
+  OneAllocation() {
     pb::Device& device = *trace.mutable_provenance()->mutable_device();
     device.set_gpu(gpu.id);
     device.set_is_virtual(true);
@@ -28,11 +28,11 @@ class Verdicts : public testing::Test {
 
   // On a card that has so much more than the program and the context take.
   Prediction with_spare(Bytes spare, Bytes taken = {}) {
-    Simulator simulator(trace, oracle);
+    Predictor predictor(trace, oracle);
     const Scenario scenario = {
         .gpu = &gpu, .capacity = kNeeded + gpu.context + spare, .taken = taken};
-    Prediction prediction = simulator.predict(scenario);
-    EXPECT_EQ(simulator.surely_fits(scenario), prediction.verdict == Verdict::kFits);
+    Prediction prediction = predictor.predict(scenario);
+    EXPECT_EQ(predictor.surely_fits(scenario), prediction.verdict == Verdict::kFits);
     return prediction;
   }
 
@@ -43,18 +43,18 @@ class Verdicts : public testing::Test {
   CudnnOracle oracle;
 };
 
-TEST_F(Verdicts, FitsOnlyBeyondTheError) {
+TEST_F(OneAllocation, FitsOnlyBeyondTheError) {
   EXPECT_EQ(with_spare(error + kPage).verdict, Verdict::kFits);
   EXPECT_EQ(with_spare(error - kPage).verdict, Verdict::kClose);
   EXPECT_EQ(with_spare(Bytes()).verdict, Verdict::kClose);
 }
 
-TEST_F(Verdicts, RunsOutOnlyBeyondTheError) {
+TEST_F(OneAllocation, RunsOutOnlyBeyondTheError) {
   EXPECT_EQ(with_spare(-kPage).verdict, Verdict::kClose);
   EXPECT_EQ(with_spare(-mebibytes(500)).verdict, Verdict::kOom);
 }
 
-TEST_F(Verdicts, TheMarginIsWhatIsSpareOrShort) {
+TEST_F(OneAllocation, TheMarginIsWhatIsSpareOrShort) {
   EXPECT_EQ(with_spare(mebibytes(600)).margin, mebibytes(600));
   EXPECT_EQ(with_spare(mebibytes(600), mebibytes(100)).margin, mebibytes(500));
   const Prediction failed = with_spare(-mebibytes(500));
@@ -63,13 +63,13 @@ TEST_F(Verdicts, TheMarginIsWhatIsSpareOrShort) {
   EXPECT_TRUE(failed.oom);
 }
 
-TEST_F(Verdicts, TheRangeHoldsTheError) {
+TEST_F(OneAllocation, TheRangeHoldsTheError) {
   const Prediction prediction = with_spare(mebibytes(600));
   EXPECT_EQ(prediction.device_high, kNeeded + gpu.context + error);
   EXPECT_LE(prediction.device_low, kNeeded + gpu.context - error);
 }
 
-TEST_F(Verdicts, ADoubtWithNoBoundNeverFits) {
+TEST_F(OneAllocation, ADoubtWithNoBoundNeverFits) {
   trace.mutable_outcome()->set_ending(pb::Outcome::OUT_OF_MEMORY);
   const Prediction prediction = with_spare(mebibytes(100'000));
   EXPECT_EQ(prediction.verdict, Verdict::kClose);
@@ -77,7 +77,7 @@ TEST_F(Verdicts, ADoubtWithNoBoundNeverFits) {
   EXPECT_EQ(with_spare(-mebibytes(500)).verdict, Verdict::kOom);
 }
 
-TEST_F(Verdicts, OtherProcessesOfTheCommandWidenTheError) {
+TEST_F(OneAllocation, OtherProcessesOfTheCommandWidenTheError) {
   trace.mutable_outcome()->set_other_process_bytes(mebibytes(300).count());
   EXPECT_EQ(with_spare(error + mebibytes(298)).verdict, Verdict::kClose);
   EXPECT_EQ(with_spare(error + mebibytes(302)).verdict, Verdict::kFits);

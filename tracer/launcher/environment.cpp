@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/input_error.h"
 #include "base/installation.h"
-#include "tracer/launcher/recipe.h"
+#include "job/recipe.h"
 #include "tracer/launcher/trackers.h"
 #include "tracer/layer/files/layer.h"
 
@@ -86,14 +86,9 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
     process.environment[layer::kLayerVariable] = layer::Layer::shared_file(run_folder);
   }
   if (request.is_virtual) process.environment.merge(virtual_device(request, library));
-  for (const auto& [option, variable] :
-       {std::pair{"freeze", "VRAMCAST_FREEZE"}, {"checkpoint", "VRAMCAST_CHECKPOINT"}}) {
-    const auto& options = request.recipe.workload_options();
-    process.environment[variable] = options.contains(option) ? options.at(option) : "";
-  }
-  // In a file, since a plan may be longer than a variable can be.
-  if (const auto& options = request.recipe.workload_options(); options.contains("plan")) {
-    write_atomically(run_folder / "plan.json", options.at("plan"));
+  // In files, since a plan may be longer than a variable can be.
+  for (const auto& [name, value] : options_for_tracer(request.recipe)) {
+    write_atomically(run_folder / ("option-" + name), value);
   }
   process.environment["VRAMCAST_SEED"] =
       request.recipe.has_seed() ? std::to_string(request.recipe.seed()) : "";

@@ -7,12 +7,12 @@
 
 #include "base/file.h"
 #include "base/input_error.h"
+#include "job/recipe.h"
 #include "proto/trace_summary.h"
 #include "tracer/launcher/compiled_cache.h"
 #include "tracer/launcher/disk_room.h"
 #include "tracer/launcher/environment.h"
 #include "tracer/launcher/pending_trace.h"
-#include "tracer/launcher/recipe.h"
 #include "tracer/launcher/run_folder.h"
 #include "tracer/launcher/supervisor.h"
 #include "tracer/launcher/unsent_report.h"

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/input_error.h"
+#include "job/recipe.h"
 #include "simulator/what_if/accumulation/whole_validation.h"
 #include "simulator/what_if/change.h"
 #include "simulator/what_if/trained_models.h"
@@ -141,11 +142,9 @@ class Accumulation {
 bool accumulate_gradients(Change& change) {
   const std::int64_t parts = change.asked.accumulate;
   if (parts == 1) return false;
-  const auto& options = change.tree.trace().provenance().recipe().workload_options();
-  if (const auto traced = options.find("accumulate");
-      traced != options.end() && traced->second != "1") {
-    throw InputError("the trace already has --accumulate {}; trace without it, or add --retrace",
-                     traced->second);
+  const pb::Recipe& recipe = change.tree.trace().provenance().recipe();
+  if (const auto traced = traced_change(recipe, "accumulate").accumulate; traced > 1) {
+    throw BeyondRewriting("the trace already has --accumulate {}", traced);
   }
   const std::vector<Pass> passes = training_passes(change.tree, "--accumulate");
   if (TrainedModels(change.tree).steps_in_backward()) {

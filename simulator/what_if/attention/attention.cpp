@@ -160,10 +160,10 @@ void note_bfloat16(Change& change) {
     return !inputs.empty() && is_bfloat16(tree.trace(), *inputs[0].tensor);
   });
   if (!convolves) return;
-  change.notes.notes.push_back(
-      {{DoubtId::kBf16,
-        "the card has no bf16 units, so convolutions may take another path, with other buffers",
-        ErrorBound::unknown()}});
+  change.notes.notes.push_back({{DoubtId::kBf16,
+                                 "the card has no bf16 units, so convolutions may take another "
+                                 "path, with other buffers; --amp fp16 has no such doubt",
+                                 ErrorBound::unknown()}});
 }
 
 }  // namespace
@@ -184,7 +184,7 @@ bool change_attention(Change& change) {
   change.describe(DoubtId::kAttention,
                   "in this precision no fused kernel of this card takes the attention, so it runs "
                   "on the math backend, "
-                  "which keeps every score; --retrace checks it");
+                  "which keeps every score");
   return true;
 }
 

@@ -2,7 +2,7 @@
 
 // Finding a plan's model, and the calls that it names, in a trace.
 
-#include "simulator/what_if/checkpoint/plan.h"
+#include "job/plan.h"
 #include "simulator/what_if/checkpoint/regions.h"
 
 namespace vramcast {

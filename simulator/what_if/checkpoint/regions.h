@@ -10,9 +10,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "simulator/call_tree.h"
+#include "job/plan.h"
+#include "program/call_tree.h"
 #include "simulator/what_if/checkpoint/module_selection.h"
-#include "simulator/what_if/checkpoint/plan.h"
 #include "simulator/what_if/checkpoint/storage_facts.h"
 
 namespace vramcast {

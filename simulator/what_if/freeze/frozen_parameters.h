@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "simulator/call_tree.h"
+#include "program/call_tree.h"
 
 namespace vramcast {
 

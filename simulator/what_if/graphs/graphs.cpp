@@ -2,7 +2,7 @@
 
 #include "base/input_error.h"
 #include "base/text.h"
-#include "simulator/model_inputs.h"
+#include "program/model_inputs.h"
 #include "simulator/what_if/checkpoint/plan_calls.h"
 #include "simulator/what_if/graphs/graph_modes.h"
 
@@ -11,7 +11,7 @@ namespace {
 
 void require_one_device(const Change& change) {
   const auto& trace = change.tree.trace();
-  if (is_sharded(trace) || change.asked.parallel.value_or(Parallelism::kDdp) != Parallelism::kDdp ||
+  if (is_sharded(trace) || change.asked.strategy() != Parallelism::kDdp ||
       std::ranges::any_of(trace.events(),
                           [](const pb::Event& one) { return one.allocate().device() != 0; })) {
     throw InputError(
@@ -45,12 +45,12 @@ bool remove_graphs(Change& change) {
     run_graphs_eagerly(change);
     return true;
   }
-  WhatIfs others = change.asked;
+  Changes others = change.asked;
   others.shares_graph_pool = false;
   if (!others.any()) return false;
-  throw InputError(
+  throw BeyondRewriting(
       "a trace with CUDA graphs takes changes only together with --cuda-graphs off; or trace the "
-      "program without them and ask with --cuda-graphs, or add --retrace");
+      "program without them and ask with --cuda-graphs");
 }
 
 bool capture_graphs(Change& change) {

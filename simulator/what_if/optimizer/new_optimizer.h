@@ -2,9 +2,9 @@
 
 #include <set>
 
+#include "job/changes.h"
 #include "simulator/what_if/call_structure.h"
 #include "simulator/what_if/trace_rewriter.h"
-#include "simulator/what_if/what_ifs.h"
 
 namespace vramcast {
 

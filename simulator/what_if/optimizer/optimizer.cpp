@@ -158,9 +158,7 @@ bool change_optimizer(Change& change) {
   const OptimizerChoice choice = *change.asked.optimizer;
   const TrainedModels trained(change.tree);
   if (trained.steps_in_backward()) {
-    throw InputError(
-        "--optimizer cannot replace one that steps in backward; trace the ordinary loop, or add "
-        "--retrace");
+    throw BeyondRewriting("--optimizer cannot replace one that steps in backward");
   }
   const std::vector<Update> updates = traced_updates(change.tree);
   if (std::ranges::all_of(updates, [](const Update& one) { return one.parameters.empty(); })) {

@@ -21,7 +21,7 @@ class DataParallel {
       : tree_(change.tree),
         trained_(trained),
         out_(change.out()),
-        devices_(static_cast<std::int32_t>(change.asked.world)),
+        devices_(static_cast<std::int32_t>(change.asked.gpus())),
         replicas_(tree_, trained, out_, devices_) {
     for (const ModuleCall& call : trained.forward_calls()) {
       const bool is_nested = !calls_.empty() && call.begin < calls_.back().end;
@@ -183,11 +183,11 @@ class DataParallel {
 
 void wrap_in_data_parallel(Change& change, const TrainedModels& trained) {
   DataParallel(change, trained).run();
-  change.notes.batch_parts *= change.asked.world;
+  change.notes.batch_parts *= change.asked.gpus();
   change.describe(DoubtId::kDp,
                   fmt::format("DataParallel shares the batch among {} devices; the first also "
                               "has all of the input and output, the loss and the optimizer",
-                              change.asked.world));
+                              change.asked.gpus()));
 }
 
 }  // namespace vramcast

@@ -161,7 +161,7 @@ void wrap_in_ddp(Change& change, const TrainedModels& trained) {
   change.describe(DoubtId::kDdp,
                   fmt::format("one rank of {} under DistributedDataParallel, with {}; the "
                               "batch is that rank's",
-                              change.asked.world,
+                              change.asked.gpus(),
                               has_unused ? "find_unused_parameters=True, since some "
                                            "parameters get no gradient"
                                          : "its default arguments"));

@@ -30,7 +30,7 @@ class FullSharding {
       : tree_(change.tree),
         trained_(trained),
         out_(change.out()),
-        world_(change.asked.world),
+        world_(change.asked.gpus()),
         sizes_(sharded_storages(tree_, trained, world_)),
         gather_stream_(out_.unused_stream()),
         reduce_stream_(out_.unused_stream()) {
@@ -230,7 +230,7 @@ void shard_fully(Change& change, const TrainedModels& trained) {
                   fmt::format("one rank of {} under fully_shard, on the root and on blocks, "
                               "of which there are {}; the model is sharded before it goes "
                               "to the GPU, and the batch is that rank's",
-                              change.asked.world, sharding.blocks()));
+                              change.asked.gpus(), sharding.blocks()));
 }
 
 }  // namespace vramcast

@@ -6,8 +6,6 @@
 namespace vramcast {
 namespace {
 
-constexpr const char* kWayOut = "trace the changed program, or add --retrace";
-
 // Gathering from the ranks, or sharing out the optimizer's work, takes memory by their number.
 bool depends_on_world(const Call& call) {
   const std::string& name = call.op->name();
@@ -28,40 +26,39 @@ bool is_on_another_device(const pb::Event& event) { return event.allocate().devi
 
 void require_wrappable(const TrainedModels& trained) {
   if (trained.models().empty()) {
-    throw InputError("--parallel wraps a module that is trained, and this trace calls none; {}",
-                     kWayOut);
+    throw BeyondRewriting("--parallel wraps a module that is trained, and this trace calls none");
   }
   if (trained.steps_in_backward()) {
-    throw InputError(
+    throw BeyondRewriting(
         "--parallel is not modelled for an optimizer that steps in backward; choose another with "
-        "--optimizer, or add --retrace");
+        "--optimizer");
   }
 }
 
 }  // namespace
 
 bool spread_over_gpus(Change& change) {
-  if (!change.asked.parallel) return false;
-  const Parallelism kind = *change.asked.parallel;
+  if (!change.asked.world) return false;
+  const Parallelism kind = change.asked.strategy();
   const pb::Trace& trace = change.tree.trace();
   const std::int32_t traced_world = trace.provenance().world();
   const bool has_several = std::ranges::any_of(trace.events(), is_on_another_device);
   if (kind == Parallelism::kDdp && traced_world > 0 && !has_several && is_plain_ddp(change.tree)) {
-    change.notes.world = change.asked.world;
+    change.notes.world = change.asked.gpus();
     change.notes.notes.push_back(
         {{DoubtId::kDdp,
           fmt::format("the trace is already of DDP, on {}; a rank needs the same on {}",
-                      traced_world, change.asked.world),
+                      traced_world, change.asked.gpus()),
           ErrorBound::moves_nothing()}});
     return false;
   }
   if (traced_world > 0 || has_several) {
-    throw InputError(
-        "--parallel starts from one process on the first GPU, and this trace is {}; {}",
-        has_several ? "on other devices" : "already distributed", kWayOut);
+    throw BeyondRewriting(
+        "--parallel starts from one process on the first GPU, and this trace is {}",
+        has_several ? "on other devices" : "already distributed");
   }
   // With one device, DataParallel only calls its module.
-  if (kind == Parallelism::kDataParallel && change.asked.world == 1) return false;
+  if (kind == Parallelism::kDataParallel && change.asked.gpus() == 1) return false;
 
   const TrainedModels trained(change.tree);
   require_wrappable(trained);
@@ -70,7 +67,7 @@ bool spread_over_gpus(Change& change) {
     return true;
   }
   change.out().trace().mutable_provenance()->set_world(
-      static_cast<std::int32_t>(change.asked.world));
+      static_cast<std::int32_t>(change.asked.gpus()));
   (kind == Parallelism::kDdp ? wrap_in_ddp : shard_fully)(change, trained);
   return true;
 }

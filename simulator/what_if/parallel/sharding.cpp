@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/input_error.h"
+#include "simulator/what_if/change.h"
 #include "simulator/what_if/module_names.h"
 
 namespace vramcast {
@@ -72,9 +73,9 @@ std::map<StorageId, Bytes> sharded_storages(const CallTree& tree, const TrainedM
     for (const Weight* parameter : model.parameters) {
       const Bytes shard = shard_bytes(*parameter, world);
       if (!sharded.emplace(parameter->use.storage, shard).second) {
-        throw InputError(
+        throw BeyondRewriting(
             "--parallel fsdp is not modelled for {}, which shares its storage with another "
-            "parameter; trace the changed program, or add --retrace",
+            "parameter",
             parameter->name);
       }
       by_size[parameter->bytes()] = std::max(by_size[parameter->bytes()], shard);

@@ -115,16 +115,12 @@ bool change_precision(Change& change) {
   }
   if (has_operator(tree.trace(), "CompiledFunction") ||
       has_operator(tree.trace(), "Torch-Compiled")) {
-    throw InputError(
-        "--amp cannot see the types in compiled code; change the program, and trace it again or "
-        "use --retrace");
+    throw BeyondRewriting("--amp cannot see the types in compiled code");
   }
   if (is_half(asked) && std::ranges::none_of(tree.calls(), [](const Call& call) {
         return call.place.phase == pb::FORWARD;
       })) {
-    throw InputError(
-        "--amp found no forward pass of a module; change the program, and trace it again or use "
-        "--retrace");
+    throw BeyondRewriting("--amp found no forward pass of a module");
   }
   retype(tree, change.out(), asked, traced);
   change.describe(

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vramcast import call
-from vramcast.flags import AdviseFlags, File, SimulateFlags, TraceFlags, as_words
+from vramcast.flags import AdviseFlags, SimulateFlags, TraceFlags, as_words
 from vramcast.installation import program
+from vramcast.keywords import File
 from vramcast.results import Advice, Option, Outcome, OutOfMemory, Prediction, Trace, Verified
 
 if TYPE_CHECKING:

@@ -4,56 +4,27 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypedDict
 
-Size = int | str  # bytes, or a number with a unit
-File = str | os.PathLike[str]
+from vramcast.keywords import SIZES, File, QuestionOptions, RunOptions, Size
 
-_SIZES = ("memory", "taken", "spill", "host_memory")
+_SIZES = (*SIZES, "host_memory")
 
 
-class CommonFlags(TypedDict, total=False):
-    """Those that every call takes."""
+class TraceFlags(RunOptions, total=False):
+    """Those of `trace run`."""
 
-    gpu: str
-    bs: int
-    memory: Size
-    taken: Size
     catalogue: File
-    checkpoint: File | Sequence[str]
-    freeze: str | Sequence[str]
-    world: int
-
-
-class TraceFlags(CommonFlags, total=False):
-    """Those of `trace run` that hold for a program of your own."""
-
-    steps: int | Literal["all"]
-    devices: int
     enforce: bool
-    compute: bool
     host_memory: Size
     shareable: bool
-    plan: File
-    seed: int
     keep: File | Sequence[File]
     allow_uploads: bool
 
 
-class QuestionFlags(CommonFlags, total=False):
-    """The what-ifs."""
+class QuestionFlags(QuestionOptions, total=False):
+    """Those that `simulate` and `advise` share."""
 
-    alloc_conf: str
-    amp: Literal["fp16", "bf16", "off"]
-    optimizer: str
-    accumulate: int
-    cuda_graphs: Literal["whole", "split", "alternate", "off"] | bool
-    parallel: Literal["ddp", "fsdp", "dp"]
-    cuda: str
-    module_loading: Literal["lazy", "eager"]
-    display: bool
-    spill: Size
-    link: str
+    catalogue: File
     verify: bool
 
 

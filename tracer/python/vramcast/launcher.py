@@ -6,6 +6,7 @@ tracer/launcher/environment.cpp is the other end.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import signal
 import sys
@@ -46,15 +47,22 @@ def world() -> int:
     return int(os.environ.get("VRAMCAST_WORLD", "0"))
 
 
-def patterns(flag: str) -> list[str]:
-    """Those of --freeze or --checkpoint, named in capitals."""
-    return [one for one in os.environ.get(f"VRAMCAST_{flag}", "").split(",") if one]
-
-
-def plan_file() -> Path | None:
-    """That of --plan."""
-    path = run_folder() / "plan.json" if "VRAMCAST_RUN" in os.environ else None
+def option_file(name: str) -> Path | None:
+    """Holds the value of an option that job/options.cpp leaves to the tracer, if it was given."""
+    path = run_folder() / f"option-{name}" if "VRAMCAST_RUN" in os.environ else None
     return path if path is not None and path.exists() else None
+
+
+@functools.cache
+def option(name: str) -> str | None:
+    """That value."""
+    path = option_file(name)
+    return None if path is None else os.fsdecode(path.read_bytes())
+
+
+def patterns(name: str) -> list[str]:
+    """Those of --freeze or --checkpoint."""
+    return [one for one in (option(name) or "").split(",") if one]
 
 
 def say(message: str) -> None:

@@ -124,7 +124,7 @@ def change(model: nn.Module, freeze: Sequence[str], patterns: Sequence[str]) -> 
 def follow_plan(model: nn.Module, plan: Plan) -> int:
     """Returns how many models matched. In a run with --plan, that plan takes this one's place."""
     found = find_models(plan, model)
-    if launcher.plan_file() is None:
+    if launcher.option_file("plan") is None:
         hooks.follow(plan, found)
     return len(found)
 
@@ -133,7 +133,7 @@ class _AskedPlan:
     """That of --plan, which is for some of the models that the program calls."""
 
     def __init__(self) -> None:
-        path = launcher.plan_file()
+        path = launcher.option_file("plan")
         self._plan = None if path is None else read_plan(path)
         self.complaint = "" if path is None else "the plan was not applied, as no model was called"
         self._has_namesake = False
@@ -165,7 +165,7 @@ def require_plan_applied() -> None:
 
 def change_as_asked(model: nn.Module) -> None:
     """With the flags of this run, and only once for a model, however it is wrapped."""
-    freeze, patterns = launcher.patterns("FREEZE"), launcher.patterns("CHECKPOINT")
+    freeze, patterns = launcher.patterns("freeze"), launcher.patterns("checkpoint")
     if (freeze or patterns) and not any(hasattr(one, _CHANGED) for one in model.modules()):
         setattr(model, _CHANGED, True)
         change(model, freeze, patterns)

@@ -1,0 +1,12 @@
+add_library(vramcast_engine STATIC
+  answers.cpp
+  doubt_finder.cpp
+  engine.cpp
+  import_doubts.cpp
+  predictor.cpp
+  runner.cpp
+  step_spread.cpp
+  verdict.cpp
+  verdict_on_own_card.cpp
+  workers.cpp)
+target_link_libraries(vramcast_engine PUBLIC vramcast_launcher vramcast_simulator)

@@ -1,0 +1,43 @@
+#pragma once
+
+// Answers to jobs: from the trace alone, from new runs of its program, or from both.
+//
+// A new run makes all of a job's changes for real. If it cannot make one of them, it makes none,
+// and they are predicted from its trace. Where a run and a replay disagree, the run has the last
+// word, and the verdict is no better than `close`.
+
+#include "engine/engine.h"
+#include "engine/runner.h"
+
+namespace vramcast {
+
+struct Inquiry {
+  bool max_batch = false;
+  bool verify = false;   // also run the program, on a card that can run out
+  bool retrace = false;  // answer from a new run
+  Say say;
+  std::function<void(size_t job)> on_start;  // of each job that needs no run; from any thread
+};
+
+struct Answer {
+  Prediction prediction;
+  std::optional<BatchLimits> limits;
+  std::optional<Verified> verified;
+};
+
+// Throws RerunFailed, and InputError.
+std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> jobs, const Inquiry& inquiry);
+
+// One of the two is set.
+struct Verification {
+  std::optional<Verified> verified;
+  std::string why_not;
+};
+
+// Runs the job on a card that can run out. Throws RerunFailed.
+Verification verify_job(Engine& engine, const Job& job, const Say& say);
+
+// A run ended the other way than the prediction says.
+void contradict(Prediction& prediction);
+
+}  // namespace vramcast

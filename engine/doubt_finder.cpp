@@ -1,0 +1,441 @@
+#include "engine/doubt_finder.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/text.h"
+#include "program/stated_batch.h"
+#include "simulator/rules.h"
+#include "simulator/step_growth.h"
+#include "simulator/workspaces/attention_layout.h"
+
+namespace vramcast {
+namespace {
+
+Bytes largest_of(const std::map<std::uint32_t, Bytes>& by_step) {
+  Bytes largest;
+  for (const auto& [step, bytes] : by_step) largest = std::max(largest, bytes);
+  return largest;
+}
+
+// The most bytes that are alive together, as the trace recorded them, of the storages that are
+// guessed to grow with the batch, or else of those guessed not to.
+Bytes guessed_at_once(const CallTree& tree, const MemoryProgram& program,
+                      const BatchAnalysis& growth, bool growing) {
+  Bytes alive;
+  Bytes most;
+  for (const Instruction& instruction : program.instructions) {
+    const bool allocates = instruction.kind == Instruction::Kind::kAllocate;
+    if (!allocates && instruction.kind != Instruction::Kind::kFree) continue;
+    const auto storage = static_cast<StorageId>(instruction.operand);
+    if (!growth.is_guess(storage) || (growth.degree(storage) > 0) != growing ||
+        program.cublas_workspaces.contains(storage))
+      continue;
+    alive += allocates ? tree.allocation(storage).bytes : -tree.allocation(storage).bytes;
+    most = std::max(most, alive);
+  }
+  return most;
+}
+
+std::vector<StorageId> made_by_recurrent_layers(const CallTree& tree, const TraceSummary& summary) {
+  std::vector<StorageId> storages;
+  if (std::ranges::count(summary.approximated, "cudnnGetRNNTempSpaceSizes") == 0) return storages;
+  for (size_t id = 1; id < tree.allocations().size(); ++id) {
+    const auto storage = static_cast<StorageId>(id);
+    if (tree.call(tree.producer(storage)).op->name() == "aten::_cudnn_rnn")
+      storages.push_back(storage);
+  }
+  return storages;
+}
+
+// Ranks that meet only in collectives run one program. One that sends to a peer may not, as the
+// stages of a pipeline do not.
+Doubt about_ranks(const pb::Trace& trace) {
+  const bool has_peers = std::ranges::any_of(trace.operators(), [](const pb::Operator& op) {
+    return op.name() == "c10d::send" || op.name().starts_with("c10d::recv");
+  });
+  if (has_peers) {
+    return {
+        DoubtId::kRanks,
+        "this is rank 0, which exchanges tensors with single peers, as a pipeline's stage does; "
+        "the others may need far more",
+        ErrorBound::unknown()};
+  }
+  return {DoubtId::kRanks,
+          "this is rank 0; the others are taken to hold the same data and need no more",
+          ErrorBound::moves_nothing()};
+}
+
+// A profiler or a monitor that is refused changes no allocation.
+bool only_observes(const std::string& call) {
+  return call.starts_with("cupti") || call.starts_with("nvml");
+}
+
+// What else is on the card.
+std::vector<Doubt> about_setup(const Scenario& scenario) {
+  const Gpu& gpu = *scenario.gpu;
+  const LoadedCode& loaded = scenario.loaded;
+  const char* source = gpu.is_users ? "as the catalogue has it" : "as others measured";
+  std::vector<Doubt> list = {
+      {DoubtId::kContext,
+       fmt::format("CUDA itself takes {} of the {}, {}", to_string(gpu.context),
+                   gpu.id.empty() ? "card" : gpu.id,
+                   gpu.context_measured ? source : "judging by other cards"),
+       ErrorBound(gpu.error,
+                  gpu.error + (loaded.may_be_bare ? gpu.context - gpu.bare_context : Bytes()))}};
+  if (loaded.bytes > Bytes()) {
+    list.push_back(
+        {DoubtId::kLoadedCode,
+         fmt::format("CUDA takes another {}, because {}", to_string(loaded.bytes), loaded.reason),
+         ErrorBound::either_way(loaded.error)});
+  }
+  if (scenario.has_display) {
+    const auto [usual, largest] = display_memory();
+    list.push_back({DoubtId::kDisplay,
+                    fmt::format("a desktop is allowed {}, and can take {}", to_string(usual),
+                                to_string(largest)),
+                    ErrorBound(largest - usual, usual)});
+  }
+  if (scenario.spill > Bytes()) {
+    list.push_back({DoubtId::kSpill,
+                    fmt::format("once the card is full the driver lends up to {} of host memory, "
+                                "before PyTorch would flush its cache",
+                                to_string(scenario.spill)),
+                    ErrorBound::moves_nothing()});
+  }
+  return list;
+}
+
+}  // namespace
+
+DoubtFinder::DoubtFinder(const Simulator& simulator)
+    : tree_(simulator.tree()),
+      program_(simulator.program()),
+      trace_(tree_.trace()),
+      summary_(simulator.summary()),
+      inputs_(simulator.inputs()),
+      changes_(simulator.changes()),
+      replayed_reserved_(simulator.replayed_reserved()),
+      imports_(trace_, program_, summary_),
+      spread_(tree_, inputs_),
+      batch_mismatch_(batch_mismatch(tree_, inputs_)),
+      recurrent_storages_(made_by_recurrent_layers(tree_, summary_)) {
+  for (const Call& call : tree_.calls()) {
+    has_fused_attention_ |= is_fused_attention(*call.op);
+    if (call.op->name() == kMathAttention) math_attention_.push_back(&call);
+  }
+}
+
+std::vector<Doubt> DoubtFinder::find(const Trial& trial, const ReplayResult& result) const {
+  const Scenario& scenario = trial.scenario();
+  const SizedRequests& sized = trial.sized();
+  const DevicePeaks& peaks = result.fullest;
+  const Bytes used = peaks.taken;
+  const Gpu& gpu = *scenario.gpu;
+  List list = about_setup(scenario);
+  if (trace_.provenance().device().is_virtual()) {
+    list.push_back({DoubtId::kVirtualDevice, "traced on the virtual device, not on hardware",
+                    ErrorBound::either_way(used.times(rules().virtual_device_error))});
+  }
+  if (trial.growth() != nullptr) about_batch(sized, *trial.growth(), used, list);
+  about_workspaces(sized, list);
+  about_attention(gpu, sized.batch_ratio, list);
+  about_training(sized, list);
+  about_failures(list);
+  about_coverage(sized, list);
+  about_inputs(sized, peaks, list);
+  about_allocator(trial.allocator(), used, list);
+  if (trace_.provenance().source() != pb::Provenance::TRACED) {
+    imports_.add(scenario, result, trial.inherits(), list);
+  } else {
+    about_device(peaks, list);
+  }
+  for (const ChangeNote& note : changes_.notes) {
+    Doubt& doubt = list.emplace_back(note.doubt);
+    doubt.bound = doubt.bound + ErrorBound::either_way(used.times(note.error));
+  }
+  return list;
+}
+
+void DoubtFinder::about_batch(const SizedRequests& sized, const BatchAnalysis& growth, Bytes used,
+                              List& list) const {
+  const std::int64_t traced = trace_.provenance().batch();
+  const double error = traced == 1 ? rules().batch_of_one_error : rules().other_batch_error;
+  list.push_back(
+      {DoubtId::kBatch,
+       fmt::format("scaled from the trace at batch {}{}", traced,
+                   traced == 1 ? ", where a batch is hard to tell from a broadcast" : ""),
+       ErrorBound::either_way(used.times(error))});
+  if (trace_.provenance().batch_inferred()) {
+    list.push_back(
+        {DoubtId::kBatchInferred,
+         fmt::format("the batch size, {}, was taken from the model's first input", traced),
+         ErrorBound::moves_nothing()});
+  }
+  const Bytes growing = guessed_at_once(tree_, program_, growth, true);
+  const Bytes fixed = guessed_at_once(tree_, program_, growth, false);
+  const double change = std::abs(sized.batch_ratio - 1);
+  // Less than this is lost in the error of scaling, which was measured with such guesses in it.
+  if ((growing + fixed).times(change) <= used.times(error)) return;
+  const bool larger = sized.batch_ratio > 1;
+  list.push_back({DoubtId::kBatchGuesses,
+                  fmt::format("whether {} of the trace follows the batch size is a guess",
+                              to_string(growing + fixed)),
+                  ErrorBound((larger ? fixed : growing).times(change),
+                             (larger ? growing : fixed).times(change))});
+}
+
+void DoubtFinder::about_workspaces(const SizedRequests& sized, List& list) const {
+  if (sized.estimated_workspace) {
+    const char* reason = sized.cudnn_version == 0 ? "no usable cuDNN was found to ask"
+                                                  : "cuDNN has no plan for some of them";
+    if (sized.cudnn_lacks_card) reason = "this cuDNN no longer supports the card";
+    list.push_back({DoubtId::kWorkspacesEstimated,
+                    fmt::format("convolution workspaces are estimated: {}", reason),
+                    ErrorBound::up_to(*sized.estimated_workspace)});
+  }
+  const std::int64_t traced = trace_.provenance().software().cudnn();
+  if (sized.cudnn_version != 0 && sized.cudnn_version != traced) {
+    list.push_back(
+        {DoubtId::kCudnnVersion,
+         fmt::format("workspaces come from cuDNN {}, while the trace was made with {}",
+                     cudnn_version_name(sized.cudnn_version), cudnn_version_name(traced)),
+         ErrorBound::moves_nothing()});
+  }
+  if (!recurrent_storages_.empty()) {
+    std::map<std::uint32_t, Bytes> by_step;
+    for (const StorageId storage : recurrent_storages_) {
+      by_step[tree_.place(tree_.allocation(storage).event).step] +=
+          sized.sizes.storages[index_of(storage)];
+    }
+    const Bytes buffers = largest_of(by_step);
+    list.push_back(
+        {DoubtId::kRecurrent,
+         "what cuDNN keeps for recurrent layers is worked out, not asked of it",
+         ErrorBound(buffers.times(rules().recurrent_more), buffers.times(rules().recurrent_less))});
+  }
+  if (program_.benchmarks) {
+    list.push_back(
+        {DoubtId::kCudnnBenchmark,
+         "cudnn.benchmark times its plans, which takes a GPU; the range allows for any to win. One "
+         "that does not fit is passed over, so this moves peaks, not verdicts",
+         ErrorBound::moves_nothing()});
+  }
+}
+
+// The math backend keeps for each score a float, its dropout mask and the dropped float, and needs
+// three more floats while it works.
+void DoubtFinder::about_attention(const Gpu& gpu, double batch_ratio, List& list) const {
+  const std::int64_t traced = trace_.provenance().device().compute_capability();
+  const std::int64_t asked = gpu.card.compute_capability;
+  if (traced == asked || trace_.provenance().source() != pb::Provenance::TRACED) return;
+  if (has_fused_attention_) {
+    list.push_back({DoubtId::kAttention, "attention keeps the traced card's kernel",
+                    ErrorBound::moves_nothing()});
+  }
+  if (traced >= kAmpere || asked < kAmpere) return;
+  std::map<std::uint32_t, Bytes> kept_by_step;
+  Bytes working;
+  for (const Call* call : math_attention_) {
+    const std::vector<TensorUse> operands = tree_.tensors(call->begin->arguments());
+    if (operands.size() < 2 || operands[0].tensor->sizes_size() < 2 ||
+        operands[1].tensor->sizes_size() < 2) {
+      continue;
+    }
+    const pb::Tensor& query = *operands[0].tensor;
+    const pb::Tensor& key = *operands[1].tensor;
+    const auto width = static_cast<double>(std::max<std::int64_t>(*query.sizes().rbegin(), 1));
+    const Bytes queries = Bytes(element_count(query)).times(batch_ratio);
+    const Bytes scores =
+        queries.times(static_cast<double>(key.sizes(key.sizes_size() - 2)) / width);
+    Bytes& kept = kept_by_step[call->place.step];
+    kept = std::min(kept + scores.times(9) + queries.times(3 * sizeof(float)), kLargestSize);
+    working = std::max(working, scores.times(3 * sizeof(float)));
+  }
+  if (working == Bytes()) return;
+  list.push_back({DoubtId::kAttention,
+                  "the traced card ran attention on the math backend, and a newer one may need far "
+                  "less than shown",
+                  ErrorBound(Bytes(), largest_of(kept_by_step) + working)});
+}
+
+void DoubtFinder::about_training(const SizedRequests& sized, List& list) const {
+  const pb::Outcome& outcome = trace_.outcome();
+  const bool is_idle = !summary_.idle_optimizers.empty();
+  // Of a run that ran out of memory, that is the cause.
+  if (is_idle && outcome.ending() != pb::Outcome::OUT_OF_MEMORY) {
+    list.push_back({DoubtId::kNoStep, idle_optimizers_text(summary_), ErrorBound::unknown(),
+                    /*is_warning=*/true});
+  }
+  if (!ran_to_its_end(outcome)) {
+    const bool saw_enough = summary_.steps >= 2 && outcome.ending() != pb::Outcome::OUT_OF_MEMORY;
+    list.push_back(
+        {DoubtId::kIncomplete,
+         fmt::format(
+             "the traced program broke off ({}), and what it would have needed next is not known",
+             ending_name(outcome)),
+         ErrorBound(saw_enough ? std::optional(Bytes()) : std::nullopt, Bytes())});
+  } else if (summary_.steps == 1) {
+    Bytes state;
+    for (size_t id = 1; id < tree_.allocations().size(); ++id) {
+      const Allocation& allocation = tree_.allocations()[id];
+      const bool outlives_step = allocation.free_event == trace_.events_size() ||
+                                 tree_.place(allocation.free_event).step > 1;
+      if (tree_.place(allocation.event).phase == pb::OPTIMIZER && outlives_step) {
+        state += sized.sizes.storages[id];
+      }
+    }
+    list.push_back({DoubtId::kOneStep,
+                    "a second step, which carries the optimizer's state, was not traced",
+                    ErrorBound::up_to(state)});
+  } else if (summary_.steps == 0 && summary_.has_backward && !summary_.has_update && !is_idle) {
+    list.push_back({DoubtId::kNoOptimizer, "no optimizer took a step, so none's state is counted",
+                    ErrorBound::moves_nothing()});
+  }
+}
+
+void DoubtFinder::about_failures(List& list) const {
+  if (program_.caught_failures.empty()) return;
+  const int event = program_.caught_failures.front();
+  const std::string source = tree_.describe(event).source;
+  // If it went on at another size than was stated, its training says nothing of that one.
+  const bool was_probing = inputs_.first_event() > 0 && !batch_mismatch_;
+  list.push_back({DoubtId::kCaughtOom,
+                  fmt::format("the program went on after {}, the first of {}{}; {}",
+                              counted(std::ssize(program_.caught_failures), "failed request"),
+                              to_string(Bytes(trace_.events(event).failed_allocation().bytes())),
+                              source.empty() ? "" : " at " + source,
+                              was_probing ? "the verdict is about the training that followed"
+                                          : "what it does where that goes otherwise is not known"),
+                  ErrorBound(was_probing ? std::optional(Bytes()) : std::nullopt, Bytes())});
+}
+
+void DoubtFinder::about_coverage(const SizedRequests& sized, List& list) const {
+  const pb::Outcome& outcome = trace_.outcome();
+  const Bytes growth = growth_per_step(tree_, sized.sizes.storages);
+  if (outcome.ending() != pb::Outcome::PROGRAM_ENDED && growth > Bytes()) {
+    list.push_back(
+        {DoubtId::kGrowth,
+         fmt::format("{} more stays alive after each step; the verdict allows for {} steps",
+                     to_string(growth), rules().growth_steps),
+         ErrorBound::up_to(growth.times(static_cast<double>(rules().growth_steps)))});
+  }
+  if (summary_.repeated_passes > 0) {
+    list.push_back({DoubtId::kRepeats,
+                    fmt::format("{} of the passes repeated earlier ones, and are not replayed",
+                                summary_.repeated_passes),
+                    ErrorBound::moves_nothing()});
+  }
+  if (outcome.other_process_bytes() > 0) {
+    const Bytes others(outcome.other_process_bytes());
+    list.push_back({DoubtId::kOtherProcesses,
+                    fmt::format("other processes of the command reserved {}, which is not counted",
+                                to_string(others)),
+                    ErrorBound::up_to(others)});
+  }
+}
+
+void DoubtFinder::about_inputs(const SizedRequests& sized, const DevicePeaks& peaks,
+                               List& list) const {
+  if (batch_mismatch_) {
+    list.push_back({DoubtId::kBatchUnseen, *batch_mismatch_, ErrorBound::moves_nothing(),
+                    /*is_warning=*/true});
+  }
+  if (trace_.outcome().ending() == pb::Outcome::PROGRAM_ENDED || !inputs_.vary()) return;
+  const std::optional<double> excess = spread_.unseen_excess(sized.sizes.storages);
+  const Bytes varying = std::max(peaks.allocated - spread_.lasting(sized.sizes.storages), Bytes());
+  const std::optional<Bytes> more = excess ? std::optional(varying.times(*excess)) : std::nullopt;
+  const bool matters = !more || *more > peaks.allocated.times(rules().other_batch_error);
+  std::string text = "the inputs differ from step to step, and a later one may be larger";
+  if (!more) text = "each step's inputs were larger than the last, as if sorted by length";
+  if (more && matters) text += fmt::format("; the verdict allows {} for that", to_string(*more));
+  list.push_back({DoubtId::kShapesVary, text, ErrorBound(more, Bytes()), /*is_warning=*/matters});
+}
+
+void DoubtFinder::about_allocator(const AllocatorPlan& plan, Bytes used, List& list) const {
+  if (!plan.unread.empty()) {
+    list.push_back({DoubtId::kAllocatorSettings,
+                    "the replay does not follow " + joined(plan.unread, ", "),
+                    ErrorBound::moves_nothing()});
+  }
+  if (std::ranges::any_of(plan.settings, &AllocatorSettings::reuses_during_capture)) {
+    list.push_back({DoubtId::kAllocatorSettings,
+                    "graph_capture_record_stream_reuse is replayed as False, which can need more",
+                    ErrorBound::moves_nothing()});
+  }
+  if (plan.settings.size() > 1) {
+    list.push_back(
+        {DoubtId::kAllocatorSettings,
+         fmt::format(
+             "as it runs, the program sets '{}', and so does the replay{}", plan.last_change,
+             plan.is_chosen ? "; that overrides --alloc-conf as it would the variable" : ""),
+         ErrorBound::moves_nothing()});
+  }
+  // Whatever the cause, a replay that misses PyTorch's own figure is that much less sure.
+  const Bytes measured(trace_.outcome().peak_reserved_bytes());
+  if (trace_.outcome().has_peak_reserved_bytes() && measured != replayed_reserved_ &&
+      replayed_reserved_ > Bytes()) {
+    const Bytes gap = used.times(static_cast<double>((measured - replayed_reserved_).count()) /
+                                 static_cast<double>(replayed_reserved_.count()));
+    list.push_back({DoubtId::kReplayGap,
+                    fmt::format("as recorded, the replay reserves {} where PyTorch reserved {}",
+                                to_string(replayed_reserved_), to_string(measured)),
+                    ErrorBound(std::max(gap, Bytes()), std::max(-gap, Bytes()))});
+  }
+  if (!program_.depends_on_timing) return;
+  list.push_back({DoubtId::kStreams,
+                  "memory shared between streams is reused at some time between the two that are "
+                  "shown; it must fit at both",
+                  ErrorBound::moves_nothing()});
+}
+
+void DoubtFinder::about_device(const DevicePeaks& peaks, List& list) const {
+  if (!trace_.provenance().device().is_virtual()) {
+    if (summary_.unmodelled.empty()) return;
+    list.push_back({DoubtId::kUnmodelled,
+                    "CUPTI was not to be had, so the trace lacks kernels or their times",
+                    ErrorBound::moves_nothing()});
+    return;
+  }
+  std::vector<std::string> approximated = summary_.approximated;
+  if (std::erase(approximated, "ncclCommInitRank") > 0) {
+    const auto [usual, largest] = nccl_buffers();
+    const std::int64_t communicators = peaks.external.count() / usual.count();
+    list.push_back(
+        {DoubtId::kNccl,
+         fmt::format("NCCL is allowed {} for each communicator, of which there {}, and can take {}",
+                     to_string(usual),
+                     communicators == 1 ? "is one" : fmt::format("are {}", communicators),
+                     to_string(largest)),
+         ErrorBound((largest - usual).times(static_cast<double>(communicators)),
+                    usual.times(static_cast<double>(communicators)))});
+  }
+  if (trace_.provenance().world() > 1) list.push_back(about_ranks(trace_));
+  if (!summary_.guesses.empty()) {
+    const auto shaping = std::ranges::find(summary_.guesses, true, &GuessSite::decides_shape);
+    const bool shapes = shaping != summary_.guesses.end();
+    list.push_back({DoubtId::kGuesses,
+                    fmt::format("values read at {} were guessed{}",
+                                counted(std::ssize(summary_.guesses), "line"),
+                                shapes ? ", and a shape at " + shaping->source : ""),
+                    ErrorBound::moves_nothing()});
+  }
+  if (!summary_.unmodelled.empty()) {
+    list.push_back({DoubtId::kUnmodelled,
+                    "the virtual device refused " + joined(summary_.unmodelled, ", ") +
+                        ", so the program may go another way on a GPU",
+                    std::ranges::all_of(summary_.unmodelled, only_observes)
+                        ? ErrorBound::moves_nothing()
+                        : ErrorBound::unknown()});
+  }
+  if (!approximated.empty()) {
+    list.push_back({DoubtId::kApproximated,
+                    "the virtual device made up its answers to " + joined(approximated, ", "),
+                    ErrorBound::moves_nothing()});
+  }
+}
+
+}  // namespace vramcast

@@ -1,0 +1,50 @@
+#include "engine/predictor.h"
+
+#include "base/limits.h"
+#include "base/search.h"
+#include "engine/runner.h"
+#include "engine/verdict.h"
+
+namespace vramcast {
+
+Predictor::Predictor(const pb::Trace& trace, CudnnOracle& oracle, ChangeNotes notes)
+    : simulator_(trace, oracle, std::move(notes)) {}
+
+Prediction Predictor::predict(const Scenario& scenario) {
+  const Trial trial(simulator_, scenario);
+  Prediction prediction = Verdicts(simulator_, finder_, trial).predict();
+  const double spilled = static_cast<double>(prediction.spilled.count()) /
+                         static_cast<double>(prediction.peaks.taken.count() + 1);
+  const TimedStep timed = simulator_.time_step(scenario, std::min(spilled, 1.0));
+  prediction.time = timed.time;
+  prediction.doubts.insert(prediction.doubts.end(), timed.doubts.begin(), timed.doubts.end());
+  if (const auto hindrance = why_not_rerun(*origin_, asked_, scenario.batch)) {
+    for (Doubt& one : prediction.doubts) {
+      if (one.remedy() == kRetraceRemedy) one.own_remedy = *hindrance;
+    }
+  }
+  return prediction;
+}
+
+bool Predictor::surely_fits(const Scenario& scenario) {
+  return Verdicts(simulator_, finder_, Trial(simulator_, scenario)).surely_fits();
+}
+
+// Estimated workspaces find the neighbourhood, so that cuDNN is asked about few sizes.
+BatchLimits Predictor::batch_limits(Scenario scenario) {
+  const auto largest = [&](std::int64_t start, std::int64_t limit, bool (Verdicts::*test)() const) {
+    for (const Effort effort : {Effort::kEstimate, Effort::kAskCudnn}) {
+      start = largest_near(start, limit, [&](std::int64_t batch) {
+        scenario.batch = batch;
+        return (Verdicts(simulator_, finder_, Trial(simulator_, scenario, effort)).*test)();
+      });
+    }
+    return start;
+  };
+  simulator_.require_batch();
+  const std::int64_t traced = simulator_.traced().batch() * simulator_.changes().batch_parts;
+  const std::int64_t max_batch = largest(traced, kLargestBatch, &Verdicts::succeeds);
+  return {max_batch, largest(max_batch, max_batch, &Verdicts::surely_fits)};
+}
+
+}  // namespace vramcast

@@ -1,0 +1,167 @@
+#include "engine/runner.h"
+
+#include <fcntl.h>
+
+#include "base/file.h"
+#include "base/input_error.h"
+#include "base/installation.h"
+#include "base/text.h"
+#include "job/recipe.h"
+#include "proto/shown_recipe.h"
+#include "proto/trace_summary.h"
+#include "simulator/replay/allocator_plan.h"
+#include "tracer/launcher/shareable.h"
+
+namespace vramcast {
+namespace {
+
+// Only such variables are ever recorded, so any other was put there to be acted on.
+bool is_library_setting(const std::string& name) {
+  return name.find('=') == std::string::npos &&
+         (name.starts_with("PYTORCH_") || name.starts_with("CUBLAS") ||
+          name.starts_with("TORCH_CUBLAS") || name == "CUDA_MODULE_LOADING");
+}
+
+void show(const TraceRequest& request, const Say& say) {
+  const pb::Recipe& recipe = request.recipe;
+  std::vector<std::string> settings;
+  for (const auto& [name, value] : request.settings)
+    settings.push_back(fmt::format("{}={}", name, value));
+  const std::string command =
+      recipe.workload().empty()
+          ? fmt::format("{} (in {})", command_line_for(recipe, request.batch), recipe.folder())
+          : fmt::format("{} --bs {}", recipe_line(recipe), request.batch);
+  say(fmt::format("running on a virtual {}: {}{}{}", request.gpu_id, shell_line(settings),
+                  settings.empty() ? "" : " ", command));
+}
+
+bool asks_for_virtual_device(const Job& job) {
+  return job.machine.capacity || job.machine.taken || job.changes.world || job.recipe.devices ||
+         job.recipe.computes;
+}
+
+}  // namespace
+
+TraceRequest request_for(const Job& job, bool enforced) {
+  TraceRequest request = {.recipe = stored_recipe(job), .batch = job.sizes.batch.value_or(0)};
+  const Machine& machine = job.machine;
+  const std::optional<std::string> usual = environment_variable("VRAMCAST_GPU");
+  if (machine.gpu == nullptr && !usual && !enforced && !asks_for_virtual_device(job)) {
+    request.real_cards = real_cards();
+  }
+  request.is_virtual = request.real_cards.empty();
+  if (request.is_virtual) {
+    const Gpu& gpu =
+        machine.gpu != nullptr ? *machine.gpu : find_gpu(usual.value_or(std::string(kDefaultGpu)));
+    request.gpu_id = gpu.id;
+    request.card = virtual_card(gpu, machine.capacity.value_or(gpu.capacity()),
+                                machine.taken.value_or(Bytes()), enforced);
+  } else {
+    request.card = request.real_cards.front();
+  }
+  request.output = default_trace_name(request.recipe, request.batch);
+  return request;
+}
+
+TraceResult run_first(const TraceRequest& request) { return run_traced(request); }
+
+void require_program(const pb::Provenance& traced, std::string_view flag) {
+  require_full_trace(traced, flag);
+  if (!is_withheld(traced.recipe())) return;
+  throw InputError(
+      "{} runs the traced program again, and this trace was made with --shareable, which leaves "
+      "that out; trace it without",
+      flag);
+}
+
+std::optional<std::string> why_not_rerun(const pb::Provenance& traced, const Changes& changes,
+                                         std::int64_t batch) {
+  if (traced.source() != pb::Provenance::TRACED) return "record a full trace, with `trace run`";
+  if (is_withheld(traced.recipe())) {
+    return "this trace was made with --shareable, so its program cannot be run; trace that again";
+  }
+  if (const auto unmade = flags_beyond(traced.recipe(), changes); !unmade.empty()) {
+    return joined(unmade, " and ") +
+           " cannot be made for real in a command; edit the program, and trace it again";
+  }
+  if (!changes.early_frees.empty() || changes.shares_graph_pool) {
+    return "that needs an edit to the program; make it, and trace it again";
+  }
+  if (batch != traced.batch() && !takes_batch(traced.recipe())) {
+    return "the command has no {bs}, so it cannot be run at another batch size; trace it with one";
+  }
+  return std::nullopt;
+}
+
+Rerun::Rerun(pb::Provenance traced, const Job& job, Say say)
+    : program_(std::move(traced)), say_(std::move(say)) {
+  add_to_recipe(job, *program_.mutable_recipe());
+}
+
+LoadedTrace Rerun::run(const Scenario& scenario, bool enforced) const {
+  const ScratchFolder folder;
+  const File log(folder.path() / "log", O_WRONLY | O_CREAT | O_APPEND);
+  TraceRequest request = {.recipe = program_.recipe(),
+                          .batch = program_.batch_inferred() ? 0 : scenario.batch,
+                          .gpu_id = scenario.gpu->id,
+                          .card = virtual_card(*scenario.gpu, scenario.capacity + scenario.spill,
+                                               scenario.taken + scenario.loaded.bytes, enforced),
+                          .settings = settings_of(program_),
+                          .output = folder.path() / "again.vtrace",
+                          .program_output = log.descriptor()};
+  std::erase_if(request.settings, [](const auto& one) { return !is_library_setting(one.first); });
+  // Both names are set, since either may be in our own environment.
+  const std::string settings =
+      scenario.allocator_settings.value_or(traced_allocator_settings(program_));
+  for (const char* name : {"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"}) {
+    if (!settings.empty() || environment_variable(name) || request.settings.contains(name)) {
+      request.settings[name] = settings;
+    }
+  }
+  check_recipe(request.recipe);
+  if (request.recipe.workload().empty()) {
+    if (!std::filesystem::is_directory(request.recipe.folder())) {
+      throw InputError("the traced command ran in {}, which is not here", request.recipe.folder());
+    }
+  } else {
+    request.recipe.clear_folder();
+  }
+  show(request, say_);
+
+  LoadedTrace trace = run_traced(request).trace;
+  const bool ran_out = trace->outcome().ending() == pb::Outcome::OUT_OF_MEMORY;
+  if (ran_to_its_end(trace->outcome()) || (enforced && ran_out)) return trace;
+  constexpr size_t kLinesShown = 10;
+  const std::string printed =
+      secrets_of(request.recipe).hidden_in(read_file(folder.path() / "log").value_or(""));
+  const std::vector<std::string> lines = split(trimmed(printed), '\n');
+  for (size_t i = lines.size() - std::min(lines.size(), kLinesShown); i < lines.size(); ++i) {
+    say_("| " + lines[i]);
+  }
+  throw RerunFailed(fmt::format("the program did not run to its end this time ({}) {}",
+                                ending_name(trace->outcome()), trace->outcome().error()));
+}
+
+LoadedTrace Rerun::retrace(const Scenario& scenario) const {
+  if (scenario.batch != program_.batch() && !takes_batch(program_.recipe())) {
+    throw InputError(
+        "--retrace cannot change this command's batch size; trace it with {{bs}} where it takes "
+        "one, as in `trace run --bs 32 -- python train.py -b {{bs}}`");
+  }
+  return run(scenario, false);
+}
+
+Verified Rerun::verify(const Scenario& scenario) const {
+  const LoadedTrace trace = run(scenario, true);
+  const pb::Outcome& outcome = trace->outcome();
+  if (const TraceSummary summary = summarize(*trace);
+      ran_to_its_end(outcome) && !summary.idle_optimizers.empty()) {
+    throw ProgramRefusal("in the new run, {}", idle_optimizers_text(summary));
+  }
+  const std::string settings = traced_allocator_settings(trace->provenance());
+  const bool overrode = scenario.allocator_settings && settings != *scenario.allocator_settings;
+  return {ran_to_its_end(outcome), Bytes(outcome.peak_allocated_bytes()),
+          Bytes(outcome.peak_reserved_bytes()), overrode ? std::optional(settings) : std::nullopt};
+}
+
+}  // namespace vramcast

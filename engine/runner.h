@@ -1,0 +1,66 @@
+#pragma once
+
+// Every start of a traced program: a job's first run, and the runs of a trace's recipe that
+// --verify and --retrace ask for. Those are shown before they start, since a trace may come from
+// anyone.
+
+#include <functional>
+#include <stdexcept>
+
+#include "job/job.h"
+#include "simulator/scenario.h"
+#include "tracer/launcher/launcher.h"
+#include "tracer/launcher/real_cards.h"
+
+namespace vramcast {
+
+// Tells the user something, at once.
+using Say = std::function<void(std::string_view)>;
+
+// On a real GPU, unless the job asks for what only the virtual device has. Its output has the usual
+// name. It starts nothing, and throws InputError.
+TraceRequest request_for(const Job& job, bool enforced);
+
+// As run_traced().
+TraceResult run_first(const TraceRequest& request);
+
+// The program failed for some reason other than memory. Exit code 3.
+struct RerunFailed : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// What PyTorch itself counted in a run on a virtual card that could run out.
+struct Verified {
+  bool fits = false;
+  Bytes peak_allocated, peak_reserved;
+  std::optional<std::string> own_settings;  // that the program put in place of those asked for
+};
+
+// Throws InputError, naming the flag, if the trace does not say what to run.
+void require_program(const pb::Provenance& traced, std::string_view flag);
+
+// Why the traced program cannot be run with those changes at that batch size, and what to do
+// instead. Nothing if it can.
+std::optional<std::string> why_not_rerun(const pb::Provenance& traced, const Changes& changes,
+                                         std::int64_t batch);
+
+// A traced program, with a job's changes and sizes made for real. Its runs throw RerunFailed.
+class Rerun {
+ public:
+  // Throws InputError for a size that the recipe does not expose.
+  Rerun(pb::Provenance traced, const Job& job, Say say);
+
+  // On a card that never runs out. Throws InputError if the command cannot take that batch size.
+  [[nodiscard]] LoadedTrace retrace(const Scenario& scenario) const;
+
+  // On a card that does. Throws ProgramRefusal if the run proves nothing, as when it never trains.
+  [[nodiscard]] Verified verify(const Scenario& scenario) const;
+
+ private:
+  [[nodiscard]] LoadedTrace run(const Scenario& scenario, bool enforced) const;
+
+  pb::Provenance program_;
+  Say say_;
+};
+
+}  // namespace vramcast

@@ -1,0 +1,2 @@
+add_executable(python_keywords EXCLUDE_FROM_ALL python_keywords.cpp)
+target_link_libraries(python_keywords PRIVATE vramcast_job)

@@ -1,0 +1,296 @@
+#include "job/options.h"
+
+#include <algorithm>
+#include <regex>
+
+#include "base/input_error.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "job/fields.h"
+#include "job/plan_file.h"
+#include "job/values.h"
+#include "simulator/allocator/allocator_settings.h"
+
+namespace vramcast {
+namespace {
+
+using namespace fields;
+
+Codec<const Gpu*> card() {
+  return {"NAME", "str", [](Text text, Name) { return &find_gpu(text); },
+          [](const Gpu* gpu) { return gpu->id; }};
+}
+
+std::vector<std::string> cards_in(const std::vector<std::string>& uses, Text /*flag*/) {
+  std::vector<std::string> names;
+  for (const std::string& name : list_items(uses)) {
+    if (lower_case(name) != "all") {
+      names.push_back(name);
+      continue;
+    }
+    for (const Gpu& gpu : gpu_catalogue()) names.push_back(gpu.id);
+  }
+  return names;
+}
+
+Codec<std::string> allocator_settings() {
+  return words("STRING", [](Text text, Name flag) {
+    AllocatorSettings().apply(std::string(text), allocator_release(""), flag);
+  });
+}
+
+Codec<double> rate() {
+  return {"RATE", "str", [](Text text, Name) { return parse_link(text); },
+          [](double speed) { return fmt::format("{:.6f}MB/s", speed / 1e6); }};
+}
+
+Codec<OptimizerChoice> optimizer() {
+  using Kind = OptimizerChoice::Kind;
+  using Form = OptimizerChoice::Form;
+  static const auto kinds = one_of<Kind>({{"sgd", Kind::kSgd},
+                                          {"sgd-momentum", Kind::kSgdMomentum},
+                                          {"adam", Kind::kAdam},
+                                          {"adamw", Kind::kAdamW}});
+  static const auto forms = one_of<Form>({{"single", Form::kSingle},
+                                          {"foreach", Form::kForeach},
+                                          {"fused", Form::kFused},
+                                          {"in-backward", Form::kInBackward}});
+  return {"NAME", "str",
+          [](Text text, Name flag) {
+            const size_t colon = text.find(':');
+            OptimizerChoice chosen = {kinds.parse(text.substr(0, colon), flag)};
+            if (colon != Text::npos) {
+              chosen.form = forms.parse(text.substr(colon + 1), "what follows : in " + flag);
+            }
+            return chosen;
+          },
+          [](const OptimizerChoice& chosen) {
+            return kinds.show(chosen.kind) +
+                   (chosen.form == Form::kForeach ? "" : ":" + forms.show(chosen.form));
+          }};
+}
+
+Codec<std::int64_t> steps() {
+  return {
+      "N|all", R"(int | Literal["all"])",
+      [](Text text, Name flag) { return text == "all" ? 0 : parse_count(text, flag, kMostSteps); },
+      [](std::int64_t count) { return count == 0 ? "all" : std::to_string(count); }};
+}
+
+Codec<std::uint32_t> seed() {
+  return {"N", "int", [](Text text, Name) { return parse_seed(text); },
+          [](std::uint32_t number) { return std::to_string(number); }};
+}
+
+JobField plan() {
+  return {JobPart::kChanges,
+          JobField::Form::kValue,
+          "FILE",
+          "File",
+          [](Job& job, Text text, Name) { add_plan(parse_plan(text, "the plan"), job.changes); },
+          [](const Job& job) -> std::optional<std::string> {
+            if (job.changes.plan.model.empty()) return std::nullopt;
+            return plan_text({.plan = job.changes.plan, .needs = job.changes.plan_needs});
+          }};
+}
+
+void read_scales(Job& job, Text text, Name flag) {
+  constexpr size_t kLongestScale = 128;
+  static const std::regex form(R"(([A-Za-z_][-\w]*) *= *([0-9][0-9.x]*))");
+  for (const std::string& scale : list_items({std::string(text)})) {
+    std::smatch parts;
+    if (scale.size() > kLongestScale || !std::regex_match(scale, parts, form)) {
+      throw InputError("{} must be a name and a number, as in size=608, not '{}'", flag, scale);
+    }
+    if (parts[1] == "bs") throw InputError("the batch size is given with --bs, not with {}", flag);
+    job.sizes.by_name[parts[1]] = parts[2];
+  }
+}
+
+JobField scales() {
+  return {JobPart::kSizes,
+          JobField::Form::kList,
+          "NAME=VALUE",
+          "str | Sequence[str]",
+          read_scales,
+          [](const Job& job) -> std::optional<std::string> {
+            std::vector<std::string> pairs;
+            for (const auto& [name, value] : job.sizes.by_name) {
+              pairs.push_back(fmt::format("{}={}", name, value));
+            }
+            return pairs.empty() ? std::nullopt : std::optional(joined(pairs, ","));
+          }};
+}
+
+std::vector<JobOption> all_options() {
+  constexpr Places kOfRun = kInRun | kInSuite;
+  constexpr Places kOfQuestion = kInQuestion | kInSuite;
+  constexpr Places kOfBoth = kOfRun | kOfQuestion;
+  constexpr Places kEverywhere = kOfBoth | kInEvents;
+  constexpr std::int64_t kLargestImage = 99'999;
+  constexpr std::int64_t kLongestSequence = 9'999'999;
+  return {
+      {.name = "gpu",
+       .field = value(&Machine::gpu, card()),
+       .places = kEverywhere,
+       .help = "The card (default: the traced one)",
+       .help_in_run =
+           "The card that the virtual device presents (default: a real GPU, or else a100-40gb)",
+       .swept = cards_in},
+      {.name = "memory",
+       .field = value(&Machine::capacity, size(parse_capacity)),
+       .places = kOfBoth,
+       .help = "Another capacity for the card, such as 12GiB",
+       .swept = number_items},
+      {.name = "taken",
+       .field = value(&Machine::taken, size(parse_bytes)),
+       .places = kOfBoth,
+       .help = "Memory that other processes hold, such as 1.5GiB"},
+      {.name = "alloc-conf",
+       .field = value(&Machine::allocator_settings, allocator_settings()),
+       .places = kOfQuestion,
+       .help = "The allocator's settings, as in PYTORCH_ALLOC_CONF (default: the traced ones)"},
+      {.name = "cuda",
+       .field = value(&Machine::cuda, words("VERSION", check_cuda_version)),
+       .places = kOfQuestion,
+       .help = "The CUDA that PyTorch was built for (default: the traced one)"},
+      {.name = "module-loading",
+       .field = value(&Machine::loads_eagerly, one_of<bool>({{"lazy", false}, {"eager", true}})),
+       .places = kOfQuestion,
+       .help = "As CUDA_MODULE_LOADING (default: as traced)"},
+      {.name = "display",
+       .field = on_or_off(&Machine::has_display),
+       .places = kOfQuestion,
+       .help = "A desktop runs on the same card"},
+      {.name = "spill",
+       .field = value(&Machine::spill, size(parse_bytes)),
+       .places = kOfQuestion,
+       .help = "Host memory that Windows' driver lends to a full card: up to half of the RAM"},
+      {.name = "link",
+       .field = value(&Machine::link, rate()),
+       .places = kOfQuestion,
+       .help = "Between GPUs, each way, such as 25GB/s or 100Gbit/s (default: the card's own)"},
+
+      {.name = "amp",
+       .field = value(&Changes::amp, one_of<Precision>({{"fp16", Precision::kFp16},
+                                                        {"bf16", Precision::kBf16},
+                                                        {"off", Precision::kOff}})),
+       .places = kEverywhere,
+       .help = "Mixed precision",
+       .made_by = MadeBy::kWorkload},
+      {.name = "optimizer",
+       .field = value(&Changes::optimizer, optimizer()),
+       .places = kEverywhere,
+       .help = "sgd, sgd-momentum, adam or adamw, optionally with :single, :foreach, :fused or "
+               ":in-backward",
+       .made_by = MadeBy::kWorkload},
+      {.name = "checkpoint",
+       .field = patterns(&Changes::checkpoint, "PATTERN,", "File | Sequence[str]"),
+       .places = kEverywhere,
+       .help = "Recompute modules: a glob of paths, a class, every:N, sqrt, or a plan's .json file",
+       .made_by = MadeBy::kTracer,
+       .names_plan = [](Text text) { return lower_case(trimmed(text)).ends_with(".json"); }},
+      {.name = "plan",
+       .field = plan(),
+       .places = kOfRun,
+       .help = "Apply a plan from `advise`, with no edit to the program",
+       .made_by = MadeBy::kTracer,
+       .names_plan = [](Text) { return true; }},
+      {.name = "freeze",
+       .field = patterns(&Changes::freeze, "GLOB,", "str | Sequence[str]"),
+       .places = kEverywhere,
+       .help = "Train without these parameters",
+       .made_by = MadeBy::kTracer},
+      {.name = "accumulate",
+       .field = value(&Changes::accumulate, count("N", kLargestBatch)),
+       .places = kEverywhere,
+       .help = "Take each batch in this many parts",
+       .made_by = MadeBy::kWorkload},
+      {.name = "cuda-graphs",
+       .field = value(&Changes::graphs, one_of<GraphMode>({{"whole", GraphMode::kWhole},
+                                                           {"split", GraphMode::kSplit},
+                                                           {"alternate", GraphMode::kAlternate},
+                                                           {"off", GraphMode::kOff}})),
+       .places = kEverywhere,
+       .help = "Replay the step from CUDA graphs",
+       .made_by = MadeBy::kWorkload,
+       .when_alone = "whole"},
+      {.name = "parallel",
+       .field =
+           value(&Changes::parallel, one_of<Parallelism>({{"ddp", Parallelism::kDdp},
+                                                          {"fsdp", Parallelism::kFsdp},
+                                                          {"dp", Parallelism::kDataParallel}})),
+       .places = kEverywhere,
+       .help = "How --world GPUs are used (default: ddp)",
+       .made_by = MadeBy::kWorkload},
+      {.name = "world",
+       .field = value(&Changes::world, count("N", kLargestWorld)),
+       .places = kEverywhere,
+       .help = "The number of GPUs; of several processes, this is rank 0"},
+
+      {.name = "bs",
+       .field = value(&Sizes::batch, count("N", kLargestBatch)),
+       .places = kOfBoth,
+       .help = "The batch size (default: the traced one)",
+       .help_in_run = "The batch size. It replaces {bs} in a command",
+       .swept = number_items},
+      {.name = "size",
+       .field = value(&Sizes::image, count("PIXELS", kLargestImage)),
+       .places = kOfRun,
+       .help = "A built-in workload's image size",
+       .made_by = MadeBy::kWorkload},
+      {.name = "seq",
+       .field = value(&Sizes::sequence, count("TOKENS", kLongestSequence)),
+       .places = kOfRun,
+       .help = "A built-in workload's sequence length",
+       .made_by = MadeBy::kWorkload},
+      {.name = "scale",
+       .field = scales(),
+       .places = kInRun | kInSimulate,
+       .help = "With --retrace: another size, seq or {NAME} of the command",
+       .help_in_run = "A size that replaces {NAME} in a command"},
+
+      {.name = "steps",
+       .field = value(&Recipe::steps, steps()),
+       .places = kOfRun,
+       .help = "Stop after this many optimizer steps (default: 3)"},
+      {.name = "devices",
+       .field = value(&Recipe::devices, count("N", kMostDevices)),
+       .places = kOfRun,
+       .help = "Present this many cards, as for DataParallel"},
+      {.name = "compute",
+       .field = on_or_off(&Recipe::computes),
+       .places = kOfRun,
+       .help = "Compute every operator on the CPU, so that no value is guessed"},
+      {.name = "seed",
+       .field = value(&Recipe::seed, seed()),
+       .places = kOfRun,
+       .help = "Seed Python, NumPy and PyTorch before the program starts"},
+  };
+}
+
+}  // namespace
+
+std::span<const JobOption> job_options() {
+  static const std::vector<JobOption> all = all_options();
+  return all;
+}
+
+const JobOption* find_option(std::string_view name) {
+  const auto found = std::ranges::find(job_options(), name, &JobOption::name);
+  return found == job_options().end() ? nullptr : &*found;
+}
+
+std::vector<std::string> flags_of(const Job& job) {
+  std::vector<std::string> flags;
+  for (const JobOption& option : job_options()) {
+    const std::optional<std::string> text = option.field.write(job);
+    if (!text) continue;
+    const bool is_switch = option.field.form == JobField::Form::kSwitch;
+    flags.push_back(option.name == "plan" ? "a plan"
+                                          : option.flag() + (is_switch ? "" : " " + *text));
+  }
+  return flags;
+}
+
+}  // namespace vramcast
