@@ -19,7 +19,10 @@ DATA = ["base/", "proto/"]
 MODEL = [*DATA, "program/"]
 FACTS = [
     CATALOGUE,
-    *(f"simulator/{one}.h" for one in ("change_notes", "doubts", "rules", "scenario", "traced_gpu")),
+    *(
+        f"simulator/{one}.h"
+        for one in ("change_notes", "doubts", "rules", "scenario", "traced_gpu")
+    ),
 ]
 REPLAY = [
     *MODEL,

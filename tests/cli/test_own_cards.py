@@ -123,7 +123,10 @@ def test_as_windows_saves_it(catalogue, tmp_path, encoding):
         ('like = "t4"', ":1: 'gpu': this card lacks 'id'"),
         ('id = "t5"\nlike = "t6"', ":3: 'like': names no card"),
         ('id = "t5"\nlike = "t4"\naliases = ["RTX 3090"]', "already stands for 3090"),
-        ('id = "t4"\n[[gpu]]\nid = "Tesla T4"', ":3: 'gpu': this 'id' is of a card that stands above"),
+        (
+            'id = "t4"\n[[gpu]]\nid = "Tesla T4"',
+            ":3: 'gpu': this 'id' is of a card that stands above",
+        ),
         ('id = "a\\u001b[2Jb"\nlike = "t4"', ":2: 'id': must be a name"),
         ('id = "all"\nlike = "t4"', ":2: 'id': must be a name"),
         ('id = "t4"\n[nccl]', ":3: 'nccl': is out of place"),

@@ -1,0 +1,65 @@
+"""A job's options as keywords. `make format` writes this from job/options.cpp."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+Size = int | str  # bytes, or a number with a unit
+File = str | os.PathLike[str]
+
+
+class RunOptions(TypedDict, total=False):
+    """The options of `trace run`."""
+
+    gpu: str
+    memory: Size
+    taken: Size
+    amp: Literal["fp16", "bf16", "off"]
+    optimizer: str
+    checkpoint: File | Sequence[str]
+    plan: File
+    freeze: str | Sequence[str]
+    accumulate: int
+    cuda_graphs: Literal["whole", "split", "alternate", "off"] | bool
+    parallel: Literal["ddp", "fsdp", "dp"]
+    world: int
+    bs: int
+    size: int
+    seq: int
+    scale: str | Sequence[str]
+    steps: int | Literal["all"]
+    devices: int
+    compute: bool
+    seed: int
+
+
+class QuestionOptions(TypedDict, total=False):
+    """The options of `simulate` and `advise`."""
+
+    gpu: str
+    memory: Size
+    taken: Size
+    alloc_conf: str
+    cuda: str
+    module_loading: Literal["lazy", "eager"]
+    display: bool
+    spill: Size
+    link: str
+    amp: Literal["fp16", "bf16", "off"]
+    optimizer: str
+    checkpoint: File | Sequence[str]
+    freeze: str | Sequence[str]
+    accumulate: int
+    cuda_graphs: Literal["whole", "split", "alternate", "off"] | bool
+    parallel: Literal["ddp", "fsdp", "dp"]
+    world: int
+    bs: int
+
+
+SIZES = (
+    "memory",
+    "taken",
+    "spill",
+)
