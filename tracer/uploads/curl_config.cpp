@@ -13,7 +13,6 @@
 namespace vramcast::uploads {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
 constexpr size_t kLongestConfig = 64 << 20;
 constexpr int kMostConfigs = 64;  // one can name another, or itself
 
@@ -44,7 +43,7 @@ int descriptor_named(std::string_view name) {
 std::string read_and_put_back(int file) {
   const int copy = ::memfd_create("curl-config", 0);
   if (copy < 0) return "";
-  std::string text = read_from(file, kNowhere);
+  std::string text = read_from(file, std::string_view::npos);
   if (::pwrite(copy, text.data(), text.size(), 0) > 0) ::dup2(copy, file);
   ::close(copy);
   return text;
@@ -57,7 +56,7 @@ std::string config_named(std::span<const std::string> words, size_t at) {
   if (word != "--config") {
     if (!word.starts_with('-') || word.starts_with("--")) return "";
     const size_t last = word.find_first_of(kCurlTakesValue);
-    if (last == kNowhere || word[last] != 'K') return "";
+    if (last == std::string_view::npos || word[last] != 'K') return "";
     if (last + 1 < word.size()) return word.substr(last + 1);
   }
   return at + 1 < words.size() ? words[at + 1] : "";
