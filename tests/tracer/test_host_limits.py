@@ -95,7 +95,7 @@ print(json.dumps([was_cached, json.loads(kernel.read_text()), helper.value]))
     cache = tmp_path / "cache"
 
     def again():
-        env = {"VRAMCAST_CACHE": str(cache), "PYTHONDONTWRITEBYTECODE": ""}
+        env = {"VRAMCAST_CACHE": str(cache), "PYTHONDONTWRITEBYTECODE": "1"}
         return printed(run_in_layer(tmp_path, source, env=env))
 
     assert [again(), again()] == [[False, [1, 2], 7], [True, [1, 2], 7]]

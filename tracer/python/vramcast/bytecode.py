@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import zlib
 from importlib.machinery import SourceFileLoader
 
@@ -24,6 +25,8 @@ def _check(data: bytes) -> bytes:
 
 def keep_in_cache() -> None:
     """A module's own `__pycache__` is still read, where the cache has nothing for it."""
+    # Images often set PYTHONDONTWRITEBYTECODE, to keep their own folders clean. They stay so.
+    sys.dont_write_bytecode = False
     read, write = SourceFileLoader.get_data, SourceFileLoader.set_data
 
     def get_data(loader: SourceFileLoader, path: str) -> bytes:
