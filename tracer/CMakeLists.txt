@@ -4,6 +4,7 @@ add_library(vramcast_launcher STATIC
   launcher/compiled_cache.cpp
   launcher/disk_room.cpp
   launcher/environment.cpp
+  launcher/fork_servers.cpp
   launcher/host_memory.cpp
   launcher/launcher.cpp
   launcher/pending_trace.cpp
@@ -53,6 +54,10 @@ target_link_libraries(vramcast-cudnn PRIVATE
   vramcast_cudnn vramcast_convolution_codec -Wl,--no-as-needed vramcast_device)
 set_target_properties(vramcast-cudnn PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/bundled")
 
+add_executable(vramcast-servers launcher/server_keeper.cpp)
+target_link_libraries(vramcast-servers PRIVATE vramcast_launcher)
+set_target_properties(vramcast-servers PROPERTIES INSTALL_RPATH "$ORIGIN/bundled")
+
 # It finds vramcast_device_* in whichever library is preloaded.
 add_library(vramcast_recorder SHARED
   recorder/chunk_stream.cpp
@@ -66,7 +71,8 @@ set_target_properties(vramcast_recorder PROPERTIES INSTALL_RPATH "$ORIGIN/bundle
 target_link_options(vramcast_recorder PRIVATE
   "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/recorder/exports.map")
 
-install(TARGETS vramcast_device vramcast_nvml vramcast_watch vramcast_shortcut vramcast_recorder vramcast-cudnn
+install(TARGETS vramcast_device vramcast_nvml vramcast_watch vramcast_shortcut vramcast_recorder
+  vramcast-cudnn vramcast-servers
   DESTINATION "${VRAMCAST_LIBRARY_FOLDER}")
 install(DIRECTORY python startup DESTINATION "${VRAMCAST_LIBRARY_FOLDER}" PATTERN __pycache__ EXCLUDE)
 

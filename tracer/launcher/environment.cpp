@@ -8,6 +8,7 @@
 #include "base/input_error.h"
 #include "base/installation.h"
 #include "job/recipe.h"
+#include "tracer/launcher/fork_servers.h"
 #include "tracer/launcher/trackers.h"
 #include "tracer/layer/files/layer.h"
 
@@ -50,14 +51,23 @@ std::vector<fs::path> cached_by_command() {
   return {cache / "bytecode", cache / "compiled", cache / "probe"};
 }
 
+std::optional<fs::path> servers_for(const TraceRequest& request) {
+  // A run that is forked may have to begin again, so nothing that it does may be real.
+  if (!request.is_virtual || !request.kept.empty() || request.allows_uploads) return std::nullopt;
+  // The tests name theirs, to share them between commands.
+  return request.servers ? request.servers
+                         : std::optional<fs::path>(environment_variable(kServersVariable));
+}
+
 ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_folder) {
   if (!fs::exists(library_folder() / "libcuda.so.1")) {
     throw InputError("the virtual device is not in {}; run `make setup`",
                      library_folder().string());
   }
   // Through a link, because the installation's own path may hold spaces or colons.
-  const fs::path library = run_folder / "lib";
-  fs::create_directory_symlink(library_folder(), library);
+  const std::optional<fs::path> servers = servers_for(request);
+  const fs::path library = servers.value_or(run_folder) / "lib";
+  if (!servers) fs::create_directory_symlink(library_folder(), library);
   const char* device =
       request.is_virtual ? "{0}/libcuda.so.1:{0}/libnvidia-ml.so.1" : "{0}/libvramcast_watch.so";
   const std::string preloads = fmt::format(fmt::runtime(device), library.string());
@@ -75,6 +85,10 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
                          {"VRAMCAST_BATCH", std::to_string(request.batch)},
                          {"VRAMCAST_STEPS", std::to_string(request.recipe.steps())},
                          {"VRAMCAST_CACHE", cache_for_command()}};
+  process.environment[kServersVariable] = servers.value_or("");
+  // The built-in workloads are one program, whose imports depend on the family.
+  const std::string& workload = request.recipe.workload();
+  process.environment["VRAMCAST_FAMILY"] = workload.substr(0, workload.find(':'));
   if (!is_real_run(request)) {
     if (!request.allows_uploads) {
       process.environment["VRAMCAST_NO_UPLOADS"] = "1";

@@ -14,6 +14,9 @@ inline bool is_real_run(const TraceRequest& request) {
 std::filesystem::path cache_for_command();
 std::vector<std::filesystem::path> cached_by_command();
 
+// The servers that the run's Pythons may be forked from, if any.
+std::optional<std::filesystem::path> servers_for(const TraceRequest& request);
+
 // The command, and the variables that put the tracer into it and nothing else. Throws InputError
 // if the tracer is not installed.
 ProcessOptions traced_process(const TraceRequest& request, const std::filesystem::path& run_folder);

@@ -81,6 +81,7 @@ layer::Exceptions exceptions_for(const TraceRequest& request, const PendingTrace
     fs::create_directories(folder, ignored);
     exceptions.ours.push_back(folder / "");
   }
+  if (const auto servers = servers_for(request)) exceptions.ours.push_back(*servers / "");
   for (const fs::path& path : request.kept) {
     std::error_code error;
     const fs::path whole = fs::weakly_canonical(fs::absolute(path, error), error);
@@ -92,12 +93,12 @@ layer::Exceptions exceptions_for(const TraceRequest& request, const PendingTrace
   return exceptions;
 }
 
-}  // namespace
-
-TraceResult run_traced(const TraceRequest& request) {
-  check_recipe(request.recipe);
+// Nothing if it must start afresh. Then `signals` stay blocked, so that none is lost in between.
+std::optional<TraceResult> attempt(const TraceRequest& request, bool may_fork,
+                                   std::optional<BlockedSignals>& signals) {
   const RunFolder run_folder;
-  const ProcessOptions process = traced_process(request, run_folder.path());
+  ProcessOptions process = traced_process(request, run_folder.path());
+  process.environment["VRAMCAST_AFRESH"] = may_fork ? "" : "1";
   PendingTrace pending(request.output, provenance_of(request));
   std::filesystem::create_symlink(pending.beginning(), run_folder.path() / "trace");
 
@@ -105,8 +106,10 @@ TraceResult run_traced(const TraceRequest& request) {
   if (!is_real_run(request)) files.emplace(run_folder.path(), exceptions_for(request, pending));
   const CompiledCache compiled(cache_for_command() / "compiled");
   const DiskRoom layers_disk(run_folder.path());
-  const Supervised run =
-      supervise(process, files ? &*files : nullptr, request.host_memory, layers_disk);
+  const Supervised run = supervise(process, files ? &*files : nullptr, request.host_memory,
+                                   layers_disk, signals ? *signals : signals.emplace());
+  if (run.must_start_afresh && may_fork) return std::nullopt;
+  signals.reset();
   report_unsent(process, run_folder.path());
   if (run.disk_ran_low || (files && files->ran_out_of_room())) layers_disk.refuse_as_full();
   layer::HeldBack held_back = files ? files->held_back() : layer::HeldBack();
@@ -132,8 +135,20 @@ TraceResult run_traced(const TraceRequest& request) {
         real_device_used(request, known.provenance().device().name());
   }
   auto earlier = pending.finish(last, request.is_shareable);
-  return {LoadedTrace(request.output), std::move(earlier), std::move(held_back),
-          compiled.was_damaged()};
+  return TraceResult{LoadedTrace(request.output), std::move(earlier), std::move(held_back),
+                     compiled.was_damaged()};
+}
+
+}  // namespace
+
+TraceResult run_traced(const TraceRequest& request) {
+  check_recipe(request.recipe);
+  std::optional<BlockedSignals> signals;
+  for (bool may_fork = true;; may_fork = false) {
+    if (std::optional<TraceResult> result = attempt(request, may_fork, signals)) {
+      return std::move(*result);
+    }
+  }
 }
 
 Card virtual_card(const Gpu& gpu, Bytes capacity, Bytes taken, bool enforced) {

@@ -32,6 +32,8 @@ struct TraceRequest {
   std::vector<std::filesystem::path> kept;
   bool allows_uploads = false;
   std::optional<int> program_output;  // a descriptor for what it prints; unset: passes through
+  // The folder of a ForkServers, for one of several runs. Whether it is used changes only the time.
+  std::optional<std::filesystem::path> servers;
 };
 
 struct TraceResult {

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <csignal>
+#include <vector>
 
 #include "base/process.h"
 #include "tracer/layer/files/store.h"
@@ -14,8 +15,13 @@ namespace {
 
 [[noreturn]] void outlive_launcher(int lifeline, const std::filesystem::path& folder) {
   ::setsid();
-  // Whoever reads the launcher's output must not wait for us.
-  for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+  // Whoever reads from the launcher must not wait for us.
+  std::vector<int> descriptors = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO};
+  std::error_code ignored;
+  for (const auto& one : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    descriptors.push_back(std::stoi(one.path().filename()));
+  }
+  for (const int descriptor : descriptors) {
     if (descriptor != lifeline) ::close(descriptor);
   }
   char never = 0;
@@ -24,7 +30,6 @@ namespace {
   // The command is being killed too, and may still make a last file.
   constexpr int kTries = 10;
   for (int tried = 0; tried < kTries && ::access(folder.c_str(), F_OK) == 0; ++tried) {
-    std::error_code ignored;
     ::usleep(100'000);
     std::filesystem::remove_all(layer::Store::in_memory(folder), ignored);
     std::filesystem::remove_all(folder, ignored);

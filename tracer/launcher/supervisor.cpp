@@ -3,10 +3,10 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <utility>
 
-#include "tracer/launcher/blocked_signals.h"
 #include "tracer/launcher/host_memory.h"
 #include "tracer/layer/attended_command.h"
 
@@ -19,17 +19,19 @@ std::optional<Bytes> excess(std::optional<Bytes> limit, std::span<const pid_t> c
   // Stopping a command that holds little would not save a machine that others have filled.
   const Bytes most = running_out ? mebibytes(512) : *limit;
   if (host_memory_of(command, false) <= most) return std::nullopt;
-  const Bytes taken = host_memory_of(command, true);
+  Bytes taken = host_memory_of(command, true);
+  // What a fork shares with its server would be its own in a fresh run.
+  for (const pid_t& one : command) taken = std::max(taken, host_memory_of({&one, 1}, false));
   return taken > most ? std::optional(taken) : std::nullopt;
 }
 
 }  // namespace
 
 Supervised supervise(const ProcessOptions& options, layer::Layer* files,
-                     std::optional<Bytes> host_memory, const DiskRoom& disk) {
+                     std::optional<Bytes> host_memory, const DiskRoom& disk,
+                     const BlockedSignals& signals) {
   // Orphans become our children, since a container's first process may never wait for them.
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const BlockedSignals signals;
   layer::AttendedCommand command(options, files);
   Supervised result;
   while (!(result.status = command.status())) {
@@ -42,6 +44,7 @@ Supervised supervise(const ProcessOptions& options, layer::Layer* files,
     if (signal.si_code != SI_KERNEL) ::kill(command.id(), signal.si_signo);
   }
   command.finish();
+  result.must_start_afresh = command.is_abandoned() && result.status && !result.interrupted;
   while (::waitpid(-1, nullptr, WNOHANG) > 0) {
   }
   return result;

@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/process.h"
+#include "tracer/launcher/blocked_signals.h"
 #include "tracer/launcher/disk_room.h"
 #include "tracer/layer/files/layer.h"
 
@@ -14,6 +15,7 @@ struct Supervised {
   bool interrupted = false;
   std::optional<Bytes> host_memory_taken;  // only if it was stopped for that
   bool disk_ran_low = false;
+  bool must_start_afresh = false;  // a fork found that it might not do as a fresh process would
 };
 
 // Runs a command until it exits or one of its processes sends us SIGUSR1, then kills whatever is
@@ -21,6 +23,7 @@ struct Supervised {
 // finished; a second one kills. So does taking more than `host_memory`, or nearly all there is,
 // or nearly filling the disk of `files`. Without that layer, what it does to files is real.
 Supervised supervise(const ProcessOptions& options, layer::Layer* files,
-                     std::optional<Bytes> host_memory, const DiskRoom& disk);
+                     std::optional<Bytes> host_memory, const DiskRoom& disk,
+                     const BlockedSignals& signals);
 
 }  // namespace vramcast

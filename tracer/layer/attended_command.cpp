@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <cstring>
 #include <mutex>
@@ -26,6 +27,9 @@ namespace {
 constexpr long kOptions = PTRACE_O_EXITKILL | PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACESECCOMP |
                           PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE |
                           PTRACE_O_TRACEEXEC;
+
+// The first argument of kForkingCall. vramcast/forking/native.py is the other end.
+enum class Request { kRelease, kStandIn, kStatusOfFork, kAbandon, kCountChanges };
 
 // select(2) takes descriptors below 1,024, which is also the usual limit.
 int first_watched() {
@@ -121,6 +125,8 @@ class AttendedCommand::Attendant {
     return processes_;
   }
 
+  [[nodiscard]] bool is_abandoned() const { return is_abandoned_; }
+
   // Parents go before their children, so that none gets to react to a child's death.
   void kill_all() {
     const std::lock_guard lock(mutex_);
@@ -145,11 +151,24 @@ class AttendedCommand::Attendant {
     changed_arguments_.erase(stop.thread);
     owe_swap_.erase(stop.thread);
     forget_listings(stop.thread);
+    end_pair(stop);
     const std::lock_guard lock(mutex_);
     std::erase(processes_, stop.thread);
     if (stop.thread != command_ || status_) return;
     status_ = stop.status;
     ::kill(::getpid(), SIGCHLD);
+  }
+
+  // A fork dies with its stand-in, and a stand-in is told when its fork has ended.
+  void end_pair(const Stop& stop) {
+    if (const auto own = forks_.extract(stop.thread); own && !own.mapped().status) {
+      ::kill(own.mapped().id, SIGKILL);
+    }
+    for (auto& [stand_in, fork] : forks_) {
+      if (fork.id != stop.thread || fork.status) continue;
+      fork.status = stop.status;
+      ::kill(stand_in, SIGCHLD);
+    }
   }
 
   void forget_listings(pid_t process) {
@@ -179,8 +198,43 @@ class AttendedCommand::Attendant {
 
   void on_call(pid_t thread) {
     Tracee tracee(thread, stops_, true);
+    if (tracee.number() == kForkingCall) return on_request(tracee, state_->layer);
     handle_call(tracee, *state_);
     resume(tracee);
+  }
+
+  void on_request(Tracee& tracee, Layer& layer) {
+    switch (static_cast<Request>(tracee.integer(0))) {
+      case Request::kRelease: {
+        tracee.release();
+        const std::lock_guard lock(mutex_);
+        std::erase(processes_, tracee.id());
+        return;
+      }
+      case Request::kStandIn:
+        tracee.answer(adopt(tracee.integer(1), tracee.id()));
+        break;
+      case Request::kStatusOfFork: {
+        const auto own = forks_.find(tracee.id());
+        tracee.answer(own == forks_.end() ? -ECHILD : own->second.status.value_or(-EAGAIN));
+        break;
+      }
+      case Request::kAbandon:
+        is_abandoned_ = true;
+        return kill_all();
+      case Request::kCountChanges:
+        tracee.answer(std::ssize(layer.tree().entries()));
+        break;
+    }
+    resume(tracee);
+  }
+
+  // Returns 0 or the negative errno.
+  int adopt(pid_t fork, pid_t stand_in) {
+    if (::ptrace(PTRACE_SEIZE, fork, 0, kOptions) != 0) return -errno;
+    forks_[stand_in] = {fork};
+    note(fork);
+    return 0;
   }
 
   // A new thread's first stop, one that we asked for, or that of a job which Ctrl-Z has stopped.
@@ -218,12 +272,19 @@ class AttendedCommand::Attendant {
     if (const auto before = tracee.resume()) changed_arguments_[tracee.id()] = *before;
   }
 
+  struct Fork {
+    pid_t id = 0;
+    std::optional<int> status;
+  };
+
   std::optional<CallState> state_;
   std::optional<File> line_;
   pid_t command_ = 0;
   Stops stops_;
   std::map<pid_t, Arguments> changed_arguments_;  // as they were, of calls that are under way
-  std::set<pid_t> owe_swap_;  // processes that may hold a lent file which has been copied
+  std::set<pid_t> owe_swap_;     // processes that may hold a lent file which has been copied
+  std::map<pid_t, Fork> forks_;  // by their stand-ins
+  std::atomic<bool> is_abandoned_ = false;
 
   mutable std::mutex mutex_;  // for the rest
   std::vector<pid_t> processes_;
@@ -255,6 +316,8 @@ std::optional<int> AttendedCommand::status() const {
 }
 
 std::vector<pid_t> AttendedCommand::processes() const { return attendant_->processes(); }
+
+bool AttendedCommand::is_abandoned() const { return attendant_->is_abandoned(); }
 
 void AttendedCommand::finish() {
   attendant_->kill_all();

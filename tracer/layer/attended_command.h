@@ -10,6 +10,11 @@
 // calls that only read are made past the filter by the preloaded shortcut, where the layer has
 // changed nothing. This protects against a program's ordinary work. It is no sandbox for a hostile
 // one.
+//
+// A process can pass from one AttendedCommand to another, which is how a run gets a fork of a
+// server (tracer/python/vramcast/forking). It asks to be released, and a process of the other
+// command asks to stand in for it. In between it keeps its filter and has nobody to answer that, so
+// every call that could change a file fails.
 
 #include <future>
 #include <optional>
@@ -32,6 +37,8 @@ class AttendedCommand {
   // That of waitpid(2), once its first process has ended.
   [[nodiscard]] std::optional<int> status() const;
   [[nodiscard]] std::vector<pid_t> processes() const;
+  // Whether a fork has ended it, on finding that it might not do what a fresh process would.
+  [[nodiscard]] bool is_abandoned() const;
 
   // Kills what is left of it, and waits for that. Throws InputError if it never started.
   void finish();

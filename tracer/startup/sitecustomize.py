@@ -32,7 +32,10 @@ if "VRAMCAST_RUN" in os.environ:
     sys.dont_write_bytecode = writes_none
     if "VRAMCAST_LAYER" in os.environ:
         bytecode.keep_in_cache()
-    from vramcast import startup
+    from vramcast import forking, startup
 
+    is_server = forking.enter()
     startup.install()
+    if not is_server:
+        startup.begin_run()
 _run_the_users_own()

@@ -232,6 +232,7 @@ std::vector<sock_filter> call_filter(int first_watched) {
     program.insert(program.end(), decision.begin(), decision.end());
   };
   for (const Row& row : kRows) add(row.number, conditions_of(row, first_watched));
+  add(kForkingCall, {give(SECCOMP_RET_TRACE)});
   for (const auto& [number, error] : kRefused) add(number, {give(SECCOMP_RET_ERRNO | error)});
   give_if(program, offsetof(seccomp_data, nr), true, BPF_JGE, kFirstUnknown,
           SECCOMP_RET_ERRNO | ENOSYS);

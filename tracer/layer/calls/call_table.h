@@ -11,6 +11,9 @@
 
 namespace vramcast::layer {
 
+// No system call has this number. AttendedCommand answers it, for the package vramcast.forking.
+inline constexpr long kForkingCall = 0x7673;
+
 std::vector<sock_filter> call_filter(int first_watched);
 
 // Decides what becomes of the call that the tracee is stopped at.

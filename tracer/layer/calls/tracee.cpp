@@ -255,6 +255,14 @@ void Tracee::restore_and_resume(pid_t thread, const Arguments& arguments) {
   ::ptrace(PTRACE_CONT, thread, 0, 0);
 }
 
+void Tracee::release() {
+  user_regs_struct registers = stopped_;
+  registers.rax = 0;
+  registers.orig_rax = kNoCall;
+  set_registers(id_, registers);
+  if (::ptrace(PTRACE_DETACH, id_, 0, 0) != 0) throw TraceeGone();
+}
+
 pid_t holder_of(pid_t thread) {
   return std::stoi(field_of(fmt::format("/proc/{}/status", thread), "TracerPid:"));
 }

@@ -106,6 +106,9 @@ class Tracee {
   // At that stop. Programs count on their registers being as they were.
   static void restore_and_resume(pid_t thread, const Arguments& arguments);
 
+  // Instead of resume(): its call seems to succeed, and it is held no longer.
+  void release();
+
  private:
   void wait_for_call_stop();
   [[nodiscard]] Word call_instruction() const;

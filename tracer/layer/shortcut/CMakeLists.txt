@@ -1,4 +1,4 @@
-add_library(vramcast_shortcut SHARED plain_paths.cpp reading_calls.cpp)
+add_library(vramcast_shortcut SHARED plain_paths.cpp read_log.cpp reading_calls.cpp)
 target_link_libraries(vramcast_shortcut PRIVATE ${CMAKE_DL_LIBS})
 make_preloadable(vramcast_shortcut "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 

@@ -11,17 +11,26 @@
 #include <cstring>
 #include <optional>
 
+#include "tracer/layer/shortcut/read_log.h"
+
 namespace vramcast::layer {
 namespace {
 
 const TouchedPaths* touched = nullptr;
 
+// Folders that have been found plain.
+struct Known {
+  std::atomic<std::uint64_t> check, hash;  // a pair that two threads mixed fails the check
+};
+constexpr int kKnownBits = 14;
+std::array<Known, 1 << kKnownBits> known;
+
 [[gnu::constructor]] void map_touched_paths() {
-  const int before = errno;
   const char* path = std::getenv(kLayerVariable);
   const long file =
       path == nullptr ? -1 : waved_call(SYS_open, reinterpret_cast<std::intptr_t>(path), O_RDONLY);
   if (file < 0) return;
+  const int before = errno;
   void* mapped =
       ::mmap(nullptr, sizeof(TouchedPaths), PROT_READ, MAP_SHARED, static_cast<int>(file), 0);
   ::close(static_cast<int>(file));
@@ -110,13 +119,8 @@ std::optional<PathHash> examine_folder(std::string_view folder, int links) {
 
 // The hash of its path without links. A data set's folders are each examined once.
 std::optional<PathHash> plain_folder(std::string_view folder, int links) {
-  struct Known {
-    std::atomic<std::uint64_t> check, hash;  // a pair that two threads mixed fails the check
-  };
-  constexpr int kBits = 14;
-  static std::array<Known, 1 << kBits> known;
   const std::uint64_t key = (PathHash(PathHash(touched->generation + 1).mixed()) + folder).mixed();
-  Known& slot = known[key >> (64 - kBits)];
+  Known& slot = known[key >> (64 - kKnownBits)];
   const std::uint64_t hash = slot.hash.load(std::memory_order_relaxed);
   if ((slot.check.load(std::memory_order_relaxed) ^ hash) == key) return PathHash(hash);
   const auto found = links > kMostLinks ? std::nullopt : examine_folder(folder, links);
@@ -141,6 +145,7 @@ long waved_call(long number, std::intptr_t first, std::intptr_t second, std::int
 
 bool is_plain(std::string_view path, Use use) {
   if (touched == nullptr || path.empty()) return false;
+  log_read(Read::kPath, path);
   const auto [folder, name] = split_name(path);
   const bool is_folder = name.empty() || name == "." || name == "..";
   std::optional<PathHash> hash = plain_folder(is_folder ? path : folder, 0);
@@ -150,7 +155,10 @@ bool is_plain(std::string_view path, Use use) {
          !touched->may_hold(use == Use::kLook ? hash->time() : hash->listing());
 }
 
-bool is_in_plain_folder() { return touched != nullptr && plain_folder({}, 0); }
+bool is_in_plain_folder() {
+  log_read(Read::kFolder, {});
+  return touched != nullptr && plain_folder({}, 0);
+}
 
 bool leads_somewhere_plain(const char* path, Use use) {
   PathBuffer buffer;
@@ -167,5 +175,13 @@ const TouchedPaths* touched_paths() { return touched; }
 Covered covered() { return touched->covered; }
 
 bool is_plain_inode(std::uint64_t inode) { return !touched->may_hold(inode_hash(inode)); }
+
+// For a fork that has passed to another command, and has that one's environment by now.
+extern "C" void vramcast_layer_join() {
+  if (touched != nullptr) ::munmap(const_cast<TouchedPaths*>(touched), sizeof(TouchedPaths));
+  touched = nullptr;
+  for (Known& one : known) one.check = one.hash = 0;
+  map_touched_paths();
+}
 
 }  // namespace vramcast::layer

@@ -22,6 +22,12 @@ _INSTALLED = re.compile(
 
 
 @functools.cache
+def is_installed(path: str) -> bool:
+    """Whether it belongs to Python, to a library or to vramcast, rather than to the user."""
+    return path.startswith("<frozen") or _INSTALLED.fullmatch(os.path.realpath(path)) is not None
+
+
+@functools.cache
 def describe_file(path: str) -> tuple[bytes, int] | None:
     """The name and origin. None for the plumbing that every stack would repeat.
 

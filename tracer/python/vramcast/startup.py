@@ -40,6 +40,11 @@ def install() -> None:
         from vramcast import seeding
 
         seeding.seed_everything(int(seed))
+
+
+def begin_run() -> None:
+    """The part that differs between runs, and so is left out of a server and done in its forks."""
+    uploads.run_folder = os.environ["VRAMCAST_RUN"]
     world = int(os.environ.get("VRAMCAST_WORLD", "0"))
     if world and "VRAMCAST_IS_RANK" not in os.environ:
         from vramcast import ranks

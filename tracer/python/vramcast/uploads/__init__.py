@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from types import ModuleType
 
+# Set as the process starts, since a program may clear its environment.
+run_folder = os.devnull
+
 # A library's module, and the function of ours that is given it once it is imported.
 _CHANGES = {
     "http.client": "clients.divert_http_client",
