@@ -5,6 +5,7 @@ add_library(vramcast_engine STATIC
   import_doubts.cpp
   predictor.cpp
   runner.cpp
+  shared_runs.cpp
   step_spread.cpp
   verdict.cpp
   verdict_on_own_card.cpp

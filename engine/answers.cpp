@@ -1,5 +1,7 @@
 #include "engine/answers.h"
 
+#include <algorithm>
+#include <array>
 #include <map>
 
 #include "base/limits.h"
@@ -10,30 +12,72 @@
 namespace vramcast {
 namespace {
 
-// Of one job.
+Verification verify_with(SharedRuns& runs, Engine& engine, const Job& job) {
+  const Scenario scenario = engine.scenario_of(job);
+  if (const auto hindrance = why_not_rerun(engine.traced(), job.changes, scenario.batch)) {
+    return {.why_not = *hindrance};
+  }
+  try {
+    const Verified run = Rerun(engine.traced(), job, runs).verify(scenario);
+    if (!run.own_settings) return {run};
+    return {.why_not = fmt::format("the program sets the allocator's variable itself, to '{}', so "
+                                   "--alloc-conf had no effect on it",
+                                   *run.own_settings)};
+  } catch (const ProgramRefusal& refusal) {
+    return {.why_not = refusal.what()};
+  }
+}
+
+// Of one job. The parts of its answer are added in order. Before each, it can tell which run that
+// part will ask for first, so that the runs of a sweep can be made together.
 class Answerer {
  public:
-  Answerer(Engine& engine, const Job& job, const Inquiry& inquiry)
+  Answerer(Engine& engine, const Job& job, const Inquiry& inquiry, SharedRuns* runs)
       : engine_(engine),
         job_(job),
         inquiry_(inquiry),
+        runs_(runs),
         asked_(engine.scenario_of(job)),
         are_changes_made_(flags_beyond(engine.traced().recipe(), job.changes).empty()) {
-    if (!inquiry.verify && !inquiry.retrace) return;
-    rerun_.emplace(engine.traced(), are_changes_made_ ? job : Job{.sizes = job.sizes}, inquiry.say);
+    if (runs == nullptr) return;
+    rerun_.emplace(engine.traced(), are_changes_made_ ? job : Job{.sizes = job.sizes}, *runs);
   }
 
-  Answer answer() {
-    Answer answer;
-    std::int64_t batch = asked_.batch;
-    if (inquiry_.max_batch) {
-      answer.limits = find_limits();
-      if (!job_.sizes.batch) batch = std::max<std::int64_t>(answer.limits->max_batch, 1);
+  std::optional<TraceRequest> run_for_limits() {
+    if (!inquiry_.max_batch) return std::nullopt;
+    if (!inquiry_.retrace) {
+      if (!verifies_limits() || stored_limits().max_batch == 0) return std::nullopt;
+      return run_to_verify(stored_limits().max_batch);
     }
-    answer.prediction = inquiry_.retrace ? predict_afresh(batch) : stored().predict(at(batch));
-    if (inquiry_.verify) add_verification(answer);
-    return answer;
+    if (is_changed()) return rerun_.value().request(asked_, /*enforced=*/false);
+    const std::optional<BatchLimits> rough = rough_limits();
+    if (!rough) return std::nullopt;
+    return rerun_.value().request(at(batch_near(*rough)), /*enforced=*/false);
   }
+
+  void add_limits() {
+    if (inquiry_.max_batch) answer_.limits = find_limits();
+  }
+
+  std::optional<TraceRequest> run_for_prediction() {
+    if (!inquiry_.retrace) return std::nullopt;
+    return rerun_.value().request(at(answered_batch()), /*enforced=*/false);
+  }
+
+  void add_prediction() {
+    const std::int64_t batch = answered_batch();
+    answer_.prediction = inquiry_.retrace ? predict_afresh(batch) : stored().predict(at(batch));
+  }
+
+  std::optional<TraceRequest> run_for_verification() {
+    return inquiry_.verify ? run_to_verify(answered_batch()) : std::nullopt;
+  }
+
+  void add_verification() {
+    if (inquiry_.verify) verify();
+  }
+
+  Answer take() { return std::move(answer_); }
 
  private:
   [[nodiscard]] Scenario at(std::int64_t batch) const {
@@ -46,6 +90,37 @@ class Answerer {
   Predictor& stored() {
     if (!stored_) stored_ = engine_.predictor_for(job_.changes, *asked_.gpu);
     return *stored_;
+  }
+
+  const BatchLimits& stored_limits() {
+    if (!stored_limits_) stored_limits_ = stored().batch_limits(asked_);
+    return *stored_limits_;
+  }
+
+  std::optional<BatchLimits> rough_limits() {
+    return stored().simulator().can_change_batch() ? std::optional(stored_limits()) : std::nullopt;
+  }
+
+  [[nodiscard]] bool is_changed() const {
+    return job_.changes.any() || !job_.sizes.by_name.empty();
+  }
+
+  [[nodiscard]] bool verifies_limits() const {
+    return inquiry_.verify && are_changes_made_ && takes_batch(engine_.traced().recipe());
+  }
+
+  static std::int64_t batch_near(const BatchLimits& limits) {
+    return std::max<std::int64_t>(limits.max_batch, 2);
+  }
+
+  [[nodiscard]] std::int64_t answered_batch() const {
+    if (!answer_.limits || job_.sizes.batch) return asked_.batch;
+    return std::max<std::int64_t>(answer_.limits->max_batch, 1);
+  }
+
+  std::optional<TraceRequest> run_to_verify(std::int64_t batch) {
+    if (why_not_rerun(engine_.traced(), job_.changes, batch)) return std::nullopt;
+    return rerun_.value().request(at(batch), /*enforced=*/true);
   }
 
   // What `ask` makes of a new run.
@@ -64,10 +139,9 @@ class Answerer {
       return from.simulator().can_change_batch() ? std::optional(from.batch_limits(asked_))
                                                  : std::nullopt;
     };
-    const bool is_changed = job_.changes.any() || !job_.sizes.by_name.empty();
-    if (const auto rough = is_changed ? afresh(asked_.batch, limits) : limits(stored())) {
+    if (const auto rough = is_changed() ? afresh(asked_.batch, limits) : rough_limits()) {
       // From a trace this near the limit, on this card, there is next to nothing left to scale.
-      const auto nearer = afresh(std::max<std::int64_t>(rough->max_batch, 2), limits);
+      const auto nearer = afresh(batch_near(*rough), limits);
       if (nearer) return *nearer;
     }
     std::map<std::int64_t, Prediction> known;
@@ -83,12 +157,10 @@ class Answerer {
   }
 
   BatchLimits find_limits() {
-    BatchLimits limits = inquiry_.retrace ? limits_by_retracing() : stored().batch_limits(asked_);
-    if (!inquiry_.verify || !are_changes_made_ || !takes_batch(engine_.traced().recipe())) {
-      return limits;
-    }
+    BatchLimits limits = inquiry_.retrace ? limits_by_retracing() : stored_limits();
+    if (!verifies_limits()) return limits;
     limits.max_batch = largest_near(limits.max_batch, limits.max_batch, [&](std::int64_t batch) {
-      // Where a run proves nothing, the replay's figure stands; add_verification() says why.
+      // Where a run proves nothing, the replay's figure stands; verify() says why.
       const std::optional<Verified>& run = verification(batch).verified;
       return !run || run->fits;
     });
@@ -98,16 +170,16 @@ class Answerer {
 
   const Verification& verification(std::int64_t batch) {
     if (!verified_.contains(batch)) {
-      verified_[batch] = verify_job(engine_, job_.at_batch(batch), inquiry_.say);
+      verified_[batch] = verify_with(*runs_, engine_, job_.at_batch(batch));
     }
     return verified_[batch];
   }
 
-  void add_verification(Answer& answer) {
-    Prediction& prediction = answer.prediction;
+  void verify() {
+    Prediction& prediction = answer_.prediction;
     const std::int64_t batch = prediction.scenario.batch;
     const Verification& run = verification(batch);
-    answer.verified = run.verified;
+    answer_.verified = run.verified;
     if (!run.verified) {
       prediction.doubts.push_back(
           {DoubtId::kNotVerified, run.why_not, ErrorBound::moves_nothing()});
@@ -126,18 +198,45 @@ class Answerer {
   Engine& engine_;
   const Job& job_;
   const Inquiry& inquiry_;
+  SharedRuns* runs_;  // null if the inquiry needs none
   Scenario asked_;
   bool are_changes_made_;  // by a new run
   std::optional<Rerun> rerun_;
   std::shared_ptr<Predictor> stored_;
+  std::optional<BatchLimits> stored_limits_;
   std::map<std::int64_t, Verification> verified_;  // by batch size
+  Answer answer_;
 };
+
+struct Part {
+  std::optional<TraceRequest> (Answerer::*first_run)();
+  void (Answerer::*add)();
+};
+
+constexpr std::array<Part, 3> kParts = {
+    {{&Answerer::run_for_limits, &Answerer::add_limits},
+     {&Answerer::run_for_prediction, &Answerer::add_prediction},
+     {&Answerer::run_for_verification, &Answerer::add_verification}}};
+
+void add_with_runs(const Part& part, std::span<Answerer> answerers, SharedRuns& runs) {
+  std::vector<TraceRequest> requests;
+  for (Answerer& one : answerers) {
+    if (auto request = (one.*part.first_run)()) requests.push_back(std::move(*request));
+  }
+  if (!runs.run_ahead(requests, usual_budget())) throw RerunFailed("the runs were interrupted");
+  for (Answerer& one : answerers) (one.*part.add)();
+}
 
 }  // namespace
 
 std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> jobs, const Inquiry& inquiry) {
   if (inquiry.verify) require_program(engine.traced(), "--verify");
   if (inquiry.retrace) require_program(engine.traced(), "--retrace");
+  std::optional<SharedRuns> runs;
+  if (inquiry.verify || inquiry.retrace) {
+    runs.emplace(inquiry.say,
+                 jobs.size() > 1 || inquiry.max_batch || (inquiry.verify && inquiry.retrace));
+  }
   // They all live to the end, and so share the traces that were rewritten for them.
   std::vector<Answerer> answerers;
   answerers.reserve(jobs.size());
@@ -145,35 +244,24 @@ std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> jobs, const
     if (!job.sizes.by_name.empty() && !inquiry.retrace) {
       throw InputError("--scale changes what a trace cannot predict, so it needs --retrace");
     }
-    answerers.emplace_back(engine, job, inquiry);
+    answerers.emplace_back(engine, job, inquiry, runs ? &*runs : nullptr);
+  }
+  if (runs) {
+    for (const Part& part : kParts) add_with_runs(part, answerers, *runs);
+  } else {
+    for_each_in_parallel(jobs.size(), [&](size_t i) {
+      if (inquiry.on_start) inquiry.on_start(i);
+      for (const Part& part : kParts) (answerers[i].*part.add)();
+    });
   }
   std::vector<Answer> answers(jobs.size());
-  // A rerun announces itself, and can take all of the host's memory.
-  if (inquiry.verify || inquiry.retrace) {
-    for (size_t i = 0; i < jobs.size(); ++i) answers[i] = answerers[i].answer();
-    return answers;
-  }
-  for_each_in_parallel(jobs.size(), [&](size_t i) {
-    if (inquiry.on_start) inquiry.on_start(i);
-    answers[i] = answerers[i].answer();
-  });
+  std::ranges::transform(answerers, answers.begin(), &Answerer::take);
   return answers;
 }
 
 Verification verify_job(Engine& engine, const Job& job, const Say& say) {
-  const Scenario scenario = engine.scenario_of(job);
-  if (const auto hindrance = why_not_rerun(engine.traced(), job.changes, scenario.batch)) {
-    return {.why_not = *hindrance};
-  }
-  try {
-    const Verified run = Rerun(engine.traced(), job, say).verify(scenario);
-    if (!run.own_settings) return {run};
-    return {.why_not = fmt::format("the program sets the allocator's variable itself, to '{}', so "
-                                   "--alloc-conf had no effect on it",
-                                   *run.own_settings)};
-  } catch (const ProgramRefusal& refusal) {
-    return {.why_not = refusal.what()};
-  }
+  SharedRuns runs(say, /*are_several=*/false);
+  return verify_with(runs, engine, job);
 }
 
 void contradict(Prediction& prediction) { prediction.verdict = Verdict::kClose; }

@@ -1,7 +1,5 @@
 #include "engine/runner.h"
 
-#include <fcntl.h>
-
 #include "base/file.h"
 #include "base/input_error.h"
 #include "base/installation.h"
@@ -20,19 +18,6 @@ bool is_library_setting(const std::string& name) {
   return name.find('=') == std::string::npos &&
          (name.starts_with("PYTORCH_") || name.starts_with("CUBLAS") ||
           name.starts_with("TORCH_CUBLAS") || name == "CUDA_MODULE_LOADING");
-}
-
-void show(const TraceRequest& request, const Say& say) {
-  const pb::Recipe& recipe = request.recipe;
-  std::vector<std::string> settings;
-  for (const auto& [name, value] : request.settings)
-    settings.push_back(fmt::format("{}={}", name, value));
-  const std::string command =
-      recipe.workload().empty()
-          ? fmt::format("{} (in {})", command_line_for(recipe, request.batch), recipe.folder())
-          : fmt::format("{} --bs {}", recipe_line(recipe), request.batch);
-  say(fmt::format("running on a virtual {}: {}{}{}", request.gpu_id, shell_line(settings),
-                  settings.empty() ? "" : " ", command));
 }
 
 bool asks_for_virtual_device(const Job& job) {
@@ -93,22 +78,23 @@ std::optional<std::string> why_not_rerun(const pb::Provenance& traced, const Cha
   return std::nullopt;
 }
 
-Rerun::Rerun(pb::Provenance traced, const Job& job, Say say)
-    : program_(std::move(traced)), say_(std::move(say)) {
+Rerun::Rerun(pb::Provenance traced, const Job& job, SharedRuns& runs)
+    : program_(std::move(traced)), runs_(runs) {
   add_to_recipe(job, *program_.mutable_recipe());
 }
 
-LoadedTrace Rerun::run(const Scenario& scenario, bool enforced) const {
-  const ScratchFolder folder;
-  const File log(folder.path() / "log", O_WRONLY | O_CREAT | O_APPEND);
+TraceRequest Rerun::request(const Scenario& scenario, bool enforced) const {
+  if (scenario.batch != program_.batch() && !takes_batch(program_.recipe())) {
+    throw InputError(
+        "--retrace cannot change this command's batch size; trace it with {{bs}} where it takes "
+        "one, as in `trace run --bs 32 -- python train.py -b {{bs}}`");
+  }
   TraceRequest request = {.recipe = program_.recipe(),
                           .batch = program_.batch_inferred() ? 0 : scenario.batch,
                           .gpu_id = scenario.gpu->id,
                           .card = virtual_card(*scenario.gpu, scenario.capacity + scenario.spill,
                                                scenario.taken + scenario.loaded.bytes, enforced),
-                          .settings = settings_of(program_),
-                          .output = folder.path() / "again.vtrace",
-                          .program_output = log.descriptor()};
+                          .settings = settings_of(program_)};
   std::erase_if(request.settings, [](const auto& one) { return !is_library_setting(one.first); });
   // Both names are set, since either may be in our own environment.
   const std::string settings =
@@ -126,30 +112,24 @@ LoadedTrace Rerun::run(const Scenario& scenario, bool enforced) const {
   } else {
     request.recipe.clear_folder();
   }
-  show(request, say_);
+  return request;
+}
 
-  LoadedTrace trace = run_traced(request).trace;
-  const bool ran_out = trace->outcome().ending() == pb::Outcome::OUT_OF_MEMORY;
-  if (ran_to_its_end(trace->outcome()) || (enforced && ran_out)) return trace;
+LoadedTrace Rerun::run(const Scenario& scenario, bool enforced) const {
+  const TraceRequest asked = request(scenario, enforced);
+  auto [trace, log] = runs_.run(asked);
+  if (is_conclusive(asked, trace->outcome())) return std::move(trace);
   constexpr size_t kLinesShown = 10;
-  const std::string printed =
-      secrets_of(request.recipe).hidden_in(read_file(folder.path() / "log").value_or(""));
+  const std::string printed = secrets_of(asked.recipe).hidden_in(read_file(log).value_or(""));
   const std::vector<std::string> lines = split(trimmed(printed), '\n');
   for (size_t i = lines.size() - std::min(lines.size(), kLinesShown); i < lines.size(); ++i) {
-    say_("| " + lines[i]);
+    runs_.say("| " + lines[i]);
   }
   throw RerunFailed(fmt::format("the program did not run to its end this time ({}) {}",
                                 ending_name(trace->outcome()), trace->outcome().error()));
 }
 
-LoadedTrace Rerun::retrace(const Scenario& scenario) const {
-  if (scenario.batch != program_.batch() && !takes_batch(program_.recipe())) {
-    throw InputError(
-        "--retrace cannot change this command's batch size; trace it with {{bs}} where it takes "
-        "one, as in `trace run --bs 32 -- python train.py -b {{bs}}`");
-  }
-  return run(scenario, false);
-}
+LoadedTrace Rerun::retrace(const Scenario& scenario) const { return run(scenario, false); }
 
 Verified Rerun::verify(const Scenario& scenario) const {
   const LoadedTrace trace = run(scenario, true);

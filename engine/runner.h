@@ -1,21 +1,16 @@
 #pragma once
 
 // Every start of a traced program: a job's first run, and the runs of a trace's recipe that
-// --verify and --retrace ask for. Those are shown before they start, since a trace may come from
-// anyone.
+// --verify and --retrace ask for.
 
-#include <functional>
 #include <stdexcept>
 
+#include "engine/shared_runs.h"
 #include "job/job.h"
 #include "simulator/scenario.h"
-#include "tracer/launcher/launcher.h"
 #include "tracer/launcher/real_cards.h"
 
 namespace vramcast {
-
-// Tells the user something, at once.
-using Say = std::function<void(std::string_view)>;
 
 // On a real GPU, unless the job asks for what only the virtual device has. Its output has the usual
 // name. It starts nothing, and throws InputError.
@@ -48,7 +43,10 @@ std::optional<std::string> why_not_rerun(const pb::Provenance& traced, const Cha
 class Rerun {
  public:
   // Throws InputError for a size that the recipe does not expose.
-  Rerun(pb::Provenance traced, const Job& job, Say say);
+  Rerun(pb::Provenance traced, const Job& job, SharedRuns& runs);
+
+  // That of retrace(), or of verify() if it is enforced, for running ahead.
+  [[nodiscard]] TraceRequest request(const Scenario& scenario, bool enforced) const;
 
   // On a card that never runs out. Throws InputError if the command cannot take that batch size.
   [[nodiscard]] LoadedTrace retrace(const Scenario& scenario) const;
@@ -60,7 +58,7 @@ class Rerun {
   [[nodiscard]] LoadedTrace run(const Scenario& scenario, bool enforced) const;
 
   pb::Provenance program_;
-  Say say_;
+  SharedRuns& runs_;
 };
 
 }  // namespace vramcast

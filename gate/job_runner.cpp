@@ -13,6 +13,7 @@
 #include "base/secret_names.h"
 #include "base/secrets.h"
 #include "base/text.h"
+#include "engine/runner.h"
 #include "gate/job_trace.h"
 #include "proto/trace_file.h"
 
@@ -33,11 +34,13 @@ void keep_trace(const std::filesystem::path& trace, const std::filesystem::path&
   kept.finish();
 }
 
-void work_on(const SuiteJob& job, const Terms& terms, const std::filesystem::path& folder) {
+void work_on(const SuiteJob& job, const Terms& terms, const std::filesystem::path& folder,
+             const std::optional<ForkServers>& servers) {
   JobOutcome outcome = {job.name};
   try {
     const std::filesystem::path trace = folder / "job.vtrace";
-    make_job_trace(job.source, terms.suite_folder, trace);
+    make_job_trace(job.source, terms.suite_folder, trace,
+                   servers ? servers->folder() : std::nullopt);
     if (terms.keep) keep_trace(trace, *terms.keep / kept_name(job.name, ".vtrace"));
     Baseline figures;
     outcome.results = judge_job(job, trace, terms, figures[job.name]);
@@ -114,9 +117,12 @@ FinishedJobs run_jobs(std::span<const SuiteJob> jobs, const Terms& terms,
   FinishedJobs finished = {std::vector<JobOutcome>(jobs.size())};
   std::vector<Bytes> reservations;
   for (const SuiteJob& job : jobs) reservations.push_back(job.source.host_memory);
+  const auto has_program = [](const SuiteJob& job) { return !job.source.trace; };
+  std::optional<ForkServers> servers;
+  if (std::ranges::count_if(jobs, has_program) > 1) servers.emplace();
   size_t count = 0;
   const auto work = [&](size_t i, const std::filesystem::path& folder) {
-    work_on(jobs[i], terms, folder);
+    work_on(jobs[i], terms, folder, servers);
   };
   const auto finish = [&](size_t i, const std::filesystem::path& folder, const WorkerEnd& end) {
     const JobOutcome& outcome = finished.outcomes[i] = outcome_in(folder, jobs[i], end);

@@ -1,5 +1,7 @@
 #include "gate/job_trace.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <ctime>
@@ -54,7 +56,8 @@ class Alarm {
   timer_t timer_ = {};
 };
 
-LoadedTrace run_program(const Source& source, const fs::path& output) {
+LoadedTrace run_program(const Source& source, const fs::path& output,
+                        const std::optional<fs::path>& servers) {
   Job job = source.run;
   if (!fs::is_directory(job.recipe.folder)) {
     throw InputError("its folder, {}, is not there", job.recipe.folder);
@@ -62,6 +65,8 @@ LoadedTrace run_program(const Source& source, const fs::path& output) {
   job.recipe.folder = fs::canonical(job.recipe.folder);
   TraceRequest request = request_for(job, /*enforced=*/false);
   request.output = output;
+  request.program_output = STDOUT_FILENO;  // the worker's log
+  request.servers = servers;
   request.host_memory = source.host_memory;
   request.settings = source.environment;
   // The order of a set of names can decide the order of allocations.
@@ -100,9 +105,10 @@ std::string portable_name(const fs::path& file, std::span<const fs::path> roots)
 
 }  // namespace
 
-void make_job_trace(const Source& source, const fs::path& suite_folder, const fs::path& output) {
+void make_job_trace(const Source& source, const fs::path& suite_folder, const fs::path& output,
+                    const std::optional<fs::path>& servers) {
   pb::Trace trace = source.trace ? *open_trace_file(*source.trace)
-                                 : *run_program(source, output.string() + ".recorded");
+                                 : *run_program(source, output.string() + ".recorded", servers);
   // A file was recorded somewhere else, so where the suite lies now must not count.
   std::vector<fs::path> roots = {trace.provenance().recipe().folder()};
   if (!source.trace) roots.insert(roots.begin(), suite_folder);

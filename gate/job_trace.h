@@ -12,10 +12,11 @@ struct JobFault : std::runtime_error {
 };
 
 // Runs the job's program, or opens its file, and writes a trace to `output` whose source files are
-// named alike in every checkout. It must be called with no other thread running. Throws JobFault
-// and InputError.
+// named alike in every checkout. It must be called with no other thread running. `servers` is as
+// in TraceRequest. Throws JobFault and InputError.
 void make_job_trace(const Source& source, const std::filesystem::path& suite_folder,
-                    const std::filesystem::path& output);
+                    const std::filesystem::path& output,
+                    const std::optional<std::filesystem::path>& servers);
 
 std::string host_memory_fault(Bytes limit);
 

@@ -54,6 +54,7 @@ std::vector<fs::path> cached_by_command() {
 std::optional<fs::path> servers_for(const TraceRequest& request) {
   // A run that is forked may have to begin again, so nothing that it does may be real.
   if (!request.is_virtual || !request.kept.empty() || request.allows_uploads) return std::nullopt;
+  if (environment_variable(kAfreshVariable)) return std::nullopt;
   // The tests name theirs, to share them between commands.
   return request.servers ? request.servers
                          : std::optional<fs::path>(environment_variable(kServersVariable));

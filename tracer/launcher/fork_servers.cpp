@@ -12,6 +12,7 @@
 namespace vramcast {
 
 ForkServers::ForkServers() {
+  if (environment_variable(kAfreshVariable)) return;
   if ((folder_ = environment_variable(kServersVariable))) return;
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return;

@@ -11,6 +11,8 @@ namespace vramcast {
 
 // Names the servers' folder in a traced command.
 inline constexpr const char* kServersVariable = "VRAMCAST_SERVERS";
+// The user's way to have no run forked. In a traced command, it marks the second attempt too.
+inline constexpr const char* kAfreshVariable = "VRAMCAST_AFRESH";
 
 // While it lives, the runs that are given its folder share their imports: each is forked from a
 // server that has imported its libraries. They may be started by this process or by forks of it.

@@ -1,6 +1,7 @@
 #include "tracer/launcher/launcher.h"
 
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -12,6 +13,7 @@
 #include "tracer/launcher/compiled_cache.h"
 #include "tracer/launcher/disk_room.h"
 #include "tracer/launcher/environment.h"
+#include "tracer/launcher/fork_servers.h"
 #include "tracer/launcher/pending_trace.h"
 #include "tracer/launcher/run_folder.h"
 #include "tracer/launcher/supervisor.h"
@@ -98,7 +100,7 @@ std::optional<TraceResult> attempt(const TraceRequest& request, bool may_fork,
                                    std::optional<BlockedSignals>& signals) {
   const RunFolder run_folder;
   ProcessOptions process = traced_process(request, run_folder.path());
-  process.environment["VRAMCAST_AFRESH"] = may_fork ? "" : "1";
+  process.environment[kAfreshVariable] = may_fork ? "" : "1";
   PendingTrace pending(request.output, provenance_of(request));
   std::filesystem::create_symlink(pending.beginning(), run_folder.path() / "trace");
 
@@ -144,11 +146,10 @@ std::optional<TraceResult> attempt(const TraceRequest& request, bool may_fork,
 TraceResult run_traced(const TraceRequest& request) {
   check_recipe(request.recipe);
   std::optional<BlockedSignals> signals;
-  for (bool may_fork = true;; may_fork = false) {
-    if (std::optional<TraceResult> result = attempt(request, may_fork, signals)) {
-      return std::move(*result);
-    }
-  }
+  if (auto result = attempt(request, /*may_fork=*/true, signals)) return std::move(*result);
+  if (request.servers && request.program_output)
+    std::ignore = ::ftruncate(*request.program_output, 0);
+  return attempt(request, /*may_fork=*/false, signals).value();
 }
 
 Card virtual_card(const Gpu& gpu, Bytes capacity, Bytes taken, bool enforced) {

@@ -33,6 +33,8 @@ struct TraceRequest {
   bool allows_uploads = false;
   std::optional<int> program_output;  // a descriptor for what it prints; unset: passes through
   // The folder of a ForkServers, for one of several runs. Whether it is used changes only the time.
+  // `program_output` must then be a file of its own, open for appending, since a run that has to
+  // begin again empties it.
   std::optional<std::filesystem::path> servers;
 };
 

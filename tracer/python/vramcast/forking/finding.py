@@ -32,8 +32,8 @@ class Step(NamedTuple):
 # Every optimizer imports the second, which takes as long as the first.
 BASE = (Step("torch"), Step("torch._dynamo"))
 
-# Each holds some hundreds of megabytes, though a family shares most of them.
-_MOST_SERVERS = min(2 + len(os.sched_getaffinity(0)), 8)
+# The first of a family holds some hundreds of megabytes, and the others share most of those.
+_MOST_SERVERS = 12
 
 # What the launcher tells each run, apart from what Python's start depends on.
 _OF_ONE_RUN = re.compile(

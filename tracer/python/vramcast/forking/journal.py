@@ -94,6 +94,8 @@ class Journal:
         self.imports: dict[str, Import] = {}  # by the name of each of their modules
         self.search_path = surroundings.SearchPath()
         self.copies: dict[str, Namespace] = {}  # of each module's, without later attributes
+        self.variables_read: list[tuple[Import, bytes, bytes | None]] = []
+        self.had: dict[bytes, set[bytes | None]] = {}  # each value of the variables that were set
         self.arguments = sys.argv = _Arguments(sys.argv)
         self._running: list[Import] = []
         self._known: set[str] = set(sys.modules)
@@ -148,8 +150,19 @@ class Journal:
                 home = self.imports.get(str(home_of(copy[key])))
                 if home is not None and home is not self.imports.get(name):
                     home.attributes.append((namespace, key, copy.pop(key)))
+        self._list_variables()
         self._first_step = max((one.step for one in self.imports.values()), default=-1) + 1
         return None
+
+    def _list_variables(self) -> None:
+        events = [(one, *event) for one in set(self.imports.values()) for event in one.events]
+        self.variables_read = [
+            (one, name, value) for one, did, name, value in events if did is Read.VARIABLE
+        ]
+        self.had = {name: set() for _, did, name, _ in events if did is Did.WRITE}
+        for _, did, name, value in events:
+            if did in (Did.WRITE, Read.VARIABLE) and name in self.had:
+                self.had[name].add(value)
 
     def _open_log(self) -> int:
         path = os.environ["VRAMCAST_READ_LOG"] = f"{os.environ['VRAMCAST_RUN']}/reads{os.getpid()}"
@@ -326,7 +339,7 @@ class Journal:
                     own.note(Read.VARIABLE, name, value if sign else None)
 
     def _settle_paths(self) -> None:
-        """Of installed code, each module's own file is enough. The search path has its own check."""
+        """Of installed code, each module's own file is enough. The search path is checked apart."""
         ours = (os.environb[name] for name in (b"VRAMCAST_CACHE", b"VRAMCAST_RUN"))
         ignored = (b"/proc/", b"/sys/", b"/dev/", *ours)
         folders = tuple(os.fsencode(f(one)) for one in sys.path for f in (str, os.path.realpath))

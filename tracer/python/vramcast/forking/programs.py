@@ -31,7 +31,7 @@ class Forecast(NamedTuple):
 
 
 class Program:
-    """One script or module. Its forecast grows once, and shrinks with each run that is abandoned."""
+    """One script or module. Its forecast grows once, and shrinks with each abandoned run."""
 
     def __init__(self, path: str) -> None:
         self.path = path

@@ -15,7 +15,6 @@ from vramcast.forking import native, surroundings
 from vramcast.forking.finding import Step
 from vramcast.forking.journal import Did, Import, Journal
 from vramcast.forking.programs import Program, is_importing
-from vramcast.forking.surroundings import Read
 
 
 class Replay:
@@ -79,13 +78,10 @@ class Replay:
 
     def on_close(self) -> None:
         """What was never imported may still have had a library keep a variable's value."""
-        for one in self._waiting - self._replayed:
-            for read, name, value in one.events:
-                if read is Read.VARIABLE and native.variable(name) not in (
-                    value,
-                    *self._written(name),
-                ):
-                    self._refuse(one, f"it changed {name!r}")
+        for one, name, value in self._journal.variables_read:
+            is_known = one in self._replayed or native.variable(name) == value
+            if not is_known and native.variable(name) not in self._journal.had.get(name, ()):
+                self._refuse(one, f"it changed {name!r}")
 
     def on_exit(self) -> None:
         """Python tidies up only the modules that it knows of."""
@@ -96,16 +92,6 @@ class Replay:
         self._hidden.clear()
         self._given.clear()
         self._journal.forget()
-
-    def _written(self, name: bytes) -> list[bytes | None]:
-        """The values that the server had at any time."""
-        events = (event for one in self._waiting for event in one.events)
-        found = [
-            (did, value)
-            for did, key, value in events
-            if key == name and did in (Did.WRITE, Read.VARIABLE)
-        ]
-        return [value for _, value in found] if any(did is Did.WRITE for did, _ in found) else []
 
     def _check_changes(self, wanted: Import) -> None:
         if changed := next(surroundings.replaced_code(self._journal.copies), None):

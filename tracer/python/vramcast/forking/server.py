@@ -28,8 +28,8 @@ class _Server:
     """Is called by the interpreter in place of running a module, and so serves.
 
     Only a fork that is to run a program gets past that. It must have none of our frames beneath the
-    program's, so the serving is done as the interpreter looks `__call__` up, and what it gets is the
-    program.
+    program's, so the serving is done as the interpreter looks `__call__` up, and what it gets is
+    the program.
     """
 
     def __init__(self, path: str) -> None:

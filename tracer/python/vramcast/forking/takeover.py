@@ -22,7 +22,6 @@ from vramcast.forking.journal import Journal
 from vramcast.forking.programs import ImportWatcher, Program
 from vramcast.forking.replay import Replay
 
-
 _last_words: list[Callable[[], None]] = []
 # Registered before any library's handler, so that it runs after them all.
 atexit.register(lambda: [say() for say in _last_words])

@@ -1,0 +1,65 @@
+#pragma once
+
+// The runs that one command makes of traced programs. They share three things, and no other command
+// gets any of them, since by then the program or its data may have changed:
+//
+// - Their imports, through ForkServers.
+// - Their results. A request that has been run is answered from that run.
+// - The machine. Runs that are known in advance are made on all cores, each within an equal share
+//   of the host's memory.
+//
+// Running ahead changes nothing but the time. A run may fail only because of its neighbours, for
+// want of memory or of a port, so one that fails there is forgotten. It is made again, alone and
+// with all of the memory, when it is asked for.
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "engine/workers.h"
+#include "tracer/launcher/fork_servers.h"
+#include "tracer/launcher/launcher.h"
+#include "tracer/launcher/run_folder.h"
+
+namespace vramcast {
+
+// Tells the user something, at once.
+using Say = std::function<void(std::string_view)>;
+
+// Whether the program got as far as the request let it.
+bool is_conclusive(const TraceRequest& request, const pb::Outcome& outcome);
+
+// Each run is shown before it starts, since a trace may come from anyone. It forks, so no other
+// thread may be running. It sets a request's `output`, `program_output`, `servers` and
+// `host_memory` itself.
+class SharedRuns {
+ public:
+  struct Run {
+    LoadedTrace trace;
+    std::filesystem::path log;  // of what the program printed
+  };
+
+  // A lone run gains nothing from a server.
+  SharedRuns(Say say, bool are_several);
+
+  // Throws as run_traced() does.
+  Run run(const TraceRequest& request);
+
+  // False if we were interrupted.
+  [[nodiscard]] bool run_ahead(std::span<const TraceRequest> requests, const WorkerBudget& budget);
+
+  void say(std::string_view text) const { say_(text); }
+
+ private:
+  // The number of a request, which is shown if it is new.
+  size_t number_of(const TraceRequest& request);
+  [[nodiscard]] std::filesystem::path file_of(size_t number, std::string_view kind) const;
+  [[nodiscard]] Run start(size_t number, std::optional<Bytes> host_memory) const;
+
+  Say say_;
+  RunFolder folder_;
+  std::optional<ForkServers> servers_;
+  std::vector<TraceRequest> requests_;
+};
+
+}  // namespace vramcast
