@@ -1,18 +1,37 @@
+import contextlib
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
-from harness import Script, TraceStore
+from harness import SESSION_SERVERS, Script, TraceStore, fork_servers
 
 # The tests are of the virtual device, also on a machine that has a GPU.
 os.environ["VRAMCAST_GPU"] = "a100-40gb"
 # Nor do they see the developer's own cards.
 os.environ["VRAMCAST_CATALOGUE"] = os.devnull
+# Or each Python that imports PyTorch would compile it, since `make setup` does not.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="whole comparisons, not samples of them")
+
+
+def pytest_configure(config):
+    """The workers inherit the variable."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        os.environ[SESSION_SERVERS] = stack.enter_context(fork_servers())
+
+
+@pytest.fixture(autouse=True)
+def _start_afresh_if_marked(request, monkeypatch):
+    if request.node.get_closest_marker("afresh"):
+        monkeypatch.delenv(SESSION_SERVERS)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Runs the installed commands as a user would."""
 
+import contextlib
 import csv
 import fcntl
 import hashlib
@@ -21,6 +22,7 @@ SAMPLE = ROOT / "traces/yolov3-bs16.vtrace"
 # The interpreter that is traced; scripts/test-with-pytorch names another.
 PYTHON = os.environ.get("VRAMCAST_PYTHON", sys.executable)
 FRAMEWORKS = ROOT / "tests/frameworks/programs"
+SESSION_SERVERS = "PYTEST_FORK_SERVERS"
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 DATA = ROOT.parent / "shared/data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"{DATA} is absent")
@@ -35,6 +37,25 @@ def recordings(folder):
     return [pytest.param(row, id=row["file"]) for row in rows if row["file"].startswith(folder)]
 
 
+@contextlib.contextmanager
+def fork_servers():
+    """The folder of servers such as one command has, for VRAMCAST_SERVERS."""
+    keeper = [ROOT / ".venv/lib/vramcast/vramcast-servers"]
+    with subprocess.Popen(keeper, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as one:
+        yield one.stdout.readline().strip()
+
+
+def environment(changes=None):
+    """Programs are forked from the servers of the whole session, unless they are given variables.
+
+    Those would need a server of their own, as would pytest's, which name the test.
+    """
+    own = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    if SESSION_SERVERS in os.environ and changes in (None, {}, ACTIVATED):
+        own["VRAMCAST_SERVERS"] = os.environ[SESSION_SERVERS]
+    return own | (changes or {})
+
+
 def run(command, *arguments, expect=0, env=None, cwd=None):
     """`expect` is an exit code, or a tuple of them."""
     result = subprocess.run(
@@ -42,7 +63,7 @@ def run(command, *arguments, expect=0, env=None, cwd=None):
         capture_output=True,
         encoding="utf-8",
         errors="replace",
-        env={**os.environ, **(env or {})},
+        env=environment(env),
         cwd=cwd,
         timeout=900,
     )
