@@ -32,6 +32,7 @@ def test_a_7b_model_is_traced_in_little_host_memory(traces):
     assert summary["parameters"] == 6_738_415_616
 
 
+@pytest.mark.afresh
 def test_a_shell_script_that_starts_python_as_a_child_leaves_no_worker(script):
     program = script("""
         data = torch.utils.data.TensorDataset(torch.randn(4096, 8))

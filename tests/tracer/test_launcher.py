@@ -22,6 +22,7 @@ for step in range(1000):
 """
 
 
+@pytest.mark.afresh
 def test_the_step_limit_ends_the_whole_command(script):
     program = script(
         """

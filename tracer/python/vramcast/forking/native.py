@@ -86,6 +86,11 @@ def replace_environment(variables: dict[bytes, bytes]) -> None:
     os.environb.update(variables)
 
 
+def skip_exit_handlers() -> None:
+    """Those of the C library, which destroy every static object of every native library."""
+    _library.on_exit(_library._exit, None)
+
+
 def adopt_orphans() -> None:
     """A container's first process may never wait for them."""
     _control(_SET_CHILD_SUBREAPER, 1)

@@ -81,14 +81,15 @@ class _Server:
 
     def _next_connection(self) -> socket.socket:
         busy_at = time.monotonic()
-        while not select.select([self._listener], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
+        while True:
             if _has_children() or self._steps:
                 busy_at = time.monotonic()
+            if select.select([self._listener], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
+                return self._listener.accept()[0]
             if os.stat(self._path).st_ino != self._inode:
                 os._exit(0)
             if time.monotonic() > busy_at + _MOST_IDLE_SECONDS:
                 os._exit(0)
-        return self._listener.accept()[0]
 
     def _grow(self, asker: socket.socket, steps: Sequence[Step], path: str) -> None:
         """The asker is told how many steps it holds, so its last word tells which one failed."""

@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import fcntl
 import functools
+import gc
 import os
 import runpy
 import socket
@@ -59,6 +60,21 @@ def _take_place(parent: int, group: int) -> None:
     os.getppid = lambda: parent if os.getpid() == own else real()
 
 
+def _end_quickly(own: int) -> None:
+    """For the command's first process, with which the run ends and its files are thrown away.
+
+    Freeing the libraries' objects would copy most of the server's memory, and take as long as the
+    run. Python's exit handlers have run by now.
+    """
+    if os.getpid() != own:
+        return
+    gc.freeze()
+    native.skip_exit_handlers()
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # some libraries would list what they leak
+
+
 def _exit_if_failed(result: Any, *_call: object) -> Any:
     if result != 0:
         raise SystemExit(1)  # the traceback has been printed
@@ -108,7 +124,10 @@ def become_program(
             forking.listeners.append(watcher)
         replay = Replay(journal, steps, program)
         forking.listeners.insert(0, replay)
-        _last_words.append(replay.on_exit)
+        is_first = process["parent"] == launcher
+        _last_words.append(
+            functools.partial(_end_quickly, os.getpid()) if is_first else replay.on_exit
+        )
         startup.begin_run()
         replay.start()
         if process["first_on_path"] is not None:
