@@ -11,7 +11,17 @@ import pytest
 from gate_suite import Suite, reason_ids, trace_jobs
 from harness import BIN, PYTHON
 
-HANGS = "sleep 1000 & echo $! > sleeper; echo waiting; wait"
+# What a job writes is held back, except in vramcast's cache.
+TO_NOTES = 'cd "$VRAMCAST_CACHE/bytecode"'
+HANGS = f"{TO_NOTES}; sleep 1000 & echo $! > sleeper; echo waiting; wait"
+
+
+@pytest.fixture
+def notes(tmp_path_factory, monkeypatch):
+    """The folder that TO_NOTES leads to."""
+    cache = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("VRAMCAST_CACHE", str(cache))
+    return cache / "bytecode"
 
 
 def command_job(name, command, more=""):
@@ -30,7 +40,7 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-def test_a_job_that_goes_wrong_fails_alone(tmp_path):
+def test_a_job_that_goes_wrong_fails_alone(tmp_path, notes):
     hungry = [PYTHON, "-c", "import time; held = b'x' * (400 << 20); time.sleep(1000)"]
     suite = Suite(
         tmp_path,
@@ -63,23 +73,24 @@ def test_a_job_that_goes_wrong_fails_alone(tmp_path):
     }
     assert "exit code 7" in jobs["exits"]["reasons"][0]
     assert (jobs["exits"]["output"], jobs["hangs"]["output"]) == (["no such data set"], ["waiting"])
-    assert not is_running(tmp_path)
+    assert not is_running(notes)
 
 
 @pytest.mark.parametrize(
     ("flags", "most"),
     [("--processes 4 --host-memory 250MiB", 2), ("--processes 3 --host-memory 1GiB", 3)],
 )
-def test_as_many_run_at_once_as_there_is_room_for(tmp_path, flags, most):
+def test_as_many_run_at_once_as_there_is_room_for(tmp_path, notes, flags, most):
     # Each stays until enough have come, and a little longer, in which more would be seen.
     command = (
-        f"echo + >> turns; until [ $(grep -c + turns) -ge {most} ]; do sleep 0.05; done; "
+        f"{TO_NOTES}; echo + >> turns; "
+        f"until [ $(grep -c + turns) -ge {most} ]; do sleep 0.05; done; "
         "sleep 0.3; echo - >> turns; false"
     )
     defaults = '[defaults]\ngpu = "t4"\nhost-memory = "100MiB"\ntimeout = 60\n'
     suite = Suite(tmp_path, defaults + "".join(command_job(name, command) for name in "abcd"))
     suite.run(*flags.split(), expect=1)
-    turns = "".join((tmp_path / "turns").read_text().split())
+    turns = "".join((notes / "turns").read_text().split())
     assert max(turns[:i].count("+") - turns[:i].count("-") for i in range(len(turns))) == most
 
 
@@ -95,7 +106,7 @@ def test_the_order_in_which_jobs_end_does_not_show(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_no_program_outlives_the_gate(tmp_path, number):
+def test_no_program_outlives_the_gate(tmp_path, notes, number):
     suite = Suite(tmp_path / "suite", command_job("hangs", HANGS, 'gpu = "t4"'))
     scratch = tmp_path / "scratch"
     scratch.mkdir()
@@ -109,12 +120,12 @@ def test_no_program_outlives_the_gate(tmp_path, number):
         "a.xml",
     ]
     gate = subprocess.Popen(command, cwd=suite.folder)
-    sleeper = suite.folder / "sleeper"
+    sleeper = notes / "sleeper"
     wait_until(lambda: sleeper.exists() and sleeper.read_text())
     gate.send_signal(number)
     assert gate.wait(60) == -number
-    wait_until(lambda: not is_running(suite.folder))
+    wait_until(lambda: not is_running(notes))
     assert not suite.baseline.exists()
     if number == signal.SIGTERM:
         assert list(scratch.iterdir()) == []
-        assert {one.name for one in suite.folder.iterdir()} == {"vramcast.toml", "sleeper"}
+        assert {one.name for one in suite.folder.iterdir()} == {"vramcast.toml"}
