@@ -1,11 +1,10 @@
 """What `vramcast check` costs on a suite of 50 torchvision and timm models."""
 
 import json
-import os
-import resource
 from pathlib import Path
+from typing import NamedTuple
 
-from measuring import BIN, measure, report
+from measuring import AFRESH, BIN, Run, measure, report
 
 TORCHVISION = """
     alexnet convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s googlenet inception_v3
@@ -33,36 +32,48 @@ bs = 64
 """
 
 
-def _cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+class _Checked(NamedTuple):
+    run: Run
+    jobs: int
+    failures: int
+    baseline: str
+
+    def cost(self) -> str:
+        run = self.run
+        return f"{run.seconds:.0f} s, {run.cpu_seconds:.0f} s of CPU, {run.peak_bytes >> 20} MiB"
 
 
-def _check(folder: str, *flags: str) -> tuple[str, list[dict[str, object]], str]:
-    """What it cost, its jobs, and the baseline after it."""
-    before = _cpu_seconds()
-    run = measure([BIN / "vramcast", "check", "--json", *flags], folder, expect=(0, 1))
-    cost = (
-        f"{run.seconds:.0f} s, {_cpu_seconds() - before:.0f} s of CPU, {run.peak_bytes >> 20} MiB"
-    )
-    return cost, json.loads(run.output)["jobs"], Path(folder, "vramcast.baseline.toml").read_text()
+def _check(folder: str, *flags: str, **env: str) -> _Checked:
+    command: list[str | Path] = [BIN / "vramcast", "check", "--json", "--update", *flags]
+    run = measure(command, folder, expect=(0, 1), **env)
+    jobs = json.loads(run.output)["jobs"]
+    failed = [job for job in jobs if not job["passed"]]
+    for job in failed:
+        print(job["name"], job["reasons"])
+    return _Checked(run, len(jobs), len(failed), Path(folder, "vramcast.baseline.toml").read_text())
 
 
 def gate_speed(folder: str) -> list[bool]:
-    """The whole suite once, and then one shard again, which must change nothing."""
+    """The suite once, which caches cuDNN's answers; then forked, afresh, and one shard of it.
+
+    None of the later ones may change the baseline.
+    """
     names = [f"torchvision:{one}" for one in TORCHVISION.split()]
     names += [f"timm:{one}" for one in TIMM.split()]
     suite = DEFAULTS + "".join(f'\n[[job]]\nworkload = "{name}"\n' for name in names)
     Path(folder, "vramcast.toml").write_text(suite)
 
-    cost, jobs, baseline = _check(folder, "--update")
-    failed = [job for job in jobs if not job["passed"]]
-    for job in failed:
-        print(job["name"], job["reasons"])
-    print(f"the baseline has {len(baseline) >> 10} KiB; the load is {os.getloadavg()[1]:.1f}")
-    met = report(
-        f"check, {len(jobs) - len(failed)} of {len(jobs)} models", cost, "all pass", not failed
-    )
-    cost, jobs, again = _check(folder, "--update", "--shard", "1/10")
-    is_same = again == baseline and all(job["passed"] for job in jobs)
-    return [met, report(f"check, {len(jobs)} of them again", cost, "the same", is_same)]
+    first = _check(folder)
+    print(f"the baseline has {len(first.baseline) >> 10} KiB")
+    met = [report(f"check, {first.jobs} models", first.cost(), "all pass", not first.failures)]
+
+    def again(how: str, *flags: str, **env: str) -> float:
+        checked = _check(folder, *flags, **env)
+        is_same = checked.baseline == first.baseline and not checked.failures
+        met.append(report(f"check, {checked.jobs} {how}", checked.cost(), "the same", is_same))
+        return checked.run.cpu_seconds
+
+    forked, fresh = again("again"), again("afresh", **AFRESH)
+    again("as a shard", "--shard", "1/10")
+    figure = f"{fresh:.0f} / {forked:.0f} s = {fresh / forked:.1f}"
+    return [*met, report("check, fresh / forked", figure, "at least 3", fresh >= 3 * forked)]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = ROOT / ".venv/bin"
+AFRESH = {"VRAMCAST_AFRESH": "1"}  # no run is forked
 
 
 class Run(NamedTuple):

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from explain_speed import explain_speed
+from further_runs import further_runs
 from gate import gate_speed
 from layer_speed import layer_speed
 from measuring import BIN, ROOT, Run, measure, report, take_turn
@@ -147,6 +148,7 @@ def main() -> int:
         "import": snapshot_import,
         "report": report_speed,
         "what-ifs": what_if_speed,
+        "runs": further_runs,
         "check": gate_speed,
         "explain": explain_speed,
         "planning": planning_speed,
