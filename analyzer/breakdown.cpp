@@ -24,8 +24,8 @@ std::vector<Share> largest_first(const Tally& tally) {
 
 // Of a parameter or buffer, or of the parameter that a gradient or state belongs to.
 std::string weight_name(const Analysis& analysis, StorageId storage) {
-  const TensorFacts& own = analysis.flow[storage];
-  const TensorFacts& weight = own.is_weight() ? own : analysis.flow[own.parameter];
+  const StorageFacts& own = analysis.flow[storage];
+  const StorageFacts& weight = own.is_weight() ? own : analysis.flow[own.parameter];
   return entry(analysis.tree.trace().strings(), weight.name);
 }
 
@@ -46,7 +46,7 @@ BlockLabel label_of(const Analysis& analysis, const HeldBlock& block, int event)
                       .module = site.module.substr(0, site.module.rfind(" (")),
                       .op = site.op,
                       .source = site.source};
-  const TensorFacts& tensor = analysis.flow[block.storage];
+  const StorageFacts& tensor = analysis.flow[block.storage];
   if (tensor.shape != nullptr) label.shape = shape_label(analysis.tree.trace(), *tensor.shape);
   if (block.storage == StorageId::kNone &&
       analysis.tree.trace().events(analysis.history.at(block.from).event).has_failed_allocation()) {
@@ -62,7 +62,7 @@ BlockLabel label_of(const Analysis& analysis, const HeldBlock& block, int event)
 }
 
 std::string holder_of(const Analysis& analysis, const HeldBlock& block, int event) {
-  const TensorFacts& tensor = analysis.flow[block.storage];
+  const StorageFacts& tensor = analysis.flow[block.storage];
   const Category category = analysis.categories.of(block.storage, event);
   if (tensor.is_state()) {
     const std::string name = weight_name(analysis, block.storage);

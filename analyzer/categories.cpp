@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "simulator/what_if/checkpoint/storage_facts.h"
-
 namespace vramcast {
 namespace {
 
@@ -22,15 +20,9 @@ Category of_role(pb::Role::Kind role) {
   }
 }
 
-bool communicates(const pb::Operator& op) {
-  const std::string& name = op.name();
-  return name.starts_with("c10d::") || name.starts_with("_c10d_functional::") ||
-         name.starts_with("ddp::") || name.starts_with("fsdp::");
-}
-
 bool outlives_its_step(const Dataflow& flow, StorageId storage) {
   const CallTree& tree = flow.tree();
-  const TensorFacts& tensor = flow[storage];
+  const StorageFacts& tensor = flow[storage];
   return tensor.freed == tree.trace().events_size() ||
          tree.place(tensor.freed).step > tree.place(tensor.born).step;
 }
@@ -55,7 +47,7 @@ bool is_saved_by_hooks(const Dataflow& flow, StorageId storage) {
 
 Category by_use(const Dataflow& flow, StorageId storage) {
   const CallTree& tree = flow.tree();
-  const TensorFacts& tensor = flow[storage];
+  const StorageFacts& tensor = flow[storage];
   // An imported recording knows nothing of what a block is for.
   if (tree.trace().provenance().source() != pb::Provenance::TRACED) return Category::kOther;
   const Call& producer = tree.call(tree.producer(storage));
@@ -75,19 +67,18 @@ Category by_use(const Dataflow& flow, StorageId storage) {
 
 Categories::Categories(const Dataflow& flow) : flow_(flow), first_{Category::kWorkspaces} {
   const CallTree& tree = flow.tree();
-  const std::vector<StorageFacts> facts = storage_facts(tree);
   for (const StorageId storage : flow.storages()) {
-    const bool is_cast = facts[index_of(storage)].is_cached_cast();
+    const bool is_cast = flow[storage].is_cached_cast();
     first_.push_back(is_cast ? Category::kWeightCasts : by_use(flow, storage));
   }
   for (const Call& call : tree.calls()) {
-    if (!communicates(*call.op)) continue;
+    if (!call.is(Trait::kCommunicates)) continue;
     for (const pb::Operands* operands : {&call.begin->arguments(), call.results}) {
       for (const std::uint32_t id : operands->storages()) first_[id] = Category::kCommunication;
     }
   }
-  for (const pb::Event& event : tree.trace().events()) {
-    first_[event.library_call().workspace()] = Category::kWorkspaces;
+  for (const int event : tree.events_of(pb::Event::kLibraryCall)) {
+    first_[tree.trace().events(event).library_call().workspace()] = Category::kWorkspaces;
   }
   for (const StorageId storage : flow.storages()) {
     if (flow[storage].role) first_[index_of(storage)] = of_role(*flow[storage].role);
@@ -102,7 +93,7 @@ Category Categories::of(StorageId storage, int event) const {
 }
 
 bool is_upload(const CallTree& tree, const Call& call) {
-  if (call.op->name() != "aten::_to_copy") return false;
+  if (!call.is(Trait::kConverts)) return false;
   const std::vector<TensorUse> source = tree.tensors(call.begin->arguments());
   return !source.empty() && !source[0].tensor->has_device();
 }

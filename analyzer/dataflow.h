@@ -9,28 +9,10 @@
 #include <optional>
 #include <vector>
 
-#include "simulator/what_if/call_structure.h"
+#include "program/call_structure.h"
+#include "program/storages.h"
 
 namespace vramcast {
-
-// Times are events. One that never comes is the number of events.
-struct TensorFacts {
-  const pb::Tensor* shape = nullptr;  // none for a workspace
-  int born = 0, freed = 0;
-  int let_go = 0;            // by the program; from then on only autograd keeps it
-  int last_use = 0;          // 0: nothing reads it
-  int saved_until = 0;       // 0: autograd never saves it
-  bool is_unpacked = false;  // a backward pass lets go of it
-  std::optional<pb::Role::Kind> role;
-  std::uint32_t name = 0;                  // strings: of a parameter, a buffer or a state
-  StorageId parameter = StorageId::kNone;  // of a gradient or a state
-
-  [[nodiscard]] bool is_weight() const {
-    return role == pb::Role::PARAMETER || role == pb::Role::BUFFER;
-  }
-  // The model's or the optimizer's, as opposed to a batch's.
-  [[nodiscard]] bool is_state() const { return role && role != pb::Role::BATCH_INPUT; }
-};
 
 class Dataflow {
  public:
@@ -39,10 +21,9 @@ class Dataflow {
   [[nodiscard]] const CallTree& tree() const { return tree_; }
   [[nodiscard]] const CallStructure& calls() const { return calls_; }
 
-  // From 1.
-  [[nodiscard]] const std::vector<StorageId>& storages() const { return storages_; }
-  [[nodiscard]] const TensorFacts& operator[](StorageId id) const { return facts_[index_of(id)]; }
-  [[nodiscard]] std::span<const StorageId> born_between(int begin, int end) const;
+  [[nodiscard]] const std::vector<StorageId>& storages() const { return facts_.ids(); }
+  [[nodiscard]] const StorageFacts& operator[](StorageId id) const { return facts_[id]; }
+
   // In the order of the trace.
   [[nodiscard]] const std::vector<CallId>& operators() const { return operators_; }
 
@@ -55,9 +36,6 @@ class Dataflow {
   [[nodiscard]] std::vector<StorageId> inputs(CallId op) const;
   [[nodiscard]] std::vector<StorageId> outputs(CallId op) const;  // temporaries too
 
-  // The operator that an event belongs to.
-  [[nodiscard]] CallId operator_at(int event) const;
-
  private:
   enum class Use : std::uint8_t { kReads, kSaves, kMakes, kWrites };
   struct Edge {
@@ -69,17 +47,16 @@ class Dataflow {
   using Vertex = Graph::vertex_descriptor;
   class Builder;
 
-  [[nodiscard]] Vertex vertex(CallId op) const { return facts_.size() + index_of(op); }
+  [[nodiscard]] Vertex vertex(CallId op) const { return tree_.allocations().size() + index_of(op); }
   [[nodiscard]] CallId call_of(Vertex one) const {
-    return static_cast<CallId>(one - facts_.size());
+    return static_cast<CallId>(one - tree_.allocations().size());
   }
   [[nodiscard]] std::vector<CallId> from(StorageId id, Use use) const;
   [[nodiscard]] std::vector<CallId> to(StorageId id, Use use) const;
 
   const CallTree& tree_;
-  CallStructure calls_;
-  std::vector<TensorFacts> facts_;
-  std::vector<StorageId> storages_;
+  const CallStructure& calls_;
+  const Storages& facts_;
   std::vector<CallId> operators_;
   Graph graph_;  // the storages, then the calls
 };

@@ -31,8 +31,8 @@ std::vector<bool> growing_storages(const Analysis& analysis) {
   for (const StorageId storage : analysis.flow.storages()) {
     grows.push_back(analysis.simulator.batch_analysis().degree(storage) > 0);
   }
-  for (const pb::Event& event : analysis.tree.trace().events()) {
-    const pb::LibraryCall& call = event.library_call();
+  for (const int event : analysis.tree.events_of(pb::Event::kLibraryCall)) {
+    const pb::LibraryCall& call = analysis.tree.trace().events(event).library_call();
     if (call.library() != pb::LibraryCall::CUDNN) grows[call.workspace()] = false;
   }
   return grows;

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/terminal.h"
+#include "program/models.h"
 #include "proto/shown_recipe.h"
 
 namespace vramcast::cli {
@@ -63,7 +64,8 @@ void print_trace_text(const std::filesystem::path& path, const pb::Trace& trace)
        is_imported && ran_to_its_end(outcome)
            ? ""
            : ending_name(outcome) + (outcome.error().empty() ? "" : ": " + outcome.error())},
-      {"model", is_imported ? "" : counted(summary.parameters, "parameter")},
+      {"model",
+       is_imported ? "" : counted(CallTree(trace).models().parameter_count(), "parameter")},
       {"events",
        fmt::format("{}, {}, {}, {}", counted(summary.allocations, "allocation"),
                    counted(summary.operators, "operator"), counted(summary.kernels, "kernel"),
@@ -135,7 +137,7 @@ void print_trace_json(const std::filesystem::path& path, const pb::Trace& trace)
        {"validation", summary.has_validation},
        {"ending", ending_name(outcome)},
        {"error", or_null(outcome.error())},
-       {"parameters", summary.parameters},
+       {"parameters", CallTree(trace).models().parameter_count()},
        {"allocations", summary.allocations},
        {"starting_allocations", summary.starting_allocations},
        {"operators", summary.operators},

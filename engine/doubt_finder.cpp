@@ -10,7 +10,6 @@
 #include "program/stated_batch.h"
 #include "simulator/rules.h"
 #include "simulator/step_growth.h"
-#include "simulator/workspaces/attention_layout.h"
 
 namespace vramcast {
 namespace {
@@ -45,19 +44,15 @@ std::vector<StorageId> made_by_recurrent_layers(const CallTree& tree, const Trac
   if (std::ranges::count(summary.approximated, "cudnnGetRNNTempSpaceSizes") == 0) return storages;
   for (size_t id = 1; id < tree.allocations().size(); ++id) {
     const auto storage = static_cast<StorageId>(id);
-    if (tree.call(tree.producer(storage)).op->name() == "aten::_cudnn_rnn")
-      storages.push_back(storage);
+    if (tree.call(tree.producer(storage)).is(Trait::kRecurrent)) storages.push_back(storage);
   }
   return storages;
 }
 
 // Ranks that meet only in collectives run one program. One that sends to a peer may not, as the
 // stages of a pipeline do not.
-Doubt about_ranks(const pb::Trace& trace) {
-  const bool has_peers = std::ranges::any_of(trace.operators(), [](const pb::Operator& op) {
-    return op.name() == "c10d::send" || op.name().starts_with("c10d::recv");
-  });
-  if (has_peers) {
+Doubt about_ranks(const CallTree& tree) {
+  if (tree.has_operator(Trait::kWithPeer)) {
     return {
         DoubtId::kRanks,
         "this is rank 0, which exchanges tensors with single peers, as a pipeline's stage does; "
@@ -67,6 +62,32 @@ Doubt about_ranks(const pb::Trace& trace) {
   return {DoubtId::kRanks,
           "this is rank 0; the others are taken to hold the same data and need no more",
           ErrorBound::moves_nothing()};
+}
+
+// A count of selected elements is guessed at its most, and indices are spread evenly. But an
+// integer of which nothing is known is guessed as 0, or as one repeat, and the true one has no
+// limit.
+Doubt about_guesses(const CallTree& tree, const TraceSummary& summary, Bytes used) {
+  const std::string text =
+      fmt::format("values read at {} were guessed", counted(std::ssize(summary.guesses), "line"));
+  for (const int event : tree.events_of(pb::Event::kGuess)) {
+    const pb::Guess& guess = tree.trace().events(event).guess();
+    const OperatorFacts& reader = tree.facts_of(guess.operator_());
+    const bool is_least =
+        reader.is(Trait::kGuessedAtLeast) || (reader.is(Trait::kReadsValues) && guess.value() == 0);
+    if (!guess.decides_shape() || !is_least) continue;
+    return {DoubtId::kGuesses,
+            fmt::format("{}, and a length at {} was taken to be the least that it could be", text,
+                        source_line(tree.trace(), guess.stack())),
+            ErrorBound::unknown()};
+  }
+  const auto shaping = std::ranges::find(summary.guesses, true, &GuessSite::decides_shape);
+  if (shaping == summary.guesses.end()) {
+    return {DoubtId::kGuesses, text, ErrorBound::moves_nothing()};
+  }
+  return {
+      DoubtId::kGuesses, fmt::format("{}, and a shape at {}", text, shaping->source),
+      ErrorBound(used.times(rules().guessed_shape_more), used.times(rules().guessed_shape_less))};
 }
 
 // A profiler or a monitor that is refused changes no allocation.
@@ -124,8 +145,8 @@ DoubtFinder::DoubtFinder(const Simulator& simulator)
       batch_mismatch_(batch_mismatch(tree_, inputs_)),
       recurrent_storages_(made_by_recurrent_layers(tree_, summary_)) {
   for (const Call& call : tree_.calls()) {
-    has_fused_attention_ |= is_fused_attention(*call.op);
-    if (call.op->name() == kMathAttention) math_attention_.push_back(&call);
+    has_fused_attention_ |= call.is(Trait::kFusedAttention);
+    if (call.is(Trait::kMathAttention)) math_attention_.push_back(&call);
   }
 }
 
@@ -413,16 +434,8 @@ void DoubtFinder::about_device(const DevicePeaks& peaks, List& list) const {
          ErrorBound((largest - usual).times(static_cast<double>(communicators)),
                     usual.times(static_cast<double>(communicators)))});
   }
-  if (trace_.provenance().world() > 1) list.push_back(about_ranks(trace_));
-  if (!summary_.guesses.empty()) {
-    const auto shaping = std::ranges::find(summary_.guesses, true, &GuessSite::decides_shape);
-    const bool shapes = shaping != summary_.guesses.end();
-    list.push_back({DoubtId::kGuesses,
-                    fmt::format("values read at {} were guessed{}",
-                                counted(std::ssize(summary_.guesses), "line"),
-                                shapes ? ", and a shape at " + shaping->source : ""),
-                    ErrorBound::moves_nothing()});
-  }
+  if (trace_.provenance().world() > 1) list.push_back(about_ranks(tree_));
+  if (!summary_.guesses.empty()) list.push_back(about_guesses(tree_, summary_, peaks.taken));
   if (!summary_.unmodelled.empty()) {
     list.push_back({DoubtId::kUnmodelled,
                     "the virtual device refused " + joined(summary_.unmodelled, ", ") +

@@ -1,96 +1,148 @@
 #include "program/call_tree.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 namespace vramcast {
-namespace {
 
-struct OpenScopes {
-  CallId call = CallId::kNone;
-  std::vector<std::uint32_t> modules{0};
-};
+class CallTree::Reader {
+ public:
+  explicit Reader(CallTree& tree) : tree_(tree), count_(tree.trace_.events_size()) {}
 
-bool only_allocates(const pb::Operator& op) {
-  const std::string& name = op.name();
-  return name.starts_with("aten::empty") || name.starts_with("aten::new_empty") ||
-         name == "aten::resize_" || name == "aten::resize_as_";
-}
-
-// A backward node has the sequence number of the last forward operator to carry it.
-void link_to_forward(Call& call, CallId id, std::unordered_map<std::int64_t, CallId>& forwards) {
-  if (!call.begin->has_sequence()) return;
-  if (call.op->kind() == pb::Operator::BACKWARD_NODE) {
-    call.forward = forwards[call.begin->sequence()];
-  } else if (call.place.phase != pb::BACKWARD) {
-    forwards[call.begin->sequence()] = id;
-  }
-}
-
-}  // namespace
-
-CallTree::CallTree(const pb::Trace& trace) : trace_(trace) {
-  const pb::Operands* no_operands = &pb::Operands::default_instance();
-  calls_.push_back(
-      {&pb::Operator::default_instance(), &pb::OperatorBegin::default_instance(), no_operands, {}});
-  for (const pb::Values& values : trace.values()) slots_.push_back(tensors_in(values));
-
-  const int event_count = trace.events_size();
-  places_.reserve(static_cast<size_t>(event_count));
-  calls_.reserve(places_.capacity() / 2 + 1);  // each has a beginning and an end
-  std::unordered_map<std::uint32_t, OpenScopes> threads;
-  OpenScopes* open = &threads[0];
-  std::unordered_map<std::int64_t, CallId> forwards;
-  Place now;
-  for (int i = 0; i < event_count; ++i) {
-    const pb::Event& event = trace.events(i);
-    now.module = open->modules.back();
-    now.call = open->call;
-    places_.push_back(now);
-    Call& current = calls_[static_cast<size_t>(open->call)];
+  void read(int i, const pb::Event& event) {
+    now_.module = open_->modules.empty() ? 0 : tree_.module_calls_[open_->modules.back()].module;
+    now_.call = open_->call;
+    tree_.places_.push_back(now_);
+    const auto kind = static_cast<size_t>(event.kind_case());
+    if (kind >= tree_.by_kind_.size()) tree_.by_kind_.resize(kind + 1);
+    tree_.by_kind_[kind].push_back(i);
     switch (event.kind_case()) {
       case pb::Event::kThread:
-        open = &threads[event.thread()];
-        break;
+        open_ = &threads_[event.thread()];
+        return;
       case pb::Event::kPhase:
-        now.phase = event.phase();
-        break;
+        now_.phase = event.phase();
+        return;
       case pb::Event::kStepEnd:
-        ++now.step;
-        step_ends_.push_back(i);
-        break;
+        ++now_.step;
+        return;
       case pb::Event::kRepeats:
-        now.step += static_cast<std::uint32_t>(event.repeats().steps());
-        break;
+        now_.step += static_cast<std::uint32_t>(event.repeats().steps());
+        return;
       case pb::Event::kAllocate:
-        allocations_.push_back({Bytes(event.allocate().bytes()), i, event_count});
-        break;
+        return tree_.allocations_.push_back({Bytes(event.allocate().bytes()), i, count_});
       case pb::Event::kFree:
-        allocations_[event.free()].free_event = i;
-        break;
+        tree_.allocations_[event.free()].free_event = i;
+        return;
       case pb::Event::kOperatorBegin:
-        open->call = static_cast<CallId>(calls_.size());
-        calls_.push_back({&entry(trace.operators(), event.operator_begin().operator_()),
-                          &event.operator_begin(), no_operands, now, event_count});
-        link_to_forward(calls_.back(), open->call, forwards);
-        break;
+        return begin(event.operator_begin());
       case pb::Event::kOperatorEnd:
-        current.results = &event.operator_end().results();
-        current.end_event = i;
-        open->call = current.place.call;
-        break;
+        current().results = &event.operator_end().results();
+        current().end_event = i;
+        open_->call = current().place.call;
+        return;
       case pb::Event::kModuleBegin:
-        open->modules.push_back(event.module_begin().module());
-        break;
+        return begin(i, event.module_begin());
       case pb::Event::kModuleEnd:
-        open->modules.pop_back();
-        break;
+        tree_.module_calls_[open_->modules.back()].end = i;
+        tree_.module_calls_[open_->modules.back()].results = &event.module_end();
+        return open_->modules.pop_back();
+      case pb::Event::kRole:
+        return declare(i, event.role());
       case pb::Event::kKernel:
-        current.launches = true;
-        break;
+        current().launches = true;
+        return;
       default:
-        break;
+        return;
     }
   }
+
+ private:
+  struct OpenScopes {
+    CallId call = CallId::kNone;
+    std::vector<size_t> modules;  // calls
+  };
+
+  Call& current() { return tree_.calls_[index_of(open_->call)]; }
+
+  // A backward node has the sequence number of the last forward operator to carry it.
+  void begin(const pb::OperatorBegin& call) {
+    open_->call = static_cast<CallId>(tree_.calls_.size());
+    tree_.calls_.push_back({&entry(tree_.trace_.operators(), call.operator_()),
+                            &tree_.operators_[call.operator_()], &call,
+                            &pb::Operands::default_instance(), now_, count_});
+    if (!call.has_sequence()) return;
+    if (current().op->kind() == pb::Operator::BACKWARD_NODE) {
+      current().forward = forwards_[call.sequence()];
+    } else if (now_.phase != pb::BACKWARD) {
+      forwards_[call.sequence()] = open_->call;
+    }
+  }
+
+  void begin(int i, const pb::ModuleBegin& call) {
+    tree_.module_calls_.push_back({call.module(), i, count_ - 1, &call.arguments(),
+                                   &pb::Operands::default_instance(), now_.phase, call.training(),
+                                   open_->modules.empty()});
+    open_->modules.push_back(tree_.module_calls_.size() - 1);
+  }
+
+  void declare(int i, const pb::Role& role) {
+    uses_.clear();
+    tree_.append_tensors(role.tensors(), uses_);
+    tree_.declarations_.push_back({i, role.kind(), &role, uses_.front(), uses_.back()});
+  }
+
+  CallTree& tree_;
+  int count_;
+  Place now_;
+  std::unordered_map<std::uint32_t, OpenScopes> threads_;
+  OpenScopes* open_ = &threads_[0];
+  std::unordered_map<std::int64_t, CallId> forwards_;  // by sequence number
+  std::vector<TensorUse> uses_;
+};
+
+CallTree::CallTree(const pb::Trace& trace) : trace_(trace) {
+  for (const pb::Operator& op : trace.operators()) operators_.emplace_back(op);
+  for (const pb::Values& values : trace.values()) slots_.push_back(tensors_in(values));
+  places_.reserve(static_cast<size_t>(trace.events_size()));
+  calls_.reserve(places_.capacity() / 2 + 1);  // each has a beginning and an end
+  calls_.push_back({&pb::Operator::default_instance(), operators_.data(),
+                    &pb::OperatorBegin::default_instance(), &pb::Operands::default_instance()});
+  Reader reader(*this);
+  for (int i = 0; i < trace.events_size(); ++i) reader.read(i, trace.events(i));
+}
+
+const std::vector<int>& CallTree::events_of(pb::Event::KindCase kind) const {
+  static const std::vector<int> kNone;
+  return static_cast<size_t>(kind) < by_kind_.size() ? by_kind_[static_cast<size_t>(kind)] : kNone;
+}
+
+std::span<const int> CallTree::events_of(pb::Event::KindCase kind, int begin, int end) const {
+  const std::vector<int>& all = events_of(kind);
+  const auto first = std::ranges::lower_bound(all, begin);
+  return {first, std::lower_bound(first, all.end(), end)};
+}
+
+std::span<const ModuleCall> CallTree::module_calls(int begin, int end) const {
+  const auto first = std::ranges::lower_bound(module_calls_, begin, {}, &ModuleCall::begin);
+  return {first, std::ranges::lower_bound(first, module_calls_.end(), end, {}, &ModuleCall::begin)};
+}
+
+int CallTree::start_of(pb::Phase phase) const {
+  for (const int event : events_of(pb::Event::kPhase)) {
+    if (trace_.events(event).phase() == phase) return event;
+  }
+  return trace_.events_size();
+}
+
+bool CallTree::uses_other_devices() const {
+  return std::ranges::any_of(events_of(pb::Event::kAllocate), [&](int event) {
+    return trace_.events(event).allocate().device() != 0;
+  });
+}
+
+bool CallTree::has_operator(Trait trait) const {
+  return std::ranges::any_of(operators_, [&](const OperatorFacts& one) { return one.is(trait); });
 }
 
 std::vector<TensorUse> CallTree::tensors(const pb::Operands& operands) const {
@@ -106,67 +158,29 @@ void CallTree::append_tensors(const pb::Operands& operands, std::vector<TensorUs
   }
 }
 
+std::vector<StorageId> CallTree::written_by(const pb::OperatorBegin& call) const {
+  const auto& parameters = entry(trace_.operators(), call.operator_()).parameters();
+  std::vector<StorageId> written;
+  int i = 0;
+  for (const TensorSlot& slot : slots_[call.arguments().values()]) {
+    const StorageId storage{call.arguments().storages(i++)};
+    if (slot.position < parameters.size() && parameters[slot.position].written()) {
+      written.push_back(storage);
+    }
+  }
+  return written;
+}
+
 CallId CallTree::producer(StorageId storage) const {
   CallId id = place(allocation(storage).event).call;
-  while (only_allocates(*call(id).op)) id = call(id).place.call;
+  while (call(id).is(Trait::kOnlyAllocates)) id = call(id).place.call;
   return id;
 }
 
-const Call* CallTree::forward_of(const Call& scope) const {
-  // The engine's scope opens just before its node, and goes on to add up the node's gradients.
-  const bool is_around = scope.op->kind() == pb::Operator::SCOPE && &scope != &calls_.back();
-  const Call& node = is_around ? *(&scope + 1) : scope;
-  return node.forward == CallId::kNone ? nullptr : &call(node.forward);
-}
-
-Origin CallTree::origin(int event) const {
-  const pb::Event& own = trace_.events(event);
-  Origin origin = {.stack =
-                       (own.has_allocate() ? own.allocate() : own.failed_allocation()).stack()};
-  const auto climb = [&](CallId id, bool names_operator) {
-    const Call* outermost = nullptr;
-    for (; id != CallId::kNone; id = call(id).place.call) {
-      outermost = &call(id);
-      const bool is_dispatched = outermost->op->kind() == pb::Operator::DISPATCHED;
-      if (names_operator && (is_dispatched || origin.op == nullptr)) origin.op = outermost->op;
-      if (origin.stack == 0) origin.stack = outermost->begin->stack();
-    }
-    return outermost;
-  };
-  const Call* outermost = climb(place(event).call, true);
-  if (const Call* forward = outermost == nullptr ? nullptr : forward_of(*outermost)) {
-    climb(static_cast<CallId>(forward - calls_.data()), false);
-  }
-  return origin;
-}
-
-Site CallTree::describe(int event) const {
-  Site site = describe(place(event));
-  if (site.source.empty()) site.source = source_line(trace_, origin(event).stack);
-  return site;
-}
-
-Site CallTree::describe(const Place& place) const {
-  Site site = {.step = place.step, .phase = phase_name(place.phase)};
-  if (place.module != 0) site.module = module_label(entry(trace_.modules(), place.module));
-  // The operator is the outermost that was dispatched, which is the one that the program called.
-  const Call* outermost = nullptr;
-  for (CallId id = place.call; id != CallId::kNone; id = call(id).place.call) {
-    outermost = &call(id);
-    if (outermost->op->kind() == pb::Operator::DISPATCHED || site.op.empty()) {
-      site.op = outermost->op->name();
-    }
-    if (site.source.empty()) site.source = source_line(trace_, outermost->begin->stack());
-  }
-  if (outermost == nullptr || place.phase != pb::BACKWARD) return site;
-  if (const Call* forward = forward_of(*outermost)) {
-    Place within = forward->place;
-    within.call = static_cast<CallId>(forward - calls_.data());
-    const Site origin = describe(within);
-    if (site.module.empty()) site.module = origin.module;
-    if (site.source.empty()) site.source = origin.source;
-  }
-  return site;
+std::optional<size_t> call_around(std::span<const ModuleCall> calls, int event) {
+  const auto after = std::ranges::upper_bound(calls, event, {}, &ModuleCall::begin);
+  if (after == calls.begin() || std::prev(after)->end < event) return std::nullopt;
+  return after - calls.begin() - 1;
 }
 
 }  // namespace vramcast

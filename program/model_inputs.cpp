@@ -3,35 +3,27 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "base/text.h"
+#include "program/models.h"
 #include "proto/failed_requests.h"
 
 namespace vramcast {
 
 ModelInputs::ModelInputs(const CallTree& tree)
     : tree_(tree), first_event_(end_of_probing(tree.trace())) {
-  struct Root {
-    std::vector<int> calls;
-    std::int64_t events = 0;
+  const auto has_gradients = [&](const ModuleCall& call) {
+    const auto events = tree.events_of(pb::Event::kOperatorBegin, call.begin, call.end);
+    return std::ranges::any_of(events, [&](int event) {
+      return tree.trace().events(event).operator_begin().grad_enabled();
+    });
   };
-  std::map<std::uint32_t, Root> roots;
-  Root* open = nullptr;
-  for (int i = first_event_; i < tree.trace().events_size(); ++i) {
-    const pb::Event& event = tree.trace().events(i);
-    const Place& place = tree.place(i);
-    if (event.has_module_begin() && place.module == 0 && place.phase != pb::BACKWARD) {
-      open = &roots[event.module_begin().module()];
-      open->calls.push_back(i);
-    }
-    if (open != nullptr && place.module != 0) ++open->events;
-  }
-  if (roots.empty()) return;
-  calls_ = std::ranges::max_element(roots, {}, [](const auto& one) {
-             return one.second.events;
-           })->second.calls;
+  // A model that trains may first be tried without gradients, on inputs of any size.
+  const std::vector<ModuleCall>& all = tree.models().main_calls();
+  auto first = std::ranges::find_if(all, has_gradients);
+  if (first == all.end() || first->begin > tree.start_of(pb::BACKWARD)) first = all.begin();
+  for (; first != all.end(); ++first) calls_.push_back(first->begin);
   std::set<std::vector<std::string>> different;
   for (const int call : training_calls()) different.insert(shapes_of(call));
   vary_ = different.size() > 1;

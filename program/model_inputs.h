@@ -4,8 +4,7 @@
 
 namespace vramcast {
 
-// The shapes that the model was given, call by call. Of the modules that the program calls itself,
-// the model is the one in which most happens.
+// The shapes that the main model was given, call by call.
 class ModelInputs {
  public:
   explicit ModelInputs(const CallTree& tree);

@@ -18,11 +18,10 @@ using Readings = std::map<Reading, std::int64_t>;
 // How many samples an operator works on, if it is one that must keep them apart. Otherwise 0.
 // `length` is that of the sequences, should they have their batch first.
 std::int64_t samples_in(const CallTree& tree, const Call& call, std::int64_t length) {
-  const std::string& name = call.op->name();
-  const bool is_recurrent = name == "aten::_cudnn_rnn";
-  const bool is_softmax = name == "aten::_softmax";
-  const bool is_convolution = name == "aten::convolution";
-  const bool is_attention = name.find("scaled_dot_product") != std::string::npos;
+  const bool is_recurrent = call.is(Trait::kRecurrent);
+  const bool is_softmax = call.is(Trait::kSoftmax);
+  const bool is_convolution = call.is(Trait::kConvolution);
+  const bool is_attention = call.is(Trait::kOfScaledDotProduct);
   if (!is_recurrent && !is_softmax && !is_convolution && !is_attention) return 0;
   const std::vector<TensorUse> given = tree.tensors(call.begin->arguments());
   if (given.empty()) return 0;
@@ -43,7 +42,7 @@ std::int64_t samples_in(const CallTree& tree, const Call& call, std::int64_t len
 
 // Whether it is attention's softmax, with batch and heads as one dimension, over this many places.
 bool attends_over(const CallTree& tree, const Call& call, std::int64_t length) {
-  if (call.op->name() != "aten::_softmax") return false;
+  if (!call.is(Trait::kSoftmax)) return false;
   const std::vector<TensorUse> given = tree.tensors(call.begin->arguments());
   if (given.empty()) return false;
   const auto& sizes = given[0].tensor->sizes();
@@ -129,7 +128,7 @@ class StatedBatch {
   }
 
   [[nodiscard]] bool shows_batch_first(int event, std::int64_t first, std::int64_t second) const {
-    const int end = end_of(event);
+    const int end = call_at(event).end;
     bool is_shown = false;
     bool looks_up_tokens = false;
     bool is_tokenwise = true;
@@ -139,7 +138,7 @@ class StatedBatch {
       if (samples == second || attends_over(tree_, call, first)) return false;
       is_shown |= samples == first || attends_over(tree_, call, second);
       if (call.place.call != CallId::kNone) continue;
-      looks_up_tokens |= call.op->name() == "aten::embedding";
+      looks_up_tokens |= call.is(Trait::kEmbeds);
       is_tokenwise = is_tokenwise && keeps_together(tree_, call, first, second);
     }
     // A model that takes each token by itself knows no sequences, and so none that come first.
@@ -163,12 +162,10 @@ class StatedBatch {
       return std::ranges::any_of(readings_of(call), [&](auto one) { return is_batch(one.second); });
     };
     if (std::ranges::any_of(calls_, has_batch)) return true;
-    for (int i = inputs_.first_event(); i < trace_.events_size(); ++i) {
-      const pb::Role& role = trace_.events(i).role();
-      const bool is_input = role.kind() == pb::Role::BATCH_INPUT && role.batch_dimension() == 0;
-      if (is_input && tree_.place(i).phase != pb::VALIDATION) return true;
-    }
-    return false;
+    return std::ranges::any_of(tree_.declarations(), [&](const Declaration& one) {
+      return one.kind == pb::Role::BATCH_INPUT && one.role->batch_dimension() == 0 &&
+             one.event >= inputs_.first_event() && tree_.place(one.event).phase != pb::VALIDATION;
+    });
   }
 
   // The calls between two updates. Parts that were rounded up can hold a few samples more.
@@ -199,7 +196,7 @@ class StatedBatch {
 
   [[nodiscard]] bool is_added_up() const {
     const auto enters = [&](pb::Phase phase) {
-      return std::ranges::count(trace_.events(), phase, &pb::Event::phase) > 0;
+      return tree_.start_of(phase) < trace_.events_size();
     };
     // Where updates leave no mark, as compiled ones, any number of passes may make a step.
     const bool hides_updates = enters(pb::BACKWARD) && !enters(pb::OPTIMIZER);
@@ -230,8 +227,7 @@ class StatedBatch {
                                  [&](const TensorUse& use) { return starts_with_batch(use); });
     };
     for (const int call : calls_) {
-      if (shows_batch(trace_.events(call).module_begin().arguments()) ||
-          shows_batch(results_of(call))) {
+      if (shows_batch(*call_at(call).arguments) || shows_batch(*call_at(call).results)) {
         return true;
       }
     }
@@ -244,20 +240,8 @@ class StatedBatch {
     });
   }
 
-  // The number of events, if the call never ends.
-  [[nodiscard]] int end_of(int call) const {
-    const std::uint32_t model = trace_.events(call).module_begin().module();
-    for (int i = call + 1; i < trace_.events_size(); ++i) {
-      const pb::Event& event = trace_.events(i);
-      if (event.has_module_end() && tree_.place(i).module == model) return i;
-    }
-    return trace_.events_size();
-  }
-
-  [[nodiscard]] const pb::Operands& results_of(int call) const {
-    const int end = end_of(call);
-    return end < trace_.events_size() ? trace_.events(end).module_end()
-                                      : pb::Operands::default_instance();
+  [[nodiscard]] const ModuleCall& call_at(int event) const {
+    return tree_.module_calls(event, event + 1).front();
   }
 
   const CallTree& tree_;

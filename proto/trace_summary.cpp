@@ -13,21 +13,6 @@
 namespace vramcast {
 namespace {
 
-// A parameter is declared again when a module around its own is first called.
-std::int64_t count_parameters(const pb::Trace& trace) {
-  std::set<std::pair<std::uint32_t, std::int64_t>> seen;
-  std::uint64_t elements = 0;
-  for (const pb::Event& event : trace.events()) {
-    if (!event.has_role() || event.role().kind() != pb::Role::PARAMETER) continue;
-    const pb::Operands& operands = event.role().tensors();
-    const pb::Tensor& tensor = *tensors_in(entry(trace.values(), operands.values()))[0].tensor;
-    if (seen.emplace(operands.storages(0), tensor.offset()).second) {
-      elements += static_cast<std::uint64_t>(element_count(tensor));
-    }
-  }
-  return static_cast<std::int64_t>(elements);
-}
-
 // Empty unless it is the innermost line outside PyTorch, and the user's own code led to it.
 std::string library_line(const pb::Trace& trace, std::uint32_t stack) {
   std::uint32_t id = stack;
@@ -141,7 +126,6 @@ TraceSummary summarize(const pb::Trace& trace) {
   summary.operators = counts[pb::Event::kOperatorBegin];
   summary.kernels = counts[pb::Event::kKernel];
   summary.saved_tensors = counts[pb::Event::kSaved];
-  summary.parameters = count_parameters(trace);
   if (counts[pb::Event::kGuess] > 0) summary.guesses = gather_guesses(trace);
   return summary;
 }

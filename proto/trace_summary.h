@@ -34,7 +34,6 @@ struct TraceSummary {
   // The sum of the measured kernel times in the last step that has any.
   std::optional<double> step_kernel_ms;
   std::int64_t repeated_passes = 0;  // left out of the trace
-  std::int64_t parameters = 0;       // elements, not tensors
   std::int64_t saved_tensors = 0;
   std::vector<GuessSite> guesses;
   std::vector<std::string> unmodelled;

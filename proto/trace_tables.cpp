@@ -29,10 +29,6 @@ const pb::Value& argument(const pb::Operator& op, const pb::Values& values, std:
   return pb::Value::default_instance();
 }
 
-bool has_tag(const pb::Operator& op, std::string_view tag) {
-  return std::find(op.tags().begin(), op.tags().end(), tag) != op.tags().end();
-}
-
 std::string frame_line(const pb::Trace& trace, const pb::Frame& frame) {
   return fmt::format("{}:{}", entry(trace.strings(), frame.file()), frame.line());
 }

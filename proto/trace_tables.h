@@ -35,8 +35,6 @@ std::vector<TensorSlot> tensors_in(const pb::Values& values);
 // The argument that the operator's schema calls `name`; None if there is none.
 const pb::Value& argument(const pb::Operator& op, const pb::Values& values, std::string_view name);
 
-bool has_tag(const pb::Operator& op, std::string_view tag);
-
 // "train.py:41".
 std::string frame_line(const pb::Trace& trace, const pb::Frame& frame);
 

@@ -49,7 +49,6 @@ MAY_USE = {
         "job/",
         "simulator/allocator/",
         "simulator/batch/",
-        "simulator/timing/step_window.h",
         "simulator/workspaces/",
     ],
     # The replay knows nothing of what-ifs, which only give it another trace.
@@ -76,6 +75,8 @@ VIEWS = ("analyzer/", "cli/", "exporters/", "gate/")
 RAW_COMMAND = re.compile(r"(\.|->)command\(|\bcommand_for\(")
 # Only the engine gives a verdict or starts a traced program.
 ENGINES_OWN = re.compile(r"verdict = |\brun_traced\(")
+# What is known of operators is in one table. Importers make operators from names.
+TEST_OF_NAME = re.compile(r'op_?(\.|->)name\(\)(\.(starts_with|ends_with|find)| [!=]= ")')
 
 
 def violations(path: str, text: str) -> list[str]:
@@ -94,6 +95,8 @@ def violations(path: str, text: str) -> list[str]:
         found.append(f"{path}: {layer} may not read a recipe's command; see proto/shown_recipe.h")
     if not path.startswith(("engine/", "tracer/launcher/")) and ENGINES_OWN.search(text):
         found.append(f"{path}: only engine/ may give a verdict or start a traced program")
+    if not path.startswith(("tracer/", "importers/")) and TEST_OF_NAME.search(text):
+        found.append(f"{path}: ask an operator for a trait of program/operators.h, not its name")
     return found
 
 

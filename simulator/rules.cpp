@@ -26,6 +26,8 @@ const Rules& rules() {
                  error("other_card"),
                  error("recurrent_more"),
                  error("recurrent_less"),
+                 error("guessed_shape_more"),
+                 error("guessed_shape_less"),
                  error("step_time_factor"),
                  error("host_time_factor"),
                  file["growth"]["steps"].value<std::int64_t>().value(),

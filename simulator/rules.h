@@ -17,6 +17,7 @@ struct Rules {
   double batch_of_one_error;
   double other_card_error;
   double recurrent_more, recurrent_less;
+  double guessed_shape_more, guessed_shape_less;
   double step_time_factor;
   double host_time_factor;
   std::int64_t growth_steps;

@@ -32,6 +32,11 @@ def test_only_the_engine_judges_and_runs(code):
     assert violations("analyzer/advice/advice.cpp", code) != []
 
 
+def test_operators_are_known_by_their_traits():
+    assert violations("analyzer/categories.cpp", 'call.op->name() == "aten::mm"') != []
+    assert violations("analyzer/categories.cpp", "call.is(Trait::kAdds)") == []
+
+
 def test_a_circle_of_imports_is_found_also_within_a_function():
     sources = {"p": "", "p.a": "from p import b", "p.b": "import os"}
     assert import_circles(sources) == []

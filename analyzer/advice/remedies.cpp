@@ -25,12 +25,6 @@ Remedy by_flags(std::string edit, std::string effect, std::function<void(Job&)> 
   return remedy;
 }
 
-bool has_operator(const pb::Trace& trace, std::string_view part) {
-  return std::ranges::any_of(trace.operators(), [&](const pb::Operator& op) {
-    return op.name().find(part) != std::string::npos;
-  });
-}
-
 // PyTorch's own SGD and Adam, which are those with a fused form, are known by their files.
 std::optional<OptimizerChoice::Kind> fusable_optimizer(const Analysis& recorded) {
   using Kind = OptimizerChoice::Kind;
@@ -38,7 +32,7 @@ std::optional<OptimizerChoice::Kind> fusable_optimizer(const Analysis& recorded)
   const auto has = [&](std::string_view text) {
     return std::ranges::count(trace.strings(), text) > 0;
   };
-  if (has_operator(trace, "aten::_fused_") || has("max_exp_avg_sq")) return std::nullopt;
+  if (recorded.tree.has_operator(Trait::kFused) || has("max_exp_avg_sq")) return std::nullopt;
   if (has("torch/optim/adam.py")) return Kind::kAdam;
   if (has("torch/optim/sgd.py")) return has("momentum_buffer") ? Kind::kSgdMomentum : Kind::kSgd;
   return std::nullopt;
@@ -75,7 +69,7 @@ void add_graph_remedies(const Analysis& now, const Job& job, std::vector<Remedy>
 }
 
 std::string statistics_effect(const Analysis& now, std::int64_t samples) {
-  return has_operator(now.tree.trace(), "batch_norm")
+  return now.tree.has_operator(Trait::kOfBatchNorm)
              ? fmt::format("batch norm takes its statistics from {}, not {}",
                            counted(samples, "sample"), now.scenario.batch)
              : "the order of sums, and any loss that compares samples";
@@ -184,7 +178,7 @@ std::vector<Remedy> harmless_remedies(const Analysis& recorded, const Analysis& 
 }
 
 std::optional<Remedy> without_graphs(const Analysis& now) {
-  if (std::ranges::none_of(now.tree.trace().events(), &pb::Event::has_capture)) return std::nullopt;
+  if (!now.tree.has(pb::Event::kCapture)) return std::nullopt;
   return by_flags("Turn CUDA graphs off; with `torch.compile`, use a mode that has none.", "",
                   [](Job& one) { one.changes.graphs = GraphMode::kOff; });
 }

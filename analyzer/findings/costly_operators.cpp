@@ -27,14 +27,14 @@ std::vector<StorageId> made_in_calls(const Analysis& analysis, Test test) {
 }
 
 bool is_alive_at_peak(const Analysis& analysis, StorageId storage) {
-  const TensorFacts& tensor = analysis.flow[storage];
+  const StorageFacts& tensor = analysis.flow[storage];
   return tensor.born <= analysis.peak_event() && analysis.peak_event() < tensor.freed;
 }
 
 void find_foreach_peak(const Analysis& analysis, FindingList& found) {
   if (analysis.tree.place(analysis.peak_event()).phase != pb::OPTIMIZER) return;
-  std::vector<StorageId> made = made_in_calls(
-      analysis, [](const Call& call) { return call.op->name().starts_with("aten::_foreach_"); });
+  std::vector<StorageId> made =
+      made_in_calls(analysis, [](const Call& call) { return call.is(Trait::kForeach); });
   std::erase_if(made, [&](StorageId one) {
     return analysis.flow[one].role || !is_alive_at_peak(analysis, one);
   });
@@ -53,7 +53,7 @@ void find_logits_copies(const Analysis& analysis, FindingList& found) {
   const pb::Tensor* logits = nullptr;
   std::vector<StorageId> results;
   for (const Call& call : tree.calls()) {
-    if (call.op->name() != "aten::_log_softmax" || call.results->storages().empty()) continue;
+    if (!call.is(Trait::kLogSoftmax) || call.results->storages().empty()) continue;
     const TensorUse result = tree.tensors(*call.results)[0];
     if (logits != nullptr && element_count(*result.tensor) <= element_count(*logits)) continue;
     logits = result.tensor;
@@ -64,7 +64,7 @@ void find_logits_copies(const Analysis& analysis, FindingList& found) {
   const std::int64_t classes = logits->sizes(1);
   std::vector<StorageId> copies;
   for (const StorageId storage : analysis.flow.storages()) {
-    const TensorFacts& tensor = analysis.flow[storage];
+    const StorageFacts& tensor = analysis.flow[storage];
     // A language model's are shifted by a token.
     if (tensor.shape != nullptr && !tensor.role && is_alive_at_peak(analysis, storage) &&
         analysis.categories.of(storage) != Category::kWeightCasts &&
@@ -118,9 +118,7 @@ std::string why_math(const Analysis& analysis, const Call& call) {
 }
 
 void find_math_attention(const Analysis& analysis, FindingList& found) {
-  const auto is_math = [](const Call& call) {
-    return call.op->name() == "aten::_scaled_dot_product_attention_math";
-  };
+  const auto is_math = [](const Call& call) { return call.is(Trait::kMathAttention); };
   const Crowd crowd = largest_crowd(analysis, made_in_calls(analysis, is_math));
   if (!matters(analysis, crowd.bytes)) return;
   const StorageId scores = largest_of(analysis, crowd.storages);
@@ -138,7 +136,7 @@ void find_math_attention(const Analysis& analysis, FindingList& found) {
 void find_written_broadcasts(const Analysis& analysis, FindingList& found) {
   const CallTree& tree = analysis.tree;
   const auto casts_broadcast = [&](const Call& call) {
-    if (call.op->name() != "aten::_to_copy" || call.place.phase == pb::BACKWARD) return false;
+    if (!call.is(Trait::kConverts) || call.place.phase == pb::BACKWARD) return false;
     const std::vector<TensorUse> source = tree.tensors(call.begin->arguments());
     if (source.empty() || source[0].storage == StorageId::kNone) return false;
     const pb::Tensor& view = *source[0].tensor;

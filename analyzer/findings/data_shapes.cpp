@@ -42,8 +42,7 @@ class SeedFinder {
   [[nodiscard]] OpenSize from_outside() const {
     std::map<std::uint32_t, std::vector<TensorUse>> by_line;
     for (const Call& call : tree_.calls()) {
-      const bool is_drawn =
-          call.op->name().starts_with("aten::rand") && call.place.call == CallId::kNone;
+      const bool is_drawn = call.is(Trait::kMakesRandom) && call.place.call == CallId::kNone;
       if (call.place.module != 0 || call.results->storages().empty() ||
           (!is_drawn && !is_upload(tree_, call))) {
         continue;
@@ -67,10 +66,8 @@ class SeedFinder {
   [[nodiscard]] OpenSize selections(const BatchAxes* outside) const {
     OpenSize size = {.most_growth = 1};
     for (const Call& call : tree_.calls()) {
-      const std::string& name = call.op->name();
       if (call.results->storages().empty() || call.begin->arguments().storages().empty() ||
-          call.place.phase == pb::BACKWARD ||
-          (name != "aten::nonzero" && name.find("unique") == std::string::npos)) {
+          call.place.phase == pb::BACKWARD || !call.is(Trait::kSelects)) {
         continue;
       }
       const TensorUse mask = tree_.tensors(call.begin->arguments())[0];
@@ -90,7 +87,7 @@ class SeedFinder {
 
  private:
   // A table that serves several steps, such as anchors, is not of one batch's data.
-  [[nodiscard]] bool is_constant(const TensorFacts& tensor) const {
+  [[nodiscard]] bool is_constant(const StorageFacts& tensor) const {
     const std::vector<int>& ends = tree_.step_ends();
     const auto next = std::ranges::upper_bound(ends, tensor.born);
     return tensor.is_state() || (next != ends.end() && tensor.last_use > *next &&

@@ -16,7 +16,7 @@ namespace {
 std::vector<StorageId> left_over(const Analysis& analysis, int step_begin, int step_end) {
   std::vector<StorageId> left;
   for (const StorageId storage : analysis.flow.storages()) {
-    const TensorFacts& tensor = analysis.flow[storage];
+    const StorageFacts& tensor = analysis.flow[storage];
     if (tensor.born > step_begin && tensor.born < step_end && tensor.shape != nullptr &&
         tensor.freed > analysis.tree.step_ends().back() && !tensor.is_weight() &&
         tensor.role != pb::Role::OPTIMIZER_STATE) {
@@ -70,7 +70,7 @@ void check_model_copies(const Analysis& analysis, FindingList& found) {
   std::int64_t parameters = 0;
   int first_use = trace.events_size();
   for (const StorageId storage : flow.storages()) {
-    const TensorFacts& tensor = flow[storage];
+    const StorageFacts& tensor = flow[storage];
     if (tensor.role == pb::Role::BATCH_INPUT) first_use = std::min(first_use, tensor.last_use);
     if (!tensor.is_weight() || tensor.shape == nullptr) continue;
     sizes.insert(element_count(*tensor.shape));
@@ -82,7 +82,7 @@ void check_model_copies(const Analysis& analysis, FindingList& found) {
   std::vector<StorageId> copies;
   std::int64_t elements = 0;
   for (const StorageId storage : flow.storages()) {
-    const TensorFacts& tensor = flow[storage];
+    const StorageFacts& tensor = flow[storage];
     const bool is_idle =
         !tensor.role && tensor.born < idle_from && tensor.last_use < idle_from &&
         tensor.freed > std::max(analysis.peak_event(), ends.empty() ? 0 : ends.back()) &&

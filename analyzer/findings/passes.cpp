@@ -6,47 +6,34 @@
 #include <map>
 
 #include "analyzer/findings/checks.h"
+#include "program/models.h"
 #include "proto/trace_summary.h"
 
 namespace vramcast {
 namespace {
 
-// A call of an outermost module, as events.
-struct ModelPass {
-  std::uint32_t module = 0;
-  int begin = 0, end = 0;
-  bool is_training = false;
+struct ModelPass : ModuleCall {
   std::uint32_t stack = 0;  // of its first operator
   std::vector<StorageId> saved, inputs;
 };
 
-std::vector<ModelPass> model_passes(const Analysis& analysis) {
-  const CallTree& tree = analysis.tree;
-  std::vector<ModelPass> passes;
-  int depth = 0;
-  for (int i = 0; i < tree.trace().events_size(); ++i) {
-    const pb::Event& event = tree.trace().events(i);
-    if (tree.place(i).phase == pb::BACKWARD && depth == 0) continue;
-    if (event.has_module_begin() && depth++ == 0) {
-      passes.push_back({event.module_begin().module(), i, tree.trace().events_size(),
-                        event.module_begin().training()});
-      for (const std::uint32_t id : event.module_begin().arguments().storages()) {
-        if (id != 0) passes.back().inputs.push_back(StorageId{id});
-      }
-    }
-    if (depth == 0) continue;
-    ModelPass& pass = passes.back();
-    if (event.has_module_end() && --depth == 0) pass.end = i;
-    if (pass.stack == 0) pass.stack = event.operator_begin().stack();
-    for (const std::uint32_t id : event.saved().tensor().storages()) {
-      if (id != 0 && !analysis.flow[StorageId{id}].is_weight()) pass.saved.push_back(StorageId{id});
+ModelPass pass_of(const CallTree& tree, const ModuleCall& call) {
+  ModelPass pass = {call};
+  for (const std::uint32_t id : call.arguments->storages()) {
+    if (id != 0) pass.inputs.push_back(StorageId{id});
+  }
+  for (const int event : tree.events_of(pb::Event::kOperatorBegin, call.begin, call.end)) {
+    pass.stack = tree.trace().events(event).operator_begin().stack();
+    if (pass.stack != 0) break;
+  }
+  for (const int event : tree.events_of(pb::Event::kSaved, call.begin, call.end)) {
+    for (const std::uint32_t id : tree.trace().events(event).saved().tensor().storages()) {
+      if (id != 0 && !tree.storages()[id].serves_as_weight()) pass.saved.push_back(StorageId{id});
     }
   }
-  for (ModelPass& pass : passes) {
-    std::ranges::sort(pass.saved);
-    pass.saved.erase(std::unique(pass.saved.begin(), pass.saved.end()), pass.saved.end());
-  }
-  return passes;
+  std::ranges::sort(pass.saved);
+  pass.saved.erase(std::unique(pass.saved.begin(), pass.saved.end()), pass.saved.end());
+  return pass;
 }
 
 // The line that calls the model, not one within it.
@@ -112,18 +99,18 @@ void find_needless_graphs(const Analysis& analysis, const std::vector<ModelPass>
 void note_leftovers(const Analysis& analysis, const ModelPass& before, const ModelPass& pass,
                     Recurring& outputs) {
   const Dataflow& flow = analysis.flow;
-  const auto made = flow.born_between(before.begin, pass.begin);
+  const auto made = flow.tree().storages().born_between(before.begin, pass.begin);
   std::vector<StorageId> stale(made.begin(), made.end());
   std::ranges::copy_if(before.inputs, std::back_inserter(stale),
                        [&](StorageId one) { return flow[one].born < before.begin; });
-  const auto& returned = analysis.tree.trace().events(before.end).module_end().storages();
+  const auto& returned = before.results->storages();
   // Results that are all kept are collected on purpose, or else reported as growth.
-  const auto is_replaced = [&](const TensorFacts& one) {
+  const auto is_replaced = [&](const StorageFacts& one) {
     const int next = pass.end + (pass.end - before.end);
     return one.freed > pass.end && one.freed < std::min(next, analysis.tree.trace().events_size());
   };
   std::erase_if(stale, [&](StorageId storage) {
-    const TensorFacts& tensor = flow[storage];
+    const StorageFacts& tensor = flow[storage];
     const bool is_of_pass = tensor.born < before.end || tensor.saved_until != 0 ||
                             std::ranges::count(returned, index_of(storage)) > 0 ||
                             (tensor.shape != nullptr && tensor.shape->requires_grad());
@@ -193,11 +180,12 @@ void find_stale_gradients(const Analysis& analysis, const std::vector<ModelPass>
 }  // namespace
 
 void check_passes(const Analysis& analysis, FindingList& found) {
-  const std::vector<ModelPass> passes = model_passes(analysis);
+  std::vector<ModelPass> passes;
+  for (const ModuleCall& call : analysis.tree.models().calls()) {
+    passes.push_back(pass_of(analysis.tree, call));
+  }
   // A CUDA graph reads and writes its tensors unseen, and needs them to stay.
-  const bool has_graphs =
-      std::ranges::any_of(analysis.tree.trace().events(), &pb::Event::has_capture);
-  if (passes.empty() || has_graphs) return;
+  if (passes.empty() || analysis.tree.has(pb::Event::kCapture)) return;
   find_needless_graphs(analysis, passes, found);
   find_stale_outputs(analysis, passes, found);
   find_stale_gradients(analysis, passes, found);

@@ -32,8 +32,7 @@ std::vector<StorageId> padded_copies(const Analysis& analysis) {
   const Dataflow& flow = analysis.flow;
   std::vector<StorageId> copies;
   for (const CallId op : flow.operators()) {
-    const std::string& name = analysis.tree.call(op).op->name();
-    if (name != "aten::pad" && name != "aten::constant_pad_nd") continue;
+    if (!analysis.tree.call(op).is(Trait::kPads)) continue;
     const std::vector<StorageId> inputs = flow.inputs(op);
     if (inputs.empty() || flow[inputs[0]].saved_until == 0) continue;
     for (const StorageId made : flow.outputs(op)) {
@@ -76,7 +75,7 @@ class ComposedFunctions {
 
   void add(CallId op) {
     const Call& call = analysis_.tree.call(op);
-    if (call.place.phase != pb::FORWARD || !has_tag(*call.op, "pointwise")) return;
+    if (call.place.phase != pb::FORWARD || !call.is(Trait::kPointwise)) return;
     const std::vector<StorageId> inputs = flow_.inputs(op);
     if (inputs.empty()) return;
     const StorageId root = root_of(inputs[0]);

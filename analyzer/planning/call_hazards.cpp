@@ -6,21 +6,11 @@
 #include "simulator/what_if/checkpoint/outside_copies.h"
 
 namespace vramcast {
-namespace {
-
-// As aten::zeros, aten::zeros_like and aten::new_zeros do for "zeros".
-bool makes(const pb::Operator& op, const std::string& stem) {
-  return op.name().starts_with("aten::" + stem) || op.name().starts_with("aten::new_" + stem);
-}
-
-}  // namespace
 
 CallHazards::CallHazards(const Analysis& analysis, const StepWindow& step)
     : analysis_(analysis), tree_(analysis.tree), flow_(analysis.flow), step_(step) {
-  for (int i = step.begin; i < step.end; ++i) {
-    const CallId call = flow_.calls().call_at(i);
-    if (tree_.trace().events(i).has_operator_begin() && flow_.calls().of(call).task == call)
-      tasks_.push_back(i);
+  for (const int i : tree_.events_of(pb::Event::kOperatorBegin, step.begin, step.end)) {
+    if (tree_.call(flow_.calls().call_at(i)).is(Trait::kTask)) tasks_.push_back(i);
   }
 }
 
@@ -58,19 +48,21 @@ bool CallHazards::changes_while_needed(StorageId id, std::uint32_t reader) const
 }
 
 bool CallHazards::is_written_after(const PassCall& call) const {
-  return std::ranges::any_of(flow_.born_between(call.begin, call.end), [&](StorageId id) {
-    const auto is_within = [&](CallId op) { return begin_of(op) < call.end; };
-    const auto is_after = [&](CallId op) { return precedes_backward(call.end, begin_of(op)); };
-    return flow_[id].is_unpacked && std::ranges::any_of(flow_.writers(id), is_after) &&
-           std::ranges::any_of(flow_.savers(id), is_within);
-  });
+  return std::ranges::any_of(
+      tree_.storages().born_between(call.begin, call.end), [&](StorageId id) {
+        const auto is_within = [&](CallId op) { return begin_of(op) < call.end; };
+        const auto is_after = [&](CallId op) { return precedes_backward(call.end, begin_of(op)); };
+        return flow_[id].is_unpacked && std::ranges::any_of(flow_.writers(id), is_after) &&
+               std::ranges::any_of(flow_.savers(id), is_within);
+      });
 }
 
 bool CallHazards::leaves_tensors(const PassCall& call) const {
-  return std::ranges::any_of(flow_.born_between(call.begin, call.end), [&](StorageId id) {
-    return flow_[id].shape != nullptr && flow_[id].let_go > call.end && !is_provided(id) &&
-           !std::ranges::binary_search(call.results, id);
-  });
+  return std::ranges::any_of(
+      tree_.storages().born_between(call.begin, call.end), [&](StorageId id) {
+        return flow_[id].shape != nullptr && flow_[id].let_go > call.end && !is_provided(id) &&
+               !std::ranges::binary_search(call.results, id);
+      });
 }
 
 // rematerialization/recorder.py keeps what a custom autograd function makes for an extension to
@@ -81,12 +73,13 @@ bool CallHazards::is_for_extension(const Call& op) const {
   const auto is_unwritten = [&](std::uint32_t id) {
     return id != 0 && flow_.writers(StorageId{id}).empty();
   };
-  return makes(*op.op, "zeros") || makes(*op.op, "ones") || makes(*op.op, "full") ||
-         (makes(*op.op, "empty") && std::ranges::any_of(op.results->storages(), is_unwritten));
+  return op.is(Trait::kMakesConstant) ||
+         (op.is(Trait::kOnlyAllocates) &&
+          std::ranges::any_of(op.results->storages(), is_unwritten));
 }
 
 Hazard CallHazards::of_reading(const PassCall& call, const Call& op, const TensorUse& use) const {
-  const TensorFacts& facts = flow_[use.storage];
+  const StorageFacts& facts = flow_[use.storage];
   if (use.storage == StorageId::kNone || facts.born > call.begin || is_provided(use.storage) ||
       std::ranges::binary_search(call.arguments, use.storage)) {
     return Hazard::kNone;
@@ -94,7 +87,7 @@ Hazard CallHazards::of_reading(const PassCall& call, const Call& op, const Tenso
   if (!facts.is_weight() && facts.let_go != tree_.trace().events_size()) return Hazard::kReachesOut;
   const bool is_copied = facts.role != pb::Role::PARAMETER &&
                          tree_.allocation(use.storage).bytes <= kLargestOutsideCopy;
-  return !is_copied && (is_written(op, use) || changes_while_needed(use.storage, op.place.module))
+  return !is_copied && (op.writes(use) || changes_while_needed(use.storage, op.place.module))
              ? Hazard::kChangingState
              : Hazard::kNone;
 }

@@ -4,7 +4,7 @@
 // raise an error, give other gradients, or keep memory that the planner has counted as saved.
 
 #include "analyzer/analysis.h"
-#include "simulator/timing/step_window.h"
+#include "program/step_window.h"
 
 namespace vramcast {
 

@@ -44,7 +44,8 @@ class Pricer {
     for (const int member : members_) {
       const PassCall& call = pass_.calls[member];
       run.seconds += pass_.seconds(call.begin, std::min(call.end, stop), !is_selective);
-      for (const StorageId id : flow_.born_between(call.begin, std::min(call.end, stop))) {
+      for (const StorageId id :
+           flow_.tree().storages().born_between(call.begin, std::min(call.end, stop))) {
         add(id, is_selective && keeps(id, stop), made);
       }
     }

@@ -8,7 +8,7 @@ MemoryFloor memory_floor(const Analysis& analysis) {
   const MemoryHistory& history = analysis.history;
   std::vector<HeldBlock> needed;
   for (const HeldBlock& block : history.blocks()) {
-    const TensorFacts& tensor = analysis.flow[block.storage];
+    const StorageFacts& tensor = analysis.flow[block.storage];
     if (block.storage == StorageId::kNone) continue;
     HeldBlock& early = needed.emplace_back(block);
     if (!tensor.is_unpacked || tensor.is_weight() || tensor.let_go >= tensor.saved_until) continue;

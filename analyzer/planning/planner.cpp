@@ -98,10 +98,7 @@ std::vector<TradeOff::Point> Planner::curve() const {
 }
 
 std::string Planner::obstacle() const {
-  const auto is_compiled = [](const pb::Operator& op) {
-    return op.name().starts_with("CompiledFunction");
-  };
-  if (std::ranges::any_of(analysis_.tree.trace().operators(), is_compiled)) {
+  if (analysis_.tree.has_operator(Trait::kCompiledFunction)) {
     return "A plan cannot reach into `torch.compile`. Trace the program without it, or lower "
            "`torch._functorch.config.activation_memory_budget`.";
   }

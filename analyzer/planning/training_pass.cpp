@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "simulator/timing/step_window.h"
+#include "program/step_window.h"
 #include "simulator/what_if/checkpoint/checkpoint.h"
 #include "simulator/what_if/checkpoint/plan_calls.h"
 #include "simulator/what_if/checkpoint/products.h"
@@ -21,32 +21,23 @@ struct RootCall {
 // is added up too.
 RootCall fullest_call(const Analysis& analysis, const StepWindow& window,
                       std::map<std::uint32_t, Bytes>& saved_by_model) {
-  const pb::Trace& trace = analysis.tree.trace();
+  const CallTree& tree = analysis.tree;
   RootCall best;
-  RootCall now;
-  int depth = 0;
-  for (int i = window.begin; i < window.end; ++i) {
-    const pb::Event& event = trace.events(i);
-    if (depth == 0) {
-      const Place& place = analysis.tree.place(i);
-      const std::uint32_t module = event.module_begin().module();
-      const bool is_outermost =
-          place.module == 0 ? unwrapped(trace, module) == module
-                            : place.module != module && unwrapped(trace, place.module) == module;
-      if (module == 0 || place.phase != pb::FORWARD || !is_outermost) continue;
-      now = {module, i};
+  int inside_until = -1;
+  for (const ModuleCall& call : tree.module_calls(window.begin, window.end)) {
+    const std::uint32_t around = call.is_outermost ? call.module : tree.place(call.begin).module;
+    const bool is_model = unwrapped(tree.trace(), around) == call.module &&
+                          (call.is_outermost || around != call.module);
+    if (!is_model || call.phase != pb::FORWARD || call.begin < inside_until) continue;
+    inside_until = call.end;
+    Bytes saved;
+    for (const int event : tree.events_of(pb::Event::kSaved, call.begin, call.end)) {
+      for (const std::uint32_t id : tree.trace().events(event).saved().tensor().storages()) {
+        if (tree.storages()[id].is_unpacked) saved += analysis.history.bytes_of(StorageId{id});
+      }
     }
-    for (const std::uint32_t id : event.saved().tensor().storages()) {
-      const StorageId storage{id};
-      if (analysis.flow[storage].is_unpacked) now.saved += analysis.history.bytes_of(storage);
-    }
-    if (event.has_module_begin()) ++depth;
-    if (!event.has_module_end() || --depth > 0) continue;
-    if (now.saved > Bytes()) saved_by_model[now.model] += now.saved;
-    if (now.saved > best.saved) {
-      best = now;
-      best.end = i;
-    }
+    if (saved > Bytes()) saved_by_model[call.module] += saved;
+    if (saved > best.saved) best = {call.module, call.begin, call.end, saved};
   }
   return best;
 }
@@ -144,7 +135,8 @@ class TrainingPass::Reader {
       if (forward <= pass_.begin || forward >= pass_.end) continue;
       const int begin = flow_.calls().of(task).begin_event;
       tasks.emplace_back(begin, pass_.slice_of(forward));
-      task_levels_.try_emplace(flow_.operator_at(forward), levels[history.moment_of(begin) - 1]);
+      task_levels_.try_emplace(flow_.calls().operator_at(forward),
+                               levels[history.moment_of(begin) - 1]);
       backward_end_ = tree_.call(task).end_event;
     }
     backward_begin_ = tasks.empty() ? pass_.end : tasks.front().first;
@@ -162,9 +154,9 @@ class TrainingPass::Reader {
   }
 
   void read_saves() {
-    for (int i = pass_.begin; i < pass_.end; ++i) {
+    for (const int i : tree_.events_of(pb::Event::kSaved, pass_.begin, pass_.end)) {
       for (const std::uint32_t id : tree_.trace().events(i).saved().tensor().storages()) {
-        const auto task = task_levels_.find(flow_.operator_at(i));
+        const auto task = task_levels_.find(flow_.calls().operator_at(i));
         pass_.saves.push_back(
             {i, StorageId{id}, task == task_levels_.end() ? Bytes() : task->second});
         PassTensor& saved = tensor(StorageId{id});
@@ -177,7 +169,7 @@ class TrainingPass::Reader {
   void read_tensors() {
     const auto begin_of = [&](CallId op) { return flow_.calls().of(op).begin_event; };
     for (const StorageId id : flow_.storages()) {
-      const TensorFacts& facts = flow_[id];
+      const StorageFacts& facts = flow_[id];
       if (facts.is_weight() || is_gathered(id) || facts.born > pass_.end ||
           facts.freed < pass_.begin)
         continue;

@@ -94,16 +94,14 @@ void AxisSpread::find_first_uses() {
 }
 
 void AxisSpread::fix_parameters() {
-  for (const pb::Event& event : tree_.trace().events()) {
-    if (event.has_role() && event.role().kind() != pb::Role::BATCH_INPUT) {
-      const TensorUse use = tree_.tensors(event.role().tensors())[0];
-      axes_.fix(use.storage);
-      parameter_sizes_.insert(element_count(*use.tensor));
-    }
+  for (const Declaration& one : tree_.declarations()) {
+    if (one.kind == pb::Role::BATCH_INPUT) continue;
+    axes_.fix(one.tensor.storage);
+    parameter_sizes_.insert(element_count(*one.tensor.tensor));
   }
   // Autocast's copies of weights, and the gradients of those copies.
   for (const Call& call : tree_.calls()) {
-    if (call.op->name() != "aten::_to_copy") continue;
+    if (!call.is(Trait::kConverts)) continue;
     const auto source = tree_.tensors(call.begin->arguments());
     const auto copy = tree_.tensors(*call.results);
     if (source.empty() || copy.empty() || source[0].storage == StorageId::kNone) continue;
@@ -128,10 +126,10 @@ void AxisSpread::spread() {
     const auto [rules, is_new] = known_rules.try_emplace(
         {call.begin->operator_(), call.begin->arguments().values(), call.results->values()});
     if (is_new) {
-      rules->second = dimension_rules(*call.op, tree_.arguments(call), tensors, argument_count);
+      rules->second = dimension_rules(call, tree_.arguments(call), tensors, argument_count);
     }
     has_rule_[id] = rules->second.complete;
-    if (call.op->name() == "aten::nonzero" && argument_count < tensors.size()) {
+    if (call.is(Trait::kFindsNonzero) && argument_count < tensors.size()) {
       selections_[call.place.call].push_back(tensors[argument_count]);
     }
     ruled.push_back({static_cast<CallId>(id), std::move(tensors), &rules->second});
@@ -188,7 +186,7 @@ bool AxisSpread::match_shape(const TensorUse& made, CallId producer) {
         return axes_.mark(made, batch);
       }
       const auto same = std::ranges::find(shape.sizes(), size);
-      if (call.op->name() == "aten::index" && same != shape.sizes().end()) {
+      if (call.is(Trait::kIndexes) && same != shape.sizes().end()) {
         const auto dimension = static_cast<int>(same - shape.sizes().begin());
         return axes_.mark(made, {dimension, batch.inner, batch.extent});
       }

@@ -1,7 +1,19 @@
 #pragma once
 
-// Spreads the axes that are marked, forwards and backwards, along the dimensions that each operator
-// ties together. Where an operator has no rule, shapes are compared with its arguments'.
+// Finds every storage that grows with some size, given a few that are known to.
+//
+// A trace has one value of that size, and a number alone does not say what it stands for: 64 may be
+// the batch or a layer's width. But operators tie dimensions together. A product's rows are those
+// of its left operand, and a pointwise operator's dimensions are its result's. So an *axis* that is
+// marked on a storage is carried along those ties, forwards and backwards, until nothing changes.
+// Marks are kept on storages, by stride, so that views need no rules. Parameters, their gradients,
+// their state and autocast's copies of them are *fixed*, and take no mark.
+//
+// Where an operator has no rule, or for a temporary within one, the shape is compared with those of
+// its arguments. That can miss, and BatchAnalysis treats what is left as a guess.
+//
+// It assumes that a size enters each dimension linearly, and that the program takes the same path
+// at any size. A storage with two marks then grows with the square.
 
 #include <map>
 #include <set>

@@ -12,7 +12,7 @@ namespace {
 std::set<StorageId> split_by_size(const CallTree& tree) {
   std::set<StorageId> storages;
   for (const Call& call : tree.calls()) {
-    if (call.op->name() != "aten::split" || call.place.call != CallId::kNone ||
+    if (!call.is(Trait::kSplitsBySize) || call.place.call != CallId::kNone ||
         call.place.module != 0 || argument(*call.op, tree.arguments(call), "dim").integer() != 0) {
       continue;
     }
@@ -28,16 +28,20 @@ BatchSeeds find_batch_seeds(const CallTree& tree) {
   const std::int64_t batch = trace.provenance().batch();
   const std::set<StorageId> split = split_by_size(tree);
   BatchSeeds seeds;
-  for (int i = end_of_probing(trace); i < trace.events_size(); ++i) {
-    const pb::Event& event = trace.events(i);
-    if (event.has_role() && event.role().kind() == pb::Role::BATCH_INPUT) {
-      const TensorUse input = tree.tensors(event.role().tensors())[0];
-      (split.contains(input.storage) ? seeds.likely : seeds.sure)
-          .push_back({input, {event.role().batch_dimension(), 1, batch}});
-    }
-    const Place& place = tree.place(i);
-    if (!event.has_module_begin() || place.module != 0 || place.phase == pb::BACKWARD) continue;
-    for (const TensorUse& input : tree.tensors(event.module_begin().arguments())) {
+  const int first = end_of_probing(trace);
+  for (const Declaration& one : tree.declarations()) {
+    if (one.kind != pb::Role::BATCH_INPUT || one.event < first) continue;
+    const int dimension = one.role->batch_dimension();
+    // Before the first step, the tracer may have taken a trial's size for the batch's.
+    const bool is_trial = trace.provenance().batch_inferred() && tree.place(one.event).step == 1 &&
+                          one.tensor.tensor->sizes(dimension) % batch != 0;
+    if (is_trial) continue;
+    (split.contains(one.tensor.storage) ? seeds.likely : seeds.sure)
+        .push_back({one.tensor, {dimension, 1, batch}});
+  }
+  for (const ModuleCall& call : tree.module_calls(first, trace.events_size())) {
+    if (!call.is_outermost || call.phase == pb::BACKWARD) continue;
+    for (const TensorUse& input : tree.tensors(*call.arguments)) {
       if (input.storage == StorageId::kNone || input.tensor->sizes().empty()) continue;
       const std::int64_t samples = input.tensor->sizes(0);
       if (samples > 0) seeds.likely.push_back({input, {0, 1, samples}});

@@ -8,42 +8,28 @@
 namespace vramcast {
 namespace {
 
-// Einstein's notation for the tensor arguments and then the result. "*" broadcasts to the result.
-const std::map<std::string_view, std::vector<std::string_view>>& contractions() {
-  static const std::map<std::string_view, std::vector<std::string_view>> table = {
-      {"aten::mm", {"ik", "kj", "ij"}},
-      {"aten::_int_mm", {"ik", "kj", "ij"}},
-      {"aten::addmm", {"*", "ik", "kj", "ij"}},
-      {"aten::addmm_", {"*", "ik", "kj", "ij"}},
-      {"aten::_addmm_activation", {"*", "ik", "kj", "ij"}},
-      {"aten::bmm", {"bik", "bkj", "bij"}},
-      {"aten::baddbmm", {"*", "bik", "bkj", "bij"}},
-      {"aten::baddbmm_", {"*", "bik", "bkj", "bij"}},
-      {"aten::mv", {"ik", "k", "i"}},
-      {"aten::addmv", {"*", "ik", "k", "i"}},
-      {"aten::addmv_", {"*", "ik", "k", "i"}}};
-  return table;
-}
-
 class RuleBuilder {
  public:
-  RuleBuilder(const pb::Operator& op, const pb::Values& arguments,
-              std::span<const TensorUse> tensors, size_t argument_count)
-      : op_(op), arguments_(arguments), tensors_(tensors), first_result_(argument_count) {}
+  RuleBuilder(const Call& call, const pb::Values& arguments, std::span<const TensorUse> tensors,
+              size_t argument_count)
+      : call_(call),
+        op_(*call.op),
+        arguments_(arguments),
+        tensors_(tensors),
+        first_result_(argument_count) {}
 
   DimensionRules build() {
-    const std::string& name = op_.name();
     const bool has_result = first_result_ < tensors_.size();
     // Lists of parameters, which have nothing to do with one another.
-    if (name.starts_with("aten::_foreach") || name.starts_with("aten::_amp") || !has_result) {
+    if (call_.is(Trait::kForeach) || call_.is(Trait::kScalesGradients) || !has_result) {
       return {.complete = true};
     }
     rules_.complete = true;
-    if (const auto found = contractions().find(name); found != contractions().end()) {
-      contract(found->second);
-    } else if (has_tag(op_, "pointwise") || name == "aten::copy_") {
+    if (!call_.facts->contraction.empty()) {
+      contract(call_.facts->contraction);
+    } else if (call_.is(Trait::kPointwise) || call_.is(Trait::kCopies)) {
       for (size_t i = 0; i < tensors_.size(); ++i) broadcast(i);
-    } else if (name == "aten::nonzero" || name.find("unique") != std::string::npos) {
+    } else if (call_.is(Trait::kSelects)) {
       select();
     } else if (has_parameter("keepdim") && first_result_ > 0) {
       reduce();
@@ -52,8 +38,7 @@ class RuleBuilder {
     } else {
       rules_.complete = false;
       link_equal_shapes();
-      if (name.find("attention") != std::string::npos ||
-          name.find("nll_loss") != std::string::npos) {
+      if (call_.is(Trait::kOfAttention) || call_.is(Trait::kOfLikelihood)) {
         link_leading_dimensions();
       }
     }
@@ -90,7 +75,7 @@ class RuleBuilder {
     for (int d = 0; d < rank(i); ++d) link({i, d}, {first_result_, d + lead});
   }
 
-  void contract(const std::vector<std::string_view>& labels) {
+  void contract(std::span<const std::string_view> labels) {
     if (first_result_ + 1 < labels.size()) return;
     std::map<char, DimensionRef> first_seen;
     for (size_t label = 0; label < labels.size(); ++label) {
@@ -129,8 +114,8 @@ class RuleBuilder {
     const std::vector<bool> named = named_dimensions(op_, arguments_, result_rank);
     const auto along = static_cast<int>(std::ranges::find(named, true) - named.begin());
     if (along == result_rank) return;
-    const bool picks = op_.name() == "aten::index_select" || op_.name() == "aten::gather";
-    const bool joins = op_.name() == "aten::cat";
+    const bool picks = call_.is(Trait::kPicks);
+    const bool joins = call_.is(Trait::kJoins);
     std::optional<size_t> longest;
     for (size_t i = 0; i < tensors_.size(); ++i) {
       const bool is_index = is_parameter(i, "index");
@@ -171,6 +156,7 @@ class RuleBuilder {
     }
   }
 
+  const Call& call_;
   const pb::Operator& op_;
   const pb::Values& arguments_;
   std::span<const TensorUse> tensors_;
@@ -180,9 +166,9 @@ class RuleBuilder {
 
 }  // namespace
 
-DimensionRules dimension_rules(const pb::Operator& op, const pb::Values& arguments,
+DimensionRules dimension_rules(const Call& call, const pb::Values& arguments,
                                std::span<const TensorUse> tensors, size_t argument_count) {
-  return RuleBuilder(op, arguments, tensors, argument_count).build();
+  return RuleBuilder(call, arguments, tensors, argument_count).build();
 }
 
 bool same_sizes(const pb::Tensor& one, const pb::Tensor& other) {

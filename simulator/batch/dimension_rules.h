@@ -28,7 +28,7 @@ struct DimensionRules {
 
 // Rules go by an operator's tags and parameter names where they can, so that they cover operators
 // that this file has not heard of.
-DimensionRules dimension_rules(const pb::Operator& op, const pb::Values& arguments,
+DimensionRules dimension_rules(const Call& call, const pb::Values& arguments,
                                std::span<const TensorUse> tensors, size_t argument_count);
 
 bool same_sizes(const pb::Tensor& one, const pb::Tensor& other);

@@ -60,11 +60,11 @@ class Lowering {
   }
 
   void survey_library_calls() {
-    for (int i = 0; i < trace_.events_size(); ++i) {
-      const pb::Event& event = trace_.events(i);
-      program_.depends_on_timing |= event.stream_use().storage() != 0;
-      if (!event.has_library_call()) continue;
-      const pb::LibraryCall& call = event.library_call();
+    for (const int i : tree_.events_of(pb::Event::kStreamUse)) {
+      program_.depends_on_timing |= trace_.events(i).stream_use().storage() != 0;
+    }
+    for (const int i : tree_.events_of(pb::Event::kLibraryCall)) {
+      const pb::LibraryCall& call = trace_.events(i).library_call();
       const auto workspace = static_cast<StorageId>(call.workspace());
       if (call.convolution() != 0) convolving_.insert(tree_.place(i).call);
       if (call.library() != pb::LibraryCall::CUDNN) multiplying_.insert(tree_.place(i).call);
@@ -119,8 +119,8 @@ class Lowering {
   }
 
   static bool is_reduction(const Call& call) {
-    return call.launches && (call.op->name() == "aten::sum" || call.op->name() == "aten::mean") &&
-           !call.begin->arguments().storages().empty() && !call.results->storages().empty();
+    return call.launches && call.is(Trait::kSums) && !call.begin->arguments().storages().empty() &&
+           !call.results->storages().empty();
   }
 
   void add(Kind kind, int event, std::int64_t operand = 0, Target target = {}) {

@@ -51,7 +51,8 @@ SizedRequests RequestSizer::as_recorded() {
   }
   if (tree_.trace().provenance().device().is_virtual()) return sized;
   sized.sizes.segment_addresses.resize(program_.devices);
-  for (const pb::Event& event : tree_.trace().events()) {
+  for (const int i : tree_.events_of(pb::Event::kSegment)) {
+    const pb::Event& event = tree_.trace().events(i);
     const auto device = static_cast<size_t>(event.segment().device());
     if (event.segment().bytes() <= 0 || device >= program_.devices) continue;
     sized.sizes.segment_addresses[device].push_back(

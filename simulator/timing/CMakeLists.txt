@@ -1,3 +1,3 @@
 target_sources(vramcast_simulator PRIVATE
   kernel_constants.cpp kernel_time.cpp product_work.cpp step_program.cpp step_timer.cpp
-  step_window.cpp streaming_work.cpp timeline.cpp work_reader.cpp)
+  streaming_work.cpp timeline.cpp work_reader.cpp)

@@ -23,7 +23,7 @@ bool rows_are_aligned(const SizedTensor& matrix) {
 }
 
 std::optional<Work> matmul_work(const SizedCall& call, bool multiplies_in_tf32) {
-  const size_t first = call.name_has("add") ? 1 : 0;
+  const size_t first = call.is(Trait::kAddsToProduct) ? 1 : 0;
   if (call.arguments.size() < first + 2) return std::nullopt;
   const SizedTensor& left = call.arguments[first];
   const SizedTensor& right = call.arguments[first + 1];
@@ -45,12 +45,12 @@ std::optional<Work> matmul_work(const SizedCall& call, bool multiplies_in_tf32) 
 std::optional<Work> attention_work(const SizedCall& call) {
   constexpr double kProductsForward = 2;
   constexpr double kProductsBackward = 5;  // the scores again, and four gradients
-  const bool is_backward = call.name_has("backward");
+  const bool is_backward = call.is(Trait::kOfBackward);
   const size_t first = is_backward ? 1 : 0;
   if (call.arguments.size() < first + 2) return std::nullopt;
   const SizedTensor& query = call.arguments[first];
   // The kernels' own operators have the positions before the heads, but for cuDNN's.
-  const std::ptrdiff_t positions = call.name_has({"scaled_dot_product", "cudnn"}) ? -2 : -3;
+  const std::ptrdiff_t positions = call.is(Trait::kHeadsBeforePositions) ? -2 : -3;
   const double queries = query.size(positions);
   const double keys = call.arguments[first + 1].size(positions) *
                       (argument(call.op, call.values, "is_causal").boolean() ? 0.5 : 1);
@@ -84,7 +84,7 @@ std::optional<Work> recurrent_work(const SizedCall& call) {
 
 // PyTorch's own kernels, which it prefers to cuDNN's for most depthwise convolutions.
 std::optional<Work> depthwise_work(const SizedCall& call, std::string_view kernel) {
-  const bool is_backward = call.name_has("backward");
+  const bool is_backward = call.is(Trait::kOfBackward);
   if (call.arguments.size() < (is_backward ? 3 : 2)) return std::nullopt;
   if (!is_backward && call.results.empty()) return std::nullopt;
   const SizedTensor& output = is_backward ? call.arguments[0] : call.results[0];
@@ -140,13 +140,9 @@ std::pair<Math, double> math_and_bytes(const pb::ConvolutionProblem& problem) {
 
 std::optional<Work> product_work(const SizedCall& call, std::string_view kernel,
                                  bool multiplies_in_tf32) {
-  const std::string& name = call.op.name();
-  if (name.ends_with("mm") || name.ends_with("mm_") || name.ends_with("mv") ||
-      name.ends_with("mv_") || name.ends_with("::dot") || name.ends_with("mm_activation")) {
-    return matmul_work(call, multiplies_in_tf32);
-  }
-  if (call.name_has("attention")) return attention_work(call);
-  if (call.name_has("_cudnn_rnn")) return recurrent_work(call);
+  if (call.is(Trait::kMultipliesMatrices)) return matmul_work(call, multiplies_in_tf32);
+  if (call.is(Trait::kOfAttention)) return attention_work(call);
+  if (call.is(Trait::kOfRecurrent)) return recurrent_work(call);
   if (kernel.find("conv_depthwise") != std::string_view::npos) return depthwise_work(call, kernel);
   return std::nullopt;
 }

@@ -42,15 +42,12 @@ struct SizedTensor {
 
 struct SizedCall {
   const pb::Operator& op;
+  const OperatorFacts& facts;
   const pb::Values& values;  // of its arguments
   std::span<const SizedTensor> arguments, results;
 
-  [[nodiscard]] bool name_has(std::string_view part) const {
-    return op.name().find(part) != std::string::npos;
-  }
-  [[nodiscard]] bool name_has(std::initializer_list<std::string_view> parts) const {
-    return std::ranges::any_of(parts, [&](std::string_view part) { return name_has(part); });
-  }
+  [[nodiscard]] bool is(Trait trait) const { return facts.is(trait); }
+  [[nodiscard]] bool takes_lists() const { return is(Trait::kForeach) || is(Trait::kFused); }
 };
 
 inline double bytes_of(std::span<const SizedTensor> tensors) {

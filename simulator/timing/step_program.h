@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "simulator/timing/step_window.h"
+#include "program/step_window.h"
 
 namespace vramcast {
 

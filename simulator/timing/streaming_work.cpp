@@ -25,9 +25,7 @@ const pb::Operator::Parameter& parameter_of(const SizedCall& call, const SizedTe
 
 // Each tensor counts for no more than `most`.
 double traffic(const SizedCall& call, double most) {
-  const bool overwrites_first = call.name_has({"::copy_", "fill_", "zero_", "normal_", "uniform_",
-                                               "bernoulli_", "random_"}) &&
-                                !call.name_has("masked");
+  const bool overwrites_first = call.is(Trait::kOverwrites);
   double bytes = 0;
   for (const SizedTensor& result : call.results) bytes += std::min(result.bytes(), most);
   const SizedTensor* last = nullptr;
@@ -67,7 +65,7 @@ bool is_laid_out_like(const SizedTensor& tensor, const SizedTensor& model) {
 
 // PyTorch loads whole vectors only where all operands have one layout, and it need not convert.
 StreamKind pointwise_kind(const SizedCall& call, const SizedTensor& largest) {
-  if (call.name_has({"_foreach", "_fused_", "dropout"})) return StreamingWork::kPointwise;
+  if (call.takes_lists() || call.is(Trait::kDropsOut)) return StreamingWork::kPointwise;
   StreamKind kind = StreamingWork::kPointwise;
   for (const SizedTensor& one : call.arguments) {
     if (one.elements() <= 1) continue;
@@ -84,7 +82,7 @@ StreamKind pointwise_kind(const SizedCall& call, const SizedTensor& largest) {
 
 // Few elements of the table that is indexed are touched.
 StreamingWork indexed_work(const SizedCall& call, const SizedTensor& largest) {
-  const bool is_in_place = call.op.name().ends_with('_');
+  const bool is_in_place = call.is(Trait::kInPlace);
   const auto counted =
       is_in_place && !call.arguments.empty() ? call.arguments.subspan(1) : call.results;
   const auto picked = std::ranges::max_element(counted, {}, &SizedTensor::bytes);
@@ -95,18 +93,18 @@ StreamingWork indexed_work(const SizedCall& call, const SizedTensor& largest) {
 // Each of these takes a block for a row, or for a channel.
 std::optional<StreamingWork> normalizing_work(const SizedCall& call, StreamingWork work,
                                               const SizedTensor& largest) {
-  const bool is_backward = call.name_has("backward");
-  if (call.name_has("softmax")) {
+  const bool is_backward = call.is(Trait::kOfBackward);
+  if (call.is(Trait::kOfSoftmax)) {
     work.kind = is_backward ? StreamingWork::kSoftmaxBackward : StreamingWork::kSoftmax;
     const pb::Value& dimension = argument(call.op, call.values, "dim");
     work.run = largest.size(dimension.has_integer() ? dimension.integer() : -1);
     // A longer row does not fit a warp's registers, and is read again for each step.
     constexpr double kLongestInWarp = 1024;
     if (!is_backward && work.run > kLongestInWarp) work.kind = StreamingWork::kLongSoftmax;
-  } else if (call.name_has({"layer_norm", "rms_norm", "group_norm"})) {
+  } else if (call.is(Trait::kOfRowNorm) || call.is(Trait::kOfGroupNorm)) {
     work.kind = is_backward ? StreamingWork::kLayerNormBackward : StreamingWork::kLayerNorm;
-    work.run = largest.size(-1) * (call.name_has("group") ? largest.size(-2) : 1);
-  } else if (call.name_has("batch_norm")) {
+    work.run = largest.size(-1) * (call.is(Trait::kOfGroupNorm) ? largest.size(-2) : 1);
+  } else if (call.is(Trait::kOfBatchNorm)) {
     work.kind = is_backward ? StreamingWork::kBatchNormBackward : StreamingWork::kBatchNorm;
     if (const pb::Value& trains = argument(call.op, call.values, "training");
         trains.has_boolean() && !trains.boolean()) {
@@ -127,21 +125,20 @@ std::optional<StreamingWork> normalizing_work(const SizedCall& call, StreamingWo
 
 StreamingWork streaming_work(const SizedCall& call) {
   const SizedTensor& largest = largest_of(call);
-  if (call.name_has({"embedding", "index", "scatter", "gather", "nll_loss", "take"})) {
+  if (call.is(Trait::kScattered)) {
     return indexed_work(call, largest);
   }
   StreamingWork work = {.bytes = traffic(call, HUGE_VAL), .elements = largest.elements()};
   if (const auto normalizing = normalizing_work(call, work, largest)) return *normalizing;
   const bool shrinks = !call.results.empty() && call.results[0].elements() < work.elements;
-  if (call.name_has(
-          {"pool", "upsample", "grid_sampler", "col", "pad", "roll", "flip", "sort", "topk"})) {
+  if (call.is(Trait::kResamples)) {
     work.kind =
-        call.name_has("backward") ? StreamingWork::kPoolingBackward : StreamingWork::kPooling;
-  } else if (shrinks && !call.name_has({"_foreach", "_fused_"})) {
+        call.is(Trait::kOfBackward) ? StreamingWork::kPoolingBackward : StreamingWork::kPooling;
+  } else if (shrinks && !call.takes_lists()) {
     work.kind = StreamingWork::kReduction;
     work.run = work.elements / std::max(call.results[0].elements(), 1.0);
   } else {
-    work.kind = call.name_has("::cat") ? StreamingWork::kStrided : pointwise_kind(call, largest);
+    work.kind = call.is(Trait::kJoins) ? StreamingWork::kStrided : pointwise_kind(call, largest);
   }
   return work;
 }

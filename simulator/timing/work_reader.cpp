@@ -99,7 +99,7 @@ SizedCall WorkReader::sized(const Call& call) {
     cut_to_shards(arguments_);
     cut_to_shards(results_);
   }
-  return {*call.op, tree_.arguments(call), arguments_, results_};
+  return {*call.op, *call.facts, tree_.arguments(call), arguments_, results_};
 }
 
 // The whole of what is moved is the largest argument of PyTorch's collective, or else of the
@@ -112,7 +112,7 @@ Work WorkReader::collective_work(const Task& task) {
             (stand_in->is_shard ? static_cast<double>(size_.world) : 1);
   }
   for (CallId id = task.call; id != CallId::kNone; id = tree_.call(id).place.call) {
-    if (bytes > 0 && !tree_.call(id).op->name().starts_with("c10d::")) continue;
+    if (bytes > 0 && !tree_.call(id).is(Trait::kProcessGroupCall)) continue;
     const SizedCall call = sized(tree_.call(id));
     std::map<int, double> by_argument;
     for (const SizedTensor& one : call.arguments) {
@@ -146,7 +146,7 @@ Work WorkReader::operator()(const Task& task) {
   }
   if (auto product = product_work(call, task.kernel, multiplies_in_tf32_)) return *product;
   // Without cuDNN's own account of it, as in a profile, a convolution's geometry is not known.
-  if (call.name_has("conv")) return {};
+  if (call.is(Trait::kOfConvolution)) return {};
   return streaming_work(call);
 }
 

@@ -1,8 +1,8 @@
 #include "simulator/what_if/change.h"
 
+#include "program/step_window.h"
 #include "proto/trace_summary.h"
 #include "simulator/rules.h"
-#include "simulator/timing/step_window.h"
 
 namespace vramcast {
 
@@ -13,9 +13,18 @@ void Change::describe(DoubtId id, std::string text) {
 
 bool Change::scales_gradients() const {
   if (asked.amp) return *asked.amp == Precision::kFp16;
-  return std::ranges::any_of(tree.trace().operators(), [](const pb::Operator& op) {
-    return op.name().starts_with("aten::_amp_");
-  });
+  return tree.has_operator(Trait::kScalesGradients);
+}
+
+std::vector<Pass> Change::passes_of_two_steps(std::string_view flag) const {
+  std::vector<Pass> passes = passes_of(tree);
+  if (passes.empty() || passes.front().step == passes.back().step) {
+    throw InputError(
+        "{} needs two steps that each call a module, then backward(), then an optimizer, and this "
+        "trace has fewer; change the program, and trace it again",
+        flag);
+  }
+  return passes;
 }
 
 ChangedTrace apply_what_ifs(const CallTree& traced, const Changes& asked, const Gpu& gpu) {

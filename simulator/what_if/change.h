@@ -7,6 +7,7 @@
 
 #include "base/input_error.h"
 #include "job/changes.h"
+#include "program/passes.h"
 #include "simulator/catalogue/gpu_catalogue.h"
 #include "simulator/change_notes.h"
 #include "simulator/what_if/trace_rewriter.h"
@@ -36,12 +37,22 @@ class Change {
   // Whether the changed program has a GradScaler, which goes with fp16.
   [[nodiscard]] bool scales_gradients() const;
 
+  // Throws InputError, naming `flag`, if they are not of at least two steps: only a later step
+  // shows what a pass takes over from the one before.
+  [[nodiscard]] std::vector<Pass> passes_of_two_steps(std::string_view flag) const;
+
   // The note that each what-if leaves, with the error that rules.toml has for it.
   void describe(DoubtId id, std::string text);
 
  private:
   std::optional<TraceRewriter> out_;
 };
+
+// Takes the next of `items` if `is_due` says so.
+template <typename Item, typename Test>
+const Item* take_if(const std::vector<Item>& items, size_t& next, Test is_due) {
+  return next < items.size() && is_due(items[next]) ? &items[next++] : nullptr;
+}
 
 bool free_early(Change& change);
 bool share_graph_pool(Change& change);

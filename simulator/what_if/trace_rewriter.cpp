@@ -23,7 +23,8 @@ std::optional<StorageId> storage_let_go(const pb::Event& event) {
 }
 
 TraceRewriter::TraceRewriter(const CallTree& source)
-    : source_(source.trace()),
+    : tree_(source),
+      source_(source.trace()),
       made_by_(source_.events_size()),
       bindings_(source.allocations().size()),
       requests_{google::protobuf::Arena::CreateMessage<pb::Allocate>(draft_->GetArena())} {
@@ -49,6 +50,7 @@ TraceRewriter::TraceRewriter(const CallTree& source)
                              event.stream_use().stream(), event.synchronize().stream(),
                              event.synchronize().waiting_stream()});
     last_pool_ = std::max({last_pool_, event.allocate().pool(), event.pool().pool()});
+    last_save_ = std::max(last_save_, event.save());
   }
   for (std::uint32_t id = 1; id < source.allocations().size(); ++id) {
     made_by_[source.allocations()[id].event] = StorageId{id};
@@ -245,8 +247,8 @@ pb::Operands TraceRewriter::operands(std::span<const NewTensor> tensors) {
 
 // What became of each optimizer holds whichever events a change has dropped or repeated.
 LoadedTrace TraceRewriter::finish() && {
-  for (const pb::Event& event : source_.events()) {
-    if (is_about_optimizer(event)) add() = event;
+  for (const int event : tree_.events_of(pb::Event::kNotice)) {
+    if (is_about_optimizer(source_.events(event))) add() = source_.events(event);
   }
   return {std::move(draft_), "the changed trace"};
 }

@@ -41,6 +41,7 @@ class TraceRewriter {
   [[nodiscard]] std::uint32_t unused_thread() { return ++last_thread_; }
   [[nodiscard]] std::uint32_t unused_stream() { return ++last_stream_; }
   [[nodiscard]] std::uint32_t unused_pool() { return ++last_pool_; }
+  [[nodiscard]] std::uint32_t unused_save() { return ++last_save_; }
 
   [[nodiscard]] NewStorage bound(StorageId old) const { return bindings_[index_of(old)]; }
   void bind(StorageId old, NewStorage storage) { bindings_[index_of(old)] = storage; }
@@ -95,6 +96,7 @@ class TraceRewriter {
   void switch_to(std::uint32_t thread);
   NewStorage note_allocation(pb::Allocate& request);
 
+  const CallTree& tree_;
   const pb::Trace& source_;
   TraceDraft draft_;
   pb::Event scratch_;
@@ -105,7 +107,7 @@ class TraceRewriter {
   std::vector<bool> alive_{false};       // by new storage
   std::optional<std::uint32_t> pinned_;
   std::uint32_t thread_ = 0;
-  std::uint32_t last_thread_ = 0, last_stream_ = 0, last_pool_ = 0;
+  std::uint32_t last_thread_ = 0, last_stream_ = 0, last_pool_ = 0, last_save_ = 0;
   std::map<std::string, std::uint32_t, std::less<>> strings_, operators_;
   std::unordered_map<std::string, std::uint32_t> values_, convolutions_;
 };

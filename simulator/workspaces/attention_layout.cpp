@@ -18,23 +18,17 @@ bool has_efficient_layout(const pb::Tensor& output) {
 
 }  // namespace
 
-bool is_fused_attention(const pb::Operator& op) {
-  return op.name().starts_with("aten::_scaled_dot_product_") && op.name().ends_with("_attention");
-}
-
 std::vector<StorageId> outputs_copied_from_efficient_attention(const CallTree& tree) {
   std::set<StorageId> outputs;
   for (const Call& call : tree.calls()) {
-    const std::string& name = call.op->name();
-    if (name == "aten::_scaled_dot_product_flash_attention" ||
-        name == "aten::_scaled_dot_product_cudnn_attention") {
+    if (call.is(Trait::kKeepsQueryLayout)) {
       const std::vector<TensorUse> results = tree.tensors(*call.results);
       // In floats, it stands for the memory-efficient kernel already.
       if (!results.empty() && results[0].tensor->element_bytes() < 4 &&
           !has_efficient_layout(*results[0].tensor)) {
         outputs.insert(results[0].storage);
       }
-    } else if (name == "aten::clone" && call.place.phase != pb::BACKWARD) {
+    } else if (call.is(Trait::kClones) && call.place.phase != pb::BACKWARD) {
       // It is copied on any card.
       for (const TensorUse& source : tree.tensors(call.begin->arguments())) {
         outputs.erase(source.storage);

@@ -6,11 +6,6 @@
 
 namespace vramcast {
 
-constexpr std::string_view kMathAttention = "aten::_scaled_dot_product_attention_math";
-
-// The forward operator of the flash, cuDNN or memory-efficient backend.
-bool is_fused_attention(const pb::Operator& op);
-
 // The attention outputs that would be held twice in fp32, or on a card before Ampere. In order.
 //
 // Flash and cuDNN attention lay their output out like the query. The memory-efficient kernel, which

@@ -1,5 +1,7 @@
 """Each doubt has its bytes, and one that has no bound rules `fits` out."""
 
+import pytest
+
 from harness import SAMPLE, answer, run, simulate
 
 
@@ -36,3 +38,24 @@ def test_one_stage_of_a_pipeline_says_nothing_of_the_others(script):
     assert (result["verdict"], doubts_of(result)["ranks"]["more_bytes"]) == ("close", None)
     ddp = simulate(SAMPLE.with_name("resnet18-ddp-bs64.vtrace"))
     assert (ddp["verdict"], doubts_of(ddp)["ranks"]["more_bytes"]) == ("fits", 0)
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict", "is_bounded"),
+    [
+        ("print(scores.sum().item())", "fits", lambda more: more == 0),
+        ("scores[scores > 0.5]", "fits", lambda more: more > 0),
+        ("torch.ones(int(scores.long().max()), device='cuda')", "close", lambda more: more is None),
+        ("scores.repeat_interleave(scores.long())", "close", lambda more: more is None),
+    ],
+    ids=["logged", "mask", "length", "repeats"],
+)
+def test_a_guess_is_as_large_as_what_it_decides(script, line, verdict, is_bounded):
+    program = script(f"""
+        scores = (torch.rand(1024, 1024, device="cuda") @ torch.rand(1024, 1024, device="cuda"))[0]
+        {line}
+    """)
+    program.run()
+    result = simulate(program.trace)
+    assert result["verdict"] == verdict
+    assert is_bounded(doubts_of(result)["guesses"]["more_bytes"])

@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/saved_variable_hooks.h>
 
+#include <atomic>
 #include <mutex>
 
 #include "tracer/probe/cpu_twin.h"
@@ -22,6 +23,7 @@ struct Watched {
   size_t aliases;
   const void* address;
 };
+std::atomic<std::uint32_t> saves_made = 0;
 std::mutex holders_mutex;
 auto& alias_counts = *new ska::flat_hash_map<const c10::StorageImpl*, size_t>;
 auto& held_elsewhere = *new std::vector<Watched>;
@@ -53,13 +55,16 @@ class SavedTensor : public SavedVariableHooks {
       const std::lock_guard lock(holders_mutex);
       change_aliases(followed_, address_, -1);
     }
-    if (address_ != nullptr) vramcast_saved_released(address_);
+    if (address_ != nullptr) vramcast_saved_released(address_, number_);
   }
 
   void call_pack_hook(const at::Tensor& tensor) override {
     address_ = storage_address(tensor);
     version_ = version_of(tensor);
-    if (address_ != nullptr) vramcast_saved(OperandEncoder::fresh().add(tensor).encoded());
+    if (address_ != nullptr) {
+      number_ = ++saves_made;
+      vramcast_saved(OperandEncoder::fresh().add(tensor).encoded(), number_);
+    }
     // Keeping a result of the operator itself would make a cycle through its grad_fn.
     const bool as_is =
         tensor.is_leaf() && (tensor.requires_grad() || address_ == nullptr || is_parameter(tensor));
@@ -93,6 +98,7 @@ class SavedTensor : public SavedVariableHooks {
 
   at::Tensor tensor_;
   std::uint32_t version_ = 0;
+  std::uint32_t number_ = 0;
   const void* address_ = nullptr;
   c10::StorageImpl* followed_ = nullptr;
 };

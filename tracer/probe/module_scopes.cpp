@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <optional>
 #include <unordered_set>
 
 #include "tracer/probe/holders.h"
@@ -17,6 +18,22 @@ std::atomic<std::int64_t> batch_size = 0;
 std::atomic<bool> batch_is_stated = false;
 thread_local int module_depth = 0;
 thread_local bool seeking_batch = false;
+
+// The call of a model that the batch size was taken from.
+struct BatchSource {
+  std::uint32_t module = 0;
+  bool is_gone = false;
+  bool had_no_gradients = false;  // though it could train
+  std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> input;
+
+  // It only tried the model, or a copy, as to count FLOPs. A teacher's input is still there.
+  [[nodiscard]] bool was_trial_for(const ModuleCall& call) const {
+    return is_gone || (had_no_gradients && (module == call.module || input->expired()));
+  }
+};
+std::mutex source_mutex;
+auto& batch_source = *new BatchSource;
+thread_local ModuleCall latest_model = {};
 
 const EncodedOperands* encode_all(const std::vector<at::Tensor>& tensors) {
   OperandEncoder& encoder = OperandEncoder::fresh();
@@ -33,6 +50,10 @@ void find_batch_inputs(const std::vector<at::Tensor>& arguments, bool may_be_sec
     if (batch_size == 0) {
       batch_size = tensor.size(0);
       vramcast_set_inferred_batch(batch_size);
+      const std::lock_guard lock(source_mutex);
+      batch_source = {latest_model.module, false,
+                      latest_model.trainable && !c10::GradMode::is_enabled(),
+                      tensor.storage().getWeakStorageImpl()};
     }
     const bool is_sequence = tensor.dim() == 2 || tensor.dim() == 3;
     const auto sizes = tensor.sizes().slice(0, may_be_second && is_sequence ? 2 : 1);
@@ -58,9 +79,15 @@ bool was_trained(const ModuleCall& call) {
 
 void begin_pass(const ModuleCall& call) {
   seeking_batch = true;
-  // A program that runs out of memory before its first step may try again with another size.
-  if (call.trainable && was_refused.exchange(false) && !has_stepped && !batch_is_stated)
-    batch_size = 0;
+  latest_model = call;
+  if (call.trainable && !has_stepped && !batch_is_stated) {
+    const std::lock_guard lock(source_mutex);
+    // A program that runs out of memory before its first step may try again with another size.
+    if (was_refused.exchange(false) ||
+        (c10::GradMode::is_enabled() && batch_source.was_trial_for(call))) {
+      batch_size = 0;
+    }
+  }
   if (was_trained(call) && !call.training && !c10::GradMode::is_enabled()) {
     enter_phase(Phase::kValidation);
   } else if (call.trainable || current_phase != Phase::kValidation) {
@@ -73,6 +100,11 @@ void begin_pass(const ModuleCall& call) {
 void set_batch_size(std::int64_t batch) {
   batch_size = batch;
   batch_is_stated = batch > 0;
+}
+
+void forget_module(std::uint32_t module) {
+  const std::lock_guard lock(source_mutex);
+  batch_source.is_gone |= module == batch_source.module;
 }
 
 void enter_module(const ModuleCall& call, const std::vector<at::Tensor>& arguments) {

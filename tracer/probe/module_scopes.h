@@ -17,5 +17,7 @@ struct ModuleCall {
 
 void enter_module(const ModuleCall& call, const std::vector<at::Tensor>& arguments);
 void exit_module(const std::vector<at::Tensor>& results);
+// It has been destroyed.
+void forget_module(std::uint32_t module);
 
 }  // namespace vramcast::probe

@@ -49,6 +49,7 @@ class OperandEncoder {
 
   OperandEncoder& add(const at::Tensor& tensor);
   OperandEncoder& add(Values values);
+  void add_edge(std::uint32_t node, std::uint32_t input) { words_.append({node, input}); }
 
   // Whether any value is a CUDA tensor or device.
   [[nodiscard]] bool mentions_cuda() const { return mentions_cuda_; }

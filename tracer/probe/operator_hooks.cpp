@@ -8,6 +8,7 @@
 
 #include "tracer/preload/observer.h"
 #include "tracer/probe/foreign_writes.h"
+#include "tracer/probe/graph_edges.h"
 #include "tracer/probe/holders.h"
 #include "tracer/probe/operands.h"
 #include "tracer/probe/phase.h"
@@ -79,6 +80,9 @@ void record_begin(const at::RecordFunction& call, const OperatorInfo& op) {
     described.autocast_type = type_name_id(at::autocast::get_autocast_dtype(at::kCUDA));
   }
   if (dispatch_depth == 0) described.stack = outermost_stack;
+  if (op.kind == OperatorKind::kBackwardNode) {
+    describe_node(call, described, OperandEncoder::current());
+  }
   vramcast_operator_begin(&described, OperandEncoder::current().encoded());
 }
 

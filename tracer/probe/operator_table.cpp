@@ -196,10 +196,10 @@ std::uint32_t OperatorInfo::trace_id() const {
       if (handle->hasTag(tag)) tags.push_back(tag_name);
     }
   }
+  const bool autocast = handle && handle->hasKernelForDispatchKey(c10::DispatchKey::AutocastCUDA);
   const OperatorDescription description = {
-      name.c_str(),      overload.c_str(),  static_cast<int>(kind),
-      parameters.data(), parameters.size(), tags.data(),
-      tags.size(),       returns_view};
+      name.c_str(), overload.c_str(), static_cast<int>(kind), parameters.data(), parameters.size(),
+      tags.data(),  tags.size(),      returns_view,           autocast};
   return trace_id_ = vramcast_operator(&description);
 }
 

@@ -4,6 +4,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "tracer/probe/allocator_hooks.h"
+#include "tracer/probe/graph_edges.h"
 #include "tracer/probe/guess_log.h"
 #include "tracer/probe/holders.h"
 #include "tracer/probe/module_scopes.h"
@@ -95,6 +96,7 @@ void define(py::module_& module) {
                                 py::handle keywords) {
     enter_module({id, training, trainable}, tensors_within({args, keywords}));
   });
+  module.def("forget_module", forget_module);
   module.def("exit_module", [](py::handle result) { exit_module(tensors_within({result})); });
 
   module.def("declare_parameter", [](const py::bytes& name, py::handle tensor) {
@@ -112,6 +114,7 @@ void define(py::module_& module) {
   module.def("end_step", [](std::uint32_t step) {
     has_stepped = true;
     note_progress();
+    number_nodes_anew();
     vramcast_step_end(step);
   });
 }

@@ -16,10 +16,26 @@ static_assert(static_cast<int>(vramcast::PoolAction::kOwnAllocator) ==
 namespace {
 
 // Adds an event about a storage, if the allocator handed it out.
-void about_storage(const void* address, void (pb::Event::*set)(std::uint32_t)) {
+void about_storage(const void* address, void (pb::Event::*set)(std::uint32_t),
+                   std::uint32_t save = 0) {
   Recording::later([=](Recording& recording) {
-    if (const std::uint32_t id = recording.storage(address)) (recording.event().*set)(id);
+    const std::uint32_t id = recording.storage(address);
+    if (id == 0) return;
+    pb::Event& event = recording.event();
+    (event.*set)(id);
+    event.set_save(save);
   });
+}
+
+// Takes them off the end of `arguments`.
+void take_edges(const vramcast::OperatorCall& call, EncodedOperands& arguments, pb::Node& node) {
+  node.set_id(call.node);
+  const std::int64_t* end = arguments.words + arguments.word_count;
+  arguments.word_count -= size_t{2} * call.edges;
+  for (const std::int64_t* word = arguments.words + arguments.word_count; word < end; word += 2) {
+    node.add_next(static_cast<std::uint32_t>(word[0]));
+    node.add_inputs(static_cast<std::uint32_t>(word[1]));
+  }
 }
 
 }  // namespace
@@ -130,6 +146,7 @@ std::uint32_t vramcast_operator(const vramcast::OperatorDescription* description
     op.set_overload(description->overload);
     op.set_kind(static_cast<pb::Operator::Kind>(description->kind));
     op.set_returns_view(description->returns_view);
+    op.set_autocast(description->autocast);
     for (size_t i = 0; i < description->parameter_count; ++i) {
       pb::Operator::Parameter& parameter = *op.add_parameters();
       parameter.set_name(description->parameters[i].name);
@@ -240,16 +257,16 @@ void vramcast_allocator_settings(const char* settings) {
 }
 
 void vramcast_operator_begin(const vramcast::OperatorCall* call, const EncodedOperands* arguments) {
-  Recording::later(*arguments,
-                   [call = *call](Recording& recording, const EncodedOperands& operands) {
-                     pb::OperatorBegin& begin = *recording.event().mutable_operator_begin();
-                     begin.set_operator_(call.op);
-                     begin.set_stack(call.stack);
-                     begin.set_grad_enabled(call.grad_enabled);
-                     begin.set_autocast_type(call.autocast_type);
-                     if (call.sequence >= 0) begin.set_sequence(call.sequence);
-                     recording.fill(*begin.mutable_arguments(), operands);
-                   });
+  Recording::later(*arguments, [call = *call](Recording& recording, EncodedOperands operands) {
+    pb::OperatorBegin& begin = *recording.event().mutable_operator_begin();
+    begin.set_operator_(call.op);
+    begin.set_stack(call.stack);
+    begin.set_grad_enabled(call.grad_enabled);
+    begin.set_autocast_type(call.autocast_type);
+    if (call.sequence >= 0) begin.set_sequence(call.sequence);
+    if (call.node != 0) take_edges(call, operands, *begin.mutable_node());
+    recording.fill(*begin.mutable_arguments(), operands);
+  });
 }
 
 void vramcast_operator_end(const EncodedOperands* results) {
@@ -284,14 +301,16 @@ void vramcast_role(vramcast::RoleKind kind, std::uint32_t name, int batch_dimens
   });
 }
 
-void vramcast_saved(const EncodedOperands* tensor) {
+void vramcast_saved(const EncodedOperands* tensor, std::uint32_t save) {
   Recording::later(*tensor, [=](Recording& recording, const EncodedOperands& operands) {
-    recording.fill(*recording.event().mutable_saved()->mutable_tensor(), operands);
+    pb::Event& event = recording.event();
+    event.set_save(save);
+    recording.fill(*event.mutable_saved()->mutable_tensor(), operands);
   });
 }
 
-void vramcast_saved_released(const void* address) {
-  about_storage(address, &pb::Event::set_saved_released);
+void vramcast_saved_released(const void* address, std::uint32_t save) {
+  about_storage(address, &pb::Event::set_saved_released, save);
 }
 
 void vramcast_unheld(const void* address) { about_storage(address, &pb::Event::set_unheld); }

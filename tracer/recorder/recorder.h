@@ -42,6 +42,7 @@ struct OperatorDescription {
   const char* const* tags;
   size_t tag_count;
   bool returns_view;
+  bool autocast;
 };
 
 struct OperatorCall {
@@ -50,6 +51,8 @@ struct OperatorCall {
   bool grad_enabled;
   std::uint32_t autocast_type;
   std::int64_t sequence;  // negative: none
+  std::uint32_t node;     // 0: none
+  std::uint32_t edges;    // each is two further words after the arguments: a node, and its input
 };
 
 struct MemoryRequest {
@@ -124,8 +127,8 @@ void vramcast_module_end(const vramcast::EncodedOperands* results);
 void vramcast_role(vramcast::RoleKind kind, std::uint32_t name, int batch_dimension,
                    const vramcast::EncodedOperands* tensors);
 
-void vramcast_saved(const vramcast::EncodedOperands* tensor);
-void vramcast_saved_released(const void* address);
+void vramcast_saved(const vramcast::EncodedOperands* tensor, std::uint32_t save);
+void vramcast_saved_released(const void* address, std::uint32_t save);
 void vramcast_unheld(const void* address);
 
 void vramcast_guess(std::uint32_t op, std::uint32_t stack, double value, bool decides_shape);

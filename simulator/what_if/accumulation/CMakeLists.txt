@@ -1,1 +1,1 @@
-target_sources(vramcast_simulator PRIVATE accumulation.cpp whole_validation.cpp)
+target_sources(vramcast_simulator PRIVATE accumulation.cpp successors.cpp whole_validation.cpp)

@@ -7,10 +7,11 @@
 
 #include "base/input_error.h"
 #include "job/recipe.h"
+#include "program/backward.h"
+#include "program/call_structure.h"
+#include "simulator/what_if/accumulation/successors.h"
 #include "simulator/what_if/accumulation/whole_validation.h"
 #include "simulator/what_if/change.h"
-#include "simulator/what_if/trained_models.h"
-#include "simulator/what_if/training_steps.h"
 
 namespace vramcast {
 namespace {
@@ -130,7 +131,7 @@ class Accumulation {
 
   const CallTree& tree_;
   TraceRewriter& out_;
-  CallStructure structure_{tree_};
+  const CallStructure& structure_ = tree_.structure();
   std::int64_t parts_;
   WholeValidation validation_;
   std::map<Address, NewTensor> sums_;  // by parameter
@@ -146,8 +147,8 @@ bool accumulate_gradients(Change& change) {
   if (const auto traced = traced_change(recipe, "accumulate").accumulate; traced > 1) {
     throw BeyondRewriting("the trace already has --accumulate {}", traced);
   }
-  const std::vector<Pass> passes = training_passes(change.tree, "--accumulate");
-  if (TrainedModels(change.tree).steps_in_backward()) {
+  const std::vector<Pass> passes = change.passes_of_two_steps("--accumulate");
+  if (change.tree.backward().has_updates()) {
     throw InputError("stepping in backward leaves no gradients to accumulate");
   }
   Accumulation(change).run(passes);

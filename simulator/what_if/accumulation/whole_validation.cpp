@@ -2,16 +2,16 @@
 
 #include <cmath>
 
+#include "program/models.h"
+
 namespace vramcast {
 
 WholeValidation::WholeValidation(const CallTree& tree, TraceRewriter& out, std::int64_t parts)
     : tree_(tree), out_(out), parts_(static_cast<double>(parts)) {
-  for (int i = 0; i < tree.trace().events_size(); ++i) {
-    const pb::Event& event = tree.trace().events(i);
-    if (!event.has_module_begin() || tree.place(i).module != 0) continue;
-    const bool validates = tree.place(i).phase == pb::VALIDATION;
+  for (const ModuleCall& call : tree.models().calls()) {
+    const bool validates = call.phase == pb::VALIDATION;
     if (validates && !growth_) growth_.emplace(tree);
-    const auto& inputs = event.module_begin().arguments().storages();
+    const auto& inputs = call.arguments->storages();
     (validates ? validated_ : trained_on_).insert(inputs.begin(), inputs.end());
   }
 }

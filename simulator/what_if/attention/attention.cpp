@@ -9,7 +9,7 @@
 #include "simulator/rules.h"
 #include "simulator/what_if/attention/math_attention.h"
 #include "simulator/what_if/change.h"
-#include "simulator/workspaces/attention_layout.h"
+#include "simulator/what_if/old_holders.h"
 
 namespace vramcast {
 namespace {
@@ -37,7 +37,7 @@ bool takes_grouped_heads(const pb::Provenance& traced) {
 }
 
 bool falls_back(const CallTree& tree, const Call& call, bool is_before_ampere) {
-  if (!is_fused_attention(*call.op)) return false;
+  if (!call.is(Trait::kFusedAttention)) return false;
   const std::vector<TensorUse> inputs = tree.tensors(call.begin->arguments());
   if (inputs.size() < 3 || call.results->storages_size() < 2 ||
       !std::all_of(inputs.begin(), inputs.begin() + 3, is_plain))
@@ -78,8 +78,7 @@ class Fallback {
       forward(event, call);
       return true;
     }
-    if (!call.op->name().ends_with("attention_backward") || call.results->storages_size() < 3)
-      return false;
+    if (!call.is(Trait::kAttentionBackward) || call.results->storages_size() < 3) return false;
     for (const std::uint32_t storage : call.begin->arguments().storages()) {
       const auto found = by_log_sum_.find(StorageId{storage});
       if (found == by_log_sum_.end()) continue;
@@ -91,14 +90,12 @@ class Fallback {
 
   void forward(int event, const Call& call) {
     const std::vector<TensorUse> inputs = tree_.tensors(call.begin->arguments());
-    MathAttention math(out_, holders_,
+    MathAttention math(out_, counts_,
                        {out_.bound(inputs[0]), out_.bound(inputs[1]), out_.bound(inputs[2])},
                        argument(*call.op, tree_.arguments(call), "dropout_p").real() > 0);
-    const auto& events = tree_.trace().events();
     const StorageId log_sum{call.results->storages(1)};
     // Under a checkpoint, autograd is seen to save nothing, and yet the node has what it needs.
-    const bool saves = std::any_of(events.begin() + event, events.begin() + call.end_event,
-                                   std::mem_fn(&pb::Event::has_saved)) ||
+    const bool saves = !tree_.events_of(pb::Event::kSaved, event, call.end_event).empty() ||
                        (call.begin->grad_enabled() && call.place.phase == pb::BACKWARD);
     begin(event, kMathAttention);
     const NewTensor output = math.forward(saves && log_sum != StorageId::kNone);
@@ -121,7 +118,7 @@ class Fallback {
     out_.end_operator(results);
     for (int i = 0; const NewTensor& result : results) {
       holders_.adopt(StorageId{call.results->storages(i++)}, result.storage);
-      holders_.release(result.storage);
+      counts_.unpin(result.storage);
     }
   }
 
@@ -132,21 +129,18 @@ class Fallback {
       node->second.release();
       by_log_sum_.erase(node);
     }
-    if (holders_.follow(i, CallId::kNone)) return;
-    for (const std::uint32_t saved : event.saved().tensor().storages()) {
-      holders_.replace_save(StorageId{saved},
-                            is_replaced ? NewStorage::kNone : out_.bound(StorageId{saved}),
-                            CallId::kNone);
-    }
-    if (is_replaced) return;
-    out_.copy(i);
+    if (holders_.follow(i)) return;
+    if (is_replaced) return holders_.replace_save(i, {});
+    pb::Event& made = out_.copy(i);
+    if (event.has_saved()) holders_.replace_save(i, counts_.count(made));
     if (event.has_allocate()) holders_.adopt(out_.made_by(i), out_.bound(out_.made_by(i)));
   }
 
   const CallTree& tree_;
   TraceRewriter& out_;
   const std::set<const Call*>& calls_;
-  Holders holders_{tree_, out_};
+  ReferenceCounts counts_{out_};
+  OldHolders holders_{tree_, out_, counts_};
   std::map<StorageId, MathAttention> by_log_sum_;
   int replaced_until_ = -1;
 };
@@ -155,7 +149,7 @@ class Fallback {
 void note_bfloat16(Change& change) {
   const CallTree& tree = change.tree;
   const bool convolves = std::ranges::any_of(tree.calls(), [&](const Call& call) {
-    if (call.op->name() != "aten::cudnn_convolution") return false;
+    if (!call.is(Trait::kCudnnConvolution)) return false;
     const std::vector<TensorUse> inputs = tree.tensors(call.begin->arguments());
     return !inputs.empty() && is_bfloat16(tree.trace(), *inputs[0].tensor);
   });

@@ -24,7 +24,7 @@ NewTensor MathAttention::make(std::string_view op, const NewTensor& from, pb::Te
   const pb::Tensor& query = inputs_[0].shape;
   if (op == "aten::_to_copy" && query.element_bytes() == sizeof(float) &&
       std::ranges::equal(from.shape.sizes(), shape.sizes())) {
-    holders_.hold(from.storage);
+    counts_.take_over(from.storage);
     return from;
   }
   const bool is_bool = type == Type::kBool;
@@ -35,25 +35,24 @@ NewTensor MathAttention::make(std::string_view op, const NewTensor& from, pb::Te
   std::int64_t stride = 1;
   for (int d = kFeatures; d >= 0; stride *= shape.sizes(d--)) shape.set_strides(d, stride);
   NewTensor made = out_.compute(op, {&from, 1}, shape, from.storage);
-  holders_.hold(made.storage);
+  counts_.take_over(made.storage);
   return made;
 }
 
 NewTensor MathAttention::replace(std::string_view op, const NewTensor& from,
                                  const pb::Tensor& shape, Type type) {
   NewTensor made = make(op, from, shape, type);
-  holders_.release(from.storage);
+  counts_.unpin(from.storage);
   return made;
 }
 
 void MathAttention::save(const NewTensor& tensor) {
   if (!saves_) return;
-  holders_.save(tensor);
-  saved_.push_back(tensor.storage);
+  saved_.push_back(counts_.save(tensor));
 }
 
 void MathAttention::unsave_last(size_t count) {
-  for (; count > 0 && !saved_.empty(); --count, saved_.pop_back()) holders_.unsave(saved_.back());
+  for (; count > 0 && !saved_.empty(); --count, saved_.pop_back()) counts_.release(saved_.back());
 }
 
 void MathAttention::release() { unsave_last(saved_.size()); }
@@ -77,17 +76,17 @@ NewTensor MathAttention::forward(bool saves) {
   save(query);
   save(key);
   const NewTensor logits = make("aten::bmm", query, scores());
-  holders_.release(key.storage);
+  counts_.unpin(key.storage);
 
   NewTensor weights = make("aten::_softmax", logits, scores());
-  holders_.release(make("aten::isneginf", logits, scores(), Type::kBool).storage);
+  counts_.unpin(make("aten::isneginf", logits, scores(), Type::kBool).storage);
   save(weights);
-  holders_.release(logits.storage);
+  counts_.unpin(logits.storage);
   if (drops_out_) {
     const NewTensor mask = make("aten::empty_like", weights, scores(), Type::kBool);
     weights = replace("aten::native_dropout", weights, scores());
     save(mask);
-    holders_.release(mask.storage);
+    counts_.unpin(mask.storage);
   }
   local(weights);
   local(make("aten::_to_copy", weights, scores(), Type::kOfInputs));
@@ -97,7 +96,7 @@ NewTensor MathAttention::forward(bool saves) {
   shape.set_sizes(kFeatures, value.shape.sizes(kFeatures));
   NewTensor output =
       replace("aten::_to_copy", make("aten::bmm", weights, shape), shape, Type::kOfInputs);
-  for (const NewTensor& one : locals) holders_.release(one.storage);
+  for (const NewTensor& one : locals) counts_.unpin(one.storage);
   return output;
 }
 
@@ -111,8 +110,8 @@ std::array<NewTensor, 3> MathAttention::backward(const NewTensor& gradient) {
     unsave_last(1);
   }
   const NewTensor of_logits = make("aten::_softmax_backward_data", of_scores, scores());
-  holders_.release(make("aten::mul", of_scores, scores()).storage);
-  holders_.release(of_scores.storage);
+  counts_.unpin(make("aten::mul", of_scores, scores()).storage);
+  counts_.unpin(of_scores.storage);
   unsave_last(1);
   const NewTensor of_key = make("aten::bmm", of_logits, expanded(inputs_[1].shape));
   const NewTensor of_query = replace("aten::bmm", of_logits, inputs_[0].shape);

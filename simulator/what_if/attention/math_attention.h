@@ -4,16 +4,16 @@
 
 #include <array>
 
-#include "simulator/what_if/holders.h"
+#include "simulator/what_if/reference_counts.h"
 
 namespace vramcast {
 
 class MathAttention {
  public:
   // The query, key and value are indexed by batch, head, position and feature.
-  MathAttention(TraceRewriter& out, Holders& holders, std::array<NewTensor, 3> inputs,
+  MathAttention(TraceRewriter& out, ReferenceCounts& counts, std::array<NewTensor, 3> inputs,
                 bool drops_out)
-      : out_(out), holders_(holders), inputs_(std::move(inputs)), drops_out_(drops_out) {}
+      : out_(out), counts_(counts), inputs_(std::move(inputs)), drops_out_(drops_out) {}
 
   // The caller is left holding what these return. The gradients are in the order of the inputs.
   NewTensor forward(bool saves);
@@ -36,11 +36,11 @@ class MathAttention {
   void unsave_last(size_t count);
 
   TraceRewriter& out_;
-  Holders& holders_;
+  ReferenceCounts& counts_;
   std::array<NewTensor, 3> inputs_;
   bool drops_out_;
   bool saves_ = false;
-  std::vector<NewStorage> saved_;
+  std::vector<NewSave> saved_;
 };
 
 }  // namespace vramcast

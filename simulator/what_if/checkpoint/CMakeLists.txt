@@ -1,4 +1,3 @@
 target_sources(vramcast_simulator PRIVATE
   checkpoint.cpp host_copies.cpp kept_results.cpp module_selection.cpp outside_copies.cpp
-  plan_calls.cpp products.cpp recomputation.cpp reference_counts.cpp regions.cpp
-  storage_facts.cpp)
+  plan_calls.cpp products.cpp recomputation.cpp regions.cpp)

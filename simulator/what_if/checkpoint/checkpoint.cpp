@@ -13,18 +13,15 @@ namespace vramcast {
 namespace {
 
 // What a call made, did not return, and left with the program.
-Bytes left_behind(const CallTree& tree, const Member& call,
-                  const std::vector<StorageFacts>& facts) {
+Bytes left_behind(const CallTree& tree, const Member& call) {
   if (call.end == tree.trace().events_size()) return {};
   const auto& results = tree.trace().events(call.end).module_end().storages();
-  const std::vector<Allocation>& all = tree.allocations();
   Bytes total;
-  for (auto one = std::ranges::lower_bound(all, call.begin, {}, &Allocation::event);
-       one != all.end() && one->event < call.end; ++one) {
-    const auto id = static_cast<std::uint32_t>(one - all.begin());
-    if (facts[id].is_tensor && facts[id].let_go > call.end && !facts[id].is_cached_cast() &&
-        std::ranges::find(results, id) == results.end()) {
-      total += one->bytes;
+  for (const StorageId id : tree.storages().born_between(call.begin, call.end)) {
+    const StorageFacts& facts = tree.storages()[id];
+    if (facts.is_operand && facts.let_go > call.end && !facts.is_cached_cast() &&
+        std::ranges::count(results, index_of(id)) == 0) {
+      total += tree.allocation(id).bytes;
     }
   }
   return total;
@@ -32,8 +29,7 @@ Bytes left_behind(const CallTree& tree, const Member& call,
 
 // A module that appends to a list appends again when it is recomputed, while one that sets an
 // attribute replaces it. A trace does not tell them apart.
-void note_side_effects(Change& change, const Regions& regions,
-                       const std::vector<StorageFacts>& facts) {
+void note_side_effects(Change& change, const Regions& regions) {
   std::vector<bool> is_recomputed(regions.all().size());
   for (const Save& save : regions.saves()) is_recomputed[static_cast<size_t>(save.owner)] = true;
   std::map<std::uint32_t, Bytes> by_step;
@@ -43,7 +39,7 @@ void note_side_effects(Change& change, const Regions& regions,
     const Region& region = regions.all()[id];
     if (!is_recomputed[id]) continue;
     Bytes left;
-    for (const Member& call : region.members) left += left_behind(change.tree, call, facts);
+    for (const Member& call : region.members) left += left_behind(change.tree, call);
     if (example == 0 && left > Bytes()) example = region.module;
     most = std::max(most, by_step[change.tree.place(region.begin).step] += left);
   }
@@ -77,8 +73,7 @@ enum class Means : std::uint8_t { kCheckpoint, kPlan };
 
 bool rewrite(Change& change, const Selection& selection, Means means, std::string text) {
   const DoubtId id = means == Means::kPlan ? DoubtId::kPlan : DoubtId::kCheckpoint;
-  const std::vector<StorageFacts> facts = storage_facts(change.tree);
-  const Regions regions(change.tree, selection, facts);
+  const Regions regions(change.tree, selection);
   note_own_checkpoints(change, selection);
   const auto is_placeholder = [](const Save& save) { return save.owner != RegionId::kNone; };
   if (std::ranges::none_of(regions.saves(), is_placeholder)) {
@@ -88,11 +83,11 @@ bool rewrite(Change& change, const Selection& selection, Means means, std::strin
     return false;
   }
   const OutsideCopies copies =
-      means == Means::kPlan ? outside_copies(change.tree, regions, facts) : OutsideCopies();
-  write_with_recomputation(change.tree, regions, facts, copies, change.out());
+      means == Means::kPlan ? outside_copies(change.tree, regions) : OutsideCopies();
+  write_with_recomputation(change.tree, regions, copies, change.out());
   change.describe(id, std::move(text));
   // A plan runs no module's code a second time.
-  if (means == Means::kCheckpoint) note_side_effects(change, regions, facts);
+  if (means == Means::kCheckpoint) note_side_effects(change, regions);
   if (copies.left_out > Bytes()) {
     change.notes.notes.push_back({{DoubtId::kPlanBuffers,
                                    "small buffers, such as batch norm's statistics, are copied so "
@@ -106,18 +101,15 @@ bool rewrite(Change& change, const Selection& selection, Means means, std::strin
 
 ModuleSet modules_called_in_backward(const CallTree& tree) {
   ModuleSet modules;
-  for (int i = 0; i < tree.trace().events_size(); ++i) {
-    const pb::Event& event = tree.trace().events(i);
-    if (event.has_module_begin() && tree.place(i).phase == pb::BACKWARD) {
-      modules.insert(event.module_begin().module());
-    }
+  for (const ModuleCall& call : tree.module_calls()) {
+    if (call.phase == pb::BACKWARD) modules.insert(call.module);
   }
   return modules;
 }
 
 bool checkpoint_selected(Change& change, const ModuleSet& modules) {
   return rewrite(
-      change, select_calls(change.tree.trace(), modules), Means::kCheckpoint,
+      change, select_calls(change.tree, modules), Means::kCheckpoint,
       fmt::format("{} recomputed in the backward pass", counted(std::ssize(modules), "module")));
 }
 

@@ -6,7 +6,7 @@ void HostCopies::store(SaveId id, const Save& save, int version) {
   Copy& copy = copies_[{save.owner, save.tensor.storage, version}];
   by_save_[id] = &copy;
   if (copy.users++ > 0) return;
-  const pb::Tensor* whole = facts_[index_of(save.tensor.storage)].whole;
+  const pb::Tensor* whole = facts_[save.tensor.storage].whole;
   copy.original = {whole != nullptr ? *whole : *save.tensor.tensor,
                    out_.bound(save.tensor.storage)};
   out_.begin_operator("vramcast::offload", {&copy.original, 1});

@@ -5,15 +5,15 @@
 
 #include <map>
 
-#include "simulator/what_if/checkpoint/reference_counts.h"
 #include "simulator/what_if/checkpoint/regions.h"
+#include "simulator/what_if/reference_counts.h"
 
 namespace vramcast {
 
 class HostCopies {
  public:
-  HostCopies(const std::vector<StorageFacts>& facts, TraceRewriter& out, ReferenceCounts& counts)
-      : facts_(facts), out_(out), counts_(counts) {}
+  HostCopies(const CallTree& tree, TraceRewriter& out, ReferenceCounts& counts)
+      : facts_(tree.storages()), out_(out), counts_(counts) {}
 
   // `version` is the event of the storage's last write, after which an earlier copy is stale.
   void store(SaveId id, const Save& save, int version);
@@ -27,7 +27,7 @@ class HostCopies {
     NewStorage fetched = NewStorage::kNone;
   };
 
-  const std::vector<StorageFacts>& facts_;
+  const Storages& facts_;
   TraceRewriter& out_;
   ReferenceCounts& counts_;
   std::map<std::tuple<RegionId, StorageId, int>, Copy> copies_;

@@ -5,8 +5,8 @@
 
 #include <map>
 
-#include "simulator/what_if/checkpoint/reference_counts.h"
 #include "simulator/what_if/checkpoint/regions.h"
+#include "simulator/what_if/reference_counts.h"
 
 namespace vramcast {
 

@@ -7,17 +7,17 @@
 namespace vramcast {
 namespace {
 
-std::set<StorageId> copied_by(const CallTree& tree, const Member& call,
-                              const std::vector<StorageFacts>& facts) {
+std::set<StorageId> copied_by(const CallTree& tree, const Member& call) {
+  const Storages& facts = tree.storages();
   const auto& given = tree.trace().events(call.begin).module_begin().arguments().storages();
   const auto is_copied = [&](std::uint32_t id) {
     const Allocation& made = tree.allocations()[id];
     return id != 0 && made.event < call.begin && made.bytes <= kLargestOutsideCopy &&
-           (facts[id].is_buffer || !facts[id].is_weight) && !facts[id].is_cached_cast() &&
-           std::ranges::find(given, id) == given.end();
+           (facts[id].role == pb::Role::BUFFER || !facts[id].serves_as_weight()) &&
+           !facts[id].is_cached_cast() && std::ranges::find(given, id) == given.end();
   };
   std::set<StorageId> copied;
-  for (int i = call.begin; i < call.end; ++i) {
+  for (const int i : tree.events_of(pb::Event::kOperatorBegin, call.begin, call.end)) {
     const pb::Operands& arguments = tree.trace().events(i).operator_begin().arguments();
     if (std::ranges::none_of(arguments.storages(), is_copied)) continue;
     for (const TensorUse& use : tree.tensors(arguments)) {
@@ -35,8 +35,7 @@ std::span<const StorageId> OutsideCopies::of(int member_begin) const {
   return found == by_member.end() ? std::span<const StorageId>() : found->second;
 }
 
-OutsideCopies outside_copies(const CallTree& tree, const Regions& regions,
-                             const std::vector<StorageFacts>& facts) {
+OutsideCopies outside_copies(const CallTree& tree, const Regions& regions) {
   // Batch norm's statistics would add many events, and so slow the planner, to no effect.
   constexpr Bytes kLargestLeftOut{65'536};
   constexpr Bytes kSmallestBlock{512};
@@ -46,7 +45,7 @@ OutsideCopies outside_copies(const CallTree& tree, const Regions& regions,
     if (region.treatment == Treatment::kOffload) continue;
     for (const Member& call : region.members) {
       Bytes& left_out = by_step[tree.place(call.begin).step];
-      for (const StorageId id : copied_by(tree, call, facts)) {
+      for (const StorageId id : copied_by(tree, call)) {
         const Bytes bytes = tree.allocation(id).bytes;
         if (bytes > kLargestLeftOut) {
           copies.by_member[call.begin].push_back(id);

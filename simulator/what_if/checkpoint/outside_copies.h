@@ -21,7 +21,6 @@ struct OutsideCopies {
   [[nodiscard]] std::span<const StorageId> of(int member_begin) const;
 };
 
-OutsideCopies outside_copies(const CallTree& tree, const Regions& regions,
-                             const std::vector<StorageFacts>& facts);
+OutsideCopies outside_copies(const CallTree& tree, const Regions& regions);
 
 }  // namespace vramcast

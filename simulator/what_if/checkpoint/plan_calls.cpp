@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/input_error.h"
-#include "simulator/what_if/trained_models.h"
+#include "program/models.h"
 
 namespace vramcast {
 namespace {
@@ -82,8 +82,7 @@ Plan empty_plan(const CallTree& tree, std::uint32_t model) {
   const pb::Trace& trace = tree.trace();
   const pb::Module& module = entry(trace.modules(), model);
   Plan plan = {own_class(module), std::ssize(modules_of(trace, model))};
-  const TrainedModels trained(tree);
-  const Model* found = trained.model_at(module.parent() == 0 ? model : module.parent());
+  const Model* found = tree.models().trained_at(module.parent() == 0 ? model : module.parent());
   if (found == nullptr || is_sharded(trace)) return plan;
   plan.parameters = 0;
   for (const Weight* one : found->parameters) *plan.parameters += element_count(*one->use.tensor);
@@ -122,25 +121,20 @@ Selection select_runs(const CallTree& tree, const Plan& plan) {
   Selection selection;
   std::map<std::uint32_t, int> calls;  // in this pass
   std::map<size_t, int> firsts;        // the event of each run's first member in it
-  int depth = 0;                       // within the model
-  int member_depth = 0;
-  for (int i = 0; i < trace.events_size(); ++i) {
-    const pb::Event& event = trace.events(i);
-    if (event.has_module_end() && depth > 0 && depth-- == member_depth) member_depth = 0;
-    if (!event.has_module_begin()) continue;
-    const std::uint32_t module = event.module_begin().module();
-    if (depth == 0 &&
-        (!std::ranges::binary_search(models, module) || tree.place(i).phase != pb::FORWARD))
-      continue;
-    if (depth++ == 0) {
+  int pass_end = -1;
+  int member_end = -1;
+  for (const ModuleCall& call : tree.module_calls()) {
+    if (call.begin > pass_end) {
+      if (!std::ranges::binary_search(models, call.module) || call.phase != pb::FORWARD) continue;
+      pass_end = call.end;
       calls.clear();
       firsts.clear();
     }
-    const auto run = runs.find({module, ++calls[module]});
-    if (run == runs.end() || member_depth != 0) continue;
-    member_depth = depth;
-    selection[i] = {firsts.try_emplace(run->second, i).first->second,
-                    plan.runs[run->second].treatment};
+    const auto run = runs.find({call.module, ++calls[call.module]});
+    if (run == runs.end() || call.begin < member_end) continue;
+    member_end = call.end;
+    selection[call.begin] = {firsts.try_emplace(run->second, call.begin).first->second,
+                             plan.runs[run->second].treatment};
   }
   return selection;
 }

@@ -36,12 +36,12 @@ std::vector<bool> kept_products(const CallTree& tree) {
 std::optional<StorageId> sum_made_apart(const CallTree& tree, int begin) {
   const pb::OperatorBegin& call = tree.trace().events(begin).operator_begin();
   const CallId parent = tree.place(begin).call;
-  if (parent == CallId::kNone || call.arguments().storages().empty() ||
-      entry(tree.trace().operators(), call.operator_()).name() != "aten::add_") {
+  const OperatorFacts& own = tree.facts_of(call.operator_());
+  if (parent == CallId::kNone || call.arguments().storages().empty() || !own.is(Trait::kAdds) ||
+      !own.is(Trait::kInPlace)) {
     return std::nullopt;
   }
-  const std::string& name = tree.call(parent).op->name();
-  if (name != "aten::linear" && name != "aten::_scaled_dot_product_attention_math") {
+  if (!tree.call(parent).is(Trait::kLinearLayer) && !tree.call(parent).is(Trait::kMathAttention)) {
     return std::nullopt;
   }
   return StorageId{call.arguments().storages(0)};

@@ -1,3 +1,25 @@
+// How a trace is written again with recomputation.
+//
+// The old events are copied in order, and four things change on the way:
+//
+//   1. A save within a region becomes a placeholder. The storage is *dropped*: it now dies when the
+//      program lets go of it, which the old trace shows as `unheld`.
+//   2. A region's inputs, and what it reads from outside, are held while it has *users*: the call
+//      itself, and each placeholder that has not been released.
+//   3. When a backward node is about to read an empty placeholder, the region's old forward events
+//      are copied a second time, as a *rerun*, up to its last save. Old storages are bound to the
+//      rerun's allocations meanwhile, so that the copied operators name those. Each Saved in the
+//      rerun fills its placeholder.
+//   4. The node reads the recomputed tensors in place of the originals, and they are released when
+//      it ends. A nested region's inputs are themselves placeholders, so unpacking them may first
+//      rerun the region around it.
+//
+// Every free of a storage that this touches is decided by ReferenceCounts, not copied.
+//
+// It assumes that a region does the same work the second time, that the trace shows all that it
+// saves (which the program's own hooks hide), and that a node is found by its sequence number.
+// checkpoint.cpp adds a doubt where the first two may fail; for the third, the tensor is kept.
+
 #include "simulator/what_if/checkpoint/recomputation.h"
 
 #include <algorithm>
@@ -13,17 +35,17 @@ namespace {
 
 class Writer {
  public:
-  Writer(const CallTree& tree, const Regions& regions, const std::vector<StorageFacts>& facts,
-         const OutsideCopies& copies, TraceRewriter& out)
+  Writer(const CallTree& tree, const Regions& regions, const OutsideCopies& copies,
+         TraceRewriter& out)
       : tree_(tree),
         regions_(regions),
-        facts_(facts),
+        facts_(tree.storages()),
         copies_(copies),
         out_(out),
         counts_(out),
         kept_(tree, out, counts_),
-        host_(facts, out, counts_),
-        storages_(facts.size()),
+        host_(tree, out, counts_),
+        storages_(tree.allocations().size()),
         saves_(regions.saves().size()),
         frames_(regions.all().size()) {}
 
@@ -69,7 +91,7 @@ class Writer {
   };
   struct Packed {
     bool is_open = false;
-    NewStorage held = NewStorage::kNone;  // for a placeholder, from recomputation to reading
+    NewSave held;  // for a placeholder, from recomputation to reading
   };
   struct Frame {
     int users = 0;      // its placeholders, and the call while it lasts
@@ -77,7 +99,7 @@ class Writer {
     std::vector<NewStorage> pinned, copies;
   };
   // Recomputed tensors that stand in for the originals while something reads them.
-  using Unpacked = std::vector<std::pair<StorageId, NewStorage>>;
+  using Unpacked = std::vector<std::pair<StorageId, NewSave>>;
   struct Rerun {
     RegionId region;
     KeptResults::ByBegin kept;
@@ -105,8 +127,7 @@ class Writer {
 
   void hold(SaveId id) {
     const NewTensor tensor = out_.bound(regions_.at(id).tensor);
-    counts_.save(tensor);
-    counts_.release(std::exchange(state(id).held, tensor.storage));
+    counts_.release(std::exchange(state(id).held, counts_.save(tensor)));
   }
 
   void pack(SaveId id) {
@@ -125,7 +146,7 @@ class Writer {
 
   void release(SaveId id) {
     if (!std::exchange(state(id).is_open, false)) return;
-    counts_.release(std::exchange(state(id).held, NewStorage::kNone));
+    counts_.release(std::exchange(state(id).held, {}));
     host_.release(id);
     drop_user(regions_.at(id).owner);
   }
@@ -179,7 +200,7 @@ class Writer {
             selective_.contains(out_.thread_of(i)) ? sum_made_apart(tree_, i) : std::nullopt) {
       counts_.let_go(std::exchange(state(*sum).original, allocate_again(*sum)));
     } else {
-      for (const StorageId storage : written_by(tree_, call)) state(storage).last_write = i;
+      for (const StorageId storage : tree_.written_by(call)) state(storage).last_write = i;
     }
     const std::span<const SaveId> saves = regions_.unpacked_by(call);
     if (saves.empty()) return;
@@ -199,9 +220,8 @@ class Writer {
       kept_.offer(region->second, id, call_begins_[static_cast<size_t>(id)]);
     }
     // It saves its noise before it draws it, so a recomputation cannot stop at that save.
-    if (int& stop = state(last_saver_).last_save;
-        stop > call_begins_[static_cast<size_t>(id)] &&
-        tree_.call(id).op->name().starts_with("aten::rrelu")) {
+    if (int& stop = state(last_saver_).last_save; stop > call_begins_[static_cast<size_t>(id)] &&
+                                                  tree_.call(id).is(Trait::kSavesBeforeDrawing)) {
       stop = i;
     }
     if (auto node = running_nodes_.extract(id)) finish_with(node.mapped());
@@ -214,12 +234,12 @@ class Writer {
       const Save& save = regions_.at(id);
       if (save.owner == RegionId::kNone || !state(id).is_open) continue;
       if (is_offloaded(save)) {
-        counts_.save({*save.tensor.tensor, state(id).held = host_.fetch(id)});
+        state(id).held = counts_.save({*save.tensor.tensor, host_.fetch(id)});
       }
-      if (state(id).held == NewStorage::kNone) recompute(save.owner);
-      unpacked.emplace_back(save.tensor.storage, std::exchange(state(id).held, NewStorage::kNone));
+      if (state(id).held.storage == NewStorage::kNone) recompute(save.owner);
+      unpacked.emplace_back(save.tensor.storage, std::exchange(state(id).held, {}));
     }
-    for (const auto& [old, recomputed] : unpacked) out_.bind(old, recomputed);
+    for (const auto& [old, recomputed] : unpacked) out_.bind(old, recomputed.storage);
     return unpacked;
   }
 
@@ -373,8 +393,8 @@ class Writer {
   // A library makes the workspace that it keeps only once.
   void repeat_allocation(int i, Rerun& rerun) {
     const StorageId storage = out_.made_by(i);
-    const StorageFacts& facts = facts_[index_of(storage)];
-    if (!facts.is_tensor && facts.let_go > regions_.at(rerun.region).end) return;
+    const StorageFacts& facts = facts_[storage];
+    if (!facts.is_operand && facts.let_go > regions_.at(rerun.region).end) return;
     out_.copy(i).mutable_allocate()->set_like(static_cast<std::uint32_t>(state(storage).original));
     rerun.made.push_back(storage);
   }
@@ -388,7 +408,7 @@ class Writer {
   void recast_weights(const pb::OperatorBegin& call, Rerun& rerun) {
     for (int position = call.arguments().storages_size(); position-- > 0;) {
       const StorageId storage{call.arguments().storages(position)};
-      const StorageFacts& facts = facts_[index_of(storage)];
+      const StorageFacts& facts = facts_[storage];
       if (!facts.is_cached_cast() || facts.cast_end > rerun.member_begin ||
           out_.bound(storage) != state(storage).original || is_recasting_) {
         continue;
@@ -403,7 +423,7 @@ class Writer {
 
   const CallTree& tree_;
   const Regions& regions_;
-  const std::vector<StorageFacts>& facts_;
+  const Storages& facts_;
   const OutsideCopies& copies_;
   TraceRewriter& out_;
   ReferenceCounts counts_;
@@ -422,9 +442,8 @@ class Writer {
 }  // namespace
 
 void write_with_recomputation(const CallTree& tree, const Regions& regions,
-                              const std::vector<StorageFacts>& facts, const OutsideCopies& copies,
-                              TraceRewriter& out) {
-  Writer writer(tree, regions, facts, copies, out);
+                              const OutsideCopies& copies, TraceRewriter& out) {
+  Writer writer(tree, regions, copies, out);
   for (int i = 0; i < tree.trace().events_size(); ++i) writer.write(i);
 }
 

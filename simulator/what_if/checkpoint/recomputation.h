@@ -16,7 +16,6 @@ namespace vramcast {
 
 // Throws InputError where PyTorch would fail: a region's input has been changed in place.
 void write_with_recomputation(const CallTree& tree, const Regions& regions,
-                              const std::vector<StorageFacts>& facts, const OutsideCopies& copies,
-                              TraceRewriter& out);
+                              const OutsideCopies& copies, TraceRewriter& out);
 
 }  // namespace vramcast

@@ -2,18 +2,18 @@
 
 #include <algorithm>
 
+#include "program/saves.h"
+
 namespace vramcast {
 
 class Regions::Survey {
  public:
-  Survey(Regions& found, const CallTree& tree, const Selection& selection,
-         const std::vector<StorageFacts>& facts)
+  Survey(Regions& found, const CallTree& tree, const Selection& selection)
       : found_(found),
         tree_(tree),
         selection_(selection),
-        facts_(facts),
-        unreleased_(facts.size()),
-        returned_by_(facts.size()) {}
+        facts_(tree.storages()),
+        returned_by_(tree.allocations().size()) {}
 
   void read(int i) {
     const pb::Event& event = tree_.trace().events(i);
@@ -26,15 +26,14 @@ class Regions::Survey {
       case pb::Event::kModuleEnd:
         return end_module(i);
       case pb::Event::kOperatorBegin:
-        for (const SaveId id : found_.unpacked_by(event.operator_begin())) last_read_[id] = i;
-        for (const StorageId id : written_by(tree_, event.operator_begin())) {
+        for (const StorageId id : tree_.written_by(event.operator_begin())) {
           returned_by_[index_of(id)] = RegionId::kNone;
         }
         return capture(event.operator_begin().arguments());
       case pb::Event::kSaved:
         return save(i, event.saved());
       case pb::Event::kSavedReleased:
-        return release(i, event.saved_released());
+        return release(i);
       default:
         return;
     }
@@ -98,7 +97,7 @@ class Regions::Survey {
     for (const std::uint32_t index : arguments.storages()) {
       const StorageFacts& facts = facts_[index];
       if (index == 0 || facts.let_go == tree_.trace().events_size() || facts.is_cached_cast() ||
-          facts.is_weight) {
+          facts.serves_as_weight()) {
         continue;
       }
       const auto storage = static_cast<StorageId>(index);
@@ -117,38 +116,23 @@ class Regions::Survey {
   // With no node to tell when it is read, as for the inputs of the program's own checkpoints, a
   // tensor is kept.
   void save(int i, const pb::Saved& saved) {
-    const std::vector<TensorUse> tensors = tree_.tensors(saved.tensor());
-    if (tensors.empty() || tensors[0].storage == StorageId::kNone) return;
-    CallId call = tree_.place(i).call;
-    while (call != CallId::kNone && !tree_.call(call).begin->has_sequence()) {
-      call = tree_.call(call).place.call;
-    }
-    const bool has_node = call != CallId::kNone;
-    const bool stays = !has_node || (offloads() && facts_[index_of(tensors[0].storage)].is_weight);
-    const SaveId id = add({tensors[0], i, stays ? RegionId::kNone : thread_->innermost});
+    const SavedTensor* own = tree_.saves().at(i);
+    if (own == nullptr) return;
+    const TensorUse tensor = tree_.tensors(saved.tensor())[0];
+    const bool has_node = own->saver != CallId::kNone;
+    const bool stays = !has_node || (offloads() && facts_[tensor.storage].serves_as_weight());
+    const SaveId id = add({tensor, i, stays ? RegionId::kNone : thread_->innermost});
     found_.event_saves_[i] = id;
-    unreleased_[index_of(tensors[0].storage)].push_back(id);
-    if (has_node) found_.by_sequence_[tree_.call(call).begin->sequence()].push_back(id);
+    if (has_node) found_.by_sequence_[tree_.call(own->saver).begin->sequence()].push_back(id);
   }
 
-  [[nodiscard]] int last_read(SaveId id) const {
-    const auto found = last_read_.find(id);
-    return found == last_read_.end() ? 0 : found->second;
-  }
-
-  // The event names only a storage. A node lets go just after it has run, and the nodes of a graph
-  // that is dropped go from the last to the first.
-  void release(int i, std::uint32_t storage) {
-    std::vector<SaveId>& pending = unreleased_[storage];
-    if (pending.empty()) return;
-    const auto chosen = std::max_element(pending.rbegin(), pending.rend(), [&](SaveId a, SaveId b) {
-      return last_read(a) < last_read(b);
-    });
-    const SaveId id = found_.event_saves_[i] = *chosen;
-    pending.erase(std::next(chosen).base());
+  void release(int i) {
+    const SavedTensor* saved = tree_.saves().at(i);
+    if (saved == nullptr) return;
+    const SaveId id = found_.event_saves_[i] = found_.event_saves_[saved->event];
     // The backward pass used it, in a node that its number did not lead to.
     const Place& place = tree_.place(i);
-    if (last_read(id) == 0 && place.phase == pb::BACKWARD && place.call != CallId::kNone) {
+    if (saved->last_read == 0 && place.phase == pb::BACKWARD && place.call != CallId::kNone) {
       found_.saves_[static_cast<size_t>(id)].owner = RegionId::kNone;
     }
   }
@@ -156,31 +140,25 @@ class Regions::Survey {
   Regions& found_;
   const CallTree& tree_;
   const Selection& selection_;
-  const std::vector<StorageFacts>& facts_;
-  std::vector<std::vector<SaveId>> unreleased_;  // by storage
-  std::vector<RegionId> returned_by_;            // by storage, until it is written to
-  std::unordered_map<SaveId, int> last_read_;    // events
+  const Storages& facts_;
+  std::vector<RegionId> returned_by_;  // by storage, until it is written to
   std::unordered_map<std::uint32_t, Thread> threads_;
   Thread* thread_ = &threads_[0];
 };
 
-Selection select_calls(const pb::Trace& trace, const ModuleSet& modules) {
+Selection select_calls(const CallTree& tree, const ModuleSet& modules) {
   Selection selection;
-  for (int i = 0; i < trace.events_size(); ++i) {
-    const pb::Event& event = trace.events(i);
-    if (event.has_module_begin() && modules.contains(event.module_begin().module())) {
-      selection[i] = {i};
-    }
+  for (const ModuleCall& call : tree.module_calls()) {
+    if (modules.contains(call.module)) selection[call.begin] = {call.begin};
   }
   return selection;
 }
 
-Regions::Regions(const CallTree& tree, const Selection& selection,
-                 const std::vector<StorageFacts>& facts)
+Regions::Regions(const CallTree& tree, const Selection& selection)
     : trace_(tree.trace()),
       event_regions_(trace_.events_size()),
       event_saves_(trace_.events_size()) {
-  Survey survey(*this, tree, selection, facts);
+  Survey survey(*this, tree, selection);
   for (int i = 0; i < trace_.events_size(); ++i) survey.read(i);
 }
 

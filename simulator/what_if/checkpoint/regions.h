@@ -12,8 +12,8 @@
 
 #include "job/plan.h"
 #include "program/call_tree.h"
+#include "program/storages.h"
 #include "simulator/what_if/checkpoint/module_selection.h"
-#include "simulator/what_if/checkpoint/storage_facts.h"
 
 namespace vramcast {
 
@@ -33,7 +33,7 @@ struct SelectedCall {
 using Selection = std::unordered_map<int, SelectedCall>;  // by the event of a ModuleBegin
 
 // Each call of those modules is a region.
-Selection select_calls(const pb::Trace& trace, const ModuleSet& modules);
+Selection select_calls(const CallTree& tree, const ModuleSet& modules);
 
 struct Member {
   int begin = 0;                  // its ModuleBegin
@@ -54,7 +54,7 @@ struct Region {
 
 class Regions {
  public:
-  Regions(const CallTree& tree, const Selection& selection, const std::vector<StorageFacts>& facts);
+  Regions(const CallTree& tree, const Selection& selection);
 
   // Both start with an empty entry, for kNone.
   [[nodiscard]] const std::vector<Region>& all() const { return regions_; }

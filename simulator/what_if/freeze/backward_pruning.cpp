@@ -10,12 +10,6 @@
 namespace vramcast {
 namespace {
 
-// They allocate only the results that their output_mask asks for. cuDNN's batch norm has no mask.
-constexpr std::array<std::string_view, 5> kMasked = {
-    "aten::convolution_backward", "aten::native_layer_norm_backward",
-    "aten::native_batch_norm_backward", "aten::native_group_norm_backward",
-    "aten::_fused_rms_norm_backward"};
-
 enum class Demand : std::uint8_t { kUnread, kLapsed, kWanted };
 
 class BackwardPruning {
@@ -47,12 +41,12 @@ class BackwardPruning {
  private:
   void find_gone_nodes() {
     const auto mark = [&](const Nesting& nesting) {
-      if (accumulates_gradient(*tree_.call(nesting.node).op))
+      if (tree_.call(nesting.node).is(Trait::kStoresGradient))
         is_gone_[index_of(nesting.task)] = true;
     };
-    for (int i = 0; i < tree_.trace().events_size(); ++i) {
-      if (plan_.dropped_events[i] && tree_.trace().events(i).role().kind() == pb::Role::GRADIENT) {
-        mark(structure_.at(i));
+    for (const Declaration& one : tree_.declarations()) {
+      if (plan_.dropped_events[one.event] && one.kind == pb::Role::GRADIENT) {
+        mark(structure_.at(one.event));
       }
     }
     // A step within the backward pass clears the gradient before the trace can name it.
@@ -61,7 +55,7 @@ class BackwardPruning {
       if (!plan_.dropped_calls[id] || nesting.node == CallId::kNone) continue;
       const Call& call = tree_.calls()[id];
       for (const TensorUse& use : tree_.tensors(call.begin->arguments())) {
-        if (is_written(call, use) && plan_.frozen.is_frozen(use)) mark(nesting);
+        if (call.writes(use) && plan_.frozen.is_frozen(use)) mark(nesting);
       }
     }
     is_gone_[0] = false;
@@ -90,7 +84,7 @@ class BackwardPruning {
     Demand most = Demand::kUnread;
     for (const TensorUse& use : tree_.tensors(call.begin->arguments())) {
       // The model reads a frozen parameter still, but nothing may write to it.
-      if (is_written(call, use) && !plan_.frozen.is_frozen(use)) {
+      if (call.writes(use) && !plan_.frozen.is_frozen(use)) {
         most = std::max(most, demands_[index_of(use.storage)]);
       }
     }
@@ -105,7 +99,7 @@ class BackwardPruning {
     const Nesting& nesting = structure_.of(id);
     if (nesting.task == CallId::kNone || call.begin->grad_enabled()) return false;
     return call.place.call == nesting.task ||
-           (call.place.call == nesting.node && is_generated(*tree_.call(nesting.node).op));
+           (call.place.call == nesting.node && tree_.call(nesting.node).is(Trait::kGeneratedNode));
   }
 
   void visit_statement(CallId id) {
@@ -126,7 +120,7 @@ class BackwardPruning {
     const Nesting& nesting = structure_.of(id);
     if (id == nesting.task && plan_.is_dropped(nesting.own_node)) is_gone_[index_of(id)] = true;
     const bool is_node = id == nesting.node;
-    const bool is_unlinked = is_node && is_generated(*call.op) &&
+    const bool is_unlinked = is_node && call.is(Trait::kGeneratedNode) &&
                              plan_.flow.inputs(nesting.forward) == GradientFlow::Inputs::kUntracked;
     const auto& given = call.begin->arguments().storages();
     const bool has_lapsed =
@@ -138,7 +132,7 @@ class BackwardPruning {
 
   void mask_results(CallId id) {
     const Call& call = tree_.call(id);
-    if (std::ranges::find(kMasked, call.op->name()) == kMasked.end()) return;
+    if (!call.is(Trait::kMasksResults)) return;
     std::vector<StorageId> unwanted;
     std::vector<bool> omitted(entry(tree_.trace().values(), call.results->values()).items_size());
     for (const TensorUse& result : tree_.tensors(*call.results)) {

@@ -19,11 +19,11 @@ void note_limits(const FreezePlan& plan, ChangeNotes& notes) {
     if (plan.is_dropped(id) || nesting.task == CallId::kNone) continue;
     recomputes |=
         nesting.statement == id && call.begin->grad_enabled() && call.begin->has_sequence();
-    if (nesting.node != id || is_generated(*call.op) ||
+    if (nesting.node != id || call.is(Trait::kGeneratedNode) ||
         plan.flow.inputs(nesting.forward) != GradientFlow::Inputs::kSomeLost) {
       continue;
     }
-    (call.op->name() == "CompiledFunctionBackward" ? is_compiled : is_custom) = true;
+    (call.is(Trait::kCompiledFunction) ? is_compiled : is_custom) = true;
   }
   if (is_compiled) {
     notes.notes.push_back({{DoubtId::kFreezeCompiled,

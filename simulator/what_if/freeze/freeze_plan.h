@@ -28,8 +28,8 @@ struct FreezePlan {
   FreezePlan(const CallTree& source, const FrozenParameters& parameters)
       : tree(source),
         frozen(parameters),
-        structure(source),
-        flow(source, structure, parameters),
+        structure(source.structure()),
+        flow(source, parameters),
         dropped_calls(source.calls().size()),
         dropped_events(source.trace().events_size()),
         is_orphan(source.allocations().size()),
@@ -49,7 +49,7 @@ struct FreezePlan {
 
   const CallTree& tree;
   const FrozenParameters& frozen;
-  const CallStructure structure;
+  const CallStructure& structure;
   const GradientFlow flow;
 
   std::vector<bool> dropped_calls;
@@ -62,7 +62,6 @@ struct FreezePlan {
   std::vector<bool> follows_holders;  // it has lost one, and dies with the last of the others
 
   std::multimap<int, StorageId> early_frees;  // by the event that they go before
-  std::unordered_map<int, int> saved_at;      // the Saved event that a saved_released undoes
   std::multimap<CallId, WeightCast> casts;    // by the statement that uses them
 };
 

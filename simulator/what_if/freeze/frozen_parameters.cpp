@@ -4,8 +4,8 @@
 
 #include "base/input_error.h"
 #include "base/text.h"
+#include "program/models.h"
 #include "simulator/what_if/module_names.h"
-#include "simulator/what_if/training_steps.h"
 
 namespace vramcast {
 namespace {
@@ -15,7 +15,7 @@ bool matches(const std::string& name, const std::string& glob) {
 }
 
 // From the first to the last, so that each part of the model is likely to show.
-std::string some_names(const std::vector<Parameter>& parameters) {
+std::string some_names(const std::vector<Weight>& parameters) {
   constexpr size_t kMostNames = 4;
   const size_t count = std::min(parameters.size(), kMostNames);
   std::vector<std::string> names;
@@ -28,17 +28,18 @@ std::string some_names(const std::vector<Parameter>& parameters) {
 }
 
 // A built-in workload is frozen before DDP or DataParallel wraps it.
-std::vector<Parameter> as_the_program_names_them(const CallTree& tree) {
+std::vector<Weight> as_the_program_names_them(const CallTree& tree) {
   constexpr std::string_view kWrapper = "module.";
-  std::vector<Parameter> parameters = parameters_of(tree);
+  std::vector<Weight> parameters;
+  for (const Weight* one : tree.models().parameters()) parameters.push_back(*one);
   if (tree.trace().provenance().recipe().workload().empty()) return parameters;
-  for (Parameter& parameter : parameters) {
+  for (Weight& parameter : parameters) {
     if (parameter.name.starts_with(kWrapper)) parameter.name.erase(0, kWrapper.size());
   }
   return parameters;
 }
 
-void require_match(const std::vector<Parameter>& parameters, const std::string& glob) {
+void require_match(const std::vector<Weight>& parameters, const std::string& glob) {
   // The real change is made by Python's fnmatch, which reads these as plain characters.
   if (glob.find("[^") != std::string::npos || glob.find("[:") != std::string::npos) {
     throw InputError("--freeze '{}' is not a glob as Python reads one; write sets as [0-3] or [!0]",
@@ -56,9 +57,9 @@ void require_match(const std::vector<Parameter>& parameters, const std::string& 
 // A model that is only evaluated, such as a teacher, may require gradients and never get one.
 bool loses_every_gradient(const CallTree& tree, const FrozenParameters& frozen) {
   bool loses_one = false;
-  for (const pb::Event& event : tree.trace().events()) {
-    if (event.role().kind() != pb::Role::GRADIENT) continue;
-    if (!frozen.is_frozen(tree.tensors(event.role().tensors()).back())) return false;
+  for (const Declaration& one : tree.declarations()) {
+    if (one.kind != pb::Role::GRADIENT) continue;
+    if (!frozen.is_frozen(one.parameter)) return false;
     loses_one = true;
   }
   return loses_one && tree.trace().outcome().ending() == pb::Outcome::STEP_LIMIT;
@@ -68,10 +69,10 @@ bool loses_every_gradient(const CallTree& tree, const FrozenParameters& frozen) 
 
 FrozenParameters::FrozenParameters(const CallTree& tree, std::span<const std::string> globs)
     : holds_parameter_(tree.allocations().size()) {
-  const std::vector<Parameter> parameters = as_the_program_names_them(tree);
+  const std::vector<Weight> parameters = as_the_program_names_them(tree);
   for (const std::string& glob : globs) require_match(parameters, glob);
-  for (const Parameter& parameter : parameters) {
-    const auto& [shape, storage, position] = parameter.tensor;
+  for (const Weight& parameter : parameters) {
+    const auto& [shape, storage, position] = parameter.use;
     const bool is_frozen = shape->requires_grad() && std::ranges::any_of(globs, [&](auto& glob) {
                              return matches(parameter.name, glob);
                            });

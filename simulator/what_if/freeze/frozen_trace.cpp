@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include "program/saves.h"
 #include "simulator/what_if/freeze/freeze_plan.h"
+#include "simulator/what_if/reference_counts.h"
 
 namespace vramcast {
 namespace {
@@ -86,12 +88,6 @@ class Writer {
   }
 
  private:
-  struct Holders {
-    int saves = 0;
-    bool is_unheld = false;
-    bool is_cast = false;
-  };
-
   // A formula's branch that has gone leaves behind the views that it took of its operands.
   void pass_over_stale_view(int event) {
     const CallId id = plan_.structure.call_at(event);
@@ -160,9 +156,7 @@ class Writer {
         return restate(i, old.role().tensors(), *made.mutable_role()->mutable_tensors());
       case pb::Event::kSaved:
         restate(i, old.saved().tensor(), *made.mutable_saved()->mutable_tensor());
-        for (const std::uint32_t storage : made.saved().tensor().storages()) {
-          ++holders_[saved_as_[i] = NewStorage{storage}].saves;
-        }
+        saved_as_[i] = counts_.count(made);
         return;
       default:
         return;
@@ -202,29 +196,20 @@ class Writer {
 
   void note_unheld(int event, StorageId old) {
     if (is_cast_[index_of(old)]) return;
-    Holders& holders = holders_[out_.bound(old)];
-    holders.is_unheld = true;
-    if (holders.saves == 0 && may_die(old, event)) return out_.free(out_.bound(old));
-    out_.copy(event);
+    if (may_die(old, event)) return counts_.let_go(out_.bound(old));
+    counts_.report_unheld(out_.bound(old));
   }
 
+  // A cast that is made for each of its uses has several storages in place of the one.
   void release(int event) {
-    const auto save = plan_.saved_at.find(event);
-    if (save == plan_.saved_at.end()) {
-      out_.copy(event);
-      return;
-    }
-    const auto saved = saved_as_.find(save->second);
-    if (saved == saved_as_.end() || !out_.is_alive(saved->second)) return;
-    // A cast that is made for each of its uses has several storages in place of the one.
-    const StorageId old{tree_.trace().events(event).saved_released()};
-    const NewStorage latest = out_.bound(old);
-    out_.bind(old, saved->second);
-    out_.copy(event);
-    out_.bind(old, latest);
-    Holders& holders = holders_[saved->second];
-    if (--holders.saves == 0 && holders.is_unheld && (holders.is_cast || may_die(old, event))) {
-      out_.free(saved->second);
+    const SavedTensor* old = tree_.saves().at(event);
+    const auto saved = old == nullptr ? saved_as_.end() : saved_as_.find(old->event);
+    if (saved == saved_as_.end()) return;
+    const NewStorage storage = saved->second.storage;
+    counts_.release(saved->second);
+    if (counts_.is_unheld(storage) &&
+        may_die(StorageId{tree_.trace().events(event).saved_released()}, event)) {
+      counts_.let_go(storage);
     }
   }
 
@@ -244,13 +229,7 @@ class Writer {
 
   void let_go_of_casts(CallId statement) {
     const auto [first, last] = plan_.casts.equal_range(statement);
-    for (auto one = first; one != last; ++one) {
-      const NewStorage cast = out_.bound(one->second.storage);
-      Holders& holders = holders_[cast];
-      holders.is_unheld = holders.is_cast = true;
-      if (holders.saves == 0) out_.free(cast);
-      if (out_.is_alive(cast)) out_.add().set_unheld(static_cast<std::uint32_t>(cast));
-    }
+    for (auto one = first; one != last; ++one) counts_.let_go(out_.bound(one->second.storage));
   }
 
   const FreezePlan& plan_;
@@ -258,8 +237,8 @@ class Writer {
   TraceRewriter& out_;
   std::vector<bool> is_cast_;  // by old storage
   std::unordered_map<CallId, bool> stale_views_;
-  std::unordered_map<NewStorage, Holders> holders_;
-  std::unordered_map<int, NewStorage> saved_as_;  // by Saved event
+  ReferenceCounts counts_{out_};
+  std::unordered_map<int, NewSave> saved_as_;  // by Saved event
   std::map<std::pair<std::uint32_t, std::string>, std::uint32_t> restated_;
   std::vector<TensorUse> uses_;
 };

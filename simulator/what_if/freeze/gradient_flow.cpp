@@ -5,18 +5,17 @@
 
 namespace vramcast {
 
-GradientFlow::GradientFlow(const CallTree& tree, const CallStructure& structure,
-                           const FrozenParameters& frozen)
+GradientFlow::GradientFlow(const CallTree& tree, const FrozenParameters& frozen)
     : tree_(tree),
-      structure_(structure),
+      structure_(tree.structure()),
       frozen_(frozen),
       lost_until_(tree.allocations().size()),
       settled_(tree.allocations().size()),
       inputs_(tree.calls().size()) {
   for (int i = 0; i < tree.trace().events_size(); ++i) {
     const pb::Event& event = tree.trace().events(i);
-    if (event.has_operator_begin()) begin(structure.call_at(i), i);
-    if (event.has_operator_end()) end(structure.call_at(i), i);
+    if (event.has_operator_begin()) begin(structure_.call_at(i), i);
+    if (event.has_operator_end()) end(structure_.call_at(i), i);
   }
 }
 
@@ -56,7 +55,7 @@ void GradientFlow::end(CallId id, int event) {
     // The innermost call to give a result a history knows best what it depends on.
     const bool is_new =
         i >= arguments && use.tensor->requires_grad() && storage >= first && !settled_[storage];
-    const bool is_updated = i < arguments && is_written(call, use) && call.begin->has_sequence();
+    const bool is_updated = i < arguments && call.writes(use) && call.begin->has_sequence();
     if (is_new || (is_updated && !frozen_.is_parameter(use))) {
       settle(use.storage, is_severed(id), event);
     }

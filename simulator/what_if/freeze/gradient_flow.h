@@ -2,15 +2,14 @@
 
 // Follows requires_grad from the parameters through the forward pass.
 
-#include "simulator/what_if/call_structure.h"
+#include "program/call_structure.h"
 #include "simulator/what_if/freeze/frozen_parameters.h"
 
 namespace vramcast {
 
 class GradientFlow {
  public:
-  GradientFlow(const CallTree& tree, const CallStructure& structure,
-               const FrozenParameters& frozen);
+  GradientFlow(const CallTree& tree, const FrozenParameters& frozen);
 
   // At this event it required a gradient in the trace, and no longer does.
   [[nodiscard]] bool is_lost(const TensorUse& use, int event) const {

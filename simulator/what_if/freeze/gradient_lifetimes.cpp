@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "program/storages.h"
 #include "simulator/what_if/freeze/freeze_plan.h"
 
 namespace vramcast {
@@ -15,9 +16,8 @@ std::unordered_map<CallId, int> releases_of_inputs(const FreezePlan& plan) {
     const CallId node = plan.structure.of(task).own_node;
     if (node == CallId::kNone || i < tree.call(node).end_event) continue;
     const pb::Event& event = tree.trace().events(i);
-    const std::string& name = tree.call(plan.structure.call_at(i)).op->name();
-    if (event.has_saved_released() || event.has_operator_end() || name == "aten::add" ||
-        name == "aten::add_") {
+    if (event.has_saved_released() || event.has_operator_end() ||
+        tree.call(plan.structure.call_at(i)).is(Trait::kAdds)) {
       releases.try_emplace(task, i);
     }
   }
@@ -60,9 +60,8 @@ void shorten_gradient_lifetimes(FreezePlan& plan) {
   const int event_count = tree.trace().events_size();
   std::vector<Readers> all = follow_readers(plan);
   // What a backward pass saves for another one lives as long as its holders.
-  for (const pb::Event& event : tree.trace().events()) {
-    for (const std::uint32_t saved : event.saved().tensor().storages())
-      all[saved].lost_last = false;
+  for (const StorageId id : tree.storages().ids()) {
+    if (tree.storages()[id].saved_until != 0) all[index_of(id)].lost_last = false;
   }
   for (size_t id = 1; id < all.size(); ++id) {
     const Allocation& allocation = tree.allocations()[id];

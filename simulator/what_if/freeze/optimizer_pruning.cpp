@@ -9,9 +9,8 @@ namespace vramcast {
 namespace {
 
 // Each position of its lists is a computation of its own.
-bool works_by_position(const pb::Operator& op) {
-  return op.name().starts_with("aten::_foreach_") || op.name().starts_with("aten::_fused_") ||
-         op.name().starts_with("aten::_amp_foreach_");
+bool works_by_position(const Call& call) {
+  return call.is(Trait::kForeach) || call.is(Trait::kFused);
 }
 
 class OptimizerPruning {
@@ -31,13 +30,11 @@ class OptimizerPruning {
 
  private:
   void read_roles() {
-    for (int i = 0; i < tree_.trace().events_size(); ++i) {
-      const pb::Role& role = tree_.trace().events(i).role();
-      if (role.kind() != pb::Role::GRADIENT && role.kind() != pb::Role::OPTIMIZER_STATE) continue;
-      const std::vector<TensorUse> tensors = tree_.tensors(role.tensors());
-      const bool is_frozen = plan_.frozen.is_frozen(tensors.back());
-      (is_frozen ? plan_.is_orphan : still_trains_)[index_of(tensors[0].storage)] = true;
-      plan_.dropped_events[i] = is_frozen;
+    for (const Declaration& one : tree_.declarations()) {
+      if (!one.is_for_parameter()) continue;
+      const bool is_frozen = plan_.frozen.is_frozen(one.parameter);
+      (is_frozen ? plan_.is_orphan : still_trains_)[index_of(one.tensor.storage)] = true;
+      plan_.dropped_events[one.event] = is_frozen;
     }
     // One storage may hold the gradients of many parameters, as a bucket does.
     for (size_t id = 0; id < still_trains_.size(); ++id) {
@@ -62,7 +59,7 @@ class OptimizerPruning {
     const Nesting& nesting = plan_.structure.of(id);
     return call.place.phase == pb::OPTIMIZER && !call.begin->grad_enabled() &&
            call.place.module == 0 &&
-           (nesting.task == CallId::kNone || accumulates_gradient(*tree_.call(nesting.node).op));
+           (nesting.task == CallId::kNone || tree_.call(nesting.node).is(Trait::kStoresGradient));
   }
 
   [[nodiscard]] bool is_absent(const TensorUse& use) const {
@@ -83,7 +80,7 @@ class OptimizerPruning {
     const auto absent = [&](const TensorUse& use) { return is_absent(use); };
     const auto trained = [&](const TensorUse& use) { return is_trained(use); };
     const bool takes_absent = std::ranges::any_of(arguments, absent);
-    if (takes_absent && works_by_position(*call.op) && trim_lists(id, arguments, results)) return;
+    if (takes_absent && works_by_position(call) && trim_lists(id, arguments, results)) return;
 
     // What mixes both kinds, such as the norm of all gradients, is still computed.
     const bool is_mixed = std::ranges::any_of(arguments, trained) ||

@@ -12,7 +12,7 @@ namespace {
 StorageId cast_made_by(const FreezePlan& plan, CallId id) {
   const Call& call = plan.tree.call(id);
   const Call& statement = plan.tree.call(plan.structure.of(id).statement);
-  if (call.op->name() != "aten::to" || &statement == &call || !plan.flow.is_severed(id) ||
+  if (!call.is(Trait::kMayConvert) || &statement == &call || !plan.flow.is_severed(id) ||
       statement.begin->autocast_type() == 0 || call.results->storages_size() != 1) {
     return StorageId::kNone;
   }

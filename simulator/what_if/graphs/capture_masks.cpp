@@ -1,7 +1,5 @@
 #include "simulator/what_if/graphs/capture_masks.h"
 
-#include "simulator/workspaces/attention_layout.h"
-
 namespace vramcast {
 
 bool CaptureMasks::skips(int event) {
@@ -19,7 +17,7 @@ std::vector<NewStorage> CaptureMasks::follow(int event) {
     for (const NewStorage one : node.mapped()) out_.free(one);
   }
   const Call& call = tree_.call(tree_.place(event).call);
-  if (!are_written_ || !old.has_operator_end() || !is_fused_attention(*call.op)) return {};
+  if (!are_written_ || !old.has_operator_end() || !call.is(Trait::kFusedAttention)) return {};
   const std::vector<TensorUse> inputs = tree_.tensors(call.begin->arguments());
   const auto has_heads = [](const TensorUse& use) {
     return use.tensor->sizes_size() == 4 && element_count(*use.tensor) > 0;

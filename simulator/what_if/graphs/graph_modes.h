@@ -1,8 +1,8 @@
 #pragma once
 
+#include "program/passes.h"
 #include "simulator/what_if/change.h"
 #include "simulator/what_if/graphs/graph_writer.h"
-#include "simulator/what_if/training_steps.h"
 
 namespace vramcast {
 

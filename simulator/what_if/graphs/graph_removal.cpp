@@ -3,7 +3,6 @@
 
 #include "base/input_error.h"
 #include "simulator/what_if/graphs/graph_modes.h"
-#include "simulator/workspaces/attention_layout.h"
 
 namespace vramcast {
 namespace {
@@ -116,7 +115,7 @@ class GraphRemoval {
     std::vector<StorageId> masks;
     bool runs_eagerly = false;
     for (const Call& call : tree_.calls()) {
-      if (!is_fused_attention(*call.op) || call.end_event == trace_.events_size()) continue;
+      if (!call.is(Trait::kFusedAttention) || call.end_event == trace_.events_size()) continue;
       const auto& storages = call.begin->arguments().storages();
       const bool is_captured = parts_[call.end_event] == Part::kCapture;
       runs_eagerly |= !is_captured;
@@ -130,7 +129,7 @@ class GraphRemoval {
 
   [[nodiscard]] bool is_copy(const pb::Event& event) const {
     return event.operator_begin().arguments().storages_size() == 2 &&
-           entry(trace_.operators(), event.operator_begin().operator_()).name() == "aten::copy_";
+           tree_.facts_of(event.operator_begin().operator_()).is(Trait::kCopies);
   }
 
   // Of an event in a capture or a warm-up, where it stands.

@@ -57,7 +57,7 @@ void GraphWriter::note_break(int event) {
   breaks_.operators.try_emplace(site.source.empty() ? "an unknown line" : site.source,
                                 site.op.empty() ? "a wait for the GPU" : site.op);
   for (CallId id = tree_.place(event).call; id != CallId::kNone; id = tree_.call(id).place.call) {
-    breaks_.shapes_depend_on_data |= has_tag(*tree_.call(id).op, "dynamic_output_shape");
+    breaks_.shapes_depend_on_data |= tree_.call(id).is(Trait::kShapedByData);
   }
 }
 
@@ -114,9 +114,9 @@ void GraphWriter::add_pool(pb::PoolChange::Action action) {
   change.set_pool(pool_);
 }
 
-std::vector<std::int64_t> shapes_of(const CallTree& tree, const pb::ModuleBegin& call) {
-  std::vector<std::int64_t> sizes = {call.module()};
-  for (const TensorUse& use : tree.tensors(call.arguments())) {
+std::vector<std::int64_t> shapes_of(const CallTree& tree, const ModuleCall& call) {
+  std::vector<std::int64_t> sizes = {call.module};
+  for (const TensorUse& use : tree.tensors(*call.arguments)) {
     sizes.push_back(use.tensor->sizes_size());
     sizes.insert(sizes.end(), use.tensor->sizes().begin(), use.tensor->sizes().end());
   }

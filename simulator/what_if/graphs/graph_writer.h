@@ -72,6 +72,6 @@ class GraphWriter {
 };
 
 // The sizes of the tensors that a module is called with. Each set of them needs its own graph.
-std::vector<std::int64_t> shapes_of(const CallTree& tree, const pb::ModuleBegin& call);
+std::vector<std::int64_t> shapes_of(const CallTree& tree, const ModuleCall& call);
 
 }  // namespace vramcast

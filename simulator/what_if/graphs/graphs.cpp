@@ -12,8 +12,7 @@ namespace {
 void require_one_device(const Change& change) {
   const auto& trace = change.tree.trace();
   if (is_sharded(trace) || change.asked.strategy() != Parallelism::kDdp ||
-      std::ranges::any_of(trace.events(),
-                          [](const pb::Event& one) { return one.allocate().device() != 0; })) {
+      change.tree.uses_other_devices()) {
     throw InputError(
         "CUDA graphs are modelled on one device or under DDP, not under DataParallel or FSDP");
   }
@@ -38,9 +37,7 @@ void note_breaks(const CaptureBreaks& breaks, ChangeNotes& notes) {
 }  // namespace
 
 bool remove_graphs(Change& change) {
-  if (!change.asked.any() ||
-      std::ranges::none_of(change.tree.trace().events(), &pb::Event::has_capture))
-    return false;
+  if (!change.asked.any() || !change.tree.has(pb::Event::kCapture)) return false;
   if (change.asked.graphs == GraphMode::kOff) {
     run_graphs_eagerly(change);
     return true;
@@ -57,7 +54,7 @@ bool capture_graphs(Change& change) {
   const GraphMode mode = change.asked.graphs.value_or(GraphMode::kOff);
   if (mode == GraphMode::kOff) return false;
   require_one_device(change);
-  const std::vector<Pass> passes = training_passes(change.tree, "--cuda-graphs");
+  const std::vector<Pass> passes = change.passes_of_two_steps("--cuda-graphs");
   GraphWriter writer(change.tree, change.out());
   const char* captured = "the model's forward and backward passes are captured apart";
   if (mode == GraphMode::kWhole) {

@@ -4,19 +4,18 @@
 
 namespace vramcast {
 
-ModelWork::ModelWork(const CallTree& tree, const TrainedModels& trained, const ModuleCall& own,
-                     const Pass& pass)
+ModelWork::ModelWork(const CallTree& tree, const ModuleCall& own, const Pass& pass)
     : call(own), backward(pass.end), end(pass.end), contained_(end - call.begin) {
   std::fill_n(contained_.begin(), call.end + 1 - call.begin, true);
-  find_nodes(trained);
+  find_nodes(tree);
   find_results(tree);
 }
 
 // A node with no forward operator goes with the one before, and so does what lies between two.
-void ModelWork::find_nodes(const TrainedModels& trained) {
+void ModelWork::find_nodes(const CallTree& tree) {
   bool is_own = false;
   const BackwardNode* adjoining = nullptr;
-  for (const BackwardNode& node : trained.nodes()) {
+  for (const BackwardNode& node : tree.backward().nodes()) {
     if (node.begin < call.end || node.end >= end) continue;
     if (node.forward) is_own = *node.forward > call.begin && *node.forward < call.end;
     if (!is_own || node.stores_gradient) {
@@ -44,20 +43,18 @@ void ModelWork::find_results(const CallTree& tree) {
 }
 
 // DistributedDataParallel stays eager, around the module that is captured.
-std::vector<ModelWork> model_work_in(const CallTree& tree, const TrainedModels& trained,
-                                     const Pass& pass) {
+std::vector<ModelWork> model_work_in(const CallTree& tree, const Pass& pass) {
   std::vector<ModelWork> found;
-  for (const ModuleCall& call : trained.forward_calls()) {
-    if (call.begin < pass.forward || call.end >= pass.backward) continue;
+  for (const ModuleCall& call : tree.module_calls(pass.forward, pass.backward)) {
+    if (call.end >= pass.backward) continue;
     const pb::Module& module = entry(tree.trace().modules(), call.module);
     const auto is_wrapper = [&](std::uint32_t id) {
       return entry(tree.trace().modules(), id).class_name() == "DistributedDataParallel";
     };
     const std::uint32_t root = is_wrapper(module.parent()) ? module.parent() : call.module;
     const bool is_nested = !found.empty() && call.begin < found.back().call.end;
-    if (is_nested || is_wrapper(call.module) || trained.model_at(root) == nullptr) continue;
-    if (ModelWork work(tree, trained, call, pass); work.has_backward())
-      found.push_back(std::move(work));
+    if (is_nested || is_wrapper(call.module) || tree.models().trained_at(root) == nullptr) continue;
+    if (ModelWork work(tree, call, pass); work.has_backward()) found.push_back(std::move(work));
   }
   return found;
 }

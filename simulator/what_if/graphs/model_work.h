@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "simulator/what_if/trained_models.h"
-#include "simulator/what_if/training_steps.h"
+#include "program/backward.h"
+#include "program/passes.h"
 
 namespace vramcast {
 
@@ -11,8 +11,7 @@ namespace vramcast {
 // the loss, and the nodes that store gradients.
 class ModelWork {
  public:
-  ModelWork(const CallTree& tree, const TrainedModels& trained, const ModuleCall& own,
-            const Pass& pass);
+  ModelWork(const CallTree& tree, const ModuleCall& own, const Pass& pass);
 
   [[nodiscard]] bool has_backward() const { return backward < end; }
   [[nodiscard]] bool contains(int event) const {
@@ -26,14 +25,13 @@ class ModelWork {
   std::vector<StorageId> results;
 
  private:
-  void find_nodes(const TrainedModels& trained);
+  void find_nodes(const CallTree& tree);
   void find_results(const CallTree& tree);
 
   std::vector<bool> contained_;  // by event, from the call's first
 };
 
 // Of each call of a trained model in the pass that has a backward pass.
-std::vector<ModelWork> model_work_in(const CallTree& tree, const TrainedModels& trained,
-                                     const Pass& pass);
+std::vector<ModelWork> model_work_in(const CallTree& tree, const Pass& pass);
 
 }  // namespace vramcast

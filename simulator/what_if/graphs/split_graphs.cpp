@@ -1,6 +1,7 @@
 // A model's forward and backward passes are captured apart, when it is first called with new
 // shapes. The loss, the storing of gradients and the optimizer stay eager.
 
+#include "program/gradient_edges.h"
 #include "simulator/what_if/graphs/graph_modes.h"
 #include "simulator/what_if/graphs/model_work.h"
 
@@ -21,8 +22,7 @@ class Capture {
       : tree_(tree), out_(out), writer_(writer), work_(work) {}
 
   Graphed run() {
-    const pb::ModuleBegin& call = tree_.trace().events(work_.call.begin).module_begin();
-    for (const std::uint32_t input : call.arguments().storages()) {
+    for (const std::uint32_t input : work_.call.arguments->storages()) {
       writer_.make_like("aten::clone", out_.bound(StorageId{input}));
     }
     Storages outputs;
@@ -101,15 +101,14 @@ class Capture {
     return held;
   }
 
-  // They stand in for the gradients that the loss's nodes give, which are matched by their size.
+  // They stand in for the gradients that the loss's nodes give.
   Storages make_output_gradients() {
-    std::map<std::int64_t, NewStorage> by_size;
+    std::vector<std::pair<TensorUse, NewStorage>> by_output;
     Storages made;
-    for (const TensorUse& output :
-         tree_.tensors(tree_.trace().events(work_.call.end).module_end())) {
+    for (const TensorUse& output : tree_.tensors(*work_.call.results)) {
       if (!output.tensor->requires_grad() || !is_result(output.storage)) continue;
       made.push_back(writer_.make_like("aten::empty_like", out_.bound(output.storage)));
-      by_size[element_count(*output.tensor)] = made.back();
+      by_output.emplace_back(output, made.back());
     }
     for (int i = work_.backward; i < work_.end; ++i) {
       if (!work_.contains(i)) continue;
@@ -117,7 +116,10 @@ class Capture {
            tree_.tensors(tree_.trace().events(i).operator_begin().arguments())) {
         const int allocated = tree_.allocation(use.storage).event;
         if (allocated < work_.call.end || work_.contains(allocated)) continue;
-        out_.bind(use.storage, by_size[element_count(*use.tensor)]);
+        out_.bind(use.storage, NewStorage::kNone);
+        for (const auto& [output, stand_in] : by_output) {
+          if (tree_.edges().is_gradient_of(use, output)) out_.bind(use.storage, stand_in);
+        }
       }
     }
     return made;
@@ -133,8 +135,8 @@ class Capture {
 class SplitGraphs {
  public:
   SplitGraphs(Change& change, GraphWriter& writer)
-      : tree_(change.tree), out_(change.out()), writer_(writer), trained_(tree_) {
-    for (const Arrival& arrival : trained_.arrivals()) {
+      : tree_(change.tree), out_(change.out()), writer_(writer) {
+    for (const Arrival& arrival : tree_.backward().arrivals()) {
       if (!arrival.is_new) added_to_.insert(arrival.gradient.storage);
     }
   }
@@ -155,7 +157,7 @@ class SplitGraphs {
 
  private:
   void replay(const Pass& pass) {
-    const std::vector<ModelWork> calls = model_work_in(tree_, trained_, pass);
+    const std::vector<ModelWork> calls = model_work_in(tree_, pass);
     std::vector<const Graphed*> graphs(calls.size());
     for (int i = pass.forward; i < pass.end; ++i) {
       const auto work =
@@ -180,8 +182,7 @@ class SplitGraphs {
   // So has one that gives other gradients.
   const Graphed& graphs_for(const ModelWork& work, size_t ordinal) {
     const auto [graphed, is_new] =
-        graphs_.try_emplace({shapes_of(tree_, tree_.trace().events(work.call.begin).module_begin()),
-                             ordinal, work.results.size()});
+        graphs_.try_emplace({shapes_of(tree_, work.call), ordinal, work.results.size()});
     if (is_new) graphed->second = Capture(tree_, out_, writer_, work).run();
     return graphed->second;
   }
@@ -189,7 +190,7 @@ class SplitGraphs {
   // A stored gradient is the graph's own buffer, which the next replay would overwrite. One that is
   // to be added to must be copied first.
   void detach_gradients(const Pass& pass) {
-    for (const Arrival& arrival : trained_.arrivals()) {
+    for (const Arrival& arrival : tree_.backward().arrivals()) {
       const StorageId gradient = arrival.gradient.storage;
       if (arrival.event < pass.begin || arrival.event >= pass.end || !added_to_.contains(gradient))
         continue;
@@ -201,7 +202,6 @@ class SplitGraphs {
   const CallTree& tree_;
   TraceRewriter& out_;
   GraphWriter& writer_;
-  TrainedModels trained_;
   std::set<StorageId> added_to_;  // gradients
   std::map<std::tuple<std::vector<std::int64_t>, size_t, size_t>, Graphed> graphs_;
 };

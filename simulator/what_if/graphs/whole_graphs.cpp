@@ -48,10 +48,9 @@ class WholeGraphs {
 
   [[nodiscard]] Shapes shapes_in(const Pass& pass) const {
     Shapes all;
-    for (int i = pass.forward; i < pass.backward; ++i) {
-      const pb::Event& event = tree_.trace().events(i);
-      if (!event.has_module_begin() || tree_.place(i).module != 0) continue;
-      const Shapes own = shapes_of(tree_, event.module_begin());
+    for (const ModuleCall& call : tree_.module_calls(pass.forward, pass.backward)) {
+      if (!call.is_outermost) continue;
+      const Shapes own = shapes_of(tree_, call);
       all.insert(all.end(), own.begin(), own.end());
     }
     return all;

@@ -1,1 +1,1 @@
-target_sources(vramcast_simulator PRIVATE new_optimizer.cpp optimizer.cpp traced_updates.cpp)
+target_sources(vramcast_simulator PRIVATE new_optimizer.cpp optimizer.cpp)

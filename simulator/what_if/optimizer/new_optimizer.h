@@ -3,7 +3,6 @@
 #include <set>
 
 #include "job/changes.h"
-#include "simulator/what_if/call_structure.h"
 #include "simulator/what_if/trace_rewriter.h"
 
 namespace vramcast {

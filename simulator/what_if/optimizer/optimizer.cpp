@@ -5,21 +5,19 @@
 #include <array>
 
 #include "base/input_error.h"
+#include "program/backward.h"
+#include "program/updates.h"
 #include "simulator/what_if/change.h"
 #include "simulator/what_if/optimizer/new_optimizer.h"
-#include "simulator/what_if/optimizer/traced_updates.h"
-#include "simulator/what_if/trained_models.h"
 
 namespace vramcast {
 namespace {
 
 class Replacement {
  public:
-  Replacement(Change& change, OptimizerChoice choice, const TrainedModels& trained,
-              const std::vector<Update>& updates)
+  Replacement(Change& change, OptimizerChoice choice, const std::vector<Update>& updates)
       : tree_(change.tree),
         out_(change.out()),
-        trained_(trained),
         updates_(updates),
         optimizer_(out_, choice),
         in_backward_(choice.form == OptimizerChoice::Form::kInBackward) {
@@ -46,13 +44,14 @@ class Replacement {
  private:
   // It may be made outside any step, as by load_state_dict().
   void find_state() {
-    for (const pb::Event& event : tree_.trace().events()) {
-      if (event.role().kind() != pb::Role::OPTIMIZER_STATE) continue;
-      const std::vector<TensorUse> uses = tree_.tensors(event.role().tensors());
-      if (updated_.contains(address_of(uses.back()))) left_out_.insert(uses[0].storage);
+    for (const Declaration& one : tree_.declarations()) {
+      if (one.kind == pb::Role::OPTIMIZER_STATE && updated_.contains(address_of(one.parameter))) {
+        left_out_.insert(one.tensor.storage);
+      }
     }
     for (const Address& parameter : updated_) left_out_.erase(parameter.first);
-    for (const Arrival& arrival : trained_.arrivals()) left_out_.erase(arrival.gradient.storage);
+    for (const Arrival& arrival : tree_.backward().arrivals())
+      left_out_.erase(arrival.gradient.storage);
     left_out_.erase(StorageId::kNone);
   }
 
@@ -85,7 +84,7 @@ class Replacement {
       if (updated_.contains(address_of(uses.back()))) return step_in_hook(i, uses[0], uses.back());
     }
     out_.copy(i);
-    if (event.has_operator_end() && resume_ && is_task(*tree_.call(tree_.place(i).call).op)) {
+    if (event.has_operator_end() && resume_ && tree_.call(tree_.place(i).call).is(Trait::kTask)) {
       out_.add().set_phase(*resume_);
       resume_.reset();
     }
@@ -104,7 +103,6 @@ class Replacement {
 
   const CallTree& tree_;
   TraceRewriter& out_;
-  const TrainedModels& trained_;
   const std::vector<Update>& updates_;
   NewOptimizer optimizer_;
   bool in_backward_;
@@ -113,20 +111,20 @@ class Replacement {
   std::optional<pb::Phase> resume_;  // once the node that a hook ran in has ended
 };
 
-void require_one_fresh_gradient(const Change& change, const TrainedModels& trained) {
+void require_one_fresh_gradient(const Change& change) {
   if (change.scales_gradients()) {
     throw InputError("stepping in backward cannot unscale fp16 gradients; add --amp bf16");
   }
-  if (!std::ranges::all_of(trained.arrivals(), &Arrival::is_new)) {
+  if (!std::ranges::all_of(change.tree.backward().arrivals(), &Arrival::is_new)) {
     throw InputError(
         "stepping in backward leaves no gradients to add to, and this program accumulates them or "
         "clears them with set_to_none=False");
   }
 }
 
-void note_later_reads(Change& change, const TrainedModels& trained) {
+void note_later_reads(Change& change) {
   std::set<std::uint32_t> gradients;
-  for (const Arrival& arrival : trained.arrivals())
+  for (const Arrival& arrival : change.tree.backward().arrivals())
     gradients.insert(index_of(arrival.gradient.storage));
   for (const Call& call : change.tree.calls()) {
     const auto is_gradient = [&](std::uint32_t storage) { return gradients.contains(storage); };
@@ -156,21 +154,19 @@ std::string name_of(OptimizerChoice choice) {
 bool change_optimizer(Change& change) {
   if (!change.asked.optimizer) return false;
   const OptimizerChoice choice = *change.asked.optimizer;
-  const TrainedModels trained(change.tree);
-  if (trained.steps_in_backward()) {
+  if (change.tree.backward().has_updates()) {
     throw BeyondRewriting("--optimizer cannot replace one that steps in backward");
   }
-  const std::vector<Update> updates = traced_updates(change.tree);
+  const std::vector<Update> updates = updates_of(change.tree);
   if (std::ranges::all_of(updates, [](const Update& one) { return one.parameters.empty(); })) {
     throw InputError(
         "--optimizer replaces a torch.optim.Optimizer that steps tensors on the GPU, and this "
         "trace has none; add one to the program, and trace it again");
   }
-  if (choice.form == OptimizerChoice::Form::kInBackward)
-    require_one_fresh_gradient(change, trained);
-  Replacement(change, choice, trained, updates).run();
+  if (choice.form == OptimizerChoice::Form::kInBackward) require_one_fresh_gradient(change);
+  Replacement(change, choice, updates).run();
   change.describe(DoubtId::kOptimizer, fmt::format("each step is by {}", name_of(choice)));
-  if (choice.form == OptimizerChoice::Form::kInBackward) note_later_reads(change, trained);
+  if (choice.form == OptimizerChoice::Form::kInBackward) note_later_reads(change);
   return true;
 }
 

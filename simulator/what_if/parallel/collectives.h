@@ -4,8 +4,8 @@
 
 #include <span>
 
+#include "program/backward.h"
 #include "simulator/what_if/trace_rewriter.h"
-#include "simulator/what_if/trained_models.h"
 
 namespace vramcast {
 

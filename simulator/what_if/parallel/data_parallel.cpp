@@ -17,15 +17,16 @@ constexpr std::array kBundleLimit = {mebibytes(10)};
 
 class DataParallel {
  public:
-  DataParallel(Change& change, const TrainedModels& trained)
+  explicit DataParallel(Change& change)
       : tree_(change.tree),
-        trained_(trained),
         out_(change.out()),
         devices_(static_cast<std::int32_t>(change.asked.gpus())),
-        replicas_(tree_, trained, out_, devices_) {
-    for (const ModuleCall& call : trained.forward_calls()) {
+        replicas_(tree_, out_, devices_) {
+    for (const ModuleCall& call : tree_.module_calls()) {
       const bool is_nested = !calls_.empty() && call.begin < calls_.back().end;
-      if (!is_nested && trained.model_at(call.module) != nullptr) calls_.push_back(call);
+      if (!is_nested && call.phase != pb::BACKWARD && tree_.models().trained_at(call.module)) {
+        calls_.push_back(call);
+      }
     }
     last_uses_.resize(calls_.size());
     find_replicated_nodes();
@@ -51,11 +52,11 @@ class DataParallel {
       for (; !copies_.empty() && copies_.begin()->first <= i; copies_.erase(copies_.begin())) {
         out_.free(copies_.begin()->second);
       }
-      while (const Arrival* arrival = take_if(trained_.arrivals(), next_arrival,
+      while (const Arrival* arrival = take_if(tree_.backward().arrivals(), next_arrival,
                                               [&](const Arrival& one) { return one.event <= i; })) {
         hold(*arrival);
       }
-      while (const auto* node = take_if(trained_.nodes(), next_end,
+      while (const auto* node = take_if(tree_.backward().nodes(), next_end,
                                         [&](const BackwardNode& one) { return one.end <= i; })) {
         if (node->is_last) reduce();
       }
@@ -66,7 +67,7 @@ class DataParallel {
   // A node with no forward operator, such as the one that stores a gradient, goes with the last.
   void find_replicated_nodes() {
     std::optional<size_t> call;
-    for (const BackwardNode& node : trained_.nodes()) {
+    for (const BackwardNode& node : tree_.backward().nodes()) {
       if (node.forward) call = call_around(calls_, *node.forward);
       if (!call) continue;
       nodes_.push_back(node);
@@ -84,7 +85,7 @@ class DataParallel {
   int forward(size_t index, int first) {
     const ModuleCall& call = calls_[index];
     if (index == 0) start_nccl(out_, devices_);
-    const Model& model = *trained_.model_at(call.module);
+    const Model& model = *tree_.models().trained_at(call.module);
     broadcast(model.parameters, index);
     broadcast(model.buffers, index);
     replicas_.copy_inside(first, call.end);
@@ -127,7 +128,7 @@ class DataParallel {
 
   void reduce() {
     std::vector<std::pair<NewStorage, std::vector<const Arrival*>>> sums;
-    for (const Model& model : trained_.models()) {
+    for (const Model& model : tree_.models().trained()) {
       const auto has_arrived = [&](const Weight* one) { return arrivals_.contains(one); };
       if (std::ranges::none_of(model.parameters, has_arrived)) continue;
       for (const auto& [sum, bundle] : add_up(model)) {
@@ -167,7 +168,6 @@ class DataParallel {
   }
 
   const CallTree& tree_;
-  const TrainedModels& trained_;
   TraceRewriter& out_;
   std::int32_t devices_;
   Replicas replicas_;
@@ -181,8 +181,8 @@ class DataParallel {
 
 }  // namespace
 
-void wrap_in_data_parallel(Change& change, const TrainedModels& trained) {
-  DataParallel(change, trained).run();
+void wrap_in_data_parallel(Change& change) {
+  DataParallel(change).run();
   change.notes.batch_parts *= change.asked.gpus();
   change.describe(DoubtId::kDp,
                   fmt::format("DataParallel shares the batch among {} devices; the first also "

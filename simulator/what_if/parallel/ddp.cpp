@@ -10,7 +10,6 @@
 
 #include "simulator/what_if/parallel/collectives.h"
 #include "simulator/what_if/parallel/strategies.h"
-#include "simulator/what_if/training_steps.h"
 
 namespace vramcast {
 namespace {
@@ -114,20 +113,21 @@ class Reducer {
 
 }  // namespace
 
-void wrap_in_ddp(Change& change, const TrainedModels& trained) {
+void wrap_in_ddp(Change& change) {
   TraceRewriter& out = change.out();
   const pb::Trace& trace = change.tree.trace();
+  const std::vector<Arrival>& traced = change.tree.backward().arrivals();
   std::map<std::uint32_t, Reducer> reducers;
   std::multimap<int, Reducer*> constructions;
   // Their gradients must be reduced too. They are taken to come first, as they are used last.
   std::deque<Weight> loose;
-  std::vector<Model> models = trained.models();
+  std::vector<Model> models = change.tree.models().trained();
   std::vector<Arrival> arrivals;
-  for (const TensorUse& use : loose_parameters(change.tree)) {
+  for (const TensorUse& use : change.tree.models().loose_parameters()) {
     models[0].parameters.push_back(&loose.emplace_back(Weight{.use = use}));
     arrivals.push_back({.parameter = &loose.back()});
   }
-  arrivals.insert(arrivals.end(), trained.arrivals().begin(), trained.arrivals().end());
+  arrivals.insert(arrivals.end(), traced.begin(), traced.end());
   for (const Model& model : models) {
     Reducer& reducer = reducers.try_emplace(model.root, out, model, arrivals).first->second;
     constructions.emplace(model.placed, &reducer);
@@ -150,8 +150,8 @@ void wrap_in_ddp(Change& change, const TrainedModels& trained) {
       if (called != reducers.end()) called->second.before_forward(i, phase);
     }
     out.copy(i);
-    while (const Arrival* arrival = take_if(trained.arrivals(), next_arrival,
-                                            [&](const Arrival& one) { return one.event == i; })) {
+    while (const Arrival* arrival =
+               take_if(traced, next_arrival, [&](const Arrival& one) { return one.event == i; })) {
       for (auto& [root, reducer] : reducers) reducer.after_arrival(*arrival->parameter);
     }
   }

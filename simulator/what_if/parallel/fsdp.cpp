@@ -26,27 +26,26 @@ struct Unit : ShardedUnit {
 
 class FullSharding {
  public:
-  FullSharding(Change& change, const TrainedModels& trained)
+  explicit FullSharding(Change& change)
       : tree_(change.tree),
-        trained_(trained),
         out_(change.out()),
         world_(change.asked.gpus()),
-        sizes_(sharded_storages(tree_, trained, world_)),
+        sizes_(sharded_storages(tree_, world_)),
         gather_stream_(out_.unused_stream()),
         reduce_stream_(out_.unused_stream()) {
-    for (const ShardedUnit& unit : sharded_units(tree_.trace(), trained)) {
+    for (const ShardedUnit& unit : sharded_units(tree_)) {
       Unit& made = units_[unit.module] = {unit};
       for (const Weight* parameter : unit.parameters) owners_[parameter] = &made;
     }
-    for (const ModuleCall& call : trained.forward_calls()) {
+    for (const ModuleCall& call : tree_.module_calls()) {
       const auto unit = units_.find(call.module);
-      if (unit == units_.end()) continue;
+      if (unit == units_.end() || call.phase == pb::BACKWARD) continue;
       (unit->second.is_root ? root_calls_ : block_calls_).push_back(call);
       forward_ends_.emplace(call.end, &unit->second);
     }
   }
 
-  [[nodiscard]] size_t blocks() const { return units_.size() - trained_.models().size(); }
+  [[nodiscard]] size_t blocks() const { return units_.size() - tree_.models().trained().size(); }
 
   void run() {
     start_nccl(out_, 1);
@@ -54,12 +53,12 @@ class FullSharding {
     size_t next_arrival = 0;
     const BackwardNode* node = nullptr;
     for (int i = 0; i < tree_.trace().events_size(); ++i) {
-      if (const auto* begun = take_if(trained_.nodes(), next_node,
+      if (const auto* begun = take_if(tree_.backward().nodes(), next_node,
                                       [&](const BackwardNode& one) { return one.begin == i; })) {
         before_node(*(node = begun));
       }
       copy(i);
-      while (const Arrival* arrival = take_if(trained_.arrivals(), next_arrival,
+      while (const Arrival* arrival = take_if(tree_.backward().arrivals(), next_arrival,
                                               [&](const Arrival& one) { return one.event == i; })) {
         hold(*arrival);
       }
@@ -70,7 +69,7 @@ class FullSharding {
  private:
   void copy(int i) {
     const pb::Event& event = tree_.trace().events(i);
-    if (trained_.announces_arrival(i)) return;
+    if (tree_.backward().announces_arrival(i)) return;
     if (event.has_free() && reduced_.drop(StorageId{event.free()})) return;
     if (const auto ended = forward_ends_.find(i); ended != forward_ends_.end()) {
       // The root stays gathered, since backward begins with it.
@@ -108,7 +107,7 @@ class FullSharding {
     if (!node.forward) return;
     std::erase_if(open_, [&](Unit* unit) {
       const bool is_done =
-          unit->in_backward->begin > *node.forward && unit->in_backward->takes_gradient;
+          unit->in_backward->begin > *node.forward && takes_gradient(*unit->in_backward);
       if (is_done) after_backward(*unit);
       return is_done;
     });
@@ -117,6 +116,11 @@ class FullSharding {
     if (const std::optional<size_t> block = call_around(block_calls_, *node.forward)) {
       before_backward(block_calls_[*block], root ? root_calls_[*root] : block_calls_[*block]);
     }
+  }
+
+  [[nodiscard]] bool takes_gradient(const ModuleCall& call) const {
+    return std::ranges::any_of(tree_.tensors(*call.arguments),
+                               [](const TensorUse& use) { return use.tensor->requires_grad(); });
   }
 
   // The block that ended last before this call did is fetched ahead.
@@ -205,7 +209,6 @@ class FullSharding {
   [[nodiscard]] Bytes whole(Bytes shard) const { return shard.times(static_cast<double>(world_)); }
 
   const CallTree& tree_;
-  const TrainedModels& trained_;
   TraceRewriter& out_;
   std::int64_t world_;
   std::map<StorageId, Bytes> sizes_;
@@ -223,8 +226,8 @@ class FullSharding {
 
 }  // namespace
 
-void shard_fully(Change& change, const TrainedModels& trained) {
-  FullSharding sharding(change, trained);
+void shard_fully(Change& change) {
+  FullSharding sharding(change);
   sharding.run();
   change.describe(DoubtId::kFsdp,
                   fmt::format("one rank of {} under fully_shard, on the root and on blocks, "

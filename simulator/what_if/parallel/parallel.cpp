@@ -8,11 +8,8 @@ namespace {
 
 // Gathering from the ranks, or sharing out the optimizer's work, takes memory by their number.
 bool depends_on_world(const Call& call) {
-  const std::string& name = call.op->name();
-  if (call.place.phase == pb::SETUP || name.find("c10d") == std::string::npos) return false;
-  const bool is_in_place =
-      name.ends_with("allreduce_") || name.ends_with("broadcast_") || name.ends_with("barrier");
-  return !is_in_place || call.place.phase == pb::OPTIMIZER;
+  if (call.place.phase == pb::SETUP || !call.is(Trait::kCollective)) return false;
+  return !call.is(Trait::kCollectiveInPlace) || call.place.phase == pb::OPTIMIZER;
 }
 
 bool is_plain_ddp(const CallTree& tree) {
@@ -22,13 +19,11 @@ bool is_plain_ddp(const CallTree& tree) {
          std::ranges::none_of(tree.calls(), depends_on_world);
 }
 
-bool is_on_another_device(const pb::Event& event) { return event.allocate().device() != 0; }
-
-void require_wrappable(const TrainedModels& trained) {
-  if (trained.models().empty()) {
+void require_wrappable(const CallTree& tree) {
+  if (tree.models().trained().empty()) {
     throw BeyondRewriting("--parallel wraps a module that is trained, and this trace calls none");
   }
-  if (trained.steps_in_backward()) {
+  if (tree.backward().has_updates()) {
     throw BeyondRewriting(
         "--parallel is not modelled for an optimizer that steps in backward; choose another with "
         "--optimizer");
@@ -42,7 +37,7 @@ bool spread_over_gpus(Change& change) {
   const Parallelism kind = change.asked.strategy();
   const pb::Trace& trace = change.tree.trace();
   const std::int32_t traced_world = trace.provenance().world();
-  const bool has_several = std::ranges::any_of(trace.events(), is_on_another_device);
+  const bool has_several = change.tree.uses_other_devices();
   if (kind == Parallelism::kDdp && traced_world > 0 && !has_several && is_plain_ddp(change.tree)) {
     change.notes.world = change.asked.gpus();
     change.notes.notes.push_back(
@@ -60,15 +55,14 @@ bool spread_over_gpus(Change& change) {
   // With one device, DataParallel only calls its module.
   if (kind == Parallelism::kDataParallel && change.asked.gpus() == 1) return false;
 
-  const TrainedModels trained(change.tree);
-  require_wrappable(trained);
+  require_wrappable(change.tree);
   if (kind == Parallelism::kDataParallel) {
-    wrap_in_data_parallel(change, trained);
+    wrap_in_data_parallel(change);
     return true;
   }
   change.out().trace().mutable_provenance()->set_world(
       static_cast<std::int32_t>(change.asked.gpus()));
-  (kind == Parallelism::kDdp ? wrap_in_ddp : shard_fully)(change, trained);
+  (kind == Parallelism::kDdp ? wrap_in_ddp : shard_fully)(change);
   return true;
 }
 

@@ -6,8 +6,8 @@
 #include <map>
 #include <span>
 
+#include "program/backward.h"
 #include "simulator/what_if/trace_rewriter.h"
-#include "simulator/what_if/trained_models.h"
 
 namespace vramcast {
 

@@ -31,10 +31,8 @@ std::uint32_t lone_storage(const pb::Event& event) {
 
 }  // namespace
 
-Replicas::Replicas(const CallTree& tree, const TrainedModels& trained, TraceRewriter& out,
-                   std::int32_t devices)
+Replicas::Replicas(const CallTree& tree, TraceRewriter& out, std::int32_t devices)
     : tree_(tree),
-      trained_(trained),
       out_(out),
       batch_(tree),
       reduced_(out),
@@ -42,11 +40,11 @@ Replicas::Replicas(const CallTree& tree, const TrainedModels& trained, TraceRewr
       inside_(devices, outside_),
       is_fixed_(outside_.size()) {
   is_fixed_[0] = true;
-  for (const pb::Event& event : tree.trace().events()) {
-    is_fixed_[event.library_call().workspace()] = true;
-    if (event.has_role() && event.role().kind() != pb::Role::BATCH_INPUT) {
-      is_fixed_[event.role().tensors().storages(0)] = true;
-    }
+  for (const int event : tree.events_of(pb::Event::kLibraryCall)) {
+    is_fixed_[tree.trace().events(event).library_call().workspace()] = true;
+  }
+  for (const Declaration& one : tree.declarations()) {
+    if (one.kind != pb::Role::BATCH_INPUT) is_fixed_[index_of(one.tensor.storage)] = true;
   }
 }
 
@@ -74,7 +72,7 @@ void Replicas::copy_with(const Copies& own, const Copies& fallback, int event) {
 
 void Replicas::copy_outside(int event) {
   const pb::Event& old = tree_.trace().events(event);
-  if (trained_.announces_arrival(event)) return;
+  if (tree_.backward().announces_arrival(event)) return;
   if (old.has_free()) {
     for (const Copies& copies : inside_) out_.free(copies[old.free()]);
     return free_outside(StorageId{old.free()});
@@ -113,7 +111,7 @@ void Replicas::copy_inside(int first, int last) {
   for (int i = first; i <= last; ++i) {
     if (out_.thread_of(i) != thread) {
       copy_outside(i);
-    } else if (!trained_.announces_arrival(i)) {
+    } else if (!tree_.backward().announces_arrival(i)) {
       copy_for(0, i);
     }
   }
@@ -169,7 +167,7 @@ void Replicas::gather_results(const ModuleCall& call) {
   std::map<StorageId, Bytes> sizes;
   for (const TensorUse& use : results) sizes[use.storage] += Weight{.use = use}.bytes();
   for (const TensorUse& use : results) gather(use, sizes[use.storage]);
-  for (int i = call.begin; i < call.end; ++i) {
+  for (const int i : tree_.events_of(pb::Event::kSaved, call.begin, call.end)) {
     for (const std::uint32_t saved : trace.events(i).saved().tensor().storages()) {
       sizes.erase(StorageId{saved});
     }

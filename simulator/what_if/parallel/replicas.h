@@ -16,8 +16,7 @@ namespace vramcast {
 
 class Replicas {
  public:
-  Replicas(const CallTree& tree, const TrainedModels& trained, TraceRewriter& out,
-           std::int32_t devices);
+  Replicas(const CallTree& tree, TraceRewriter& out, std::int32_t devices);
 
   void copy_outside(int event);
   void copy_inside(int first, int last);
@@ -43,7 +42,6 @@ class Replicas {
   NewStorage transfer(const TensorUse& use, NewStorage from, Bytes bytes, std::int32_t device);
 
   const CallTree& tree_;
-  const TrainedModels& trained_;
   TraceRewriter& out_;
   BatchAnalysis batch_;
   ReducedGradients reduced_;

@@ -44,12 +44,14 @@ Bytes first_rows(const pb::Tensor& tensor, std::int64_t world) {
 
 }  // namespace
 
-std::vector<ShardedUnit> sharded_units(const pb::Trace& trace, const TrainedModels& trained) {
+std::vector<ShardedUnit> sharded_units(const CallTree& tree) {
   std::set<std::uint32_t> called;
-  for (const ModuleCall& call : trained.forward_calls()) called.insert(call.module);
+  for (const ModuleCall& call : tree.module_calls()) {
+    if (call.phase != pb::BACKWARD) called.insert(call.module);
+  }
   std::vector<ShardedUnit> units;
-  for (const Model& model : trained.models()) {
-    const auto blocks = blocks_of(trace, model.root, called);
+  for (const Model& model : tree.models().trained()) {
+    const auto blocks = blocks_of(tree.trace(), model.root, called);
     std::map<std::uint32_t, Weights> owned = {{model.root, {}}};
     for (const Weight* parameter : model.parameters) {
       owned[owner_of(parameter->name, blocks, model.root)].push_back(parameter);
@@ -65,11 +67,10 @@ Bytes shard_bytes(const Weight& parameter, std::int64_t world) {
   return first_rows(*parameter.use.tensor, world);
 }
 
-std::map<StorageId, Bytes> sharded_storages(const CallTree& tree, const TrainedModels& trained,
-                                            std::int64_t world) {
+std::map<StorageId, Bytes> sharded_storages(const CallTree& tree, std::int64_t world) {
   std::map<StorageId, Bytes> sharded;
   std::map<Bytes, Bytes> by_size;
-  for (const Model& model : trained.models()) {
+  for (const Model& model : tree.models().trained()) {
     for (const Weight* parameter : model.parameters) {
       const Bytes shard = shard_bytes(*parameter, world);
       if (!sharded.emplace(parameter->use.storage, shard).second) {
@@ -83,19 +84,18 @@ std::map<StorageId, Bytes> sharded_storages(const CallTree& tree, const TrainedM
   }
 
   // State may be of another type than its parameter, and may be made at any time.
-  for (const pb::Event& event : tree.trace().events()) {
-    if (event.role().kind() != pb::Role::OPTIMIZER_STATE) continue;
-    const std::vector<TensorUse> uses = tree.tensors(event.role().tensors());
-    const Weight state = {.use = uses[0]};
-    if (sharded.contains(uses.back().storage) &&
-        std::ranges::equal(state.use.tensor->sizes(), uses.back().tensor->sizes()) &&
+  for (const Declaration& one : tree.declarations()) {
+    const Weight state = {.use = one.tensor};
+    if (one.kind == pb::Role::OPTIMIZER_STATE && sharded.contains(one.parameter.storage) &&
+        std::ranges::equal(state.use.tensor->sizes(), one.parameter.tensor->sizes()) &&
         tree.allocation(state.use.storage).bytes == state.bytes()) {
       sharded.emplace(state.use.storage, shard_bytes(state, world));
     }
   }
 
   std::set<StorageId> gradients;
-  for (const Arrival& arrival : trained.arrivals()) gradients.insert(arrival.gradient.storage);
+  for (const Arrival& arrival : tree.backward().arrivals())
+    gradients.insert(arrival.gradient.storage);
   for (std::uint32_t id = 1; id < tree.allocations().size(); ++id) {
     const Allocation& allocation = tree.allocations()[id];
     const Place& place = tree.place(allocation.event);

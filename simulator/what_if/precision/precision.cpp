@@ -5,7 +5,6 @@
 #include "base/input_error.h"
 #include "simulator/what_if/change.h"
 #include "simulator/what_if/precision/retyping.h"
-#include "simulator/workspaces/attention_layout.h"
 
 namespace vramcast {
 namespace {
@@ -23,12 +22,6 @@ FloatType traced_autocast(const CallTree& tree, const FloatTypes& types) {
     if (is_half(type)) return type;
   }
   return FloatType::kNone;
-}
-
-bool has_operator(const pb::Trace& trace, std::string_view part) {
-  return std::ranges::any_of(trace.operators(), [&](const pb::Operator& op) {
-    return op.name().find(part) != std::string::npos;
-  });
 }
 
 void rename(TraceRewriter& out, pb::Values& values, const FloatTypes& types, FloatType from,
@@ -67,7 +60,7 @@ void note_math_attention(Change& change) {
   for (const Allocation& allocation : tree.allocations()) {
     const Place& place = tree.place(allocation.event);
     CallId id = place.call;
-    while (id != CallId::kNone && tree.call(id).op->name() != kMathAttention)
+    while (id != CallId::kNone && !tree.call(id).is(Trait::kMathAttention))
       id = tree.call(id).place.call;
     if (id == CallId::kNone) continue;
     most = std::max(most, by_step[place.step] += allocation.bytes);
@@ -83,7 +76,7 @@ void note_math_attention(Change& change) {
 void note_limits(Change& change, bool adds) {
   const CallTree& tree = change.tree;
   if (adds) note_math_attention(change);
-  if (has_operator(tree.trace(), "_cudnn_rnn")) {
+  if (tree.has_operator(Trait::kOfRecurrent)) {
     change.notes.notes.push_back(
         {{DoubtId::kAmpRnn, "cuDNN's recurrent layers keep their traced buffers",
           ErrorBound::unknown()}});
@@ -113,8 +106,7 @@ bool change_precision(Change& change) {
                                                flag_of(traced)));
     return true;
   }
-  if (has_operator(tree.trace(), "CompiledFunction") ||
-      has_operator(tree.trace(), "Torch-Compiled")) {
+  if (tree.has_operator(Trait::kCompiled)) {
     throw BeyondRewriting("--amp cannot see the types in compiled code");
   }
   if (is_half(asked) && std::ranges::none_of(tree.calls(), [](const Call& call) {

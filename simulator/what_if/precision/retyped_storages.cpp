@@ -13,9 +13,11 @@ bool same_strides(const pb::Tensor& one, const pb::Tensor& other) {
 
 }  // namespace
 
-RetypedStorages::RetypedStorages(const CallTree& tree, TraceRewriter& out, Holders& holders)
+RetypedStorages::RetypedStorages(const CallTree& tree, TraceRewriter& out, ReferenceCounts& counts,
+                                 OldHolders& holders)
     : tree_(tree),
       out_(out),
+      counts_(counts),
       holders_(holders),
       types_(tree.trace()),
       shapes_(tree.allocations().size()),
@@ -100,7 +102,7 @@ NewStorage RetypedStorages::cast(const TensorUse& use, FloatType type,
   out_.end_operator({&result, 1});
   out_.end_operator({&result, 1});
   set_type(result.storage, type);
-  holders_.hold(result.storage);
+  counts_.take_over(result.storage);
   return result.storage;
 }
 

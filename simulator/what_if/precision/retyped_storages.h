@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "simulator/what_if/holders.h"
+#include "simulator/what_if/old_holders.h"
 #include "simulator/what_if/precision/float_types.h"
 
 namespace vramcast {
@@ -18,7 +18,8 @@ using StandIns = std::span<const StandIn>;
 // The type of every storage, old and new, and so of every tensor in the new trace.
 class RetypedStorages {
  public:
-  RetypedStorages(const CallTree& tree, TraceRewriter& out, Holders& holders);
+  RetypedStorages(const CallTree& tree, TraceRewriter& out, ReferenceCounts& counts,
+                  OldHolders& holders);
 
   // The first tensor that was seen in an old storage; null for a bare workspace.
   [[nodiscard]] const pb::Tensor* shape_of(StorageId old) const { return shapes_[index_of(old)]; }
@@ -46,7 +47,8 @@ class RetypedStorages {
 
   const CallTree& tree_;
   TraceRewriter& out_;
-  Holders& holders_;
+  ReferenceCounts& counts_;
+  OldHolders& holders_;
   FloatTypes types_;
   std::vector<const pb::Tensor*> shapes_;   // by old storage
   std::vector<const pb::Tensor*> sources_;  // the same: for an alias of another layout, its source

@@ -1,15 +1,24 @@
+// Adds autocast to a trace, or takes it out.
+//
 // The old events are followed in order, and each new storage takes the type that its operator would
-// give it from the new types of the arguments. A trace has no edges between backward nodes, so a
-// gradient that no cast's node converts is converted when it reaches a node that computes with it.
+// give it from the new types of the arguments. An *owner* is the outermost call on autocast's
+// lists. Its arguments are cast before it, and each cast *stands in* for the old tensor within that
+// call and within its backward nodes. After the last of those, a node for each cast converts the
+// gradient back. A gradient that no such node converts is converted when it reaches a node that
+// computes with it. Old frees no longer apply, since a cast is saved in place of its source, so
+// OldHolders decides when each storage dies.
+//
+// It assumes that autocast is around each forward pass and its loss, that every operator takes the
+// same path in either type, and that the program's own casts stay as they are.
 
 #include "simulator/what_if/precision/retyping.h"
 
 #include <algorithm>
 
+#include "program/gradient_edges.h"
+#include "program/models.h"
 #include "simulator/batch/dimension_rules.h"
-#include "simulator/what_if/call_structure.h"
 #include "simulator/what_if/precision/type_rules.h"
-#include "simulator/what_if/training_steps.h"
 #include "simulator/workspaces/attention_layout.h"
 
 namespace vramcast {
@@ -45,9 +54,8 @@ class Retyping {
  public:
   Retyping(const CallTree& tree, TraceRewriter& out, FloatType added, FloatType removed)
       : tree_(tree), out_(out), added_(added), removed_(removed), states_(tree.calls().size()) {
-    for (const pb::Operator& op : tree.trace().operators()) policies_.push_back(cast_policy(op));
-    for (const Parameter& one : parameters_of(tree)) {
-      weights_[address_of(one.tensor)] = one.tensor.tensor;
+    for (const Weight* one : tree.models().parameters()) {
+      weights_[address_of(one->use)] = one->use.tensor;
     }
     survey();
   }
@@ -62,7 +70,6 @@ class Retyping {
 
  private:
   CallState& state(CallId id) { return states_[static_cast<size_t>(id)]; }
-  CastPolicy policy_of(const Call& call) const { return policies_[call.begin->operator_()]; }
 
   // Gradients are on in the backward pass only while a checkpoint is recomputed.
   bool is_in_region(const Call& call) const {
@@ -77,12 +84,12 @@ class Retyping {
       CallState& own = states_[id];
       CallState& parent = state(call.place.call);
       next_sequence_ = std::max(next_sequence_, call.begin->sequence() + 1);
-      own.scope = is_task(*call.op) ? CallId(id) : parent.scope;
+      own.scope = call.is(Trait::kTask) ? CallId(id) : parent.scope;
       own.owner = parent.owner;
       if (call.op->kind() == pb::Operator::BACKWARD_NODE && own.scope != CallId::kNone) {
         own.owner = parent.owner = state(call.forward).owner;
         state(own.owner).last_node = tree_.call(own.scope).end_event;
-      } else if (policy_of(call) != CastPolicy::kNone && is_in_region(call) &&
+      } else if (call.facts->cast_policy != CastPolicy::kNone && is_in_region(call) &&
                  (own.owner == CallId::kNone || own.owner < own.scope)) {
         own.owner = CallId(id);
       }
@@ -110,7 +117,7 @@ class Retyping {
       const auto gone = StorageId{event.has_free() ? event.free() : event.unheld()};
       end_widenings([&](const Widening& one) { return one.old == gone; });
     }
-    if (holders_.follow(i, state(open).owner) || state(open).left_out) return;
+    if (holders_.follow(i) || state(open).left_out) return;
     if (event.has_operator_end()) return end(i, open);
     if (event.has_allocate()) return allocate(i, open);
     if (event.has_phase() && (added_ != FloatType::kNone)) leave_region();
@@ -120,12 +127,8 @@ class Retyping {
       return storages_.operands(old, stand_ins(open));
     };
     if (event.has_saved()) {
-      const pb::Operands& saved = *made.mutable_saved()->mutable_tensor() =
-          map(event.saved().tensor());
-      for (int k = 0; k < saved.storages_size(); ++k) {
-        holders_.replace_save(StorageId{event.saved().tensor().storages(k)},
-                              NewStorage{saved.storages(k)}, state(open).owner);
-      }
+      *made.mutable_saved()->mutable_tensor() = map(event.saved().tensor());
+      holders_.replace_save(i, counts_.count(made));
     } else if (event.has_role()) {
       *made.mutable_role()->mutable_tensors() = map(event.role().tensors());
     } else if (event.has_module_begin()) {
@@ -172,8 +175,8 @@ class Retyping {
     own.left_out = state(call.place.call).left_out || leaves_out_cast(id);
     // The math backend works in floats, whatever it is given.
     own.keeps_floats = added_ != FloatType::kNone &&
-                       (state(call.place.call).keeps_floats || call.op->name() == kMathAttention ||
-                        (own.owner == id && rules_.returns_floats(call, policy_of(call))));
+                       (state(call.place.call).keeps_floats || call.is(Trait::kMathAttention) ||
+                        (own.owner == id && rules_.returns_floats(call, call.facts->cast_policy)));
     own.hidden = is_node_of_no_cast(id);
     if (own.left_out || own.hidden) return;
     if (own.scope == id) convert_gradients(id);
@@ -182,7 +185,7 @@ class Retyping {
     const bool is_shielded = own.owner != CallId::kNone && own.owner > own.scope &&
                              (own.owner != id || casts_.contains(id));
     write_begin(i, stand_ins(id), is_in_region(call) && !is_shielded);
-    if (call.op->name() == "aten::to" && !own.works && rules_.states_type(call)) widen(call);
+    if (call.is(Trait::kMayConvert) && !own.works && rules_.states_type(call)) widen(call);
   }
 
   pb::OperatorBegin& write_begin(int i, StandIns stand_ins, bool under_autocast) {
@@ -206,10 +209,10 @@ class Retyping {
     }
     if (own.owner == id && casts_.contains(id)) {
       *out_.add().mutable_operator_end()->mutable_results() = results;
-      for (const StandIn& one : casts_[id].stand_ins) holders_.release(one.cast);
+      for (const StandIn& one : casts_[id].stand_ins) counts_.unpin(one.cast);
     }
     if (own.scope != id) return;
-    for (const NewStorage cast : borrowed_[id]) holders_.release(cast);
+    for (const NewStorage cast : borrowed_[id]) counts_.unpin(cast);
     borrowed_.erase(id);
     casts_.erase(id);
     if (state(own.owner).last_node == i) run_nodes_of_casts(own.owner);
@@ -219,7 +222,7 @@ class Retyping {
   // to the first. It keeps those of whole weights until the region ends.
   void cast_arguments(int i, CallId id) {
     const Call& call = tree_.call(id);
-    const FloatType type = rules_.argument_type(call, policy_of(call), added_);
+    const FloatType type = rules_.argument_type(call, call.facts->cast_policy, added_);
     std::vector<TensorUse> uses = tree_.tensors(call.begin->arguments());
     std::erase_if(uses, [&](const TensorUse& use) {
       const FloatType now = storages_.new_type(use);
@@ -240,17 +243,17 @@ class Retyping {
         made.cast = storages_.cast(*use, type, made.sequence);
         if (is_cached) cache_[key] = made.cast;
       }
-      if (is_cached) holders_.hold(made.cast);
+      if (is_cached) counts_.take_over(made.cast);
       casts_[id].stand_ins.push_back(made);
     }
   }
 
   void leave_region() {
     end_widenings([](const Widening&) { return true; });
-    for (const auto& [weight, cast] : std::exchange(cache_, {})) holders_.release(cast);
+    for (const auto& [weight, cast] : std::exchange(cache_, {})) counts_.unpin(cast);
   }
 
-  // A cast's gradient is known by its size, among what the owner's nodes have left alive.
+  // A cast's gradient is among what the owner's nodes have left alive.
   void run_nodes_of_casts(CallId owner) {
     const auto found = casts_.find(owner);
     if (found == casts_.end()) return;
@@ -258,7 +261,7 @@ class Retyping {
     for (auto one = stand_ins.rbegin(); one != stand_ins.rend(); ++one) {
       const auto gradient = std::ranges::find_if(gradients, [&](StorageId made) {
         return holders_.is_held(made) && storages_.old_type(made) != FloatType::kNone &&
-               element_count(*storages_.shape_of(made)) == element_count(*one->old.tensor);
+               tree_.edges().is_gradient_of({storages_.shape_of(made), made, 0}, one->old);
       });
       if (!one->sequence || gradient == gradients.end()) continue;
       const TensorUse use = {storages_.shape_of(*gradient), *gradient, 0};
@@ -284,7 +287,7 @@ class Retyping {
 
   void replace(StorageId old, NewStorage cast) {
     holders_.adopt(old, cast);
-    holders_.release(cast);
+    counts_.unpin(cast);
   }
 
   // A node is given gradients of the type that its forward operator returned.
@@ -292,7 +295,7 @@ class Retyping {
     const auto next = static_cast<size_t>(scope) + 1;
     if (next == states_.size() || tree_.calls()[next].place.call != scope) return;
     const Call& node = tree_.calls()[next];
-    const bool is_leaf = node.op->name().ends_with("AccumulateGrad");
+    const bool is_leaf = node.is(Trait::kStoresGradient);
     if (!is_leaf && !state(scope).works) return;
     for (const TensorUse& use : tree_.tensors(node.begin->arguments())) {
       const FloatType now = storages_.new_type(use);
@@ -319,7 +322,7 @@ class Retyping {
 
   bool leaves_out_cast(CallId id) {
     const Call& call = tree_.call(id);
-    if (call.op->name() != "aten::_to_copy") return false;
+    if (!call.is(Trait::kConverts)) return false;
     const std::optional<TensorUse> source = rules_.first_float(call.begin->arguments());
     const std::optional<TensorUse> result = rules_.first_float(*call.results);
     if (!source || !result || source->tensor->device() != result->tensor->device()) return false;
@@ -359,7 +362,7 @@ class Retyping {
     // The copy of a part cannot stand for the whole.
     if (element_count(*use->tensor) != element_count(*storages_.shape_of(use->storage))) return;
     widenings_.push_back({use->storage, out_.bound(use->storage), call.place.module});
-    holders_.hold(out_.bound(use->storage));
+    counts_.take_over(out_.bound(use->storage));
     replace(use->storage, storages_.cast(*use, FloatType::kFloat));
   }
 
@@ -374,7 +377,7 @@ class Retyping {
     std::erase_if(widenings_, [&](const Widening& one) {
       if (!ends(one)) return false;
       if (one.used) holders_.adopt(one.old, one.original);
-      holders_.release(one.original);
+      counts_.unpin(one.original);
       return true;
     });
   }
@@ -382,10 +385,10 @@ class Retyping {
   const CallTree& tree_;
   TraceRewriter& out_;
   FloatType added_, removed_;
-  Holders holders_{tree_, out_};
-  RetypedStorages storages_{tree_, out_, holders_};
+  ReferenceCounts counts_{out_};
+  OldHolders holders_{tree_, out_, counts_};
+  RetypedStorages storages_{tree_, out_, counts_, holders_};
   TypeRules rules_{tree_, storages_};
-  std::vector<CastPolicy> policies_{CastPolicy::kNone};  // by operator
   std::vector<CallState> states_;
   std::vector<StorageId> copied_outputs_ = outputs_copied_from_efficient_attention(tree_);
   std::unordered_map<CallId, Casts> casts_;                       // by owner, or by scope

@@ -3,13 +3,6 @@
 #include <algorithm>
 
 namespace vramcast {
-namespace {
-
-bool mentions(const Call& call, std::string_view word) {
-  return call.op->name().find(word) != std::string::npos;
-}
-
-}  // namespace
 
 std::optional<TensorUse> TypeRules::first_float(const pb::Operands& operands) const {
   for (const TensorUse& use : tree_.tensors(operands)) {
@@ -39,7 +32,8 @@ bool TypeRules::is_nested(const Call& call) const {
 
 // new_zeros() and its like pass on their tensor's own type, and so does to(device).
 bool TypeRules::states_type(const Call& call) const {
-  return !is_nested(call) && !mentions(call, "::new_") && call.op->overload() != "dtype_layout" &&
+  return !is_nested(call) && !call.is(Trait::kInheritsType) &&
+         call.op->overload() != "dtype_layout" &&
          argument(*call.op, tree_.arguments(call), "dtype").has_integer();
 }
 
@@ -58,8 +52,8 @@ FloatType TypeRules::allocated_type(StorageId storage, StandIns stand_ins,
 
   // These follow their first argument, and keep their statistics in floats. Attention's
   // scalars are what it fills a mask with.
-  const bool normalizes = mentions(*call, "_norm");
-  if (normalizes || mentions(*call, "attention")) {
+  const bool normalizes = call->is(Trait::kOfNorm);
+  if (normalizes || call->is(Trait::kOfAttention)) {
     const std::optional<TensorUse> input = first_float(call->begin->arguments());
     const pb::Tensor& made = *storages_.shape_of(storage);
     if (!input || storages_.old_type(*input->tensor) != old) return old;

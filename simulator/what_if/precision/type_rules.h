@@ -2,7 +2,6 @@
 
 // How PyTorch chooses the type of a result, given those of the arguments.
 
-#include "simulator/what_if/precision/autocast_lists.h"
 #include "simulator/what_if/precision/retyped_storages.h"
 
 namespace vramcast {

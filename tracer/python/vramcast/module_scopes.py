@@ -16,9 +16,21 @@ if TYPE_CHECKING:
     from vramcast.probe_api import Probe
 
 
+class _Tree:
+    """A module that the program called itself, with all within it."""
+
+    __slots__ = ("has_moved", "is_on_host", "root")
+
+    def __init__(self, root: nn.Module) -> None:
+        self.root = weakref.ref(root)
+        self.is_on_host = False  # it has parameters, and all are there
+        self.has_moved = False  # or has been cast, since its weights were declared
+
+
 class _Known(NamedTuple):
     trace_id: int  # 0 if its calls are left out
     trainable: bool
+    tree: _Tree
     guard: weakref.ref[nn.Module]  # forgets the module before its id() can be reused
 
 
@@ -31,10 +43,12 @@ class ModuleScopes:
 
     def __init__(self, probe: Probe) -> None:
         self.active = False
+        self.has_stepped = False
         self._probe = probe
         self._known: dict[int, _Known] = {}
         nn.Module._call_impl = self._scoped(nn.Module._call_impl)  # type: ignore[method-assign]
         self._scope_compiled_calls()
+        self._watch_moves()
 
     def _scoped(self, original: Any) -> Any:
         is_compiling = torch.compiler.is_compiling
@@ -44,9 +58,13 @@ class ModuleScopes:
         def call(module: nn.Module, /, *args: Any, **keywords: Any) -> Any:
             if is_compiling() or not self.active:
                 return original(module, *args, **keywords)
-            trace_id, trainable, _ = all_known.get(id(module)) or self._add_tree(module)
+            trace_id, trainable, tree, _ = all_known.get(id(module)) or self._add_tree(module)
             if not trace_id:
                 return original(module, *args, **keywords)
+            if tree.has_moved or (tree.is_on_host and tree.root() is module):
+                self._declare_weights(tree)
+            if tree.is_on_host and not self.has_stepped:
+                trainable = False  # as yet: a call on the host is no pass
             enter(trace_id, module.training, trainable, args, keywords)
             result = None
             try:
@@ -75,30 +93,63 @@ class ModuleScopes:
 
         nn.Module.compile = compile_module  # type: ignore[method-assign, assignment]
 
+    def _watch_moves(self) -> None:
+        """`to()`, `cuda()` and `half()` give a model other storages.
+
+        Once training is under way, one that goes to the host and back keeps its first ones.
+        """
+        original = nn.Module._apply
+
+        @functools.wraps(original)
+        def apply(module: nn.Module, /, *args: Any, **keywords: Any) -> Any:
+            known = self._known.get(id(module))
+            if known and (known.tree.is_on_host or not self.has_stepped):
+                known.tree.has_moved = True
+            return original(module, *args, **keywords)  # type: ignore[no-untyped-call]
+
+        nn.Module._apply = apply  # type: ignore[method-assign, assignment]
+
     def _add_tree(self, root: nn.Module) -> _Known:
         """Names a module that is met for the first time, and all within it, from that module."""
+        tree = _Tree(root)
         # The compiler's graphs are given the weights as arguments, which would pass for the batch.
         if isinstance(root, torch.fx.GraphModule) and next(root.parameters(), None) is None:
-            return self._remember(root, 0, trainable=False)
+            return self._remember(root, 0, tree, trainable=False)
         model_changes.change_as_asked(root)
-        for name, parameter in root.named_parameters():
+        self._declare_weights(tree)
+        return self._add(root, "", 0, tree, set())
+
+    def _declare_weights(self, tree: _Tree) -> None:
+        tree.has_moved = False
+        if (root := tree.root()) is None:
+            return
+        parameters = dict(root.named_parameters())
+        tree.is_on_host = bool(parameters) and all(one.is_cpu for one in parameters.values())
+        for name, parameter in parameters.items():
             self._probe.declare_parameter(_encoded(name), parameter)
         for name, buffer in root.named_buffers():
             self._probe.declare_buffer(_encoded(name), buffer)
-        return self._add(root, "", 0, set())
 
-    def _add(self, module: nn.Module, path: str, parent: int, seen: set[int]) -> _Known:
+    def _add(
+        self, module: nn.Module, path: str, parent: int, tree: _Tree, seen: set[int]
+    ) -> _Known:
         seen.add(id(module))
         trace_id = self._probe.add_module(_encoded(path), _encoded(type(module).__name__), parent)
         trainable = any(one.requires_grad for one in module.parameters(recurse=False))
         for name, child in module.named_children():
             if id(child) not in seen:
                 child_path = f"{path}.{name}" if path else name
-                trainable |= self._add(child, child_path, trace_id, seen).trainable
-        return self._remember(module, trace_id, trainable=trainable)
+                trainable |= self._add(child, child_path, trace_id, tree, seen).trainable
+        return self._remember(module, trace_id, tree, trainable=trainable)
 
-    def _remember(self, module: nn.Module, trace_id: int, *, trainable: bool) -> _Known:
+    def _remember(
+        self, module: nn.Module, trace_id: int, tree: _Tree, *, trainable: bool
+    ) -> _Known:
         key = id(module)
-        guard = weakref.ref(module, lambda _: self._known.pop(key, None))
-        self._known[key] = _Known(trace_id, trainable, guard)
+
+        def forget(_: object) -> None:
+            self._known.pop(key, None)
+            self._probe.forget_module(trace_id)
+
+        self._known[key] = _Known(trace_id, trainable, tree, weakref.ref(module, forget))
         return self._known[key]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -21,6 +21,20 @@ PATIENCE = 8
 
 # After this many steps, an optimizer's state is gone through again only when it has grown.
 STEPS_DECLARED = 3
+
+
+def _plain_tensors(value: Any) -> Iterator[torch.Tensor]:
+    """Those on the GPU that hold its memory: a DTensor's shard, or the items of a list."""
+    if not isinstance(value, torch.Tensor):
+        inner = value if isinstance(value, (list, tuple)) else ()
+    elif hasattr(value, "__tensor_flatten__"):
+        inner = [getattr(value, name) for name in value.__tensor_flatten__()[0]]
+    else:
+        inner = ()
+        if value.is_cuda:
+            yield value
+    for one in inner:
+        yield from _plain_tensors(one)
 
 
 class OptimizerScopes:
@@ -89,9 +103,10 @@ class OptimizerScopes:
             return
         self._state_sizes[optimizer] = len(optimizer.state)
         for parameter, state in optimizer.state.items():
+            owner = next(_plain_tensors(parameter), parameter)
             for key, value in state.items() if isinstance(state, dict) else ():
-                if isinstance(value, torch.Tensor) and value.is_cuda:
-                    self._probe.declare_state(str(key).encode(errors="replace"), value, parameter)
+                for tensor in _plain_tensors(value):
+                    self._probe.declare_state(str(key).encode(errors="replace"), tensor, owner)
 
     def _end_step_if_all_stepped(self) -> None:
         counts = list(self._counts.values())

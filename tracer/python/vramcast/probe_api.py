@@ -41,6 +41,9 @@ class Probe(Protocol):
     def exit_module(self, result: object, /) -> None:
         """Closes the innermost call."""
 
+    def forget_module(self, module: int, /) -> None:
+        """Says that it has been destroyed."""
+
     def declare_parameter(self, name: bytes, tensor: Tensor, /) -> None:
         """Names a parameter."""
 

@@ -98,6 +98,7 @@ class Recording:
         os._exit = close_then_exit
 
     def _on_step(self, step: int) -> None:
+        self._modules.has_stepped = True
         model_changes.require_plan_applied()
         self._note_world()  # the group may be gone by the end
         limit = launcher.step_limit()

@@ -1,17 +1,8 @@
-#include "simulator/what_if/call_structure.h"
+#include "program/call_structure.h"
 
-#include <cctype>
 #include <unordered_map>
 
 namespace vramcast {
-namespace {
-
-// Autograd makes these for a view that was written to, with numbers that no operator took for them.
-bool is_made_for_view(const pb::Operator& node) {
-  return node.name() == "AsStridedBackward0" || node.name().ends_with("::CopySlices");
-}
-
-}  // namespace
 
 CallStructure::CallStructure(const CallTree& tree) : tree_(tree), works_(tree.calls().size()) {
   std::unordered_map<std::int64_t, CallId> forwards;
@@ -23,14 +14,14 @@ CallStructure::CallStructure(const CallTree& tree) : tree_(tree), works_(tree.ca
         nestings_.emplace_back(Nesting{event, around.statement, around.node, around.task});
     if (call.op->kind() == pb::Operator::BACKWARD_NODE) {
       own.node = id;
-      if (call.begin->has_sequence() && !is_made_for_view(*call.op)) {
+      if (call.begin->has_sequence() && !call.is(Trait::kNodeForView)) {
         own.forward = forwards[call.begin->sequence()];
       }
       if (own.task != CallId::kNone && own.task == call.place.call) {
         nestings_[index_of(own.task)].own_node = id;
         nestings_[index_of(own.task)].forward = own.forward;
       }
-    } else if (is_task(*call.op)) {
+    } else if (call.is(Trait::kTask)) {
       own.task = id;
       own.node = CallId::kNone;
     } else {
@@ -54,21 +45,6 @@ CallStructure::CallStructure(const CallTree& tree) : tree_(tree), works_(tree.ca
   for (size_t id = works_.size() - 1; id > 0; --id) {
     if (works_[id]) works_[index_of(tree.calls()[id].place.call)] = true;
   }
-}
-
-bool is_written(const Call& call, const TensorUse& argument) {
-  return argument.position < call.op->parameters_size() &&
-         call.op->parameters(argument.position).written();
-}
-
-bool is_generated(const pb::Operator& node) {
-  const std::string& name = node.name();
-  if (name.ends_with("::CopySlices") || name.ends_with("::CopyBackwards")) return true;
-  return !name.empty() && std::isdigit(static_cast<unsigned char>(name.back())) != 0;
-}
-
-bool accumulates_gradient(const pb::Operator& node) {
-  return node.name().ends_with("::AccumulateGrad");
 }
 
 }  // namespace vramcast

@@ -1,8 +1,9 @@
-#include "simulator/timing/step_window.h"
+#include "program/step_window.h"
 
 #include <algorithm>
 #include <map>
 
+#include "program/models.h"
 #include "proto/trace_summary.h"
 
 namespace vramcast {
@@ -12,7 +13,7 @@ namespace {
 // the graph is replayed, and not before.
 struct Landmarks {
   std::vector<int> step_ends, updates, backward_passes;
-  std::map<std::uint32_t, std::vector<int>> model_calls;  // by outermost module, but validation's
+  std::map<std::uint32_t, std::vector<int>> model_calls;  // by model, but validation's
   std::map<std::uint64_t, std::vector<int>> replays;      // by graph
 };
 
@@ -27,16 +28,21 @@ Landmarks landmarks_of(const CallTree& tree) {
   Landmarks all;
   std::map<std::uint64_t, Landmarks> graphs;
   Landmarks* open = &all;
-  for (int i = 0; i < tree.trace().events_size(); ++i) {
+  std::vector<int> events;
+  for (const auto kind : {pb::Event::kStepEnd, pb::Event::kPhase, pb::Event::kCapture}) {
+    std::ranges::copy(tree.events_of(kind), std::back_inserter(events));
+  }
+  for (const ModuleCall& call : tree.models().calls()) {
+    const bool is_plain = tree.place(call.begin).call == CallId::kNone;
+    if (is_plain && call.phase != pb::VALIDATION) events.push_back(call.begin);
+  }
+  std::ranges::sort(events);
+  for (const int i : events) {
     const pb::Event& event = tree.trace().events(i);
-    const Place& place = tree.place(i);
     if (event.has_step_end()) open->step_ends.push_back(i + 1);
-    if (event.has_phase() && event.phase() == pb::OPTIMIZER) open->updates.push_back(i);
-    if (event.has_phase() && event.phase() == pb::BACKWARD) open->backward_passes.push_back(i);
-    if (event.has_module_begin() && place.module == 0 && place.call == CallId::kNone &&
-        place.phase != pb::VALIDATION) {
-      open->model_calls[event.module_begin().module()].push_back(i);
-    }
+    if (event.phase() == pb::OPTIMIZER) open->updates.push_back(i);
+    if (event.phase() == pb::BACKWARD) open->backward_passes.push_back(i);
+    if (event.has_module_begin()) open->model_calls[event.module_begin().module()].push_back(i);
     if (!event.has_capture()) continue;
     const std::uint64_t graph = event.capture().graph();
     if (event.capture().action() == pb::Capture::REPLAY) {
@@ -107,20 +113,27 @@ std::optional<StepWindow> usual_step(const pb::Trace& trace, const std::vector<i
   return std::prev(std::ranges::upper_bound(steps, middling, {}, &Candidate::allocated))->window;
 }
 
-// The calls of the module that was called first; empty if none was.
-std::vector<int> calls_of_first_model(const Landmarks& marks) {
-  const auto first = std::ranges::min_element(
-      marks.model_calls, {}, [](const auto& model) { return model.second.front(); });
-  return first == marks.model_calls.end() ? std::vector<int>() : first->second;
+// Of the first model that is called as often as the main one, so that a step begins with its
+// teacher. Empty if none is called.
+std::vector<int> calls_of_each_turn(const CallTree& tree, const Landmarks& marks) {
+  const std::vector<ModuleCall>& of_main = tree.models().main_calls();
+  const auto main = marks.model_calls.find(of_main.empty() ? 0 : of_main.front().module);
+  const size_t least = main == marks.model_calls.end() ? 1 : main->second.size();
+  std::vector<int> first;
+  for (const auto& [model, calls] : marks.model_calls) {
+    if (calls.size() >= least && (first.empty() || calls.front() < first.front())) first = calls;
+  }
+  return first;
 }
 
 // With no optimizer, it is the last whole turn of whatever the program repeats.
-StepWindow last_pass(const pb::Trace& trace, const Landmarks& marks) {
-  std::vector<int> turns = calls_of_first_model(marks);
+StepWindow last_pass(const CallTree& tree, const Landmarks& marks) {
+  std::vector<int> turns = calls_of_each_turn(tree, marks);
   if (turns.empty()) turns = marks.backward_passes;
   if (turns.empty() && !marks.replays.empty()) turns = marks.replays.begin()->second;
   if (turns.size() >= 2) return {.begin = turns[turns.size() - 2], .end = turns.back()};
-  return {.begin = marks.model_calls.empty() ? 0 : turns.front(), .end = trace.events_size()};
+  return {.begin = marks.model_calls.empty() ? 0 : turns.front(),
+          .end = tree.trace().events_size()};
 }
 
 }  // namespace
@@ -129,11 +142,11 @@ std::optional<StepWindow> step_window(const CallTree& tree) {
   const pb::Trace& trace = tree.trace();
   const Landmarks marks = landmarks_of(tree);
   if (marks.step_ends.empty()) {
-    return ran_to_its_end(trace.outcome()) ? std::optional(last_pass(trace, marks)) : std::nullopt;
+    return ran_to_its_end(trace.outcome()) ? std::optional(last_pass(tree, marks)) : std::nullopt;
   }
   std::optional<StepWindow> window = usual_step(trace, marks.step_ends);
   if (!window) {
-    const std::vector<int> calls = calls_of_first_model(marks);
+    const std::vector<int> calls = calls_of_each_turn(tree, marks);
     const int end = marks.step_ends.front();
     window = candidate_of(trace, calls.empty() || calls[0] >= end ? 0 : calls[0], end).window;
     window->is_first = true;

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "simulator/what_if/call_structure.h"
+#include "program/call_tree.h"
 
 namespace vramcast {
 
@@ -13,6 +13,6 @@ struct Update {
   std::vector<TensorUse> parameters;  // those that it reads and that have a gradient
 };
 
-std::vector<Update> traced_updates(const CallTree& tree);
+std::vector<Update> updates_of(const CallTree& tree);
 
 }  // namespace vramcast

@@ -12,15 +12,6 @@
 
 namespace vramcast {
 
-constexpr size_t index_of(CallId call) { return static_cast<size_t>(call); }
-
-constexpr std::string_view kTaskPrefix = "autograd::engine::evaluate_function: ";
-
-// Where a tensor starts, which tells apart the parameters that share a storage.
-using Address = std::pair<StorageId, std::int64_t>;
-
-inline Address address_of(const TensorUse& use) { return {use.storage, use.tensor->offset()}; }
-
 struct Nesting {
   int begin_event = 0;
   // The call itself, or else the nearest of each kind that it is in.
@@ -43,6 +34,11 @@ class CallStructure {
   [[nodiscard]] CallId call_at(int event) const { return calls_[event]; }
   [[nodiscard]] const Nesting& at(int event) const { return of(call_at(event)); }
 
+  // The operator that an event belongs to: what the program or autograd called, with all within it.
+  [[nodiscard]] CallId operator_at(int event) const {
+    return at(event).statement == CallId::kNone ? call_at(event) : at(event).statement;
+  }
+
   // The storages that were allocated during a call, as a range of ordinals.
   [[nodiscard]] std::pair<size_t, size_t> made_in(CallId call) const {
     return {next_storage_[of(call).begin_event], next_storage_[tree_.call(call).end_event]};
@@ -58,14 +54,5 @@ class CallStructure {
   std::vector<CallId> calls_;                // by event
   std::vector<std::uint32_t> next_storage_;  // by event, and one more
 };
-
-inline bool is_task(const pb::Operator& op) { return op.name().starts_with(kTaskPrefix); }
-
-bool is_written(const Call& call, const TensorUse& argument);
-
-// A node of PyTorch's own, which computes only the gradients that are wanted.
-bool is_generated(const pb::Operator& node);
-
-bool accumulates_gradient(const pb::Operator& node);
 
 }  // namespace vramcast

@@ -1,10 +1,9 @@
-#include "simulator/what_if/optimizer/traced_updates.h"
+#include "program/updates.h"
 
 #include <algorithm>
-#include <optional>
 #include <set>
 
-#include "simulator/what_if/training_steps.h"
+#include "program/models.h"
 
 namespace vramcast {
 namespace {
@@ -13,28 +12,30 @@ namespace {
 std::vector<Update> spans_of(const CallTree& tree) {
   std::vector<Update> updates;
   const int count = tree.trace().events_size();
-  std::optional<int> begin;
+  constexpr int kNotBegun = -1;
+  int begin = kNotBegun;
   bool is_stepping = false;
   for (int i = 0; i < count; ++i) {
     const pb::Event& event = tree.trace().events(i);
     const Place& place = tree.place(i);
-    const bool ends_task = event.has_operator_end() && is_task(*tree.call(place.call).op);
-    if (ends_task || event.has_module_end()) begin.reset();
-    if (is_stepping && !begin && event.has_operator_begin() && place.call == CallId::kNone)
+    const bool ends_task = event.has_operator_end() && tree.call(place.call).is(Trait::kTask);
+    if (ends_task || event.has_module_end()) begin = kNotBegun;
+    if (is_stepping && begin == kNotBegun && event.has_operator_begin() &&
+        place.call == CallId::kNone)
       begin = i;
     if (!event.has_phase()) continue;
     if (event.phase() == pb::OPTIMIZER) is_stepping = true;
     if (event.phase() != pb::INPUT) continue;
-    if (begin) updates.push_back({*begin, i});
+    if (begin != kNotBegun) updates.push_back({begin, i});
     is_stepping = false;
-    begin.reset();
+    begin = kNotBegun;
   }
   return updates;
 }
 
 std::set<Address> read_in(const CallTree& tree, const Update& update) {
   std::set<Address> read;
-  for (int i = update.begin; i < update.end; ++i) {
+  for (const int i : tree.events_of(pb::Event::kOperatorBegin, update.begin, update.end)) {
     for (const TensorUse& use : tree.tensors(tree.trace().events(i).operator_begin().arguments())) {
       read.insert(address_of(use));
     }
@@ -44,19 +45,17 @@ std::set<Address> read_in(const CallTree& tree, const Update& update) {
 
 }  // namespace
 
-std::vector<Update> traced_updates(const CallTree& tree) {
+std::vector<Update> updates_of(const CallTree& tree) {
   std::vector<Update> updates = spans_of(tree);
   std::vector<TensorUse> parameters;
-  for (const Parameter& one : parameters_of(tree)) parameters.push_back(one.tensor);
-  std::ranges::copy(loose_parameters(tree), std::back_inserter(parameters));
+  for (const Weight* one : tree.models().parameters()) parameters.push_back(one->use);
+  std::ranges::copy(tree.models().loose_parameters(), std::back_inserter(parameters));
   // A sparse gradient is not declared, so state counts as a sign of one.
   std::set<Address> has_gradient;
-  int next = 0;
+  auto next = tree.declarations().begin();
   for (Update& update : updates) {
-    for (; next < update.end; ++next) {
-      const pb::Role& role = tree.trace().events(next).role();
-      if (role.kind() != pb::Role::GRADIENT && role.kind() != pb::Role::OPTIMIZER_STATE) continue;
-      has_gradient.insert(address_of(tree.tensors(role.tensors()).back()));
+    for (; next != tree.declarations().end() && next->event < update.end; ++next) {
+      if (next->is_for_parameter()) has_gradient.insert(address_of(next->parameter));
     }
     const std::set<Address> read = read_in(tree, update);
     std::ranges::copy_if(

@@ -1,0 +1,74 @@
+#include "program/saves.h"
+
+#include <algorithm>
+
+namespace vramcast {
+
+class Saves::Pairing {
+ public:
+  Pairing(const CallTree& tree, Saves& found)
+      : tree_(tree), found_(found), open_(tree.allocations().size()) {}
+
+  void read(int i) {
+    const pb::Event& event = tree_.trace().events(i);
+    if (event.has_saved()) return save(i, event.saved().tensor());
+    if (event.has_saved_released()) return release(i, event);
+    const pb::OperatorBegin& call = event.operator_begin();
+    if (call.has_sequence() &&
+        entry(tree_.trace().operators(), call.operator_()).kind() == pb::Operator::BACKWARD_NODE) {
+      last_begun_[call.sequence()] = i;
+    }
+  }
+
+ private:
+  void save(int i, const pb::Operands& tensor) {
+    if (tensor.storages().empty() || tensor.storages(0) == 0) return;
+    CallId saver = tree_.place(i).call;
+    while (saver != CallId::kNone && !tree_.call(saver).begin->has_sequence()) {
+      saver = tree_.call(saver).place.call;
+    }
+    open_[tensor.storages(0)].push_back(found_.by_event_[i] = found_.saves_.size());
+    found_.saves_.push_back({i, saver});
+  }
+
+  [[nodiscard]] int last_read(size_t index) const {
+    const SavedTensor& save = found_.saves_[index];
+    if (save.saver == CallId::kNone) return 0;
+    const auto begun = last_begun_.find(tree_.call(save.saver).begin->sequence());
+    return begun != last_begun_.end() && begun->second > save.event ? begun->second : 0;
+  }
+
+  void release(int i, const pb::Event& event) {
+    std::vector<size_t>& open = open_[event.saved_released()];
+    auto chosen = std::find_if(open.rbegin(), open.rend(), [&](size_t index) {
+      return event.save() != 0 &&
+             tree_.trace().events(found_.saves_[index].event).save() == event.save();
+    });
+    if (chosen == open.rend()) {
+      chosen = std::max_element(open.rbegin(), open.rend(), [&](size_t one, size_t other) {
+        return last_read(one) < last_read(other);
+      });
+    }
+    if (chosen == open.rend()) return;
+    found_.saves_[*chosen].last_read = last_read(*chosen);
+    found_.by_event_[i] = *chosen;
+    open.erase(std::next(chosen).base());
+  }
+
+  const CallTree& tree_;
+  Saves& found_;
+  std::vector<std::vector<size_t>> open_;             // by storage
+  std::unordered_map<std::int64_t, int> last_begun_;  // events, by a node's sequence number
+};
+
+Saves::Saves(const CallTree& tree) {
+  Pairing pairing(tree, *this);
+  for (int i = 0; i < tree.trace().events_size(); ++i) pairing.read(i);
+}
+
+const SavedTensor* Saves::at(int event) const {
+  const auto found = by_event_.find(event);
+  return found == by_event_.end() ? nullptr : &saves_[found->second];
+}
+
+}  // namespace vramcast
