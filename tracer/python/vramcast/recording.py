@@ -14,8 +14,9 @@ from typing import NoReturn
 
 import torch
 
-from vramcast import forking, launcher, model_changes, probe_build
+from vramcast import launcher, model_changes, probe_build
 from vramcast.allocator_settings import AllocatorSettings
+from vramcast.forking.listening import listeners
 from vramcast.module_scopes import ModuleScopes
 from vramcast.optimizer_scopes import OptimizerScopes
 from vramcast.optimizer_use import OptimizerUse
@@ -53,7 +54,7 @@ class Recording:
 
     def start(self) -> None:
         """Called by PyTorch when it has initialized CUDA."""
-        for listener in forking.listeners:
+        for listener in listeners:
             listener.on_cuda()
         if torch.cuda.get_allocator_backend() != "native":
             launcher.refuse(
@@ -135,7 +136,7 @@ class Recording:
     def _close(self, ending: str, error: str = "") -> None:
         if self._owner != os.getpid():
             return
-        for listener in forking.listeners:
+        for listener in listeners:
             listener.on_close()
         if ending in ("PROGRAM_ENDED", "OUT_OF_MEMORY"):
             model_changes.require_plan_applied()

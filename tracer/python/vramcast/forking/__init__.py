@@ -29,6 +29,7 @@ another library's classes does no harm by coming before the program's first line
     journal   what each import did; `limits` is what it may not do
     takeover  the fork, as it becomes the program
     replay    its hidden modules; `surroundings` is what they are checked against
+    listening how it learns that CUDA has started, and that the recording ends
     native    the calls into the launcher and the preloaded library
 
 tracer/launcher/server_keeper.cpp holds the servers, for as long as the command lasts.
@@ -38,22 +39,6 @@ from __future__ import annotations
 
 import os
 import sys
-
-TYPE_CHECKING = False  # importing `typing` would slow every interpreter's start
-if TYPE_CHECKING:
-    from typing import Protocol
-
-    class Listener(Protocol):
-        """Follows the recording of this process."""
-
-        def on_cuda(self) -> None:
-            """CUDA has started."""
-
-        def on_close(self) -> None:
-            """The recording is about to be closed."""
-
-
-listeners: list[Listener] = []
 
 
 def enter() -> bool:

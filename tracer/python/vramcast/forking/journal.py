@@ -28,7 +28,9 @@ _READ_UNSEEN = (b"OMP_", b"GOMP_", b"KMP_")
 _SIFTED = {"tqdm.std": b"TQDM_", "fsspec.config": b"FSSPEC_"}
 # These ask for the current folder only to name a place for logs, or to complete paths that mean
 # nothing to the program. Without this, programs in different folders could share no server.
-_ASK_FOLDER_IDLY = re.compile(r"torch\..*|multiprocessing\.process")
+_ASK_FOLDER_IDLY = re.compile(
+    r"torch\..*|multiprocessing\.process|transformers\.utils\.auto_docstring"
+)
 
 
 class Did(enum.Enum):

@@ -9,10 +9,10 @@ import socket
 import sys
 from typing import NoReturn
 
-from vramcast import forking
 from vramcast.forking import messages, native
 from vramcast.forking.finding import Family, digest
 from vramcast.forking.invocation import Invocation
+from vramcast.forking.listening import listeners
 from vramcast.forking.programs import ImportWatcher, Program
 
 _MOST_DESCRIPTORS = 200  # that one message can carry
@@ -101,4 +101,4 @@ def fork_if_possible(started: Invocation) -> None:
         if may_grow:
             watcher = ImportWatcher(program, ())
             sys.meta_path.insert(0, watcher)
-            forking.listeners.append(watcher)
+            listeners.append(watcher)

@@ -16,10 +16,11 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from vramcast import forking, startup
+from vramcast import startup
 from vramcast.forking import generators, messages, native
 from vramcast.forking.finding import Step
 from vramcast.forking.journal import Journal
+from vramcast.forking.listening import listeners
 from vramcast.forking.programs import ImportWatcher, Program
 from vramcast.forking.replay import Replay
 
@@ -121,9 +122,9 @@ def become_program(
 
         if program.forecast().may_grow:
             sys.meta_path.insert(0, watcher := ImportWatcher(program, steps))
-            forking.listeners.append(watcher)
+            listeners.append(watcher)
         replay = Replay(journal, steps, program)
-        forking.listeners.insert(0, replay)
+        listeners.insert(0, replay)
         is_first = process["parent"] == launcher
         _last_words.append(
             functools.partial(_end_quickly, os.getpid()) if is_first else replay.on_exit
