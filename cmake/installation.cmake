@@ -1,7 +1,7 @@
 # What makes an installation stand alone. A wheel holds the same files, under its environment's prefix.
 set(linked vramcast)
 if(VRAMCAST_TRACER)
-  list(APPEND linked vramcast-cudnn vramcast-servers vramcast_recorder)
+  list(APPEND linked vramcast-cudnn vramcast-servers vramcast_job_rules vramcast_recorder)
 endif()
 foreach(target IN LISTS linked)
   # Unlike RUNPATH, RPATH also serves what the bundled libraries need in turn.

@@ -11,7 +11,6 @@
 #include "base/output_file.h"
 #include "base/text.h"
 #include "base/typed_file.h"
-#include "job/values.h"
 
 namespace vramcast {
 namespace {
@@ -29,7 +28,6 @@ bool is_of_kind(const Json& value, std::string_view kind) {
   return value.is_array() && (kind == kList || std::ranges::all_of(value, &Json::is_string));
 }
 
-// tracer/python/vramcast/plans.py must refuse the same.
 void require_keys(const Json& object, const std::map<std::string, std::string_view>& kinds,
                   const std::string& path) {
   for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
@@ -158,18 +156,6 @@ PlanFile parse_plan(std::string_view text, const std::string& name) {
     throw InputError("{} is not a plan: {}; `vramcast advise --plan` writes one", name,
                      cause.substr(cause.find(' ') + 1));
   }
-}
-
-void add_plan(const PlanFile& file, Changes& changes) {
-  add_patterns(file.patterns, "--checkpoint", changes.checkpoint);
-  if (file.plan.model.empty()) return;
-  if (!changes.plan.model.empty()) refuse_plan_among_others();
-  changes.plan = file.plan;
-  changes.plan_needs = file.needs;
-}
-
-void refuse_plan_among_others() {
-  throw InputError("a plan from `advise` stands alone; leave out the other patterns or plans");
 }
 
 // A run to a line.

@@ -1,10 +1,10 @@
 #pragma once
 
-// A plan as JSON. tracer/python/vramcast/plans.py reads the same.
+// A plan as JSON.
 
 #include <filesystem>
 
-#include "job/changes.h"
+#include "job/plan.h"
 
 namespace vramcast {
 
@@ -18,10 +18,6 @@ struct PlanFile {
 // Both throw InputError.
 PlanFile read_plan(const std::filesystem::path& path);
 PlanFile parse_plan(std::string_view text, const std::string& name);
-
-// Its plan, or its patterns. Throws InputError if there is a plan already.
-void add_plan(const PlanFile& file, Changes& changes);
-[[noreturn]] void refuse_plan_among_others();
 
 std::string plan_text(const PlanFile& file);
 

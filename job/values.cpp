@@ -9,6 +9,8 @@
 #include "base/input_error.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "job/changes.h"
+#include "job/plan_file.h"
 
 namespace vramcast {
 
@@ -108,6 +110,18 @@ void add_patterns(const std::vector<std::string>& more, std::string_view flag,
                   std::vector<std::string>& patterns) {
   if (std::ranges::count(more, "") > 0) throw InputError("{} has an empty pattern", flag);
   patterns.insert(patterns.end(), more.begin(), more.end());
+}
+
+void add_plan(const PlanFile& file, Changes& changes) {
+  add_patterns(file.patterns, "--checkpoint", changes.checkpoint);
+  if (file.plan.model.empty()) return;
+  if (!changes.plan.model.empty()) refuse_plan_among_others();
+  changes.plan = file.plan;
+  changes.plan_needs = file.needs;
+}
+
+void refuse_plan_among_others() {
+  throw InputError("a plan from `advise` stands alone; leave out the other patterns or plans");
 }
 
 }  // namespace vramcast

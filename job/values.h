@@ -10,6 +10,9 @@
 
 namespace vramcast {
 
+struct Changes;
+struct PlanFile;
+
 // A whole number from 1 to `limit`.
 std::int64_t parse_count(std::string_view text, std::string_view flag, std::int64_t limit);
 
@@ -31,5 +34,9 @@ std::vector<std::string> number_items(const std::vector<std::string>& uses, std:
 
 void add_patterns(const std::vector<std::string>& more, std::string_view flag,
                   std::vector<std::string>& patterns);
+
+// Its plan, or its patterns. There must be no plan yet.
+void add_plan(const PlanFile& file, Changes& changes);
+[[noreturn]] void refuse_plan_among_others();
 
 }  // namespace vramcast

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/planning/training_pass.h"
-#include "simulator/what_if/checkpoint/outside_copies.h"
+#include "job/plan_rules.h"
 
 namespace vramcast {
 

@@ -8,7 +8,7 @@ import pytest
 from harness import info, run, simulate, sweep
 from planned_models import BATCHES, UNET, plan_alone, trace_of
 from trace_reading import events, read_trace
-from vramcast.model_changes import _blocks
+from vramcast.model_changes import chosen_paths
 from what_if_errors import STATED
 
 SHARES = (0.8, 0.6, 0.45)
@@ -17,9 +17,9 @@ SHARES = (0.8, 0.6, 0.45)
 def chain_of(trace):
     """The model's class, and its calls in order: the blocks, and the layers between them."""
     trace = read_trace(trace)
-    modules = {one.path.decode(): type(one.class_name.decode(), (), {})() for one in trace.modules}
-    modules[""] = type(trace.modules[0].class_name.decode(), (), {})()
-    blocks = set(_blocks(modules))
+    modules = {one.path.decode(): one.class_name.decode() for one in trace.modules}
+    modules[""] = trace.modules[0].class_name.decode()
+    blocks = set(chosen_paths(modules, "every:1"))
     within = {path for path in modules for block in blocks if path.startswith(f"{block}.")}
     leaves = set(modules) - {path.rpartition(".")[0] for path in modules if path}
     calls, chain = events(trace, "module_begin"), []
@@ -29,7 +29,7 @@ def chain_of(trace):
         path = trace.modules[call.module - 1].path.decode()
         if path and (path in blocks or path in leaves - within):
             chain.append(f"{path}#{1 + sum(one.startswith(f'{path}#') for one in chain)}")
-    return type(modules[""]).__name__, chain
+    return modules[""], chain
 
 
 def sequential_plans(trace, folder):

@@ -1,4 +1,4 @@
-"""The program and the Python package each read plans, and must refuse the same ones."""
+"""Mistakes in a plan, as the program and the Python package report them."""
 
 import json
 

@@ -1,7 +1,6 @@
 #pragma once
 
-// Which modules the patterns of --checkpoint stand for. model_changes.py, which makes the real
-// change, chooses by the same rules.
+// Which of a trace's modules the patterns of --checkpoint stand for.
 
 #include <cstdint>
 #include <set>

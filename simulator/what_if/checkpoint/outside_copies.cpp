@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "job/plan_rules.h"
+
 namespace vramcast {
 namespace {
 

@@ -10,9 +10,6 @@
 
 namespace vramcast {
 
-// rematerialization/outside.py has the same.
-inline constexpr Bytes kLargestOutsideCopy = mebibytes(4);
-
 struct OutsideCopies {
   std::unordered_map<int, std::vector<StorageId>> by_member;  // by the event of its ModuleBegin
   // At most, of those that are too small to be worth a place in the trace.

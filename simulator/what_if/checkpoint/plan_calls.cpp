@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/input_error.h"
+#include "job/plan_rules.h"
 #include "program/models.h"
 
 namespace vramcast {
@@ -27,30 +28,12 @@ std::map<std::string, std::uint32_t> modules_of(const pb::Trace& trace, std::uin
   return found;
 }
 
-// Empty if there is none.
-std::string mismatch(const CallTree& tree, const Plan& plan, std::uint32_t model) {
-  const std::map<std::string, std::uint32_t> modules = modules_of(tree.trace(), model);
-  for (const PlanRun& run : plan.runs) {
-    for (const PlanMember& member : run.members) {
-      const auto found = modules.find(member.path);
-      if (found == modules.end()) return "it has no module " + member.path;
-      const std::string actual = own_class(entry(tree.trace().modules(), found->second));
-      if (!member.class_name.empty() && actual != member.class_name) {
-        return fmt::format("its {} is a {}, not a {}", member.path, actual, member.class_name);
-      }
-      if (actual == "ModuleList" || actual == "ModuleDict") {
-        return fmt::format("its {} is never called, so name the modules in it", member.path);
-      }
-    }
+ModelOutline outline_of(const CallTree& tree, std::uint32_t model) {
+  ModelOutline outline = {.parameters = empty_plan(tree, model).parameters};
+  for (const auto& [path, id] : modules_of(tree.trace(), model)) {
+    outline.modules[path] = {own_class(entry(tree.trace().modules(), id))};
   }
-  const Plan own = empty_plan(tree, model);
-  if (plan.modules && plan.modules != own.modules) {
-    return fmt::format("it has {} modules, not {}", own.modules.value_or(0), *plan.modules);
-  }
-  if (plan.parameters && own.parameters && plan.parameters != own.parameters) {
-    return fmt::format("it has {} parameters, not {}", *own.parameters, *plan.parameters);
-  }
-  return {};
+  return outline;
 }
 
 // By module, and the number of its call in a pass.
@@ -105,7 +88,7 @@ std::vector<std::uint32_t> find_models(const CallTree& tree, const Plan& plan) {
     if (entry(trace.modules(), id).parent() != 0) continue;
     const std::uint32_t model = unwrapped(trace, id);
     if (own_class(entry(trace.modules(), model)) != plan.model) continue;
-    const std::string fault = mismatch(tree, plan, model);
+    const std::string fault = plan_mismatch(plan, outline_of(tree, model));
     if (fault.empty()) models.push_back(model);
     cause = fmt::format("the trace has a {}, but {}", plan.model, fault);
   }

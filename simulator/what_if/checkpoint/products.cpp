@@ -1,22 +1,10 @@
 #include "simulator/what_if/checkpoint/products.h"
 
 #include <algorithm>
-#include <array>
+
+#include "job/plan_rules.h"
 
 namespace vramcast {
-namespace {
-
-constexpr std::array<std::string_view, 8> kProducts = {
-    "aten::mm",
-    "aten::addmm",
-    "aten::bmm",
-    "aten::baddbmm",
-    "aten::convolution",
-    "aten::_scaled_dot_product_flash_attention",
-    "aten::_scaled_dot_product_efficient_attention",
-    "aten::_scaled_dot_product_cudnn_attention"};
-
-}  // namespace
 
 std::vector<bool> kept_products(const CallTree& tree) {
   const std::vector<Call>& calls = tree.calls();
@@ -28,7 +16,7 @@ std::vector<bool> kept_products(const CallTree& tree) {
     // Autocast calls the same operator again, once it has cast the arguments.
     if (kept[parent] && calls[parent].op->name() == name) kept[parent] = false;
     is_within[id] = kept[parent] || is_within[parent];
-    kept[id] = !is_within[id] && std::ranges::count(kProducts, name) > 0;
+    kept[id] = !is_within[id] && std::ranges::count(kKeptProducts, name) > 0;
   }
   return kept;
 }

@@ -4,15 +4,11 @@
 
 #include "base/input_error.h"
 #include "base/text.h"
+#include "job/module_tree.h"
 #include "program/models.h"
-#include "simulator/what_if/module_names.h"
 
 namespace vramcast {
 namespace {
-
-bool matches(const std::string& name, const std::string& glob) {
-  return matches_glob(name, glob) || matches_glob(name, glob + ".*");
-}
 
 // From the first to the last, so that each part of the model is likely to show.
 std::string some_names(const std::vector<Weight>& parameters) {
@@ -48,7 +44,8 @@ void require_match(const std::vector<Weight>& parameters, const std::string& glo
   if (parameters.empty()) {
     throw InputError("--freeze needs the parameters of an nn.Module, and this trace names none");
   }
-  if (std::ranges::none_of(parameters, [&](const auto& one) { return matches(one.name, glob); })) {
+  if (std::ranges::none_of(parameters,
+                           [&](const auto& one) { return is_frozen_by(one.name, glob); })) {
     throw InputError("--freeze '{}' matches no parameter; they have names such as {}",
                      printable(glob), some_names(parameters));
   }
@@ -74,7 +71,7 @@ FrozenParameters::FrozenParameters(const CallTree& tree, std::span<const std::st
   for (const Weight& parameter : parameters) {
     const auto& [shape, storage, position] = parameter.use;
     const bool is_frozen = shape->requires_grad() && std::ranges::any_of(globs, [&](auto& glob) {
-                             return matches(parameter.name, glob);
+                             return is_frozen_by(parameter.name, glob);
                            });
     frozen_[{storage, shape->offset()}] = is_frozen;
     holds_parameter_[index_of(storage)] = true;

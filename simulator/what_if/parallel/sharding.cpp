@@ -12,7 +12,7 @@ namespace {
 // By path. One that is never seen to be called, as in compiled code, is left to the root.
 std::map<std::string, std::uint32_t> blocks_of(const pb::Trace& trace, std::uint32_t root,
                                                const std::set<std::uint32_t>& called) {
-  const std::vector<bool> containers = containers_of(trace);
+  const std::vector<bool> containers = module_tree_of(trace).containers();
   std::map<std::string, std::uint32_t> blocks;
   std::set<std::uint32_t> above_blocks = {root};
   for (auto id = root + 1; id < containers.size(); ++id) {

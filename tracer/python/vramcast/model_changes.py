@@ -2,79 +2,35 @@
 
 from __future__ import annotations
 
-import fnmatch
 import functools
-import math
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from vramcast import launcher
+from vramcast import job_rules, launcher
 from vramcast.plans import Plan, PlanError, find_models, read_plan
 from vramcast.rematerialization import hooks
 
 _CHANGED = "_vramcast_changed"
 _CHECKPOINTED = "_vramcast_checkpointed"
-_WRAPPERS = ("DataParallel", "DistributedDataParallel")
-
-_Children = dict[str, list[str]]  # paths, by the path of their parent
 
 
-def _matches(name: str, pattern: str) -> bool:
-    return fnmatch.fnmatchcase(name, pattern)
-
-
-def _members(path: str, modules: dict[str, nn.Module], children: _Children) -> Iterator[str]:
-    """Of the outermost containers at or below `path`, with containers of blocks opened.
-
-    It goes by names alone, which is all that the simulator's module_selection.cpp has.
-    """
-
-    def is_container(one: str) -> bool:
-        is_numbered = bool(children[one]) and children[one][0].rpartition(".")[2] == "0"
-        return is_numbered or type(modules[one]).__name__ in ("Sequential", "ModuleList")
-
-    for child in children[path]:
-        is_list = type(modules[child]).__name__ == "ModuleList"
-        is_stage = is_container(child) and any(children[one] for one in children[child])
-        if is_container(path) and not is_list and not is_stage:
-            yield child
-        else:
-            yield from _members(child, modules, children)
-
-
-def _blocks(modules: dict[str, nn.Module]) -> list[str]:
-    """A single layer is a block only in a model that has no larger ones."""
-    children: _Children = {path: [] for path in modules}
-    for path in filter(None, modules):
-        children[path.rpartition(".")[0]].append(path)
-    members = list(_members("", modules, children))
-    return [one for one in members if children[one]] or members
-
-
-def _stride(pattern: str, blocks: int) -> int:
-    if pattern == "sqrt":
-        return max(round(math.sqrt(blocks)), 1)
-    count = pattern.removeprefix("every:")
-    if not count.isdecimal() or int(count) < 1:
-        launcher.refuse(f"--checkpoint {pattern} needs a whole number from 1 up, as in every:2")
-    return int(count)
-
-
-def _selected(model: nn.Module, pattern: str) -> list[nn.Module]:
-    modules = dict(model.named_modules())
-    if pattern == "sqrt" or pattern.startswith("every:"):
-        blocks = _blocks(modules)
-        return [modules[path] for path in blocks[:: _stride(pattern, len(blocks))]]
-    prefix = "module." if type(model).__name__ in _WRAPPERS else ""
-    return [
-        module
-        for path, module in modules.items()
-        if type(module).__name__ == pattern
-        or (path and (_matches(path, pattern) or _matches(path.removeprefix(prefix), pattern)))
+def chosen_paths(classes: Mapping[str, str], pattern: str) -> list[str]:
+    """Those that a pattern of --checkpoint stands for, of a model's class names by their paths."""
+    paths = list(classes)
+    ids = {path: number for number, path in enumerate(paths, 1)}
+    modules = [
+        (job_rules.as_in_trace(path), name, ids[path.rpartition(".")[0]] if path else 0)
+        for path, name in classes.items()
     ]
+    try:
+        chosen = job_rules.ask("chosen_modules", modules, job_rules.as_in_trace(pattern))
+    except job_rules.RuleError as error:
+        launcher.refuse(str(error))
+    return [paths[one - 1] for one in chosen]
 
 
 def _call_checkpointed(forward: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
@@ -113,10 +69,13 @@ def _allow_checkpoints(kind: type[nn.Module]) -> None:
 
 def change(model: nn.Module, freeze: Sequence[str], patterns: Sequence[str]) -> None:
     """Changes the model in place."""
-    for name, parameter in model.named_parameters():
-        if any(_matches(name, one) or _matches(name, f"{one}.*") for one in freeze):
-            parameter.requires_grad_(False)
-    for module in {one for pattern in patterns for one in _selected(model, pattern)}:
+    names = [job_rules.as_in_trace(name) for name, _ in model.named_parameters()]
+    frozen = job_rules.ask("frozen_parameters", names, list(map(job_rules.as_in_trace, freeze)))
+    for parameter in itertools.compress(model.parameters(), frozen):
+        parameter.requires_grad_(False)
+    modules = dict(model.named_modules())
+    classes = {path: type(one).__name__ for path, one in modules.items()}
+    for module in {modules[path] for one in patterns for path in chosen_paths(classes, one)}:
         _allow_checkpoints(type(module))  # type: ignore[arg-type]
         setattr(module, _CHECKPOINTED, type(module))
 

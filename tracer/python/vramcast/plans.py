@@ -1,21 +1,16 @@
-"""Reads a plan, and holds it against a model. cli/plan_file.cpp writes what is read here."""
+"""Reads a plan, and holds it against a model. job/ has the parser and the rules."""
 
 from __future__ import annotations
 
-import codecs
 import json
 import os
-import re
-from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from vramcast import job_rules
+
 if TYPE_CHECKING:
     from torch import nn
-
-LARGEST_PLAN = 1 << 20
-_TREATMENTS = ("recompute", "selective", "offload")
-_MEMBER = re.compile(r"(.*?)(?:#(0*[1-9][0-9]{0,8}))?(?: \(([^()]*)\))?", re.DOTALL)
 
 
 class PlanError(ValueError):
@@ -27,7 +22,6 @@ class Member(NamedTuple):
 
     path: str
     call: int
-    class_name: str
 
 
 class Run(NamedTuple):
@@ -39,100 +33,41 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """Either `runs` for one model, or `patterns` as --checkpoint takes them."""
+    """Runs for one kind of model. A file that has only patterns, for --checkpoint, names none."""
 
-    model: str = ""
-    modules: int | None = None
-    parameters: int | None = None
-    runs: tuple[Run, ...] = ()
-    needs: tuple[str, ...] = ()
-    patterns: tuple[str, ...] = ()
-    copies: int = 1  # models of that kind that train, and must all follow it
+    model: str
+    copies: int  # models of that kind that train, and must all follow it
+    needs: tuple[str, ...]
+    runs: tuple[Run, ...]
+    text: bytes  # all of it, to give back to job/
 
 
-def _of_kind(value: Any, kind: type, name: str) -> Any:
-    if type(value) is not kind:
-        kinds = {dict: "an object", list: "a list", str: "text", int: "a whole number"}
-        raise ValueError(f"{name} must be {kinds[kind]}")
-    return value
+def _ask(name: str, *arguments: object) -> Any:
+    try:
+        return job_rules.ask(name, *arguments)
+    except job_rules.RuleError as error:
+        raise PlanError(str(error)) from None
 
 
-def _object(value: Any, name: str, *keys: str) -> dict[str, Any]:
-    for key in _of_kind(value, dict, name):
-        if key not in keys:
-            raise ValueError(f"{name} has the unknown key '{key}'; it takes {', '.join(keys)}")
-    return dict(value)
-
-
-def _texts(value: Any, name: str) -> tuple[str, ...]:
-    return tuple(_of_kind(one, str, f"each of {name}") for one in _of_kind(value, list, name))
-
-
-def _member(text: str) -> Member:
-    parts = _MEMBER.fullmatch(text)
-    if parts is None or not parts[1]:
-        raise ValueError("a module has no path")
-    return Member(parts[1], int(parts[2] or 1), parts[3] or "")
-
-
-def _run(value: Any) -> Run:
-    run = _object(value, "a run", "do", "modules")
-    if run.get("do") not in _TREATMENTS:
-        raise ValueError(f"a run can do recompute, selective or offload, not {run.get('do')!r}")
-    members = tuple(map(_member, _texts(run.get("modules"), "a run's modules")))
-    if not members:
-        raise ValueError("a run has no modules")
-    return Run(run["do"], members)
-
-
-def _parse(value: Any) -> Plan:
-    if _of_kind(_of_kind(value, dict, "it").get("schema", 1), int, "schema") > 1:
-        raise ValueError("it is from a newer vramcast; upgrade this one")
-    plan = _object(value, "it", "schema", "about", "needs", "model", "runs", "checkpoint")
-    _of_kind(plan.get("about", ""), str, "about")
-    if "checkpoint" in plan:
-        if "runs" in plan:
-            raise ValueError("it has both runs and checkpoint")
-        return Plan(patterns=_texts(plan["checkpoint"], "checkpoint"))
-    runs = tuple(map(_run, _of_kind(plan.get("runs"), list, "runs")))
-    for (path, _), count in Counter(one[:2] for run in runs for one in run.members).items():
-        if count > 1:
-            raise ValueError(f"it names {path} twice")
-    model = _object(plan.get("model"), "model", "class", "modules", "parameters", "copies")
-    modules, parameters = (
-        _of_kind(model[key], int, key) if key in model else None
-        for key in ("modules", "parameters")
-    )
-    name = _of_kind(model.get("class"), str, "the model's class")
-    if not name:
-        raise ValueError("the model's class is empty")
-    needs = _texts(plan.get("needs", []), "needs")
-    copies = _of_kind(model.get("copies", 1), int, "copies")
-    return Plan(name, modules, parameters, runs, needs, copies=copies)
+def _plan(read: dict[str, Any]) -> Plan:
+    runs = tuple(Run(do, tuple(Member(*one) for one in members)) for do, members in read["runs"])
+    return Plan(read["model"], read["copies"], tuple(read["needs"]), runs, read["text"].encode())
 
 
 def plan_from(content: dict[str, Any]) -> Plan:
     """What a plan's file holds, as json.load() gives it."""
     try:
-        return _parse(content)
-    except ValueError as error:
+        text = json.dumps(content)
+    except (TypeError, ValueError, RecursionError) as error:
         raise PlanError(f"the dictionary is not a plan: {error}") from None
+    return _plan(_ask("parse_plan", text.encode(), b"the dictionary"))
 
 
 def read_plan(path: str | os.PathLike[str]) -> Plan:
     """Takes UTF-8, and UTF-16 as Notepad and PowerShell save it."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read(LARGEST_PLAN + 1)
-    except OSError as error:
-        raise PlanError(f"cannot read the plan {path}: {error.strerror}") from None
-    if len(data) > LARGEST_PLAN:
-        raise PlanError(f"{path} is past a plan's limit of 1 MiB")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return _parse(json.loads(data.decode("utf-16" if is_wide else "utf-8-sig")))
-    except (ValueError, RecursionError) as error:
-        raise PlanError(f"{path} is not a plan: {error}") from None
+    if b"\0" in (name := os.fsencode(path)):
+        raise PlanError(f"cannot read the plan {path!r}: a path has no null character")
+    return _plan(_ask("read_plan", name))
 
 
 def _class_name(module: nn.Module) -> str:
@@ -140,11 +75,10 @@ def _class_name(module: nn.Module) -> str:
     return type(module).__name__.removeprefix("FSDP")
 
 
-def _is_a(module: nn.Module, name: str) -> bool:
+def _other_class_name(module: nn.Module) -> str:
     """A lazy module changes its class in its first call, and a plan may have either."""
     future = getattr(module, "cls_to_become", None)
-    own = _class_name(module)
-    return name in (own, f"Lazy{own}" if future is None else future.__name__)
+    return f"Lazy{_class_name(module)}" if future is None else str(future.__name__)
 
 
 def is_sharded(module: nn.Module) -> bool:
@@ -155,22 +89,13 @@ def is_sharded(module: nn.Module) -> bool:
 def _mismatch(plan: Plan, model: nn.Module) -> str:
     from torch.nn.parameter import is_lazy
 
-    modules = dict(model.named_modules())
-    for path, _, wanted in (one for run in plan.runs for one in run.members):
-        if path not in modules:
-            return f"it has no module {path}"
-        if wanted and not _is_a(modules[path], wanted):
-            return f"its {path} is a {_class_name(modules[path])}, not a {wanted}"
-        if _class_name(modules[path]) in ("ModuleList", "ModuleDict"):
-            return f"its {path} is never called, so name the modules in it"
-    if plan.modules not in (None, len(modules)):
-        return f"it has {len(modules)} modules, not {plan.modules}"
-    if any(map(is_lazy, model.parameters())):  # they cannot be counted yet
-        return ""
-    parameters = sum(one.numel() for one in model.parameters())
-    if plan.parameters not in (None, parameters):
-        return f"it has {parameters} parameters, not {plan.parameters}"
-    return ""
+    modules = [
+        (job_rules.as_in_trace(path), _class_name(one), _other_class_name(one))
+        for path, one in model.named_modules()
+    ]
+    can_be_counted = not any(map(is_lazy, model.parameters()))
+    parameters = sum(one.numel() for one in model.parameters()) if can_be_counted else None
+    return str(_ask("plan_mismatch", plan.text, modules, parameters))
 
 
 def find_models(plan: Plan, root: nn.Module) -> list[nn.Module]:

@@ -14,6 +14,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from vramcast import job_rules
 from vramcast.rematerialization.caller import Caller, Traits
 from vramcast.rematerialization.outside import Outside
 from vramcast.rematerialization.player import Player
@@ -21,19 +22,7 @@ from vramcast.rematerialization.recorder import Recorder
 from vramcast.rematerialization.tensors import address_of, is_blank, is_plain, shape_of, storage_of
 from vramcast.rematerialization.unseen_writes import UnseenWrites
 
-# simulator/what_if/checkpoint/products.cpp has the same.
-_PRODUCTS = frozenset(
-    (
-        "aten::mm",
-        "aten::addmm",
-        "aten::bmm",
-        "aten::baddbmm",
-        "aten::convolution",
-        "aten::_scaled_dot_product_flash_attention",
-        "aten::_scaled_dot_product_efficient_attention",
-        "aten::_scaled_dot_product_cudnn_attention",
-    )
-)
+_PRODUCTS = frozenset(job_rules.ask("kept_products"))
 
 
 def _alias(tensor: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor, nn
 
+from vramcast import job_rules
 from vramcast.rematerialization.fingerprints import Fingerprint
 from vramcast.rematerialization.tensors import (
     address_of,
@@ -17,7 +18,7 @@ from vramcast.rematerialization.tensors import (
     view_of,
 )
 
-LARGEST_COPY = 4 << 20  # bytes; outside_copies.h has the same
+LARGEST_COPY: int = job_rules.ask("largest_outside_copy")  # bytes
 
 # The copies of copies that one playing of a call has made, by the id() of the first.
 Scratch = dict[int, Tensor]
