@@ -46,7 +46,7 @@ void print_option(size_t number, const Option& option, const Advised& advised) {
 }
 
 void print_check(const Advice& advice) {
-  const auto& [run, why_not] = advice.verification;
+  const auto& [run, why_not, was_refused] = advice.verification;
   if (!why_not.empty()) print_paragraph("Not verified: " + why_not + ".");
   if (!run) return;
   print_paragraph(

@@ -2,6 +2,7 @@ add_library(vramcast_engine STATIC
   answers.cpp
   doubt_finder.cpp
   engine.cpp
+  hindrances.cpp
   import_doubts.cpp
   predictor.cpp
   runner.cpp

@@ -7,14 +7,23 @@
 #include "base/limits.h"
 #include "base/parallel.h"
 #include "base/search.h"
+#include "engine/hindrances.h"
 #include "job/recipe.h"
 
 namespace vramcast {
 namespace {
 
+void add_unverified(Prediction& prediction, const Verification& run) {
+  std::vector<Doubt>& doubts = prediction.doubts;
+  if (run.was_refused) advise_in_place_of_retrace(doubts, "edit the program, and trace it again");
+  if (std::ranges::count(doubts, DoubtId::kNotVerified, &Doubt::id) > 0) return;
+  doubts.push_back({DoubtId::kNotVerified, run.why_not, ErrorBound::moves_nothing()});
+}
+
 Verification verify_with(SharedRuns& runs, Engine& engine, const Job& job) {
   const Scenario scenario = engine.scenario_of(job);
-  if (const auto hindrance = why_not_rerun(engine.traced(), job.changes, scenario.batch)) {
+  if (const auto hindrance =
+          why_not_rerun(engine.traced(), engine.summary(), job.changes, scenario.batch)) {
     return {.why_not = *hindrance};
   }
   try {
@@ -24,7 +33,7 @@ Verification verify_with(SharedRuns& runs, Engine& engine, const Job& job) {
                                    "--alloc-conf had no effect on it",
                                    *run.own_settings)};
   } catch (const ProgramRefusal& refusal) {
-    return {.why_not = refusal.what()};
+    return {.why_not = refusal.what(), .was_refused = true};
   }
 }
 
@@ -38,9 +47,9 @@ class Answerer {
         inquiry_(inquiry),
         runs_(runs),
         asked_(engine.scenario_of(job)),
-        are_changes_made_(flags_beyond(engine.traced().recipe(), job.changes).empty()) {
+        why_unmade_(why_not_made(engine.traced(), engine.summary(), job.changes)) {
     if (runs == nullptr) return;
-    rerun_.emplace(engine.traced(), are_changes_made_ ? job : Job{.sizes = job.sizes}, *runs);
+    rerun_.emplace(engine.traced(), why_unmade_ ? Job{.sizes = job.sizes} : job, *runs);
   }
 
   std::optional<TraceRequest> run_for_limits() {
@@ -106,7 +115,7 @@ class Answerer {
   }
 
   [[nodiscard]] bool verifies_limits() const {
-    return inquiry_.verify && are_changes_made_ && takes_batch(engine_.traced().recipe());
+    return inquiry_.verify && !why_unmade_ && takes_batch(engine_.traced().recipe());
   }
 
   static std::int64_t batch_near(const BatchLimits& limits) {
@@ -119,19 +128,45 @@ class Answerer {
   }
 
   std::optional<TraceRequest> run_to_verify(std::int64_t batch) {
-    if (why_not_rerun(engine_.traced(), job_.changes, batch)) return std::nullopt;
+    if (why_not_rerun(engine_.traced(), engine_.summary(), job_.changes, batch))
+      return std::nullopt;
     return rerun_.value().request(at(batch), /*enforced=*/true);
+  }
+
+  // With the changes, unless the command refuses them.
+  LoadedTrace retrace(std::int64_t batch) {
+    try {
+      return rerun_.value().retrace(at(batch));
+    } catch (const ProgramRefusal& refusal) {
+      const bool is_command = engine_.traced().recipe().workload().empty();
+      if (why_unmade_ || !is_command || !job_.changes.any()) throw;
+      why_unmade_ = refusal.what();
+      was_refused_ = true;
+    }
+    return rerun_.emplace(engine_.traced(), Job{.sizes = job_.sizes}, *runs_).retrace(at(batch));
+  }
+
+  std::shared_ptr<Predictor> with_unmade_changes(Engine& fresh) const {
+    try {
+      return fresh.predictor_for(why_unmade_ ? job_.changes : Changes(), *asked_.gpu);
+    } catch (const InputError&) {
+      // The rewrite's own message may propose the run that has just refused.
+      if (was_refused_) throw InputError("{}", why_unmade_.value());
+      throw;
+    }
   }
 
   // What `ask` makes of a new run.
   template <typename Ask>
   auto afresh(std::int64_t batch, Ask ask) {
-    Engine fresh(rerun_.value().retrace(at(batch)), engine_.oracle());
-    return ask(*fresh.predictor_for(are_changes_made_ ? Changes() : job_.changes, *asked_.gpu));
+    Engine fresh(retrace(batch), engine_.oracle());
+    return ask(*with_unmade_changes(fresh));
   }
 
   Prediction predict_afresh(std::int64_t batch) {
-    return afresh(batch, [&](Predictor& fresh) { return fresh.predict(at(batch)); });
+    Prediction made = afresh(batch, [&](Predictor& fresh) { return fresh.predict(at(batch)); });
+    if (why_unmade_) add_unverified(made, {.why_not = *why_unmade_, .was_refused = was_refused_});
+    return made;
   }
 
   BatchLimits limits_by_retracing() {
@@ -180,11 +215,7 @@ class Answerer {
     const std::int64_t batch = prediction.scenario.batch;
     const Verification& run = verification(batch);
     answer_.verified = run.verified;
-    if (!run.verified) {
-      prediction.doubts.push_back(
-          {DoubtId::kNotVerified, run.why_not, ErrorBound::moves_nothing()});
-      return;
-    }
+    if (!run.verified) return add_unverified(prediction, run);
     const auto agrees = [&] { return run.verified->fits != prediction.oom.has_value(); };
     if (agrees()) return;
     if (!inquiry_.retrace) prediction = predict_afresh(batch);
@@ -200,7 +231,8 @@ class Answerer {
   const Inquiry& inquiry_;
   SharedRuns* runs_;  // null if the inquiry needs none
   Scenario asked_;
-  bool are_changes_made_;  // by a new run
+  std::optional<std::string> why_unmade_;  // of the changes, by a new run
+  bool was_refused_ = false;               // it took a run to find that out
   std::optional<Rerun> rerun_;
   std::shared_ptr<Predictor> stored_;
   std::optional<BatchLimits> stored_limits_;

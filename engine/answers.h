@@ -2,8 +2,9 @@
 
 // Answers to jobs: from the trace alone, from new runs of its program, or from both.
 //
-// A new run makes all of a job's changes for real. If it cannot make one of them, it makes none,
-// and they are predicted from its trace. Where a run and a replay disagree, the run has the last
+// A new run makes all of a job's changes for real. If it cannot make one of them, as the trace
+// shows beforehand or the run finds out, it makes none: they are predicted from its trace, and the
+// answer says that it is not verified. Where a run and a replay disagree, the run has the last
 // word, and the verdict is no better than `close`.
 
 #include "engine/engine.h"
@@ -32,6 +33,7 @@ std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> jobs, const
 struct Verification {
   std::optional<Verified> verified;
   std::string why_not;
+  bool was_refused = false;  // by the run, as any other run of this job would be
 };
 
 // Runs the job on a card that can run out. Throws RerunFailed.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/runner.h"
+#include "engine/hindrances.h"
 #include "simulator/traced_gpu.h"
 #include "simulator/what_if/change.h"
 
@@ -59,9 +59,9 @@ void Engine::rewrite(const Changes& changes, const Gpu& gpu, Rewritten& into) co
   try {
     changed = apply_what_ifs(recorded.tree(), changes, gpu);
   } catch (const BeyondRewriting& refusal) {
-    throw InputError(
-        "{}; {}", refusal.what(),
-        why_not_rerun(traced(), changes, traced().batch()).value_or(std::string(kRetraceRemedy)));
+    throw InputError("{}; {}", refusal.what(),
+                     why_not_rerun(traced(), summary(), changes, traced().batch())
+                         .value_or(std::string(kRetraceRemedy)));
   }
   if (!changed.trace && changed.notes.notes.empty()) return;
   if (const double gap = recorded.replay_gap(); changed.trace && gap != 0) {

@@ -2,7 +2,7 @@
 
 #include "base/limits.h"
 #include "base/search.h"
-#include "engine/runner.h"
+#include "engine/hindrances.h"
 #include "engine/verdict.h"
 
 namespace vramcast {
@@ -18,10 +18,9 @@ Prediction Predictor::predict(const Scenario& scenario) {
   const TimedStep timed = simulator_.time_step(scenario, std::min(spilled, 1.0));
   prediction.time = timed.time;
   prediction.doubts.insert(prediction.doubts.end(), timed.doubts.begin(), timed.doubts.end());
-  if (const auto hindrance = why_not_rerun(*origin_, asked_, scenario.batch)) {
-    for (Doubt& one : prediction.doubts) {
-      if (one.remedy() == kRetraceRemedy) one.own_remedy = *hindrance;
-    }
+  if (const auto hindrance =
+          why_not_rerun(*origin_, simulator_.summary(), asked_, scenario.batch)) {
+    advise_in_place_of_retrace(prediction.doubts, *hindrance);
   }
   return prediction;
 }

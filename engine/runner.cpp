@@ -8,6 +8,7 @@
 #include "proto/shown_recipe.h"
 #include "proto/trace_summary.h"
 #include "simulator/replay/allocator_plan.h"
+#include "tracer/launcher/environment.h"
 #include "tracer/launcher/shareable.h"
 
 namespace vramcast {
@@ -44,6 +45,12 @@ TraceRequest request_for(const Job& job, bool enforced) {
   } else {
     request.card = request.real_cards.front();
   }
+  if (const auto flags = imitated_flags(request.recipe); is_real_run(request) && !flags.empty()) {
+    throw InputError(
+        "--steps all on a real GPU is a real run, whose results are kept, and {} would spoil them; "
+        "give --steps a number, or edit the program",
+        joined(flags, " and "));
+  }
   request.output = default_trace_name(request.recipe, request.batch);
   return request;
 }
@@ -57,25 +64,6 @@ void require_program(const pb::Provenance& traced, std::string_view flag) {
       "{} runs the traced program again, and this trace was made with --shareable, which leaves "
       "that out; trace it without",
       flag);
-}
-
-std::optional<std::string> why_not_rerun(const pb::Provenance& traced, const Changes& changes,
-                                         std::int64_t batch) {
-  if (traced.source() != pb::Provenance::TRACED) return "record a full trace, with `trace run`";
-  if (is_withheld(traced.recipe())) {
-    return "this trace was made with --shareable, so its program cannot be run; trace that again";
-  }
-  if (const auto unmade = flags_beyond(traced.recipe(), changes); !unmade.empty()) {
-    return joined(unmade, " and ") +
-           " cannot be made for real in a command; edit the program, and trace it again";
-  }
-  if (!changes.early_frees.empty() || changes.shares_graph_pool) {
-    return "that needs an edit to the program; make it, and trace it again";
-  }
-  if (batch != traced.batch() && !takes_batch(traced.recipe())) {
-    return "the command has no {bs}, so it cannot be run at another batch size; trace it with one";
-  }
-  return std::nullopt;
 }
 
 Rerun::Rerun(pb::Provenance traced, const Job& job, SharedRuns& runs)

@@ -34,11 +34,6 @@ struct Verified {
 // Throws InputError, naming the flag, if the trace does not say what to run.
 void require_program(const pb::Provenance& traced, std::string_view flag);
 
-// Why the traced program cannot be run with those changes at that batch size, and what to do
-// instead. Nothing if it can.
-std::optional<std::string> why_not_rerun(const pb::Provenance& traced, const Changes& changes,
-                                         std::int64_t batch);
-
 // A traced program, with a job's changes and sizes made for real. Its runs throw RerunFailed.
 class Rerun {
  public:

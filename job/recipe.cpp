@@ -179,13 +179,26 @@ std::vector<std::string> flags_beyond(const pb::Recipe& recipe, const Changes& c
   return flags;
 }
 
+std::vector<std::string> imitated_flags(const pb::Recipe& recipe) {
+  std::vector<std::string> flags;
+  for (const auto& [name, value] : options_for_tracer(recipe)) {
+    const JobOption& option = *find_option(name);
+    if (option.made_by == MadeBy::kEither) flags.push_back(option.flag());
+  }
+  return flags;
+}
+
 void check_recipe(const pb::Recipe& recipe) {
   if (recipe.workload().empty() == recipe.command().empty()) {
     throw InputError(
         "name either a workload or a command: `trace run yolov3 --bs 16`, or "
         "`trace run --bs 32 -- python train.py`");
   }
-  named_options_of(recipe);
+  if (named_options_of(recipe).changes.accumulate > 1 && !takes_batch(recipe)) {
+    throw InputError(
+        "--accumulate gives a command the size of one part through {{bs}}; put that where it takes "
+        "its batch size, as in `trace run --bs 32 --accumulate 4 -- python train.py -b {{bs}}`");
+  }
   if (recipe.world() < 0 || recipe.world() > kLargestWorld || recipe.devices() < 0 ||
       recipe.devices() > kMostDevices) {
     throw InputError("--world is limited to {}, and --devices to {}", kLargestWorld, kMostDevices);
@@ -218,7 +231,8 @@ std::vector<std::string> command_for(const pb::Recipe& recipe, std::int64_t batc
   const Job named = named_options_of(recipe);
   if (recipe.workload().empty()) {
     std::vector<std::string> words(recipe.command().begin(), recipe.command().end());
-    fill_in(words, kBatchPlaceholder, std::to_string(batch));
+    const std::int64_t parts = named.changes.accumulate;
+    fill_in(words, kBatchPlaceholder, std::to_string((batch + parts - 1) / parts));
     for (const auto& [name, value] : named.sizes.by_name) fill_in(words, "{" + name + "}", value);
     return words;
   }

@@ -26,6 +26,10 @@ Changes traced_change(const pb::Recipe& recipe, const std::string& option);
 // The flags among the changes that a run of this recipe cannot act on.
 std::vector<std::string> flags_beyond(const pb::Recipe& recipe, const Changes& changes);
 
+// Those whose use of memory the tracer makes real in this command, but not their effect on
+// training.
+std::vector<std::string> imitated_flags(const pb::Recipe& recipe);
+
 // Throws for an option that the program cannot have, or a value that it cannot take. A recipe may
 // come from a trace, and so from anyone.
 void check_recipe(const pb::Recipe& recipe);
@@ -36,7 +40,7 @@ bool takes_batch(const pb::Recipe& recipe);
 // How many devices the virtual machine has: one node's share of the ranks.
 int devices_of(const pb::Recipe& recipe);
 
-// The program and its arguments.
+// The program and its arguments. A command that accumulates has one part's size for its {bs}.
 std::vector<std::string> command_for(const pb::Recipe& recipe, std::int64_t batch);
 
 // The same as one line to show, without its secrets.

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "proto/batch_parts.h"
 #include "proto/trace_summary.h"
 
 namespace vramcast {
@@ -73,7 +74,8 @@ class StatedBatch {
       return std::nullopt;
     }
     return fmt::format(
-        "--bs said {}, but the model was given {}{}", batch_, inputs_.at(calls_.front()).at(0),
+        "--bs said {}, but the model was given {}{}", trace_.provenance().batch(),
+        inputs_.at(calls_.front()).at(0),
         is_passed() ? ". The program does not follow {bs}"
                     : ". It only states the program's batch size, unless the command has {bs}");
   }
@@ -247,7 +249,7 @@ class StatedBatch {
   const CallTree& tree_;
   const pb::Trace& trace_;
   const ModelInputs& inputs_;
-  std::int64_t batch_ = trace_.provenance().batch();
+  std::int64_t batch_ = part_of_batch(trace_.provenance());
   std::vector<int> calls_;  // events
   bool batch_is_first_ = false;
 };

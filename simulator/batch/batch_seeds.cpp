@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "proto/batch_parts.h"
 #include "proto/failed_requests.h"
 
 namespace vramcast {
@@ -27,10 +28,12 @@ BatchSeeds find_batch_seeds(const CallTree& tree) {
   const pb::Trace& trace = tree.trace();
   const std::int64_t batch = trace.provenance().batch();
   const std::set<StorageId> split = split_by_size(tree);
+  // A model that is given parts has the whole's size only by chance, as a sequence's length.
+  const bool is_whole = batch_parts(trace.provenance()) == 1;
   BatchSeeds seeds;
   const int first = end_of_probing(trace);
   for (const Declaration& one : tree.declarations()) {
-    if (one.kind != pb::Role::BATCH_INPUT || one.event < first) continue;
+    if (!is_whole || one.kind != pb::Role::BATCH_INPUT || one.event < first) continue;
     const int dimension = one.role->batch_dimension();
     // Before the first step, the tracer may have taken a trial's size for the batch's.
     const bool is_trial = trace.provenance().batch_inferred() && tree.place(one.event).step == 1 &&

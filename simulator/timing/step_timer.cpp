@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "proto/batch_parts.h"
 #include "simulator/rules.h"
 #include "simulator/traced_gpu.h"
 
@@ -155,11 +156,14 @@ StepTimer::TaskTimes StepTimer::time_tasks(const Gpu& gpu, JobSize size) const {
   return tasks;
 }
 
-// A built-in workload's batch is already the whole of what it accumulates.
+// The batch of a run with --accumulate is already the whole of its parts.
 double StepTimer::samples_in_step(std::int64_t batch, std::int64_t world) const {
-  const bool is_command = tree_.trace().provenance().recipe().workload().empty();
-  return static_cast<double>(batch) * (is_command ? static_cast<double>(traced_passes()) : 1) *
-         static_cast<double>(world);
+  const pb::Provenance& traced = tree_.trace().provenance();
+  const double batches =
+      traced.recipe().workload().empty()
+          ? static_cast<double>(traced_passes()) / static_cast<double>(batch_parts(traced))
+          : 1;
+  return static_cast<double>(batch) * batches * static_cast<double>(world);
 }
 
 std::int64_t StepTimer::traced_passes() const {

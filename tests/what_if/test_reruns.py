@@ -31,19 +31,21 @@ def test_verify_in_a_command_says_what_it_cannot_change(script):
     made = simulate(program.trace, "--checkpoint", "every:1", "--freeze", "0", "--verify")
     assert peaks(made["verified"]) == pytest.approx(peaks(made), rel=0.01)
     assert peaks(made)[0] < 0.8 * peaks(info(program.trace))[0]
-    unmade = simulate(program.trace, "--optimizer", "sgd", "--verify")
-    assert unmade["verified"] is None
-    assert any("not-verified: --optimizer cannot" in one for one in unmade["assumptions"])
+    for flags, cause in [("--cuda-graphs", "--cuda-graphs cannot"), ("--accumulate=2", "{bs}")]:
+        unmade = simulate(program.trace, flags, "--verify")
+        assert unmade["verified"] is None
+        assert any(one.startswith("not-verified") and cause in one for one in unmade["assumptions"])
+        assert not any("--retrace" in one for one in unmade["assumptions"])
 
 
 def test_a_placeholder_is_scaled(script):
     program = script(OWN)
     program.run("--bs", 32, "--scale", "length=256", arguments=["{length}"])
     scaled = simulate(program.trace, "--retrace", "--scale", "length=1024", "--amp", "bf16")
-    assert "amp" in assumption_names(scaled)
+    assert not {"amp", "not-verified"} & assumption_names(scaled)
     assert "{width}" in refusal("simulate", program.trace, "--retrace", "--scale", "width=2")
-    program.run("--bs", 32, arguments=[1024])
-    assert peaks(scaled) == peaks(simulate(program.trace, "--amp", "bf16"))
+    program.run("--bs", 32, "--amp", "bf16", arguments=[1024])
+    assert peaks(scaled) == peaks(simulate(program.trace))
 
 
 def test_a_workloads_size_is_scaled(traces):

@@ -109,6 +109,8 @@ void define(py::module_& module) {
     declare(RoleKind::kOptimizerState, key, tensor, parameter);
   });
 
+  module.def("is_in_forward", [] { return current_phase == Phase::kForward; });
+  module.def("is_validating", [] { return current_phase == Phase::kValidation; });
   module.def("enter_optimizer", [] { enter_phase(Phase::kOptimizer); });
   module.def("exit_optimizer", [] { enter_phase(Phase::kInput); });
   module.def("end_step", [](std::uint32_t step) {

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/input_error.h"
+#include "job/recipe.h"
 #include "program/backward.h"
 #include "program/updates.h"
 #include "simulator/what_if/change.h"
@@ -155,7 +156,10 @@ bool change_optimizer(Change& change) {
   if (!change.asked.optimizer) return false;
   const OptimizerChoice choice = *change.asked.optimizer;
   if (change.tree.backward().has_updates()) {
-    throw BeyondRewriting("--optimizer cannot replace one that steps in backward");
+    constexpr std::string_view kCause = "--optimizer cannot replace one that steps in backward";
+    const pb::Recipe& recipe = change.tree.trace().provenance().recipe();
+    if (traced_change(recipe, "optimizer").optimizer) throw BeyondRewriting("{}", kCause);
+    throw InputError("{}; edit the program, and trace it again", kCause);
   }
   const std::vector<Update> updates = updates_of(change.tree);
   if (std::ranges::all_of(updates, [](const Update& one) { return one.parameters.empty(); })) {

@@ -106,13 +106,14 @@ bool change_precision(Change& change) {
                                                flag_of(traced)));
     return true;
   }
-  if (tree.has_operator(Trait::kCompiled)) {
-    throw BeyondRewriting("--amp cannot see the types in compiled code");
-  }
   if (is_half(asked) && std::ranges::none_of(tree.calls(), [](const Call& call) {
         return call.place.phase == pb::FORWARD;
       })) {
-    throw BeyondRewriting("--amp found no forward pass of a module");
+    throw InputError(
+        "--amp found no forward pass of a module; edit the program, and trace it again");
+  }
+  if (tree.has_operator(Trait::kCompiled)) {
+    throw BeyondRewriting("--amp cannot see the types in compiled code");
   }
   retype(tree, change.out(), asked, traced);
   change.describe(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import types
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -44,6 +45,7 @@ class ModuleScopes:
     def __init__(self, probe: Probe) -> None:
         self.active = False
         self.has_stepped = False
+        self.on_call: Callable[[nn.Module, bool], None] | None = None  # and if it is trainable
         self._probe = probe
         self._known: dict[int, _Known] = {}
         nn.Module._call_impl = self._scoped(nn.Module._call_impl)  # type: ignore[method-assign]
@@ -68,6 +70,8 @@ class ModuleScopes:
             enter(trace_id, module.training, trainable, args, keywords)
             result = None
             try:
+                if self.on_call is not None:
+                    self.on_call(module, trainable)
                 result = original(module, *args, **keywords)
                 return result
             finally:

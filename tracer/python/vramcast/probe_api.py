@@ -53,6 +53,12 @@ class Probe(Protocol):
     def declare_state(self, key: bytes, tensor: Tensor, parameter: Tensor, /) -> None:
         """Links an optimizer's tensor to its parameter."""
 
+    def is_in_forward(self) -> bool:
+        """Whether a forward pass has begun, and no other phase since."""
+
+    def is_validating(self) -> bool:
+        """The same, of validation."""
+
     def enter_optimizer(self) -> None:
         """Starts the optimizer phase."""
 

@@ -17,6 +17,7 @@ import torch
 from vramcast import launcher, model_changes, probe_build
 from vramcast.allocator_settings import AllocatorSettings
 from vramcast.forking.listening import listeners
+from vramcast.loop_changes import LoopChanges
 from vramcast.module_scopes import ModuleScopes
 from vramcast.optimizer_scopes import OptimizerScopes
 from vramcast.optimizer_use import OptimizerUse
@@ -49,6 +50,7 @@ class Recording:
         self._modules = ModuleScopes(self._probe)
         self._optimizer_use = OptimizerUse()
         self._optimizers = OptimizerScopes(self._probe, self._optimizer_use, self._on_step)
+        self._loop_changes = LoopChanges(self._probe)
         # Registered this early, it runs after the exit handlers of the program.
         atexit.register(self._on_exit)
 
@@ -87,6 +89,7 @@ class Recording:
         self._owner = os.getpid()
         self._modules.active = self._optimizers.active = True
         self._optimizer_use.report_to(self._note_optimizer)
+        self._modules.on_call = self._loop_changes.start()
         self._close_before_hard_exit()
 
     def _close_before_hard_exit(self) -> None:
@@ -140,6 +143,7 @@ class Recording:
             listener.on_close()
         if ending in ("PROGRAM_ENDED", "OUT_OF_MEMORY"):
             model_changes.require_plan_applied()
+        self._loop_changes.conclude(ending)
         self._owner = None
         self._modules.active = self._optimizers.active = False
         self._optimizer_use.conclude()

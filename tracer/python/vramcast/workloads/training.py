@@ -9,26 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, optim
 
-from vramcast import launcher, model_changes
+from vramcast import launcher, model_changes, optimizer_choice
+from vramcast.mixed_precision import AUTOCAST_TYPES
 from vramcast.workloads.graphs import GraphedModel, StepGraphs, allow_capture_under_ddp
 from vramcast.workloads.options import Options
 from vramcast.workloads.parallel import place
 from vramcast.workloads.workload import Workload
-
-OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
-    "sgd": optim.SGD,
-    "sgd-momentum": functools.partial(optim.SGD, momentum=0.9),
-    "adam": optim.Adam,
-    "adamw": optim.AdamW,
-}
-IMPLEMENTATIONS: dict[str, dict[str, Any]] = {
-    "": {},
-    "single": {"foreach": False},
-    "foreach": {"foreach": True},
-    "fused": {"fused": True},
-    "in-backward": {"foreach": False},
-}
-AUTOCAST_TYPES = {"off": None, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 def _step_in_backward(optimizer: optim.Optimizer, _parameter: Tensor) -> None:
@@ -40,11 +26,8 @@ class Trainer:
     """The usual loop: copy a batch, clear the gradients, forward, backward, step."""
 
     def __init__(self, workload: Workload, options: Options) -> None:
-        name, _, implementation = (options.optimizer or workload.optimizer).partition(":")
-        if implementation == "in-backward" and options.amp == "fp16":
-            launcher.refuse("stepping in backward cannot unscale fp16 gradients; use --amp bf16")
-        if implementation == "in-backward" and options.accumulate > 1:
-            launcher.refuse("stepping in backward leaves no gradients to accumulate")
+        choice = options.optimizer or workload.optimizer
+        optimizer_choice.refuse_conflicts(choice, options.amp, options.accumulate)
         if options.graphs != "off" and options.parallel in ("dp", "fsdp"):
             launcher.refuse(f"CUDA graphs cannot be captured under --parallel {options.parallel}")
         if options.graphs != "off" and launcher.world():
@@ -61,10 +44,9 @@ class Trainer:
         self._steps = 0
 
         parameters = [one for one in workload.model.parameters() if one.requires_grad]
-        make = functools.partial(OPTIMIZERS[name], **IMPLEMENTATIONS[implementation])
-        if name.startswith("adam") and self._captures_optimizer(options):
-            make = functools.partial(make, capturable=True)
-        self.optimizer = None if implementation == "in-backward" else make(parameters)
+        is_captured = self._captures_optimizer(options)
+        make = functools.partial(optimizer_choice.build, choice, is_captured=is_captured)
+        self.optimizer = None if optimizer_choice.steps_in_backward(choice) else make(parameters)
         for parameter in parameters if self.optimizer is None else ():
             hook = functools.partial(_step_in_backward, make([parameter]))
             parameter.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]

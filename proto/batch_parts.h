@@ -1,0 +1,27 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+
+#include "base/limits.h"
+#include "proto/trace.pb.h"
+
+namespace vramcast {
+
+// In how many parts the run took each batch, by --accumulate. Its batch size is that of them all.
+inline std::int64_t batch_parts(const pb::Provenance& traced) {
+  const auto& options = traced.recipe().workload_options();
+  const auto stated = options.find("accumulate");
+  if (stated == options.end()) return 1;
+  const std::int64_t parts = std::strtoll(stated->second.c_str(), nullptr, 10);
+  return std::clamp<std::int64_t>(parts, 1, kLargestBatch);
+}
+
+// The size of each, rounded up.
+inline std::int64_t part_of_batch(const pb::Provenance& traced) {
+  const std::int64_t parts = batch_parts(traced);
+  return traced.batch() / parts + (traced.batch() % parts == 0 ? 0 : 1);
+}
+
+}  // namespace vramcast
