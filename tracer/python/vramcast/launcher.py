@@ -54,10 +54,14 @@ def option_file(name: str) -> Path | None:
 
 
 @functools.cache
-def option(name: str) -> str | None:
-    """That value."""
+def _option_in_run(_run: str | None, name: str) -> str | None:
     path = option_file(name)
     return None if path is None else os.fsdecode(path.read_bytes())
+
+
+def option(name: str) -> str | None:
+    """That value. A process that was forked for a run does not inherit the answer."""
+    return _option_in_run(os.environ.get("VRAMCAST_RUN"), name)
 
 
 def patterns(name: str) -> list[str]:
