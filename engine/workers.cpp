@@ -15,6 +15,7 @@
 #include "base/process.h"
 #include "tracer/launcher/blocked_signals.h"
 #include "tracer/launcher/host_memory.h"
+#include "tracer/launcher/run_folder.h"
 
 namespace vramcast {
 namespace {
@@ -117,7 +118,7 @@ class WorkerPool {
   const WorkerTasks& tasks_;
   WorkerBudget budget_;
   BlockedSignals signals_;
-  ScratchFolder scratch_;
+  RunFolder scratch_;
   std::map<pid_t, Worker> running_;
 };
 

@@ -23,7 +23,7 @@ needs_two_at_once = pytest.mark.skipif(
     reason="this machine has no room for two runs at once",
 )
 
-# A forked run takes one more mebibyte, which shows in any answer. At a batch size above 1, it
+# A forked run takes two more mebibytes, which shows in any answer. At a batch size above 1, it
 # waits for the test's word if there is a socket.
 PROGRAM = """
     import os, socket, sys
@@ -34,7 +34,7 @@ PROGRAM = """
         if line.recv(4) == b"fail":
             sys.exit(1)
     is_forked = b"vramcast-server" in open("/proc/self/cmdline", "rb").read()
-    kept = torch.empty((batch * 10 + is_forked) << 20, dtype=torch.uint8, device="cuda")
+    kept = torch.empty((batch * 10 + 2 * is_forked) << 20, dtype=torch.uint8, device="cuda")
     weight = nn.Parameter(torch.ones(1, device="cuda"))
     optimizer = torch.optim.SGD([weight])
     while True:
@@ -79,7 +79,7 @@ def processes_with(variable):
 
 def test_several_runs_are_forked_and_a_later_command_sees_the_program_anew(program):
     results = sweep(program.trace, "--retrace", "--verify", "--bs", "2,3")
-    assert mebibytes(results) == mebibytes(one["verified"] for one in results) == [21, 31]
+    assert mebibytes(results) == mebibytes(one["verified"] for one in results) == [22, 32]
     program.path.write_text(program.path.read_text().replace("batch * 10", "batch * 20"))
     assert mebibytes([simulate(program.trace, "--retrace", "--bs", 2)]) == [40]
 
@@ -96,7 +96,7 @@ def test_a_sweep_runs_side_by_side_and_what_fails_there_runs_again_alone(program
         first.sendall(b"fail")
         second.sendall(b"go")
         listener.accept()[0].sendall(b"go")
-        assert mebibytes(json.load(command.stdout)["results"]) == [21, 31]
+        assert mebibytes(json.load(command.stdout)["results"]) == [22, 32]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -118,6 +118,6 @@ def test_the_gate_forks_its_jobs_unless_it_is_told_not_to(script):
     command = json.dumps([PYTHON, "train.py", "{bs}"])
     jobs = (f'[[job]]\nname = "at {one}"\nbs = {one}\ncommand = {command}\n' for one in (2, 3))
     suite = Suite(program.folder, '[defaults]\ngpu = "t4"\n' + "".join(jobs))
-    for env, expected in ((None, [21, 31]), (AFRESH, [20, 30])):
+    for env, expected in ((None, [22, 32]), (AFRESH, [20, 30])):
         results = [job["results"][0] for job in suite.jobs("--update", env=env).values()]
         assert mebibytes(results) == expected

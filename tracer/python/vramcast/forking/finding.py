@@ -13,6 +13,7 @@ import glob
 import hashlib
 import os
 import re
+import signal
 import socket
 import sys
 from collections.abc import Iterator, Sequence
@@ -63,10 +64,14 @@ def digest(*values: object) -> str:
 def start_of_process() -> str:
     """Stands for all that a fork inherits and cannot change, apart from the variables."""
     with open("/proc/self/status") as status, open("/proc/self/limits") as limits:
-        inherited = ("Umask:", "Uid:", "Gid:", "SigBlk:", "SigIgn:", "Cpus_allowed:")
+        inherited = ("Umask:", "Uid:", "Gid:", "SigBlk:", "Cpus_allowed:")
         state = [line for line in status if line.startswith(inherited)], limits.read()
+    # Not from /proc, which also shows the C library's own signals. posix_spawn() ignores those.
+    ignored = sorted(
+        one for one in signal.valid_signals() if signal.getsignal(one) == signal.SIG_IGN
+    )
     options = tuple(sys.flags), sys.warnoptions, sys._xoptions
-    return digest(sys.executable, options, sys.path, os.nice(0), state)
+    return digest(sys.executable, options, sys.path, os.nice(0), state, ignored)
 
 
 def _connect(path: str) -> socket.socket | None:

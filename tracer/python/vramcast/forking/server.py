@@ -64,7 +64,7 @@ class _Server:
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(self._path)
         self._listener.listen()
-        self._inode = os.stat(self._path).st_ino
+        self._inode = _inode_of(self._path)
 
     def _serve(self) -> Callable[..., object]:
         while True:
@@ -86,7 +86,7 @@ class _Server:
                 busy_at = time.monotonic()
             if select.select([self._listener], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
                 return self._listener.accept()[0]
-            if os.stat(self._path).st_ino != self._inode:
+            if _inode_of(self._path) != self._inode:
                 os._exit(0)
             if time.monotonic() > busy_at + _MOST_IDLE_SECONDS:
                 os._exit(0)
@@ -107,6 +107,13 @@ class _Server:
         self._listen()
         with contextlib.suppress(OSError):
             messages.send(asker, len(self._steps))
+
+
+def _inode_of(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except FileNotFoundError:
+        return None
 
 
 def _give_up(asker: socket.socket, held: int) -> NoReturn:
