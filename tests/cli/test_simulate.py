@@ -131,11 +131,15 @@ def test_a_single_step_leaves_room_for_the_optimizers_state(traces):
     assert simulate(trace, "--memory", smallest)["verdict"] == "close"
 
 
-def test_a_command_runs_only_when_asked_and_is_shown_first(script):
+def test_a_command_runs_only_when_asked_and_is_shown_first(script, request):
     program = script("""
-        open("runs", "a").write("x")
+        with open("runs", "w") as pipe:
+            pipe.write("x")
         nn.ReLU()(torch.empty(4, 1 << 20, device="cuda"))
     """)
+    os.mkfifo(program.folder / "runs")  # what is written to a file would be held back
+    runs = os.open(program.folder / "runs", os.O_RDONLY | os.O_NONBLOCK)
+    request.addfinalizer(lambda: os.close(runs))
     program.run("--bs", 4)
     assert simulate(program.trace, "--bs", 8)["peak_allocated_bytes"] == 64 * MIB
     simulate(program.trace, "--max-batch")
@@ -143,10 +147,10 @@ def test_a_command_runs_only_when_asked_and_is_shown_first(script):
     assert unverifiable["verified"] is None
     assert "not-verified" in assumption_names(unverifiable)
     assert "{bs}" in refusal("simulate", program.trace, "--bs", 8, "--retrace")
-    assert (program.folder / "runs").read_text() == "x"
+    assert os.read(runs, 9) == b"x"
 
     assert str(program.path) in run("simulate", program.trace, "--verify").stderr
-    assert (program.folder / "runs").read_text() == "xx"
+    assert os.read(runs, 9) == b"x"
     program.path.write_text("raise KeyError('edited since')")
     assert "edited since" in run("simulate", program.trace, "--verify", expect=3).stderr
 
