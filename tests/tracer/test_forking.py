@@ -100,9 +100,9 @@ def test_forked_runs_give_the_trace_of_a_fresh_one(script, site):
     "workload",
     [
         "yolov3 --size 96",
-        pytest.param("timm:mixer_b16_224", marks=pytest.mark.long),
-        pytest.param("hf:gpt2", marks=pytest.mark.long),
-        pytest.param("hf:gpt2 --parallel fsdp --world 4", marks=pytest.mark.long),
+        "timm:mixer_b16_224",
+        "hf:gpt2",
+        "hf:gpt2 --parallel fsdp --world 4",
     ],
 )
 def test_a_forked_workload_gives_the_trace_of_a_fresh_one(workload, tmp_path):
@@ -208,6 +208,17 @@ def test_each_run_has_its_own_files_modules_and_random_numbers(script, site):
         assert files_in(program.folder) == before
         numbers += drawn
     assert len(set(numbers)) == 6
+
+
+def test_modules_are_listed_in_the_order_in_which_their_imports_ended(script):
+    program = script(f"""
+        import pickle, sys
+        {USE_CUDA}
+        assert pickle.loads(pickle.dumps(torch.contiguous_format)) is torch.contiguous_format
+        names = [one for one in sys.modules if one in ("torch", "torch.nn", "torch.nn.init")]
+        print(json.dumps([{IS_FORKED}, names]))
+    """)
+    assert printed(program.run()) == [True, ["torch.nn.init", "torch.nn", "torch"]]
 
 
 def test_a_shell_script_gets_the_pipes_variables_and_exit_code_of_a_fork(script, site):

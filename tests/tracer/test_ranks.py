@@ -87,6 +87,7 @@ def test_collectives_give_what_real_identical_ranks_give(script):
         assert info(program.trace)["guesses"] == []
 
 
+@pytest.mark.afresh
 def test_torchrun_starts_one_rank_of_ddp_with_sync_batch_norm(script):
     program = script(DDP)
     result, trace = trace_command(

@@ -89,17 +89,25 @@ def test_a_run_is_made_once_however_many_answers_need_it(program):
     assert result.stderr.count("running on a virtual t4") == 1
 
 
+def test_a_failure_is_not_believed_of_a_fork(program):
+    program.path.write_text(
+        program.path.read_text().replace("2 * is_forked", "0 // (not is_forked)")
+    )
+    assert mebibytes([simulate(program.trace, "--retrace", "--verify", "--bs", 2)]) == [20]
+
+
 @needs_two_at_once
 def test_a_sweep_runs_side_by_side_and_what_fails_there_runs_again_alone(program, listener):
     with start_sweep(program) as command:
         first, second = listener.accept()[0], listener.accept()[0]
         first.sendall(b"fail")
         second.sendall(b"go")
+        listener.accept()[0].sendall(b"fail")  # afresh
         listener.accept()[0].sendall(b"go")
         assert mebibytes(json.load(command.stdout)["results"]) == [22, 32]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_no_process_and_no_file_outlives_the_command(program, listener, number, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("s")
     with start_sweep(program, TMPDIR=str(scratch)) as command, listener.accept()[0]:

@@ -111,7 +111,9 @@ std::optional<TraceResult> attempt(const TraceRequest& request, bool may_fork,
   const Supervised run = supervise(process, files ? &*files : nullptr, request.host_memory,
                                    layers_disk, signals ? *signals : signals.emplace());
   if (run.must_start_afresh && may_fork) return std::nullopt;
-  signals.reset();
+  // The user is shown no failure that forking may have caused. The tests' servers hide none.
+  const bool doubts_failure = run.was_forked && request.servers;
+  if (!doubts_failure) signals.reset();
   report_unsent(process, run_folder.path());
   if (run.disk_ran_low || (files && files->ran_out_of_room())) layers_disk.refuse_as_full();
   layer::HeldBack held_back = files ? files->held_back() : layer::HeldBack();
@@ -129,8 +131,10 @@ std::optional<TraceResult> attempt(const TraceRequest& request, bool may_fork,
   pb::Trace last;
   *last.mutable_outcome() = final_outcome(known.outcome(), run);
   if (last.outcome().ending() == pb::Outcome::FAILED) {
+    if (doubts_failure) return std::nullopt;
     refuse_if_room_ran_out(last.outcome().error(), layers_disk, request.program_output);
   }
+  signals.reset();
   last.mutable_outcome()->clear_devices();  // the file has them, and merging would repeat them
   if (!request.is_virtual) {
     *last.mutable_provenance()->mutable_device() =

@@ -44,6 +44,7 @@ Supervised supervise(const ProcessOptions& options, layer::Layer* files,
     if (signal.si_code != SI_KERNEL) ::kill(command.id(), signal.si_signo);
   }
   command.finish();
+  result.was_forked = command.has_had_fork();
   result.must_start_afresh = command.is_abandoned() && result.status && !result.interrupted;
   while (::waitpid(-1, nullptr, WNOHANG) > 0) {
   }

@@ -15,6 +15,7 @@ struct Supervised {
   bool interrupted = false;
   std::optional<Bytes> host_memory_taken;  // only if it was stopped for that
   bool disk_ran_low = false;
+  bool was_forked = false;
   bool must_start_afresh = false;  // a fork found that it might not do as a fresh process would
 };
 

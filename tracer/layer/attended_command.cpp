@@ -125,6 +125,7 @@ class AttendedCommand::Attendant {
     return processes_;
   }
 
+  [[nodiscard]] bool has_had_fork() const { return has_had_fork_; }
   [[nodiscard]] bool is_abandoned() const { return is_abandoned_; }
 
   // Parents go before their children, so that none gets to react to a child's death.
@@ -233,6 +234,7 @@ class AttendedCommand::Attendant {
   int adopt(pid_t fork, pid_t stand_in) {
     if (::ptrace(PTRACE_SEIZE, fork, 0, kOptions) != 0) return -errno;
     forks_[stand_in] = {fork};
+    has_had_fork_ = true;
     note(fork);
     return 0;
   }
@@ -284,6 +286,7 @@ class AttendedCommand::Attendant {
   std::map<pid_t, Arguments> changed_arguments_;  // as they were, of calls that are under way
   std::set<pid_t> owe_swap_;     // processes that may hold a lent file which has been copied
   std::map<pid_t, Fork> forks_;  // by their stand-ins
+  std::atomic<bool> has_had_fork_ = false;
   std::atomic<bool> is_abandoned_ = false;
 
   mutable std::mutex mutex_;  // for the rest
@@ -316,6 +319,8 @@ std::optional<int> AttendedCommand::status() const {
 }
 
 std::vector<pid_t> AttendedCommand::processes() const { return attendant_->processes(); }
+
+bool AttendedCommand::has_had_fork() const { return attendant_->has_had_fork(); }
 
 bool AttendedCommand::is_abandoned() const { return attendant_->is_abandoned(); }
 

@@ -37,6 +37,7 @@ class AttendedCommand {
   // That of waitpid(2), once its first process has ended.
   [[nodiscard]] std::optional<int> status() const;
   [[nodiscard]] std::vector<pid_t> processes() const;
+  [[nodiscard]] bool has_had_fork() const;
   // Whether a fork has ended it, on finding that it might not do what a fresh process would.
   [[nodiscard]] bool is_abandoned() const;
 

@@ -35,7 +35,7 @@ def kept() -> Iterator[None]:
     states = [(one, one.getstate()) for one in (random, seeding.entropy)]
     yield
     for generator, state in states:
-        generator.setstate(state)  # type: ignore[attr-defined]
+        generator.setstate(state)
 
 
 def start_over() -> None:

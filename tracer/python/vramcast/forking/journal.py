@@ -149,9 +149,9 @@ class Journal:
                 continue
             copy = self.copies[name] = dict(namespace)
             for key in list(copy)[self._sizes.get(name, len(copy)) :]:
-                home = self.imports.get(str(home_of(copy[key])))
-                if home is not None and home is not self.imports.get(name):
-                    home.attributes.append((namespace, key, copy.pop(key)))
+                giver = self.imports.get(str(home_of(copy[key])))
+                if giver is not None and giver is not self.imports.get(name):
+                    giver.attributes.append((namespace, key, copy.pop(key)))
         self._list_variables()
         self._first_step = max((one.step for one in self.imports.values()), default=-1) + 1
         return None

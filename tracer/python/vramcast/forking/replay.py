@@ -32,6 +32,7 @@ class Replay:
         self._waiting = {journal.start, *journal.imports.values()}
         self._replayed: set[Import] = set()
         self._given: dict[str, ModuleType] = {}
+        self._places = {name: place for place, name in enumerate(sys.modules)}
         self._hidden = {
             name: sys.modules.pop(name) for name in journal.imports if name in sys.modules
         }
@@ -107,6 +108,7 @@ class Replay:
 
     def _replay(self, wanted: Import) -> None:
         search_path = surroundings.SearchPath()
+        given_before = len(self._given)
         self._replayed.add(wanted)
         running = [(wanted, iter(wanted.events))]
         self._show(wanted)
@@ -133,6 +135,9 @@ class Replay:
                     self._refuse(own, f"{did.name} {key!r} differs")
             else:
                 running.pop()
+        # Their order shows: pickle names an object after the first module that has it.
+        for name in sorted(list(self._given)[given_before:], key=self._places.__getitem__):
+            sys.modules[name] = sys.modules.pop(name)
 
     def _show(self, one: Import) -> None:
         for name in one.modules:

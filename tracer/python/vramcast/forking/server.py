@@ -76,7 +76,8 @@ class _Server:
                 self._listener.close()
                 kind, *details = messages.receive(connection)
                 if kind == "run":
-                    return takeover.become_program(connection, *details, self._journal, self._steps)
+                    (launcher,) = details
+                    return takeover.become_program(connection, launcher, self._journal, self._steps)
                 self._grow(connection, *details)
 
     def _next_connection(self) -> socket.socket:
@@ -93,6 +94,7 @@ class _Server:
 
     def _grow(self, asker: socket.socket, steps: Sequence[Step], path: str) -> None:
         """The asker is told how many steps it holds, so its last word tells which one failed."""
+        gc.disable()  # imports make little garbage, and each pass would look at all that is kept
         for step in map(Step._make, steps):
             messages.send(asker, len(self._steps))
             _restore_process_of(step)
@@ -102,6 +104,7 @@ class _Server:
             self._steps.append(step)
         if (culprit := self._journal.conclude()) is not None:
             _give_up(asker, culprit)
+        gc.enable()
         gc.collect()  # or each fork would soon do so, and copy most of our memory
         self._path = path
         self._listen()
