@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -34,10 +35,12 @@ std::uint64_t File::size() const {
 }
 
 std::string File::read(size_t count) {
-  std::string data(count, '\0');
+  constexpr size_t kFirstPiece = 1 << 20;  // `count` may be a limit far above the file's size
+  std::string data;
   size_t filled = 0;
   while (filled < count) {
-    const ssize_t got = ::read(descriptor_, data.data() + filled, count - filled);
+    if (filled == data.size()) data.resize(std::min(count, std::max(kFirstPiece, 4 * filled)));
+    const ssize_t got = ::read(descriptor_, data.data() + filled, data.size() - filled);
     if (got == 0) break;
     if (got < 0 && errno != EINTR) fail("read");
     if (got > 0) filled += static_cast<size_t>(got);
