@@ -6,12 +6,15 @@ import json
 import pytest
 
 from harness import PROGRAMS, PYTHON, info, printed, simulate, trace_command
-from planned_models import BATCHES, plan_alone, trace_of
+from planned_models import BATCHES, UNET, plan_alone, trace_of
 
 PROGRAM = PROGRAMS / "pytorch_planners.py"
 ILP_SHARES = (0.8, 0.6)
 BUDGETS = (0.7, 0.4)
 ATTEMPTS = 6
+# A step with our plan, to one with the rival's in the same memory. The compiler chooses among
+# single operators, and a plan among module calls, so the budget can be ahead.
+MOST_STEP_RATIO = {"`sac_ilp`": 1.01, "budget": 1.04}
 
 
 def needed(result):
@@ -74,14 +77,21 @@ def cells(result, plain):
 
 @pytest.mark.parametrize("model", BATCHES)
 def test_plans_against_sac_ilp_and_the_activation_memory_budget(traces, full, model, tmp_path):
-    if not full:
+    if not full and model != UNET:
         pytest.skip("with --full")
     plain, name = simulate(trace_of(traces, model)), model.rpartition(":")[2]
     print(f"{name}: {' | '.join(cells(plain, plain)[:2])} | {plain['step_ms']:.0f} ms")
+    ratios = {}
     for setting, rival in rivals(traces, model, tmp_path):
         plan, own = plan_within(traces, model, needed(rival), tmp_path) if rival else (None, None)
-        assert own or not rival
+        if rival:
+            assert own, f"no plan needs as little as {setting}"
+            assert needed(own) <= needed(rival)
+            ratios[setting] = own["step_ms"] / rival["step_ms"]
         row = [name, setting, *cells(rival, plain), *cells(own, plain)]
         if plan and any(one["do"] == "offload" for one in plan["runs"]):
             row[-1] += ", offloads"
         print(f"| {' | '.join(row)} |", flush=True)
+    assert {setting.split()[0] for setting in ratios} == set(MOST_STEP_RATIO)
+    assert all(one <= MOST_STEP_RATIO[setting.split()[0]] for setting, one in ratios.items())
+    assert min(ratios.values()) < 1, "no plan is quicker than its rival"
