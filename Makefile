@@ -2,7 +2,7 @@
 JOBS ?= $(shell nproc | awk '{print ($$1 > 8 ? 8 : $$1)}')
 BIN := .venv/bin
 
-.PHONY: setup bundle wheel demo test accuracy hardware fit what-ifs planners bench lint format clean
+.PHONY: setup bundle wheel demo test test-all unit-tests accuracy hardware fit what-ifs planners bench lint format clean
 
 setup:
 	JOBS=$(JOBS) scripts/setup
@@ -18,9 +18,15 @@ demo: setup
 	$(BIN)/trace run yolov3 --bs 16
 	$(BIN)/simulate --gpu 2080ti --bs 8
 
-test: setup
+unit-tests: setup
 	cmake --build build --parallel $(JOBS) --target unit_tests allocator_twins
 	ctest --test-dir build --output-on-failure --parallel $(JOBS) --progress
+
+test: unit-tests
+	$(BIN)/python -m pytest -n $(JOBS) -m "not long"
+
+test-all: unit-tests
+	JOBS=$(JOBS) scripts/lint --all
 	$(BIN)/python -m pytest -n $(JOBS)
 	JOBS=$(JOBS) scripts/fuzz
 
@@ -51,8 +57,9 @@ bench: setup
 	cmake --build build --parallel $(JOBS) --target replay_speed
 	PYTHONPATH=scripts $(BIN)/python bench/run.py $(ONLY)
 
+# clang-tidy reads the latest changes, or with SINCE=REVISION all that came after that.
 lint: setup
-	JOBS=$(JOBS) scripts/lint
+	JOBS=$(JOBS) scripts/lint $(SINCE)
 
 format: setup
 	cmake --build build --parallel $(JOBS) --target python_keywords

@@ -2,7 +2,8 @@
 
 usage: tidy.py [REVISION | --all]
 
-Without a revision, that is what is not committed, and what the last day's commits changed.
+Without a revision, it takes what is not committed and then the last day's commits, the newest
+first, up to as many units as CI has time for.
 """
 
 import json
@@ -17,6 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
 DAY = 24 * 60 * 60
+MOST_RECENT_UNITS = 12  # most take about ten seconds
 ALLOCATOR = ROOT / "tests/allocator/real_allocator.cpp"
 
 
@@ -91,19 +93,23 @@ def all_units() -> list[Unit]:
     return [Unit(probe, "vramcast.probe_build"), Unit(ALLOCATOR, "real_allocator"), *units]
 
 
-def changed_files(revision: str | None) -> set[Path] | None:
-    """None if the history does not reach back so far."""
-    if revision is None:
-        day_before = int(git("log", "-1", "--format=%ct")[0]) - DAY
-        revision = next(iter(git("rev-list", "-1", f"--before=@{day_before}", "HEAD")), None)
-    if revision is None:
-        return None
+def changed_since(revision: str) -> list[Path]:
+    """Whether they are committed or not."""
     names = git("diff", "--name-only", revision) + git("ls-files", "--others", "--exclude-standard")
-    return None if ".clang-tidy" in names else {ROOT / name for name in names}
+    return [ROOT / name for name in names]
+
+
+def changed_lately() -> list[Path]:
+    """The latest first."""
+    day_before = int(git("log", "-1", "--format=%ct")[0]) - DAY
+    names = git("log", "--name-only", "--format=", f"--since=@{day_before}")
+    return changed_since("HEAD") + [ROOT / name for name in names if name]
 
 
 def units_for(changed: set[Path], units: list[Unit]) -> list[Unit]:
     """A header is checked in one unit that takes it in."""
+    if ROOT / ".clang-tidy" in changed:
+        return units
     chosen = [unit for unit in units if unit.sources() & changed]
     unseen = changed.difference(*(reached_from(unit.path) for unit in chosen))
     for unit in reversed(units):
@@ -113,11 +119,24 @@ def units_for(changed: set[Path], units: list[Unit]) -> list[Unit]:
     return chosen
 
 
+def latest_units(units: list[Unit]) -> list[Unit]:
+    """Says how many more have changed."""
+    changed = changed_lately()
+    age = {path: index for index, path in reversed(list(enumerate(changed)))}
+    chosen = units_for(set(changed), units)
+    chosen.sort(key=lambda unit: min(age.get(one, len(changed)) for one in unit.sources()))
+    if left := chosen[MOST_RECENT_UNITS:]:
+        print(f"clang-tidy: {len(left)} units with earlier changes are left to `make test-all`")
+    return chosen[:MOST_RECENT_UNITS]
+
+
 def main() -> int:
     """Returns the exit code."""
-    asked = sys.argv[1] if sys.argv[1:] else None
-    changed = None if asked == "--all" else changed_files(asked)
-    units = all_units() if changed is None else units_for(changed, all_units())
+    units = all_units()
+    if not sys.argv[1:]:
+        units = latest_units(units)
+    elif sys.argv[1] != "--all":
+        units = units_for(set(changed_since(sys.argv[1])), units)
     with ThreadPoolExecutor(int(os.environ.get("JOBS", "2"))) as pool:
         passed = list(pool.map(Unit.check, units))
     print(f"clang-tidy: {sum(passed)} of {len(units)} units are clean")

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import SESSION_SERVERS, Script, TraceStore, fork_servers
+from long_tests import is_listed
 
 # The tests are of the virtual device, also on a machine that has a GPU.
 os.environ["VRAMCAST_GPU"] = "a100-40gb"
@@ -26,6 +27,17 @@ def pytest_configure(config):
         stack = contextlib.ExitStack()
         config.add_cleanup(stack.close)
         os.environ[SESSION_SERVERS] = stack.enter_context(fork_servers())
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m is applied
+def pytest_collection_modifyitems(items):
+    sampled = set()
+    for item in items:
+        function = item.nodeid.removeprefix("tests/").partition("[")[0]
+        if is_listed(function, "whole") or function in sampled:
+            item.add_marker(pytest.mark.long)
+        elif is_listed(function, "after_first_case"):
+            sampled.add(function)
 
 
 @pytest.fixture(autouse=True)
