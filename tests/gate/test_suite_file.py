@@ -42,8 +42,8 @@ JOB = '[[job]]\nworkload = "yolov3"\nbs = 16\ngpu = "t4"\n'
         (JOB + "name = 'a\tb'", "5: 'name': must have"),
         ('[[job]]\ncommand = "true"', "1: 'job': one with a 'command' needs a 'name'"),
         (
-            '[[job]]\nname = "a"\ngpu = "t4"\ncommand = "true"\namp = "fp16"',
-            "5: 'amp': --amp is for",
+            '[[job]]\nname = "a"\ngpu = "t4"\ncommand = "true"\ncuda-graphs = "whole"',
+            "5: 'cuda-graphs': --cuda-graphs is for",
         ),
         (f"[[job]]\n{TRACE}\nsteps = 5", "3: 'steps': a trace is not run again"),
         ("a." * 200_000 + "a = 1", "1: a line is limited to 1000 dots"),
