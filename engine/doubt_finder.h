@@ -1,13 +1,22 @@
 #pragma once
 
+// Lists what a prediction rests on, and how far each of those could move it.
+//
+// A new source of error is named here, or the verdict cannot allow for it. A bound is one of three
+// sorts: a share of the peak that was measured, and is kept in rules.toml; bytes that are counted
+// in this trace at this size, such as those whose growth is a guess; or none, where the trace says
+// nothing of what would happen. What-ifs and the step's timer bring their own doubts, which are
+// only passed on.
+//
+// The bounds are added up, which assumes that all could go the same way at once. What does not
+// depend on the scenario is worked out once, since a search asks at every size that it tries.
+
 #include "engine/import_doubts.h"
 #include "engine/step_spread.h"
 #include "simulator/trial.h"
 
 namespace vramcast {
 
-// Lists what a prediction rests on. A new source of error is named here, or the verdict cannot
-// allow for it.
 class DoubtFinder {
  public:
   explicit DoubtFinder(const Simulator& simulator);

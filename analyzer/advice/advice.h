@@ -1,5 +1,20 @@
 #pragma once
 
+// Finds the changes that make a job fit, and ranks them.
+//
+// A remedy is a function that changes a Job, so remedies combine, and the engine judges each
+// combination as it would any other job. Nothing is said to fit on the adviser's own word.
+//
+// Replays are the cost, so the search goes from the changes that cost the user least to those that
+// cost most. First comes a plan alone. Then come the harmless remedies, which change no result:
+// each alone, all together, and under a plan if that is not enough. A combination that fits is
+// pruned of what it fits without. Last come those that change results or hardware, of which each
+// kind gives its mildest member that fits.
+//
+// It assumes that a further harmless remedy never hurts much, since it does not try every subset. A
+// change that the trace cannot take is passed over in silence. At the deadline it gives what it
+// has.
+
 #include "analyzer/advice/remedies.h"
 #include "analyzer/planning/memory_floor.h"
 #include "analyzer/planning/planner.h"

@@ -1,5 +1,20 @@
 #pragma once
 
+// Searches for the cheapest plan that fits.
+//
+// The planner has a quick model of its own. TrainingPass cuts one pass into slices, candidates.h
+// lists the runs of modules that could be recomputed or offloaded, and TradeOff gives the cheapest
+// choice of those for every peak. That model leaves out workspaces, fragmentation and doubts, so it
+// only proposes. Whether a plan fits is asked of the caller, who replays it.
+//
+// The search first brackets the answer along the curve, and narrows that down. But fragmentation
+// makes fitting uneven along the curve. So it then tries cheaper plans near that point, and then
+// neighbours of the best, for as many replays as the trace's length allows. That number does not
+// depend on the machine, so only a deadline makes two searches differ.
+//
+// It assumes that the pass that saves most stands for all of them, and plans for one class of
+// model.
+
 #include <chrono>
 #include <functional>
 
@@ -21,7 +36,6 @@ struct FoundPlan {
   Bytes on_host;  // what it offloads in a pass
 };
 
-// Proposes plans for a scenario. It accepts none itself.
 class Planner {
  public:
   // The analysis must outlive it.

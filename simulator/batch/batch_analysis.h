@@ -2,8 +2,17 @@
 
 // Works out, from one trace, how each storage grows with the batch.
 //
-// The batch starts at the model's inputs, and spreads. What is still unexplained, but comes from
-// the batch or has its size, is scaled as a guess, and counted.
+// The batch enters at the model's inputs. Those that have the batch's size are sure, and AxisSpread
+// carries them through the trace first. Inputs of other sizes, such as a validation batch, are
+// spread after that, and what only they reach is a guess. A storage that batches are sliced from,
+// step after step, is a data set and does not grow.
+//
+// What is still unexplained is scaled as a guess if it comes from the batch by an operator that has
+// no rule, or starts with the batch's size. Guesses are counted, so that a doubt can have their
+// size.
+//
+// It assumes that sizes are whole powers of the batch, and that the program makes the same calls at
+// any batch size.
 
 #include <vector>
 

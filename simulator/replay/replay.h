@@ -1,5 +1,18 @@
 #pragma once
 
+// Runs a trace's requests through a model of PyTorch's allocator.
+//
+// A replay is exact if the program would make the same requests whatever the allocator answers.
+// Mostly it would. Where PyTorch does react to an answer, the reaction is an instruction of its
+// own, and is decided again here: a convolution goes down its ladder of workspaces, cudnn.benchmark
+// halves what it asks for, and a program that caught a failure goes on.
+//
+// The one thing that a trace cannot show is when a stream's work is done, which decides when a
+// block that streams share is free. So a replay takes either extreme, and a verdict needs both.
+//
+// Searches replay thousands of times, so this looks at no event but for rare instructions, and
+// keeps no history unless it is given a log.
+
 #include <optional>
 #include <span>
 #include <vector>

@@ -1,5 +1,17 @@
 #pragma once
 
+// How long a step takes, on any card.
+//
+// One step of the trace is lowered, once, to tasks and to the commands that launch and wait for
+// them. For a scenario, each task's work is read from its operands at that batch size, and priced
+// by the card's rates. If the trace measured the task, the measurement is scaled by the ratio of
+// the two prices instead, so that the model's error on that kernel cancels. timeline.h then plays
+// the commands on clocks for the host and each stream, which shows whether kernels, launches or
+// links set the pace.
+//
+// It assumes that the usual step stands for all, that the host is a typical one, and that data is
+// always ready. A kernel whose operands are not known has a lower bound only, and so has the step.
+
 #include <mutex>
 
 #include "simulator/change_notes.h"
@@ -15,7 +27,7 @@ struct TimedStep {
   std::vector<Doubt> doubts;
 };
 
-// Times a trace's step on any card. Threads can share it.
+// Threads can share it.
 class StepTimer {
  public:
   StepTimer(const CallTree& tree, const ChangeNotes& changes) : tree_(tree), changes_(changes) {}

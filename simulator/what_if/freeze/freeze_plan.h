@@ -1,7 +1,16 @@
 #pragma once
 
-// What freezing does to a trace, in terms of the old one. Each stage adds to it, in the order
-// below.
+// What freezing does to a trace, in terms of the old one.
+//
+// Freezing only takes work away, so the new trace is the old one with some calls and events left
+// out, and some frees earlier. GradientFlow first follows `requires_grad` forwards, to find the
+// operators that no longer make a node. Each stage below then adds to the plan, in order, and the
+// last writes it. No operator's derivative is known by name: within a node that stays, work goes
+// when all that read its results has gone.
+//
+// It assumes that PyTorch's own nodes compute only what is wanted, and that others compute
+// everything. Where it cannot tell what work is for, it keeps it, so an error is on the side of
+// more memory.
 
 #include <map>
 #include <unordered_map>
