@@ -29,16 +29,16 @@ Cases& cases() {
   return all;
 }
 
-std::vector<Case> cases_in(const CallTree& tree, Grouping grouping) {
-  const StepWindow whole = {.end = tree.trace().events_size()};
-  const StepProgram program =
-      step_program(tree, grouping == Grouping::kModuleCall ? whole : step_window(tree).value());
-  WorkReader work_of(tree, {});
+std::vector<Case> cases_in(const Program& program, Grouping grouping) {
+  const StepWindow whole = {.end = program.trace().events_size()};
+  const StepProgram lowered = step_program(
+      program, grouping == Grouping::kModuleCall ? whole : step_window(program).value());
+  WorkReader work_of(program, {});
   std::map<size_t, Case> by_group;
-  for (size_t i = 0; i < program.tasks.size(); ++i) {
-    const Task& task = program.tasks[i];
+  for (size_t i = 0; i < lowered.tasks.size(); ++i) {
+    const Task& task = lowered.tasks[i];
     const Work work = work_of(task);
-    const size_t module = tree.call(task.call).place.module;
+    const size_t module = program.call(task.call).place.module;
     if (task.kind != Task::Kind::kKernel || std::holds_alternative<std::monostate>(work)) continue;
     if (grouping == Grouping::kModuleCall && module == 0) continue;
     if (grouping == Grouping::kMeasuredTask && !task.measured) continue;
@@ -63,7 +63,7 @@ extern "C" {
 size_t find_cases(const char* path, int grouping) {
   const vramcast::LoadedTrace trace = vramcast::open_recording(path);
   return (vramcast::cases().found =
-              cases_in(vramcast::CallTree(*trace), static_cast<vramcast::Grouping>(grouping)))
+              cases_in(vramcast::Program(*trace), static_cast<vramcast::Grouping>(grouping)))
       .size();
 }
 

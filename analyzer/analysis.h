@@ -15,12 +15,12 @@ struct Analysis {
   Analysis(std::shared_ptr<Predictor> of_trace, const Scenario& asked)
       : predictor(std::move(of_trace)),
         simulator(predictor->simulator()),
-        tree(simulator.tree()),
+        program(simulator.program()),
         scenario(asked),
         prediction(predictor->predict(asked)),
         playback(Trial(simulator, asked).play()),
-        history(tree, playback),
-        flow(tree),
+        history(program, playback),
+        flow(program),
         categories(flow) {}
   Analysis(const Analysis&) = delete;
   Analysis& operator=(const Analysis&) = delete;
@@ -30,7 +30,7 @@ struct Analysis {
 
   std::shared_ptr<Predictor> predictor;
   Simulator& simulator;
-  const CallTree& tree;
+  const Program& program;
   Scenario scenario;
   Prediction prediction;
   Playback playback;

@@ -26,7 +26,7 @@ std::vector<Share> largest_first(const Tally& tally) {
 std::string weight_name(const Analysis& analysis, StorageId storage) {
   const StorageFacts& own = analysis.flow[storage];
   const StorageFacts& weight = own.is_weight() ? own : analysis.flow[own.parameter];
-  return entry(analysis.tree.trace().strings(), weight.name);
+  return entry(analysis.program.trace().strings(), weight.name);
 }
 
 std::string first_levels(const std::string& path, size_t levels) {
@@ -38,18 +38,19 @@ std::string first_levels(const std::string& path, size_t levels) {
 }  // namespace
 
 BlockLabel label_of(const Analysis& analysis, const HeldBlock& block, int event) {
-  const Site site = analysis.tree.describe(block.storage == StorageId::kNone
-                                               ? analysis.history.at(block.from).event
-                                               : analysis.flow[block.storage].born);
+  const Site site = analysis.program.describe(block.storage == StorageId::kNone
+                                                  ? analysis.history.at(block.from).event
+                                                  : analysis.flow[block.storage].born);
   BlockLabel label = {.bytes = block.bytes,
                       .category = analysis.categories.of(block.storage, event),
                       .module = site.module.substr(0, site.module.rfind(" (")),
                       .op = site.op,
                       .source = site.source};
   const StorageFacts& tensor = analysis.flow[block.storage];
-  if (tensor.shape != nullptr) label.shape = shape_label(analysis.tree.trace(), *tensor.shape);
-  if (block.storage == StorageId::kNone &&
-      analysis.tree.trace().events(analysis.history.at(block.from).event).has_failed_allocation()) {
+  if (tensor.shape != nullptr) label.shape = shape_label(analysis.program.trace(), *tensor.shape);
+  if (block.storage == StorageId::kNone && analysis.program.trace()
+                                               .events(analysis.history.at(block.from).event)
+                                               .has_failed_allocation()) {
     label.category = Category::kTemporaries;
   }
   if (tensor.is_state()) {
@@ -68,7 +69,7 @@ std::string holder_of(const Analysis& analysis, const HeldBlock& block, int even
     const std::string name = weight_name(analysis, block.storage);
     if (tensor.is_weight()) return "the model" + (name.empty() ? "" : ", as " + name);
     if (category == Category::kGradients) return (name.empty() ? "a parameter" : name) + ".grad";
-    return "the optimizer, as " + entry(analysis.tree.trace().strings(), tensor.name);
+    return "the optimizer, as " + entry(analysis.program.trace().strings(), tensor.name);
   }
   if (category == Category::kWorkspaces) return "the library";
   const std::vector<CallId> savers = analysis.flow.savers(block.storage);
@@ -77,14 +78,14 @@ std::string holder_of(const Analysis& analysis, const HeldBlock& block, int even
   };
   const auto saver = std::ranges::find_if(savers, has_saved);
   if (saver == savers.end() || event > tensor.saved_until) {
-    if (analysis.tree.trace().provenance().source() != pb::Provenance::TRACED) return {};
+    if (analysis.program.trace().provenance().source() != pb::Provenance::TRACED) return {};
     if (category == Category::kActivations && tensor.saved_until == 0) return "autograd's hooks";
-    const bool is_of_backward = analysis.tree.place(tensor.born).phase == pb::BACKWARD;
+    const bool is_of_backward = analysis.program.place(tensor.born).phase == pb::BACKWARD;
     return is_of_backward && category == Category::kTemporaries ? "the backward pass"
                                                                 : "the program";
   }
   return std::string(event < tensor.let_go ? "the program, and " : "") + "autograd, for " +
-         analysis.tree.call(*saver).op->name();
+         analysis.program.call(*saver).op->name();
 }
 
 Breakdown break_down(const Analysis& analysis, std::span<const HeldBlock> blocks, int event) {

@@ -21,10 +21,10 @@ Category of_role(pb::Role::Kind role) {
 }
 
 bool outlives_its_step(const Dataflow& flow, StorageId storage) {
-  const CallTree& tree = flow.tree();
+  const Program& program = flow.program();
   const StorageFacts& tensor = flow[storage];
-  return tensor.freed == tree.trace().events_size() ||
-         tree.place(tensor.freed).step > tree.place(tensor.born).step;
+  return tensor.freed == program.trace().events_size() ||
+         program.place(tensor.freed).step > program.place(tensor.born).step;
 }
 
 Category unsaved_category(const Dataflow& flow, StorageId storage) {
@@ -34,28 +34,28 @@ Category unsaved_category(const Dataflow& flow, StorageId storage) {
 // Hooks, such as a checkpoint's, hide from the trace what autograd saves. That is what only the
 // backward pass frees, or makes again.
 bool is_saved_by_hooks(const Dataflow& flow, StorageId storage) {
-  const Call& maker = flow.tree().call(flow.maker(storage));
+  const Call& maker = flow.program().call(flow.maker(storage));
   if (maker.place.phase == pb::FORWARD) {
     return !outlives_its_step(flow, storage) &&
            flow.calls().at(flow[storage].freed).task != CallId::kNone;
   }
   return maker.place.phase == pb::BACKWARD && maker.begin->grad_enabled() &&
          std::ranges::any_of(flow.readers(storage), [&](CallId reader) {
-           return !flow.tree().call(reader).begin->grad_enabled();
+           return !flow.program().call(reader).begin->grad_enabled();
          });
 }
 
 Category by_use(const Dataflow& flow, StorageId storage) {
-  const CallTree& tree = flow.tree();
+  const Program& program = flow.program();
   const StorageFacts& tensor = flow[storage];
   // An imported recording knows nothing of what a block is for.
-  if (tree.trace().provenance().source() != pb::Provenance::TRACED) return Category::kOther;
-  const Call& producer = tree.call(tree.producer(storage));
+  if (program.trace().provenance().source() != pb::Provenance::TRACED) return Category::kOther;
+  const Call& producer = program.call(program.producer(storage));
   const bool is_dispatched =
       flow.maker(storage) != CallId::kNone && flow.calls().is_statement(flow.maker(storage));
   if (is_dispatched && tensor.shape == nullptr) return Category::kWorkspaces;
-  if (is_upload(tree, producer) && tensor.last_use != 0 &&
-      (producer.place.phase != pb::SETUP || tensor.freed < tree.trace().events_size())) {
+  if (is_upload(program, producer) && tensor.last_use != 0 &&
+      (producer.place.phase != pb::SETUP || tensor.freed < program.trace().events_size())) {
     return Category::kInputs;
   }
   return tensor.saved_until != 0 || is_saved_by_hooks(flow, storage)
@@ -66,19 +66,19 @@ Category by_use(const Dataflow& flow, StorageId storage) {
 }  // namespace
 
 Categories::Categories(const Dataflow& flow) : flow_(flow), first_{Category::kWorkspaces} {
-  const CallTree& tree = flow.tree();
+  const Program& program = flow.program();
   for (const StorageId storage : flow.storages()) {
     const bool is_cast = flow[storage].is_cached_cast();
     first_.push_back(is_cast ? Category::kWeightCasts : by_use(flow, storage));
   }
-  for (const Call& call : tree.calls()) {
+  for (const Call& call : program.calls()) {
     if (!call.is(Trait::kCommunicates)) continue;
     for (const pb::Operands* operands : {&call.begin->arguments(), call.results}) {
       for (const std::uint32_t id : operands->storages()) first_[id] = Category::kCommunication;
     }
   }
-  for (const int event : tree.events_of(pb::Event::kLibraryCall)) {
-    first_[tree.trace().events(event).library_call().workspace()] = Category::kWorkspaces;
+  for (const int event : program.events_of(pb::Event::kLibraryCall)) {
+    first_[program.trace().events(event).library_call().workspace()] = Category::kWorkspaces;
   }
   for (const StorageId storage : flow.storages()) {
     if (flow[storage].role) first_[index_of(storage)] = of_role(*flow[storage].role);
@@ -92,9 +92,9 @@ Category Categories::of(StorageId storage, int event) const {
   return has_lapsed ? unsaved_category(flow_, storage) : of(storage);
 }
 
-bool is_upload(const CallTree& tree, const Call& call) {
+bool is_upload(const Program& program, const Call& call) {
   if (!call.is(Trait::kConverts)) return false;
-  const std::vector<TensorUse> source = tree.tensors(call.begin->arguments());
+  const std::vector<TensorUse> source = program.tensors(call.begin->arguments());
   return !source.empty() && !source[0].tensor->has_device();
 }
 

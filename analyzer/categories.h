@@ -61,6 +61,6 @@ class Categories {
 };
 
 // It copies its first argument from the host to a GPU.
-bool is_upload(const CallTree& tree, const Call& call);
+bool is_upload(const Program& program, const Call& call);
 
 }  // namespace vramcast

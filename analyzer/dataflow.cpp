@@ -7,12 +7,12 @@ namespace vramcast {
 
 class Dataflow::Builder {
  public:
-  explicit Builder(Dataflow& flow) : flow_(flow), tree_(flow.tree_) {}
+  explicit Builder(Dataflow& flow) : flow_(flow), program_(flow.program_) {}
 
   Graph build() {
-    for (int i = 0; i < tree_.trace().events_size(); ++i) read(i);
+    for (int i = 0; i < program_.trace().events_size(); ++i) read(i);
     return {boost::edges_are_unsorted_multi_pass, ends_.begin(), ends_.end(), edges_.begin(),
-            static_cast<Vertex>(tree_.allocations().size() + tree_.calls().size())};
+            static_cast<Vertex>(program_.allocations().size() + program_.calls().size())};
   }
 
  private:
@@ -25,7 +25,7 @@ class Dataflow::Builder {
   }
 
   void read(int i) {
-    const pb::Event& event = tree_.trace().events(i);
+    const pb::Event& event = program_.trace().events(i);
     switch (event.kind_case()) {
       case pb::Event::kAllocate:
         return link(StorageId{++made_}, flow_.calls_.operator_at(i), Use::kMakes);
@@ -44,9 +44,9 @@ class Dataflow::Builder {
   void begin(int i, CallId id) {
     if (flow_.calls_.operator_at(i) != id || flow_.calls_.only_views(id)) return;
     flow_.operators_.push_back(id);
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     uses_.clear();
-    tree_.append_tensors(call.begin->arguments(), uses_);
+    program_.append_tensors(call.begin->arguments(), uses_);
     for (const TensorUse& use : uses_) {
       link(use.storage, id, Use::kReads);
       if (call.writes(use)) link(use.storage, id, Use::kWrites);
@@ -54,15 +54,15 @@ class Dataflow::Builder {
   }
 
   Dataflow& flow_;
-  const CallTree& tree_;
+  const Program& program_;
   std::vector<std::pair<Vertex, Vertex>> ends_;
   std::vector<Edge> edges_;
   std::vector<TensorUse> uses_;
   std::uint32_t made_ = 0;
 };
 
-Dataflow::Dataflow(const CallTree& tree)
-    : tree_(tree), calls_(tree.structure()), facts_(tree.storages()) {
+Dataflow::Dataflow(const Program& program)
+    : program_(program), calls_(program.structure()), facts_(program.storages()) {
   graph_ = Builder(*this).build();
 }
 

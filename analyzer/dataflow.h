@@ -16,9 +16,9 @@ namespace vramcast {
 
 class Dataflow {
  public:
-  explicit Dataflow(const CallTree& tree);
+  explicit Dataflow(const Program& program);
 
-  [[nodiscard]] const CallTree& tree() const { return tree_; }
+  [[nodiscard]] const Program& program() const { return program_; }
   [[nodiscard]] const CallStructure& calls() const { return calls_; }
 
   [[nodiscard]] const std::vector<StorageId>& storages() const { return facts_.ids(); }
@@ -47,14 +47,16 @@ class Dataflow {
   using Vertex = Graph::vertex_descriptor;
   class Builder;
 
-  [[nodiscard]] Vertex vertex(CallId op) const { return tree_.allocations().size() + index_of(op); }
+  [[nodiscard]] Vertex vertex(CallId op) const {
+    return program_.allocations().size() + index_of(op);
+  }
   [[nodiscard]] CallId call_of(Vertex one) const {
-    return static_cast<CallId>(one - tree_.allocations().size());
+    return static_cast<CallId>(one - program_.allocations().size());
   }
   [[nodiscard]] std::vector<CallId> from(StorageId id, Use use) const;
   [[nodiscard]] std::vector<CallId> to(StorageId id, Use use) const;
 
-  const CallTree& tree_;
+  const Program& program_;
   const CallStructure& calls_;
   const Storages& facts_;
   std::vector<CallId> operators_;

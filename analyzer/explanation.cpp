@@ -31,8 +31,8 @@ std::vector<bool> growing_storages(const Analysis& analysis) {
   for (const StorageId storage : analysis.flow.storages()) {
     grows.push_back(analysis.simulator.batch_analysis().degree(storage) > 0);
   }
-  for (const int event : analysis.tree.events_of(pb::Event::kLibraryCall)) {
-    const pb::LibraryCall& call = analysis.tree.trace().events(event).library_call();
+  for (const int event : analysis.program.events_of(pb::Event::kLibraryCall)) {
+    const pb::LibraryCall& call = analysis.program.trace().events(event).library_call();
     if (call.library() != pb::LibraryCall::CUDNN) grows[call.workspace()] = false;
   }
   return grows;
@@ -48,7 +48,7 @@ MomentId fullest_moment(const Analysis& analysis, const std::vector<Bytes>& grow
     return most;
   };
   const MomentId of_all = fullest_from(0);
-  const std::vector<int>& ends = analysis.tree.step_ends();
+  const std::vector<int>& ends = analysis.program.step_ends();
   const MomentId second_step = ends.empty() ? 0 : analysis.history.moment_of(ends.front());
   if (second_step == std::ssize(growing)) return of_all;
   const MomentId later = fullest_from(second_step);
@@ -81,11 +81,12 @@ std::optional<BatchCost> batch_cost_of(const Analysis& analysis) {
                    std::ranges::max(fixed)};
 }
 
-std::string autocast_of(const CallTree& tree) {
+std::string autocast_of(const Program& program) {
   const auto found = std::ranges::find_if(
-      tree.calls(), [](const Call& call) { return call.begin->autocast_type() != 0; });
-  return found == tree.calls().end() ? ""
-                                     : entry(tree.trace().strings(), found->begin->autocast_type());
+      program.calls(), [](const Call& call) { return call.begin->autocast_type() != 0; });
+  return found == program.calls().end()
+             ? ""
+             : entry(program.trace().strings(), found->begin->autocast_type());
 }
 
 }  // namespace
@@ -94,11 +95,11 @@ Explanation explain_peak(const Analysis& analysis) {
   constexpr size_t kLargestListed = 10;
   const int event = analysis.peak_event();
   std::vector<HeldBlock> blocks = blocks_at(analysis.history, analysis.history.peak());
-  Explanation explanation = {.site = analysis.tree.describe(event),
+  Explanation explanation = {.site = analysis.program.describe(event),
                              .peak = break_down(analysis, blocks, event),
                              .overheads = overheads_of(analysis),
                              .batch_cost = batch_cost_of(analysis),
-                             .autocast = autocast_of(analysis.tree)};
+                             .autocast = autocast_of(analysis.program)};
   std::ranges::stable_sort(blocks, std::greater(), &HeldBlock::bytes);
   for (const HeldBlock& block : std::span(blocks).first(std::min(blocks.size(), kLargestListed))) {
     explanation.tensors.push_back(

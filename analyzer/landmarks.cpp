@@ -4,10 +4,10 @@
 
 namespace vramcast {
 
-std::vector<PhaseRun> phase_runs(const CallTree& tree, const MemoryHistory& history) {
+std::vector<PhaseRun> phase_runs(const Program& program, const MemoryHistory& history) {
   std::vector<PhaseRun> runs;
   for (MomentId moment = 0; moment < std::ssize(history.levels()); ++moment) {
-    const Place& place = tree.place(history.at(moment).event);
+    const Place& place = program.place(history.at(moment).event);
     if (runs.empty() || runs.back().step != place.step || runs.back().phase != place.phase) {
       runs.push_back({moment, place.step, place.phase});
     }
@@ -26,10 +26,10 @@ std::optional<MomentId> failure_moment(const Prediction& prediction, const Memor
   return std::min(fullest, history.levels().end() - 1) - levels;
 }
 
-MomentId first_recorded_moment(const CallTree& tree, const MemoryHistory& history) {
+MomentId first_recorded_moment(const Program& program, const MemoryHistory& history) {
   MomentId first = 0;
   for (const HeldBlock& block : history.blocks()) {
-    const pb::Event& event = tree.trace().events(tree.allocation(block.storage).event);
+    const pb::Event& event = program.trace().events(program.allocation(block.storage).event);
     if (block.storage == StorageId::kNone || event.allocate().age() == pb::Allocate::NEW) break;
     first = block.from + 1;
   }

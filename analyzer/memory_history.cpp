@@ -9,9 +9,9 @@ namespace {
 
 using ActionKind = AllocatorAction::Kind;
 
-StorageId storage_made_at(const CallTree& tree, int event) {
-  if (!tree.trace().events(event).has_allocate()) return StorageId::kNone;
-  const auto all = std::span(tree.allocations()).subspan(1);
+StorageId storage_made_at(const Program& program, int event) {
+  if (!program.trace().events(event).has_allocate()) return StorageId::kNone;
+  const auto all = std::span(program.allocations()).subspan(1);
   return static_cast<StorageId>(std::ranges::lower_bound(all, event, {}, &Allocation::event) -
                                 all.begin() + 1);
 }
@@ -37,8 +37,8 @@ void cut_out(std::map<std::int64_t, HeldSegment>& segments, std::int64_t begin, 
 
 }  // namespace
 
-MemoryHistory::MemoryHistory(const CallTree& tree, const Playback& playback)
-    : storages_(tree.allocations().size()) {
+MemoryHistory::MemoryHistory(const Program& program, const Playback& playback)
+    : storages_(program.allocations().size()) {
   std::unordered_map<std::int64_t, size_t> by_address;
   for (const LoggedAction& logged : playback.log.actions) {
     const AllocatorAction& action = logged.action;
@@ -53,7 +53,7 @@ MemoryHistory::MemoryHistory(const CallTree& tree, const Playback& playback)
     Bytes allocated;
     Bytes reserved;
     if (action.kind == ActionKind::kAllocate) {
-      const StorageId storage = storage_made_at(tree, logged.event);
+      const StorageId storage = storage_made_at(program, logged.event);
       by_address[action.address] = blocks_.size();
       blocks_.push_back({storage, action.size, action.address, is_private, moment});
       if (storage != StorageId::kNone) storages_[index_of(storage)] = action.size;

@@ -37,7 +37,7 @@ struct HeldSegment {
 class MemoryHistory {
  public:
   // Of the fullest device.
-  MemoryHistory(const CallTree& tree, const Playback& playback);
+  MemoryHistory(const Program& program, const Playback& playback);
 
   [[nodiscard]] const std::vector<HeldBlock>& blocks() const { return blocks_; }
   [[nodiscard]] const std::vector<Level>& levels() const { return levels_; }  // never empty

@@ -67,11 +67,11 @@ double seconds_of(const Work& work) {
 // The two take turns, and each keeps its best time.
 void compare(const char* name, const Sequence& sequence, RealAllocator& real,
              const AllocatorPlan& plan) {
-  MemoryProgram program;
+  MemoryProgram lowered;
   RequestSizes sizes = {.storages = {Bytes()}};
   for (const auto [bytes, slot] : sequence) {
     const auto kind = bytes == 0 ? Instruction::Kind::kFree : Instruction::Kind::kAllocate;
-    program.instructions.push_back({kind, 0, static_cast<int>(program.instructions.size()), slot});
+    lowered.instructions.push_back({kind, 0, static_cast<int>(lowered.instructions.size()), slot});
     if (bytes != 0) sizes.storages.emplace_back(bytes);
   }
   std::vector<void*> slots(sizes.storages.size());
@@ -81,7 +81,7 @@ void compare(const char* name, const Sequence& sequence, RealAllocator& real,
   for (int turn = 0; turn < kTurns; ++turn) {
     ReplayResult result;
     ours = std::min(ours, seconds_of([&] {
-                      result = replay({}, program, sizes, {kUnlimitedRoom, plan});
+                      result = replay({}, lowered, sizes, {kUnlimitedRoom, plan});
                     }));
     theirs = std::min(theirs, seconds_of([&] { real.run(sequence, slots); }));
     if (result.fullest.reserved != real.counters().reserved) {

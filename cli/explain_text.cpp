@@ -13,13 +13,13 @@ using Rows = std::vector<std::vector<std::string>>;
 constexpr size_t kSharesShown = 8;
 
 bool is_traced(const Explained& explained) {
-  return explained.analysis.tree.trace().provenance().source() == pb::Provenance::TRACED;
+  return explained.analysis.program.trace().provenance().source() == pb::Provenance::TRACED;
 }
 
 void print_summary(const Explained& explained) {
   const auto& [site, peak, overheads, tensors, cost, autocast] = explained.explanation;
   const auto* const most = std::ranges::max_element(peak.categories);
-  const std::string when = explained.analysis.tree.calls().size() == 1
+  const std::string when = explained.analysis.program.calls().size() == 1
                                ? ""
                                : fmt::format(", in step {}, {} phase", site.step, site.phase);
   const std::string mostly = fmt::format("; {} of it is {}", percent_text(*most, peak.total),

@@ -70,10 +70,10 @@ class InkedLine {
 
 class Sketch {
  public:
-  Sketch(const CallTree& tree, const MemoryHistory& history, const Prediction& prediction,
+  Sketch(const Program& program, const MemoryHistory& history, const Prediction& prediction,
          size_t width)
       : history_(history),
-        runs_(phase_runs(tree, history)),
+        runs_(phase_runs(program, history)),
         failure_(failure_moment(prediction, history)),
         width_(width),
         columns_(width - kSketchMargin),
@@ -206,10 +206,10 @@ class Sketch {
 void print_memory_sketch(Simulator& simulator, const Prediction& prediction) {
   const size_t width = terminal_width().value_or(0);
   if (width < kNarrowestSketch) return;
-  const MemoryHistory history(simulator.tree(), Trial(simulator, prediction.scenario).play());
+  const MemoryHistory history(simulator.program(), Trial(simulator, prediction.scenario).play());
   print_line();
   // Some terminals wrap as soon as the last column is written.
-  Sketch(simulator.tree(), history, prediction, std::min(width - 1, kWidestSketch)).print();
+  Sketch(simulator.program(), history, prediction, std::min(width - 1, kWidestSketch)).print();
 }
 
 }  // namespace vramcast::cli

@@ -162,7 +162,7 @@ ExitCode trace_events(const TraceEventsFlags& flags) {
   const LoadedTrace loaded = open_recording(find_trace(flags.trace));
   ChangedTrace changed;
   if (job.changes.any() || gpu != nullptr) {
-    changed = apply_what_ifs(CallTree(*loaded), job.changes,
+    changed = apply_what_ifs(Program(*loaded), job.changes,
                              gpu != nullptr ? *gpu : gpu_of(loaded->provenance().device()));
   }
   const pb::Trace& trace = changed.trace ? **changed.trace : *loaded;

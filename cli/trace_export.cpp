@@ -60,7 +60,7 @@ void write_export(const pb::Trace& trace, bool to_perfetto, File& file) {
   ReplayLog log;
   simulator.replay_as_recorded(&log);
   if (to_perfetto) return export_perfetto(trace, samples_of(log), write);
-  export_snapshot(simulator.tree(), log, write);
+  export_snapshot(simulator.program(), log, write);
 }
 
 }  // namespace

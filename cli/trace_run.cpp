@@ -52,8 +52,8 @@ void report_guesses(const TraceSummary& summary) {
 }
 
 void report_inputs(const pb::Trace& trace) {
-  const CallTree tree(trace);
-  const ModelInputs inputs(tree);
+  const Program program(trace);
+  const ModelInputs inputs(program);
   if (trace.provenance().batch_inferred()) {
     say(fmt::format("the batch size is taken to be {}, from the model's first input{}",
                     trace.provenance().batch(),
@@ -61,7 +61,7 @@ void report_inputs(const pb::Trace& trace) {
                         ? ", but that looks like a length; state it with --bs"
                         : "; --bs states another"));
   }
-  if (const auto mismatch = batch_mismatch(tree, inputs)) say(*mismatch);
+  if (const auto mismatch = batch_mismatch(program, inputs)) say(*mismatch);
   if (inputs.vary() && trace.outcome().ending() != pb::Outcome::PROGRAM_ENDED) {
     say("the inputs differ from step to step; `--steps all` would see the largest");
   }

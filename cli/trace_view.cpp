@@ -64,8 +64,7 @@ void print_trace_text(const std::filesystem::path& path, const pb::Trace& trace)
        is_imported && ran_to_its_end(outcome)
            ? ""
            : ending_name(outcome) + (outcome.error().empty() ? "" : ": " + outcome.error())},
-      {"model",
-       is_imported ? "" : counted(CallTree(trace).models().parameter_count(), "parameter")},
+      {"model", is_imported ? "" : counted(Program(trace).models().parameter_count(), "parameter")},
       {"events",
        fmt::format("{}, {}, {}, {}", counted(summary.allocations, "allocation"),
                    counted(summary.operators, "operator"), counted(summary.kernels, "kernel"),
@@ -137,7 +136,7 @@ void print_trace_json(const std::filesystem::path& path, const pb::Trace& trace)
        {"validation", summary.has_validation},
        {"ending", ending_name(outcome)},
        {"error", or_null(outcome.error())},
-       {"parameters", CallTree(trace).models().parameter_count()},
+       {"parameters", Program(trace).models().parameter_count()},
        {"allocations", summary.allocations},
        {"starting_allocations", summary.starting_allocations},
        {"operators", summary.operators},

@@ -22,37 +22,38 @@ Bytes largest_of(const std::map<std::uint32_t, Bytes>& by_step) {
 
 // The most bytes that are alive together, as the trace recorded them, of the storages that are
 // guessed to grow with the batch, or else of those guessed not to.
-Bytes guessed_at_once(const CallTree& tree, const MemoryProgram& program,
+Bytes guessed_at_once(const Program& program, const MemoryProgram& lowered,
                       const BatchAnalysis& growth, bool growing) {
   Bytes alive;
   Bytes most;
-  for (const Instruction& instruction : program.instructions) {
+  for (const Instruction& instruction : lowered.instructions) {
     const bool allocates = instruction.kind == Instruction::Kind::kAllocate;
     if (!allocates && instruction.kind != Instruction::Kind::kFree) continue;
     const auto storage = static_cast<StorageId>(instruction.operand);
     if (!growth.is_guess(storage) || (growth.degree(storage) > 0) != growing ||
-        program.cublas_workspaces.contains(storage))
+        lowered.cublas_workspaces.contains(storage))
       continue;
-    alive += allocates ? tree.allocation(storage).bytes : -tree.allocation(storage).bytes;
+    alive += allocates ? program.allocation(storage).bytes : -program.allocation(storage).bytes;
     most = std::max(most, alive);
   }
   return most;
 }
 
-std::vector<StorageId> made_by_recurrent_layers(const CallTree& tree, const TraceSummary& summary) {
+std::vector<StorageId> made_by_recurrent_layers(const Program& program,
+                                                const TraceSummary& summary) {
   std::vector<StorageId> storages;
   if (std::ranges::count(summary.approximated, "cudnnGetRNNTempSpaceSizes") == 0) return storages;
-  for (size_t id = 1; id < tree.allocations().size(); ++id) {
+  for (size_t id = 1; id < program.allocations().size(); ++id) {
     const auto storage = static_cast<StorageId>(id);
-    if (tree.call(tree.producer(storage)).is(Trait::kRecurrent)) storages.push_back(storage);
+    if (program.call(program.producer(storage)).is(Trait::kRecurrent)) storages.push_back(storage);
   }
   return storages;
 }
 
 // Ranks that meet only in collectives run one program. One that sends to a peer may not, as the
 // stages of a pipeline do not.
-Doubt about_ranks(const CallTree& tree) {
-  if (tree.has_operator(Trait::kWithPeer)) {
+Doubt about_ranks(const Program& program) {
+  if (program.has_operator(Trait::kWithPeer)) {
     return {
         DoubtId::kRanks,
         "this is rank 0, which exchanges tensors with single peers, as a pipeline's stage does; "
@@ -67,18 +68,18 @@ Doubt about_ranks(const CallTree& tree) {
 // A count of selected elements is guessed at its most, and indices are spread evenly. But an
 // integer of which nothing is known is guessed as 0, or as one repeat, and the true one has no
 // limit.
-Doubt about_guesses(const CallTree& tree, const TraceSummary& summary, Bytes used) {
+Doubt about_guesses(const Program& program, const TraceSummary& summary, Bytes used) {
   const std::string text =
       fmt::format("values read at {} were guessed", counted(std::ssize(summary.guesses), "line"));
-  for (const int event : tree.events_of(pb::Event::kGuess)) {
-    const pb::Guess& guess = tree.trace().events(event).guess();
-    const OperatorFacts& reader = tree.facts_of(guess.operator_());
+  for (const int event : program.events_of(pb::Event::kGuess)) {
+    const pb::Guess& guess = program.trace().events(event).guess();
+    const OperatorFacts& reader = program.facts_of(guess.operator_());
     const bool is_least =
         reader.is(Trait::kGuessedAtLeast) || (reader.is(Trait::kReadsValues) && guess.value() == 0);
     if (!guess.decides_shape() || !is_least) continue;
     return {DoubtId::kGuesses,
             fmt::format("{}, and a length at {} was taken to be the least that it could be", text,
-                        source_line(tree.trace(), guess.stack())),
+                        source_line(program.trace(), guess.stack())),
             ErrorBound::unknown()};
   }
   const auto shaping = std::ranges::find(summary.guesses, true, &GuessSite::decides_shape);
@@ -133,18 +134,18 @@ std::vector<Doubt> about_setup(const Scenario& scenario) {
 }  // namespace
 
 DoubtFinder::DoubtFinder(const Simulator& simulator)
-    : tree_(simulator.tree()),
-      program_(simulator.program()),
-      trace_(tree_.trace()),
+    : program_(simulator.program()),
+      lowered_(simulator.lowered()),
+      trace_(program_.trace()),
       summary_(simulator.summary()),
       inputs_(simulator.inputs()),
       changes_(simulator.changes()),
       replayed_reserved_(simulator.replayed_reserved()),
-      imports_(trace_, program_, summary_),
-      spread_(tree_, inputs_),
-      batch_mismatch_(batch_mismatch(tree_, inputs_)),
-      recurrent_storages_(made_by_recurrent_layers(tree_, summary_)) {
-  for (const Call& call : tree_.calls()) {
+      imports_(trace_, lowered_, summary_),
+      spread_(program_, inputs_),
+      batch_mismatch_(batch_mismatch(program_, inputs_)),
+      recurrent_storages_(made_by_recurrent_layers(program_, summary_)) {
+  for (const Call& call : program_.calls()) {
     has_fused_attention_ |= call.is(Trait::kFusedAttention);
     if (call.is(Trait::kMathAttention)) math_attention_.push_back(&call);
   }
@@ -196,8 +197,8 @@ void DoubtFinder::about_batch(const SizedRequests& sized, const BatchAnalysis& g
          fmt::format("the batch size, {}, was taken from the model's first input", traced),
          ErrorBound::moves_nothing()});
   }
-  const Bytes growing = guessed_at_once(tree_, program_, growth, true);
-  const Bytes fixed = guessed_at_once(tree_, program_, growth, false);
+  const Bytes growing = guessed_at_once(program_, lowered_, growth, true);
+  const Bytes fixed = guessed_at_once(program_, lowered_, growth, false);
   const double change = std::abs(sized.batch_ratio - 1);
   // Less than this is lost in the error of scaling, which was measured with such guesses in it.
   if ((growing + fixed).times(change) <= used.times(error)) return;
@@ -229,7 +230,7 @@ void DoubtFinder::about_workspaces(const SizedRequests& sized, List& list) const
   if (!recurrent_storages_.empty()) {
     std::map<std::uint32_t, Bytes> by_step;
     for (const StorageId storage : recurrent_storages_) {
-      by_step[tree_.place(tree_.allocation(storage).event).step] +=
+      by_step[program_.place(program_.allocation(storage).event).step] +=
           sized.sizes.storages[index_of(storage)];
     }
     const Bytes buffers = largest_of(by_step);
@@ -238,7 +239,7 @@ void DoubtFinder::about_workspaces(const SizedRequests& sized, List& list) const
          "what cuDNN keeps for recurrent layers is worked out, not asked of it",
          ErrorBound(buffers.times(rules().recurrent_more), buffers.times(rules().recurrent_less))});
   }
-  if (program_.benchmarks) {
+  if (lowered_.benchmarks) {
     list.push_back(
         {DoubtId::kCudnnBenchmark,
          "cudnn.benchmark times its plans, which takes a GPU; the range allows for any to win. One "
@@ -261,7 +262,7 @@ void DoubtFinder::about_attention(const Gpu& gpu, double batch_ratio, List& list
   std::map<std::uint32_t, Bytes> kept_by_step;
   Bytes working;
   for (const Call* call : math_attention_) {
-    const std::vector<TensorUse> operands = tree_.tensors(call->begin->arguments());
+    const std::vector<TensorUse> operands = program_.tensors(call->begin->arguments());
     if (operands.size() < 2 || operands[0].tensor->sizes_size() < 2 ||
         operands[1].tensor->sizes_size() < 2) {
       continue;
@@ -301,11 +302,11 @@ void DoubtFinder::about_training(const SizedRequests& sized, List& list) const {
          ErrorBound(saw_enough ? std::optional(Bytes()) : std::nullopt, Bytes())});
   } else if (summary_.steps == 1) {
     Bytes state;
-    for (size_t id = 1; id < tree_.allocations().size(); ++id) {
-      const Allocation& allocation = tree_.allocations()[id];
+    for (size_t id = 1; id < program_.allocations().size(); ++id) {
+      const Allocation& allocation = program_.allocations()[id];
       const bool outlives_step = allocation.free_event == trace_.events_size() ||
-                                 tree_.place(allocation.free_event).step > 1;
-      if (tree_.place(allocation.event).phase == pb::OPTIMIZER && outlives_step) {
+                                 program_.place(allocation.free_event).step > 1;
+      if (program_.place(allocation.event).phase == pb::OPTIMIZER && outlives_step) {
         state += sized.sizes.storages[id];
       }
     }
@@ -319,14 +320,14 @@ void DoubtFinder::about_training(const SizedRequests& sized, List& list) const {
 }
 
 void DoubtFinder::about_failures(List& list) const {
-  if (program_.caught_failures.empty()) return;
-  const int event = program_.caught_failures.front();
-  const std::string source = tree_.describe(event).source;
+  if (lowered_.caught_failures.empty()) return;
+  const int event = lowered_.caught_failures.front();
+  const std::string source = program_.describe(event).source;
   // If it went on at another size than was stated, its training says nothing of that one.
   const bool was_probing = inputs_.first_event() > 0 && !batch_mismatch_;
   list.push_back({DoubtId::kCaughtOom,
                   fmt::format("the program went on after {}, the first of {}{}; {}",
-                              counted(std::ssize(program_.caught_failures), "failed request"),
+                              counted(std::ssize(lowered_.caught_failures), "failed request"),
                               to_string(Bytes(trace_.events(event).failed_allocation().bytes())),
                               source.empty() ? "" : " at " + source,
                               was_probing ? "the verdict is about the training that followed"
@@ -336,7 +337,7 @@ void DoubtFinder::about_failures(List& list) const {
 
 void DoubtFinder::about_coverage(const SizedRequests& sized, List& list) const {
   const pb::Outcome& outcome = trace_.outcome();
-  const Bytes growth = growth_per_step(tree_, sized.sizes.storages);
+  const Bytes growth = growth_per_step(program_, sized.sizes.storages);
   if (outcome.ending() != pb::Outcome::PROGRAM_ENDED && growth > Bytes()) {
     list.push_back(
         {DoubtId::kGrowth,
@@ -406,7 +407,7 @@ void DoubtFinder::about_allocator(const AllocatorPlan& plan, Bytes used, List& l
                                 to_string(replayed_reserved_), to_string(measured)),
                     ErrorBound(std::max(gap, Bytes()), std::max(-gap, Bytes()))});
   }
-  if (!program_.depends_on_timing) return;
+  if (!lowered_.depends_on_timing) return;
   list.push_back({DoubtId::kStreams,
                   "memory shared between streams is reused at some time between the two that are "
                   "shown; it must fit at both",
@@ -434,8 +435,8 @@ void DoubtFinder::about_device(const DevicePeaks& peaks, List& list) const {
          ErrorBound((largest - usual).times(static_cast<double>(communicators)),
                     usual.times(static_cast<double>(communicators)))});
   }
-  if (trace_.provenance().world() > 1) list.push_back(about_ranks(tree_));
-  if (!summary_.guesses.empty()) list.push_back(about_guesses(tree_, summary_, peaks.taken));
+  if (trace_.provenance().world() > 1) list.push_back(about_ranks(program_));
+  if (!summary_.guesses.empty()) list.push_back(about_guesses(program_, summary_, peaks.taken));
   if (!summary_.unmodelled.empty()) {
     list.push_back({DoubtId::kUnmodelled,
                     "the virtual device refused " + joined(summary_.unmodelled, ", ") +

@@ -38,8 +38,8 @@ class DoubtFinder {
   void about_allocator(const AllocatorPlan& plan, Bytes used, List& list) const;
   void about_device(const DevicePeaks& peaks, List& list) const;
 
-  const CallTree& tree_;
-  const MemoryProgram& program_;
+  const Program& program_;
+  const MemoryProgram& lowered_;
   const pb::Trace& trace_;
   const TraceSummary& summary_;
   const ModelInputs& inputs_;

@@ -57,7 +57,7 @@ void Engine::rewrite(const Changes& changes, const Gpu& gpu, Rewritten& into) co
   const Simulator& recorded = as_traced_->simulator();
   ChangedTrace changed;
   try {
-    changed = apply_what_ifs(recorded.tree(), changes, gpu);
+    changed = apply_what_ifs(recorded.program(), changes, gpu);
   } catch (const BeyondRewriting& refusal) {
     throw InputError("{}; {}", refusal.what(),
                      why_not_rerun(traced(), summary(), changes, traced().batch())

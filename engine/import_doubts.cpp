@@ -16,10 +16,10 @@ bool names_fused_attention(const std::string& text) {
 
 }  // namespace
 
-ImportDoubts::ImportDoubts(const pb::Trace& trace, const MemoryProgram& program,
+ImportDoubts::ImportDoubts(const pb::Trace& trace, const MemoryProgram& lowered,
                            const TraceSummary& summary)
     : trace_(trace),
-      program_(program),
+      lowered_(lowered),
       summary_(summary),
       has_fused_attention_(trace.provenance().source() == pb::Provenance::SNAPSHOT &&
                            std::ranges::any_of(trace.strings(), names_fused_attention)) {}
@@ -69,12 +69,12 @@ void ImportDoubts::about_start(const ReplayResult& result, bool inherits,
     return std::pair(std::max(earlier, inherits ? Bytes() : start.stranded),
                      start.allocated + start.reserved);
   };
-  const auto start = std::ranges::max_element(program_.starts, {}, doubt);
-  if (start == program_.starts.end() || doubt(*start).second == Bytes()) return;
+  const auto start = std::ranges::max_element(lowered_.starts, {}, doubt);
+  if (start == lowered_.starts.end() || doubt(*start).second == Bytes()) return;
   const std::string subject =
-      result.devices.size() > 1 ? fmt::format("cuda:{}", start - program_.starts.begin()) : "it";
+      result.devices.size() > 1 ? fmt::format("cuda:{}", start - lowered_.starts.begin()) : "it";
   const Bytes stranded =
-      std::ranges::max_element(program_.starts, {}, &RecordedStart::stranded)->stranded;
+      std::ranges::max_element(lowered_.starts, {}, &RecordedStart::stranded)->stranded;
   list.push_back(
       {DoubtId::kMidRun,
        fmt::format("{} began with {} allocated, {}; what was needed before that is not known",

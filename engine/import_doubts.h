@@ -10,7 +10,7 @@ namespace vramcast {
 // What an answer from a snapshot or a profile rests on, beyond what one from a trace does.
 class ImportDoubts {
  public:
-  ImportDoubts(const pb::Trace& trace, const MemoryProgram& program, const TraceSummary& summary);
+  ImportDoubts(const pb::Trace& trace, const MemoryProgram& lowered, const TraceSummary& summary);
 
   // `inherits` is whether the replay began with the recorded segments.
   void add(const Scenario& scenario, const ReplayResult& result, bool inherits,
@@ -21,7 +21,7 @@ class ImportDoubts {
   void about_start(const ReplayResult& result, bool inherits, std::vector<Doubt>& list) const;
 
   const pb::Trace& trace_;
-  const MemoryProgram& program_;
+  const MemoryProgram& lowered_;
   const TraceSummary& summary_;
   bool has_fused_attention_ = false;
 };

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 #include "simulator/doubts.h"
 #include "simulator/imported/peak_holders.h"
 #include "simulator/replay/replay.h"

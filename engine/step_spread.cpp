@@ -46,25 +46,25 @@ std::optional<double> excess_of(const std::map<std::uint32_t, Bytes>& by_step) {
 
 }  // namespace
 
-StepSpread::StepSpread(const CallTree& tree, const ModelInputs& inputs) {
-  if (!inputs.vary() || tree.step_ends().empty()) return;
-  const int last_end = tree.step_ends().back();
-  std::vector<bool> is_counted(tree.allocations().size());
+StepSpread::StepSpread(const Program& program, const ModelInputs& inputs) {
+  if (!inputs.vary() || program.step_ends().empty()) return;
+  const int last_end = program.step_ends().back();
+  std::vector<bool> is_counted(program.allocations().size());
   for (const auto& [begin, end] : inputs.full_passes()) {
     if (begin > last_end) break;
-    Pass& pass = passes_.emplace_back(Pass{tree.place(begin).step});
-    for (int i = begin; i < end && tree.place(i).phase == pb::FORWARD; ++i) {
-      for (const std::uint32_t id : tree.trace().events(i).saved().tensor().storages()) {
-        if (id == 0 || is_counted[id] || tree.allocations()[id].event < begin) continue;
+    Pass& pass = passes_.emplace_back(Pass{program.place(begin).step});
+    for (int i = begin; i < end && program.place(i).phase == pb::FORWARD; ++i) {
+      for (const std::uint32_t id : program.trace().events(i).saved().tensor().storages()) {
+        if (id == 0 || is_counted[id] || program.allocations()[id].event < begin) continue;
         is_counted[id] = true;
         pass.saved.push_back(StorageId{id});
-        const int freed = tree.allocations()[id].free_event;
-        pass.is_trained_on |= freed <= last_end && tree.place(freed).phase == pb::BACKWARD;
+        const int freed = program.allocations()[id].free_event;
+        pass.is_trained_on |= freed <= last_end && program.place(freed).phase == pb::BACKWARD;
       }
     }
   }
-  for (std::uint32_t id = 1; id < tree.allocations().size(); ++id) {
-    const Allocation& one = tree.allocations()[id];
+  for (std::uint32_t id = 1; id < program.allocations().size(); ++id) {
+    const Allocation& one = program.allocations()[id];
     if (one.event < last_end && one.free_event > last_end) lasting_.push_back(StorageId{id});
   }
 }

@@ -12,7 +12,7 @@ namespace vramcast {
 
 class StepSpread {
  public:
-  StepSpread(const CallTree& tree, const ModelInputs& inputs);
+  StepSpread(const Program& program, const ModelInputs& inputs);
 
   // As a share of the largest step that was seen. Nothing if each was larger than the last, as with
   // data that is sorted by length.

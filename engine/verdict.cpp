@@ -29,7 +29,7 @@ Prediction Verdicts::predict() const {
   if (!scenario_.knows_capacity()) return predict_on_own_card();
   const ReplayResult actual = trial_.run_with(Bytes(), trial_.timing());
   Prediction prediction = describe(actual);
-  if (simulator_.program().depends_on_timing) {
+  if (simulator_.lowered().depends_on_timing) {
     const ReplayResult late = trial_.run_with(Bytes(), Timing::kLate);
     prediction.late = {!late.failure,
                        (late.failure ? trial_.run_unlimited(Timing::kLate) : late).fullest};
@@ -38,7 +38,7 @@ Prediction Verdicts::predict() const {
           std::max(prediction.late->peaks.taken - prediction.peaks.taken, Bytes());
     }
   }
-  if (simulator_.program().benchmarks && !actual.failure) allow_for_benchmark(prediction);
+  if (simulator_.lowered().benchmarks && !actual.failure) allow_for_benchmark(prediction);
   if (scenario_.spill > Bytes()) {
     const Bytes needed = prediction.on_device(prediction.peaks) + scenario_.taken;
     prediction.spilled = std::clamp(needed - scenario_.capacity, Bytes(), scenario_.spill);
@@ -61,14 +61,14 @@ void Verdicts::allow_for_benchmark(Prediction& prediction) const {
 
 Prediction Verdicts::describe(const ReplayResult& actual) const {
   const ReplayResult whole = actual.failure ? trial_.run_unlimited(trial_.timing()) : actual;
-  const CallTree& tree = simulator_.tree();
+  const Program& program = simulator_.program();
   const ModelInputs& inputs = simulator_.inputs();
   const int worst = whole.fullest.allocated_event;
   Prediction prediction = {.scenario = scenario_,
                            .allocator_settings = trial_.allocator().text,
                            .peaks = whole.fullest,
                            .devices = whole.devices,
-                           .worst_step = {tree.describe(worst), inputs.at(worst),
+                           .worst_step = {program.describe(worst), inputs.at(worst),
                                           inputs.vary() || simulator_.summary().has_validation},
                            .flushes = whole.flushes,
                            .smaller_workspaces = whole.smaller_workspaces,
@@ -88,9 +88,10 @@ Prediction Verdicts::describe(const ReplayResult& actual) const {
   if (error.more) prediction.device_high = device + *error.more;
   if (actual.failure) {
     const int event = actual.failure->event;
-    prediction.oom = {tree.describe(event), *actual.failure, inputs.at(event)};
+    prediction.oom = {program.describe(event), *actual.failure, inputs.at(event)};
   }
-  if (simulator_.is_imported()) prediction.holders = holders_at(tree, worst, whole.fullest.device);
+  if (simulator_.is_imported())
+    prediction.holders = holders_at(program, worst, whole.fullest.device);
   return prediction;
 }
 
@@ -120,14 +121,14 @@ bool Verdicts::was_seen_to_fail() const {
   const pb::Provenance& traced = simulator_.traced();
   const Bytes room(traced.device().capacity_bytes() - traced.device().unavailable_bytes());
   return !simulator_.is_imported() &&
-         simulator_.tree().trace().outcome().ending() == pb::Outcome::OUT_OF_MEMORY &&
+         simulator_.program().trace().outcome().ending() == pb::Outcome::OUT_OF_MEMORY &&
          scenario_.available() <= room && scenario_.batch >= traced.batch() &&
          trial_.has_traced_settings() && simulator_.changes().notes.empty();
 }
 
 bool Verdicts::always_succeeds(Bytes change) const {
   return !trial_.run_with(change, trial_.timing()).failure &&
-         !(simulator_.program().depends_on_timing &&
+         !(simulator_.lowered().depends_on_timing &&
            trial_.run_with(change, Timing::kLate).failure);
 }
 

@@ -9,7 +9,7 @@ Prediction Verdicts::predict_on_own_card() const {
   const bool is_as_recorded = trial_.has_traced_settings() && scenario_.taken == Bytes();
   ReplayResult actual = is_as_recorded ? simulator_.as_recorded() : run_in_most_room();
   const ReplayResult least = is_as_recorded ? actual : run_in_least_room(Bytes());
-  const auto& rooms = simulator_.program().recorded_rooms;
+  const auto& rooms = simulator_.lowered().recorded_rooms;
   const auto room_of = [&](size_t device) {
     return rooms.contains(device) ? rooms.at(device) : RoomBounds();
   };
@@ -31,7 +31,7 @@ Prediction Verdicts::predict_on_own_card() const {
     prediction.placements = {actual.compared, actual.same_address};
   }
   if (prediction.oom) {
-    const pb::Event& failed = simulator_.tree().trace().events(actual.failure->event);
+    const pb::Event& failed = simulator_.program().trace().events(actual.failure->event);
     prediction.oom->request.free = Bytes(failed.failed_allocation().device_free_bytes());
   }
   return prediction;
@@ -48,8 +48,8 @@ Bytes capacity_for(Bytes room, Bytes context, double fraction) {
 
 ReplayResult Verdicts::run_in_least_room(Bytes change) const {
   const double fraction = simulator_.traced_allocator().settings[0].memory_fraction;
-  std::vector<Room> rooms(simulator_.program().devices);
-  for (const auto& [device, room] : simulator_.program().recorded_rooms) {
+  std::vector<Room> rooms(simulator_.lowered().devices);
+  for (const auto& [device, room] : simulator_.lowered().recorded_rooms) {
     if (device >= rooms.size()) continue;
     rooms[device] = {room.at_least - scenario_.taken + change,
                      capacity_for(room.at_least, scenario_.context(), fraction), change};
@@ -61,8 +61,8 @@ ReplayResult Verdicts::run_in_most_room() const {
   const double fraction = simulator_.traced_allocator().settings[0].memory_fraction;
   // It may have been the fraction that refused, which says nothing of the card.
   const bool is_bounded = trial_.allocator().settings[0].memory_fraction <= fraction;
-  std::vector<Room> rooms(simulator_.program().devices, kUnlimitedRoom);
-  for (const auto& [device, room] : simulator_.program().recorded_rooms) {
+  std::vector<Room> rooms(simulator_.lowered().devices, kUnlimitedRoom);
+  for (const auto& [device, room] : simulator_.lowered().recorded_rooms) {
     if (device >= rooms.size() || !room.at_most || !is_bounded) continue;
     rooms[device] = {*room.at_most - scenario_.taken,
                      capacity_for(*room.at_most, scenario_.context(), fraction)};

@@ -65,9 +65,9 @@ Origins time_origins(const Analysis& analysis) {
   const std::vector<double> seconds = analysis.simulator.seconds_by_call(analysis.scenario);
   for (size_t i = 1; i < seconds.size(); ++i) {
     if (seconds[i] <= 0) continue;
-    Place within = analysis.tree.calls()[i].place;
+    Place within = analysis.program.calls()[i].place;
     within.call = static_cast<CallId>(i);
-    const Site site = analysis.tree.describe(within);
+    const Site site = analysis.program.describe(within);
     tally.add(site.module.substr(0, site.module.rfind(" (")), site.source, site.op,
               seconds[i] * 1e6);
   }
@@ -188,7 +188,7 @@ void match_lines(std::vector<LineUse> before, std::vector<LineUse> now, std::vec
 
 Figures figures_of(const Analysis& analysis) {
   const Prediction& prediction = analysis.prediction;
-  const std::string& pytorch = analysis.tree.trace().provenance().software().pytorch();
+  const std::string& pytorch = analysis.program.trace().provenance().software().pytorch();
   return {.batch = analysis.scenario.batch,
           .allocated = prediction.peaks.allocated,
           .device = prediction.on_device(prediction.peaks),

@@ -1,13 +1,13 @@
 add_library(vramcast_program STATIC
   backward.cpp
   call_structure.cpp
-  call_tree.cpp
   gradient_edges.cpp
   model_inputs.cpp
   models.cpp
   operators.cpp
   parts.cpp
   passes.cpp
+  program.cpp
   saves.cpp
   sites.cpp
   stated_batch.cpp

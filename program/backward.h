@@ -29,7 +29,7 @@ struct Arrival {
 
 class Backward {
  public:
-  explicit Backward(const CallTree& tree);
+  explicit Backward(const Program& program);
 
   // Each is in the order of the trace.
   [[nodiscard]] const std::vector<BackwardNode>& nodes() const { return nodes_; }
@@ -43,7 +43,7 @@ class Backward {
   void find_nodes();
   void find_arrivals();
 
-  const CallTree& tree_;
+  const Program& program_;
   std::vector<BackwardNode> nodes_;
   std::vector<Arrival> arrivals_;
   std::set<int> announcements_;

@@ -4,11 +4,12 @@
 
 namespace vramcast {
 
-CallStructure::CallStructure(const CallTree& tree) : tree_(tree), works_(tree.calls().size()) {
+CallStructure::CallStructure(const Program& program)
+    : program_(program), works_(program.calls().size()) {
   std::unordered_map<std::int64_t, CallId> forwards;
   const auto begin = [&](int event) {
     const auto id = static_cast<CallId>(nestings_.size());
-    const Call& call = tree.call(id);
+    const Call& call = program.call(id);
     const Nesting around = of(call.place.call);
     Nesting& own =
         nestings_.emplace_back(Nesting{event, around.statement, around.node, around.task});
@@ -34,16 +35,16 @@ CallStructure::CallStructure(const CallTree& tree) : tree_(tree), works_(tree.ca
   };
 
   next_storage_.push_back(1);
-  for (int i = 0; i < tree.trace().events_size(); ++i) {
-    const pb::Event& event = tree.trace().events(i);
-    calls_.push_back(event.has_operator_begin() ? begin(i) : tree.place(i).call);
+  for (int i = 0; i < program.trace().events_size(); ++i) {
+    const pb::Event& event = program.trace().events(i);
+    calls_.push_back(event.has_operator_begin() ? begin(i) : program.place(i).call);
     next_storage_.push_back(next_storage_.back() + (event.has_allocate() ? 1 : 0));
     if (event.has_allocate() || event.has_kernel() || event.has_synchronize()) {
       works_[index_of(calls_.back())] = true;
     }
   }
   for (size_t id = works_.size() - 1; id > 0; --id) {
-    if (works_[id]) works_[index_of(tree.calls()[id].place.call)] = true;
+    if (works_[id]) works_[index_of(program.calls()[id].place.call)] = true;
   }
 }
 

@@ -8,7 +8,7 @@
 
 #include <vector>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 
@@ -25,7 +25,7 @@ struct Nesting {
 
 class CallStructure {
  public:
-  explicit CallStructure(const CallTree& tree);
+  explicit CallStructure(const Program& program);
 
   [[nodiscard]] const Nesting& of(CallId call) const { return nestings_[index_of(call)]; }
   [[nodiscard]] bool is_statement(CallId call) const { return of(call).statement == call; }
@@ -41,14 +41,14 @@ class CallStructure {
 
   // The storages that were allocated during a call, as a range of ordinals.
   [[nodiscard]] std::pair<size_t, size_t> made_in(CallId call) const {
-    return {next_storage_[of(call).begin_event], next_storage_[tree_.call(call).end_event]};
+    return {next_storage_[of(call).begin_event], next_storage_[program_.call(call).end_event]};
   }
 
   // It only makes views, so it reads no data.
   [[nodiscard]] bool only_views(CallId call) const { return !works_[index_of(call)]; }
 
  private:
-  const CallTree& tree_;
+  const Program& program_;
   std::vector<Nesting> nestings_{1};
   std::vector<bool> works_;                  // by call
   std::vector<CallId> calls_;                // by event

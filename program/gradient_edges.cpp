@@ -9,12 +9,12 @@ namespace vramcast {
 
 class GradientEdges::Follower {
  public:
-  Follower(const CallTree& tree, GradientEdges& found)
-      : tree_(tree), structure_(tree.structure()), found_(found) {}
+  Follower(const Program& program, GradientEdges& found)
+      : program_(program), structure_(program.structure()), found_(found) {}
 
   void follow(CallId id) {
-    const Call& node = tree_.call(id);
-    const Call& forward = tree_.call(structure_.of(id).forward);
+    const Call& node = program_.call(id);
+    const Call& forward = program_.call(structure_.of(id).forward);
     take_inputs(node, differentiable(*forward.results));
     const std::vector<StorageId> arguments = differentiable(forward.begin->arguments());
     const pb::Node& edges = node.begin->node();
@@ -34,7 +34,7 @@ class GradientEdges::Follower {
  private:
   [[nodiscard]] std::vector<StorageId> differentiable(const pb::Operands& operands) const {
     std::vector<StorageId> storages;
-    for (const TensorUse& use : tree_.tensors(operands)) {
+    for (const TensorUse& use : program_.tensors(operands)) {
       if (use.tensor->requires_grad()) storages.push_back(use.storage);
     }
     return storages;
@@ -43,7 +43,7 @@ class GradientEdges::Follower {
   void pair(StorageId gradient, StorageId tensor) { found_.tensors_[gradient].push_back(tensor); }
 
   void take_inputs(const Call& node, const std::vector<StorageId>& results) {
-    for (const TensorUse& gradient : tree_.tensors(node.begin->arguments())) {
+    for (const TensorUse& gradient : program_.tensors(node.begin->arguments())) {
       const auto awaited = awaited_.extract({node.begin->node().id(), gradient.position});
       if (!awaited) continue;
       for (const StorageId tensor : awaited.mapped()) pair(gradient.storage, tensor);
@@ -55,11 +55,12 @@ class GradientEdges::Follower {
 
   // If the node returned nothing along some edge, the sums cannot be told apart.
   void take_sums(CallId node, const std::vector<StorageId>& tensors) {
-    const CallId task = tree_.call(node).place.call;
+    const CallId task = program_.call(node).place.call;
     std::vector<const Call*> sums;
-    for (const int event : tree_.events_of(pb::Event::kOperatorBegin, tree_.call(node).end_event,
-                                           tree_.call(task).end_event)) {
-      const Call& call = tree_.call(structure_.call_at(event));
+    for (const int event :
+         program_.events_of(pb::Event::kOperatorBegin, program_.call(node).end_event,
+                            program_.call(task).end_event)) {
+      const Call& call = program_.call(structure_.call_at(event));
       if (call.place.call == task && call.is(Trait::kAdds)) sums.push_back(&call);
     }
     for (size_t i = 0; i < sums.size(); ++i) {
@@ -70,17 +71,17 @@ class GradientEdges::Follower {
     }
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   const CallStructure& structure_;
   GradientEdges& found_;
   // The tensors whose gradients are on their way, by node and input. kNone: one that is not known.
   std::map<std::pair<std::uint32_t, std::uint32_t>, std::vector<StorageId>> awaited_;
 };
 
-GradientEdges::GradientEdges(const CallTree& tree) {
-  Follower follower(tree, *this);
-  for (size_t id = 1; id < tree.calls().size(); ++id) {
-    if (tree.calls()[id].begin->has_node()) follower.follow(static_cast<CallId>(id));
+GradientEdges::GradientEdges(const Program& program) {
+  Follower follower(program, *this);
+  for (size_t id = 1; id < program.calls().size(); ++id) {
+    if (program.calls()[id].begin->has_node()) follower.follow(static_cast<CallId>(id));
   }
 }
 

@@ -15,13 +15,13 @@
 #include <unordered_map>
 #include <vector>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 
 class GradientEdges {
  public:
-  explicit GradientEdges(const CallTree& tree);
+  explicit GradientEdges(const Program& program);
 
   // A view has the gradient of its base.
   [[nodiscard]] bool is_gradient_of(const TensorUse& gradient, const TensorUse& tensor) const;

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 
 // The shapes that the main model was given, call by call.
 class ModelInputs {
  public:
-  explicit ModelInputs(const CallTree& tree);
+  explicit ModelInputs(const Program& program);
 
   // Those of the call that an event belongs to: the last before it in its step, or else the next.
   [[nodiscard]] std::vector<std::string> at(int event) const;
@@ -31,7 +31,7 @@ class ModelInputs {
  private:
   [[nodiscard]] std::vector<std::string> shapes_of(int call_event) const;
 
-  const CallTree& tree_;
+  const Program& program_;
   int first_event_;
   std::vector<int> calls_;  // events
   bool vary_ = false;

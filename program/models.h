@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 
@@ -35,7 +35,7 @@ struct Model {
 
 class Models {
  public:
-  explicit Models(const CallTree& tree);
+  explicit Models(const Program& program);
   Models(const Models&) = delete;
   Models& operator=(const Models&) = delete;
 
@@ -59,7 +59,7 @@ class Models {
   void find_loose_parameters();
   void find_main_calls(const std::vector<std::uint32_t>& thrown_away);
 
-  const CallTree& tree_;
+  const Program& program_;
   std::deque<Weight> weights_;
   std::vector<ModuleCall> calls_, main_calls_;
   std::vector<Model> trained_;

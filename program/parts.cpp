@@ -15,8 +15,8 @@ namespace vramcast {
 template <typename Part>
 class OnFirstUse {
  public:
-  const Part& of(const CallTree& tree) {
-    std::call_once(once_, [&] { part_ = std::make_unique<Part>(tree); });
+  const Part& of(const Program& program) {
+    std::call_once(once_, [&] { part_ = std::make_unique<Part>(program); });
     return *part_;
   }
 
@@ -25,7 +25,7 @@ class OnFirstUse {
   std::unique_ptr<Part> part_;
 };
 
-struct CallTree::Parts {
+struct Program::Parts {
   OnFirstUse<CallStructure> structure;
   OnFirstUse<Models> models;
   OnFirstUse<Storages> storages;
@@ -34,13 +34,13 @@ struct CallTree::Parts {
   OnFirstUse<GradientEdges> edges;
 };
 
-std::shared_ptr<CallTree::Parts> CallTree::no_parts() { return std::make_shared<Parts>(); }
+std::shared_ptr<Program::Parts> Program::no_parts() { return std::make_shared<Parts>(); }
 
-const CallStructure& CallTree::structure() const { return parts_->structure.of(*this); }
-const Models& CallTree::models() const { return parts_->models.of(*this); }
-const Storages& CallTree::storages() const { return parts_->storages.of(*this); }
-const Saves& CallTree::saves() const { return parts_->saves.of(*this); }
-const Backward& CallTree::backward() const { return parts_->backward.of(*this); }
-const GradientEdges& CallTree::edges() const { return parts_->edges.of(*this); }
+const CallStructure& Program::structure() const { return parts_->structure.of(*this); }
+const Models& Program::models() const { return parts_->models.of(*this); }
+const Storages& Program::storages() const { return parts_->storages.of(*this); }
+const Saves& Program::saves() const { return parts_->saves.of(*this); }
+const Backward& Program::backward() const { return parts_->backward.of(*this); }
+const GradientEdges& Program::edges() const { return parts_->edges.of(*this); }
 
 }  // namespace vramcast

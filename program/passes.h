@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 
@@ -18,6 +18,6 @@ struct Pass {
 };
 
 // Those that have both phases, in order.
-std::vector<Pass> passes_of(const CallTree& tree);
+std::vector<Pass> passes_of(const Program& program);
 
 }  // namespace vramcast

@@ -6,16 +6,16 @@ namespace vramcast {
 
 class Saves::Pairing {
  public:
-  Pairing(const CallTree& tree, Saves& found)
-      : tree_(tree), found_(found), open_(tree.allocations().size()) {}
+  Pairing(const Program& program, Saves& found)
+      : program_(program), found_(found), open_(program.allocations().size()) {}
 
   void read(int i) {
-    const pb::Event& event = tree_.trace().events(i);
+    const pb::Event& event = program_.trace().events(i);
     if (event.has_saved()) return save(i, event.saved().tensor());
     if (event.has_saved_released()) return release(i, event);
     const pb::OperatorBegin& call = event.operator_begin();
-    if (call.has_sequence() &&
-        entry(tree_.trace().operators(), call.operator_()).kind() == pb::Operator::BACKWARD_NODE) {
+    if (call.has_sequence() && entry(program_.trace().operators(), call.operator_()).kind() ==
+                                   pb::Operator::BACKWARD_NODE) {
       last_begun_[call.sequence()] = i;
     }
   }
@@ -23,9 +23,9 @@ class Saves::Pairing {
  private:
   void save(int i, const pb::Operands& tensor) {
     if (tensor.storages().empty() || tensor.storages(0) == 0) return;
-    CallId saver = tree_.place(i).call;
-    while (saver != CallId::kNone && !tree_.call(saver).begin->has_sequence()) {
-      saver = tree_.call(saver).place.call;
+    CallId saver = program_.place(i).call;
+    while (saver != CallId::kNone && !program_.call(saver).begin->has_sequence()) {
+      saver = program_.call(saver).place.call;
     }
     open_[tensor.storages(0)].push_back(found_.by_event_[i] = found_.saves_.size());
     found_.saves_.push_back({i, saver});
@@ -34,7 +34,7 @@ class Saves::Pairing {
   [[nodiscard]] int last_read(size_t index) const {
     const SavedTensor& save = found_.saves_[index];
     if (save.saver == CallId::kNone) return 0;
-    const auto begun = last_begun_.find(tree_.call(save.saver).begin->sequence());
+    const auto begun = last_begun_.find(program_.call(save.saver).begin->sequence());
     return begun != last_begun_.end() && begun->second > save.event ? begun->second : 0;
   }
 
@@ -42,7 +42,7 @@ class Saves::Pairing {
     std::vector<size_t>& open = open_[event.saved_released()];
     auto chosen = std::find_if(open.rbegin(), open.rend(), [&](size_t index) {
       return event.save() != 0 &&
-             tree_.trace().events(found_.saves_[index].event).save() == event.save();
+             program_.trace().events(found_.saves_[index].event).save() == event.save();
     });
     if (chosen == open.rend()) {
       chosen = std::max_element(open.rbegin(), open.rend(), [&](size_t one, size_t other) {
@@ -55,15 +55,15 @@ class Saves::Pairing {
     open.erase(std::next(chosen).base());
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   Saves& found_;
   std::vector<std::vector<size_t>> open_;             // by storage
   std::unordered_map<std::int64_t, int> last_begun_;  // events, by a node's sequence number
 };
 
-Saves::Saves(const CallTree& tree) {
-  Pairing pairing(tree, *this);
-  for (int i = 0; i < tree.trace().events_size(); ++i) pairing.read(i);
+Saves::Saves(const Program& program) {
+  Pairing pairing(program, *this);
+  for (int i = 0; i < program.trace().events_size(); ++i) pairing.read(i);
 }
 
 const SavedTensor* Saves::at(int event) const {

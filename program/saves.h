@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 
@@ -22,7 +22,7 @@ struct SavedTensor {
 
 class Saves {
  public:
-  explicit Saves(const CallTree& tree);
+  explicit Saves(const Program& program);
 
   // The one that a Saved makes, or that a saved_released ends. Null for a tensor that is not on the
   // GPU, and for a release whose save was in a pass that the trace left out.

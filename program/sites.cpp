@@ -1,17 +1,17 @@
 // Where an event happened, in the user's terms.
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 
-const Call* CallTree::forward_of(const Call& scope) const {
+const Call* Program::forward_of(const Call& scope) const {
   // The engine's scope opens just before its node, and goes on to add up the node's gradients.
   const bool is_around = scope.op->kind() == pb::Operator::SCOPE && &scope != &calls_.back();
   const Call& node = is_around ? *(&scope + 1) : scope;
   return node.forward == CallId::kNone ? nullptr : &call(node.forward);
 }
 
-Origin CallTree::origin(int event) const {
+Origin Program::origin(int event) const {
   const pb::Event& own = trace_.events(event);
   Origin origin = {.stack =
                        (own.has_allocate() ? own.allocate() : own.failed_allocation()).stack()};
@@ -32,13 +32,13 @@ Origin CallTree::origin(int event) const {
   return origin;
 }
 
-Site CallTree::describe(int event) const {
+Site Program::describe(int event) const {
   Site site = describe(place(event));
   if (site.source.empty()) site.source = source_line(trace_, origin(event).stack);
   return site;
 }
 
-Site CallTree::describe(const Place& place) const {
+Site Program::describe(const Place& place) const {
   Site site = {.step = place.step, .phase = phase_name(place.phase)};
   if (place.module != 0) site.module = module_label(entry(trace_.modules(), place.module));
   // The operator is the outermost that was dispatched, which is the one that the program called.

@@ -18,13 +18,13 @@ using Readings = std::map<Reading, std::int64_t>;
 
 // How many samples an operator works on, if it is one that must keep them apart. Otherwise 0.
 // `length` is that of the sequences, should they have their batch first.
-std::int64_t samples_in(const CallTree& tree, const Call& call, std::int64_t length) {
+std::int64_t samples_in(const Program& program, const Call& call, std::int64_t length) {
   const bool is_recurrent = call.is(Trait::kRecurrent);
   const bool is_softmax = call.is(Trait::kSoftmax);
   const bool is_convolution = call.is(Trait::kConvolution);
   const bool is_attention = call.is(Trait::kOfScaledDotProduct);
   if (!is_recurrent && !is_softmax && !is_convolution && !is_attention) return 0;
-  const std::vector<TensorUse> given = tree.tensors(call.begin->arguments());
+  const std::vector<TensorUse> given = program.tensors(call.begin->arguments());
   if (given.empty()) return 0;
   if (is_recurrent) {
     // Its state comes last among the tensors of three dimensions, as layers x batch x features.
@@ -42,18 +42,18 @@ std::int64_t samples_in(const CallTree& tree, const Call& call, std::int64_t len
 }
 
 // Whether it is attention's softmax, with batch and heads as one dimension, over this many places.
-bool attends_over(const CallTree& tree, const Call& call, std::int64_t length) {
+bool attends_over(const Program& program, const Call& call, std::int64_t length) {
   if (!call.is(Trait::kSoftmax)) return false;
-  const std::vector<TensorUse> given = tree.tensors(call.begin->arguments());
+  const std::vector<TensorUse> given = program.tensors(call.begin->arguments());
   if (given.empty()) return false;
   const auto& sizes = given[0].tensor->sizes();
   return sizes.size() == 3 && sizes[1] == length && sizes[2] == length;
 }
 
 // Whether an operator's results still have these two sizes first, side by side or as one.
-bool keeps_together(const CallTree& tree, const Call& call, std::int64_t first,
+bool keeps_together(const Program& program, const Call& call, std::int64_t first,
                     std::int64_t second) {
-  return std::ranges::all_of(tree.tensors(*call.results), [&](const TensorUse& use) {
+  return std::ranges::all_of(program.tensors(*call.results), [&](const TensorUse& use) {
     const auto& sizes = use.tensor->sizes();
     return sizes.empty() || (sizes[0] % first == 0 && sizes[0] / first == second) ||
            (sizes.size() > 1 && sizes[0] == first && sizes[1] == second);
@@ -62,8 +62,11 @@ bool keeps_together(const CallTree& tree, const Call& call, std::int64_t first,
 
 class StatedBatch {
  public:
-  StatedBatch(const CallTree& tree, const ModelInputs& inputs)
-      : tree_(tree), trace_(tree.trace()), inputs_(inputs), calls_(inputs.training_calls()) {
+  StatedBatch(const Program& program, const ModelInputs& inputs)
+      : program_(program),
+        trace_(program.trace()),
+        inputs_(inputs),
+        calls_(inputs.training_calls()) {
     std::erase_if(calls_, [&](int call) { return readings_of(call).empty(); });
     batch_is_first_ = shows_batch_first();
   }
@@ -134,14 +137,14 @@ class StatedBatch {
     bool is_shown = false;
     bool looks_up_tokens = false;
     bool is_tokenwise = true;
-    for (const Call& call : tree_.calls()) {
+    for (const Call& call : program_.calls()) {
       if (call.end_event <= event || call.end_event > end) continue;
-      const std::int64_t samples = samples_in(tree_, call, second);
-      if (samples == second || attends_over(tree_, call, first)) return false;
-      is_shown |= samples == first || attends_over(tree_, call, second);
+      const std::int64_t samples = samples_in(program_, call, second);
+      if (samples == second || attends_over(program_, call, first)) return false;
+      is_shown |= samples == first || attends_over(program_, call, second);
       if (call.place.call != CallId::kNone) continue;
       looks_up_tokens |= call.is(Trait::kEmbeds);
-      is_tokenwise = is_tokenwise && keeps_together(tree_, call, first, second);
+      is_tokenwise = is_tokenwise && keeps_together(program_, call, first, second);
     }
     // A model that takes each token by itself knows no sequences, and so none that come first.
     return is_shown || (looks_up_tokens && is_tokenwise);
@@ -164,9 +167,10 @@ class StatedBatch {
       return std::ranges::any_of(readings_of(call), [&](auto one) { return is_batch(one.second); });
     };
     if (std::ranges::any_of(calls_, has_batch)) return true;
-    return std::ranges::any_of(tree_.declarations(), [&](const Declaration& one) {
+    return std::ranges::any_of(program_.declarations(), [&](const Declaration& one) {
       return one.kind == pb::Role::BATCH_INPUT && one.role->batch_dimension() == 0 &&
-             one.event >= inputs_.first_event() && tree_.place(one.event).phase != pb::VALIDATION;
+             one.event >= inputs_.first_event() &&
+             program_.place(one.event).phase != pb::VALIDATION;
     });
   }
 
@@ -198,7 +202,7 @@ class StatedBatch {
 
   [[nodiscard]] bool is_added_up() const {
     const auto enters = [&](pb::Phase phase) {
-      return tree_.start_of(phase) < trace_.events_size();
+      return program_.start_of(phase) < trace_.events_size();
     };
     // Where updates leave no mark, as compiled ones, any number of passes may make a step.
     const bool hides_updates = enters(pb::BACKWARD) && !enters(pb::OPTIMIZER);
@@ -222,7 +226,7 @@ class StatedBatch {
   [[nodiscard]] bool is_rearranged() const {
     std::set<StorageId> related;
     const auto shows_batch = [&](const pb::Operands& operands) {
-      const std::vector<TensorUse> uses = tree_.tensors(operands);
+      const std::vector<TensorUse> uses = program_.tensors(operands);
       for (const TensorUse& use : uses) related.insert(use.storage);
       related.erase(StorageId::kNone);
       return std::ranges::any_of(uses,
@@ -234,7 +238,7 @@ class StatedBatch {
       }
     }
     const auto is_related = [&](std::uint32_t id) { return related.contains(StorageId{id}); };
-    return std::any_of(tree_.calls().rbegin(), tree_.calls().rend(), [&](const Call& call) {
+    return std::any_of(program_.calls().rbegin(), program_.calls().rend(), [&](const Call& call) {
       return call.place.module == 0 && call.place.call == CallId::kNone &&
              call.end_event >= inputs_.first_event() &&
              std::ranges::any_of(call.results->storages(), is_related) &&
@@ -243,10 +247,10 @@ class StatedBatch {
   }
 
   [[nodiscard]] const ModuleCall& call_at(int event) const {
-    return tree_.module_calls(event, event + 1).front();
+    return program_.module_calls(event, event + 1).front();
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   const pb::Trace& trace_;
   const ModelInputs& inputs_;
   std::int64_t batch_ = part_of_batch(trace_.provenance());
@@ -256,14 +260,14 @@ class StatedBatch {
 
 }  // namespace
 
-std::optional<std::string> batch_mismatch(const CallTree& tree, const ModelInputs& inputs) {
-  const pb::Provenance& traced = tree.trace().provenance();
+std::optional<std::string> batch_mismatch(const Program& program, const ModelInputs& inputs) {
+  const pb::Provenance& traced = program.trace().provenance();
   // A single sample may have no dimension for the batch, and a workload has the size it is given.
   if (traced.batch() <= 1 || traced.batch_inferred() || !traced.recipe().workload().empty() ||
-      !ran_to_its_end(tree.trace().outcome())) {
+      !ran_to_its_end(program.trace().outcome())) {
     return std::nullopt;
   }
-  return StatedBatch(tree, inputs).mismatch();
+  return StatedBatch(program, inputs).mismatch();
 }
 
 }  // namespace vramcast

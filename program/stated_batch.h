@@ -14,6 +14,6 @@
 namespace vramcast {
 
 // What was stated and what ran, in words. Nothing if they agree, or if the trace cannot tell.
-std::optional<std::string> batch_mismatch(const CallTree& tree, const ModelInputs& inputs);
+std::optional<std::string> batch_mismatch(const Program& program, const ModelInputs& inputs);
 
 }  // namespace vramcast

@@ -24,21 +24,21 @@ void add_replay(const Landmarks& graph, int event, Landmarks& all) {
   for (const auto& [model, calls] : graph.model_calls) all.model_calls[model].push_back(event);
 }
 
-Landmarks landmarks_of(const CallTree& tree) {
+Landmarks landmarks_of(const Program& program) {
   Landmarks all;
   std::map<std::uint64_t, Landmarks> graphs;
   Landmarks* open = &all;
   std::vector<int> events;
   for (const auto kind : {pb::Event::kStepEnd, pb::Event::kPhase, pb::Event::kCapture}) {
-    std::ranges::copy(tree.events_of(kind), std::back_inserter(events));
+    std::ranges::copy(program.events_of(kind), std::back_inserter(events));
   }
-  for (const ModuleCall& call : tree.models().calls()) {
-    const bool is_plain = tree.place(call.begin).call == CallId::kNone;
+  for (const ModuleCall& call : program.models().calls()) {
+    const bool is_plain = program.place(call.begin).call == CallId::kNone;
     if (is_plain && call.phase != pb::VALIDATION) events.push_back(call.begin);
   }
   std::ranges::sort(events);
   for (const int i : events) {
-    const pb::Event& event = tree.trace().events(i);
+    const pb::Event& event = program.trace().events(i);
     if (event.has_step_end()) open->step_ends.push_back(i + 1);
     if (event.phase() == pb::OPTIMIZER) open->updates.push_back(i);
     if (event.phase() == pb::BACKWARD) open->backward_passes.push_back(i);
@@ -115,8 +115,8 @@ std::optional<StepWindow> usual_step(const pb::Trace& trace, const std::vector<i
 
 // Of the first model that is called as often as the main one, so that a step begins with its
 // teacher. Empty if none is called.
-std::vector<int> calls_of_each_turn(const CallTree& tree, const Landmarks& marks) {
-  const std::vector<ModuleCall>& of_main = tree.models().main_calls();
+std::vector<int> calls_of_each_turn(const Program& program, const Landmarks& marks) {
+  const std::vector<ModuleCall>& of_main = program.models().main_calls();
   const auto main = marks.model_calls.find(of_main.empty() ? 0 : of_main.front().module);
   const size_t least = main == marks.model_calls.end() ? 1 : main->second.size();
   std::vector<int> first;
@@ -127,26 +127,27 @@ std::vector<int> calls_of_each_turn(const CallTree& tree, const Landmarks& marks
 }
 
 // With no optimizer, it is the last whole turn of whatever the program repeats.
-StepWindow last_pass(const CallTree& tree, const Landmarks& marks) {
-  std::vector<int> turns = calls_of_each_turn(tree, marks);
+StepWindow last_pass(const Program& program, const Landmarks& marks) {
+  std::vector<int> turns = calls_of_each_turn(program, marks);
   if (turns.empty()) turns = marks.backward_passes;
   if (turns.empty() && !marks.replays.empty()) turns = marks.replays.begin()->second;
   if (turns.size() >= 2) return {.begin = turns[turns.size() - 2], .end = turns.back()};
   return {.begin = marks.model_calls.empty() ? 0 : turns.front(),
-          .end = tree.trace().events_size()};
+          .end = program.trace().events_size()};
 }
 
 }  // namespace
 
-std::optional<StepWindow> step_window(const CallTree& tree) {
-  const pb::Trace& trace = tree.trace();
-  const Landmarks marks = landmarks_of(tree);
+std::optional<StepWindow> step_window(const Program& program) {
+  const pb::Trace& trace = program.trace();
+  const Landmarks marks = landmarks_of(program);
   if (marks.step_ends.empty()) {
-    return ran_to_its_end(trace.outcome()) ? std::optional(last_pass(tree, marks)) : std::nullopt;
+    return ran_to_its_end(trace.outcome()) ? std::optional(last_pass(program, marks))
+                                           : std::nullopt;
   }
   std::optional<StepWindow> window = usual_step(trace, marks.step_ends);
   if (!window) {
-    const std::vector<int> calls = calls_of_each_turn(tree, marks);
+    const std::vector<int> calls = calls_of_each_turn(program, marks);
     const int end = marks.step_ends.front();
     window = candidate_of(trace, calls.empty() || calls[0] >= end ? 0 : calls[0], end).window;
     window->is_first = true;

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 
@@ -16,6 +16,6 @@ struct StepWindow {
 };
 
 // Nothing if the program broke off before it had taken a step.
-std::optional<StepWindow> step_window(const CallTree& tree);
+std::optional<StepWindow> step_window(const Program& program);
 
 }  // namespace vramcast

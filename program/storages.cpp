@@ -9,19 +9,19 @@ namespace vramcast {
 
 class Storages::Survey {
  public:
-  Survey(const CallTree& tree, std::vector<StorageFacts>& facts)
-      : tree_(tree), structure_(tree.structure()), facts_(facts) {}
+  Survey(const Program& program, std::vector<StorageFacts>& facts)
+      : program_(program), structure_(program.structure()), facts_(facts) {}
 
   void run() {
-    for (const Declaration& one : tree_.declarations()) declare(one);
-    for (const TensorUse& loose : tree_.models().loose_parameters()) {
+    for (const Declaration& one : program_.declarations()) declare(one);
+    for (const TensorUse& loose : program_.models().loose_parameters()) {
       if (!facts(loose.storage).is_state()) facts(loose.storage).role = pb::Role::PARAMETER;
     }
-    for (int i = 0; i < tree_.trace().events_size(); ++i) read(i);
+    for (int i = 0; i < program_.trace().events_size(); ++i) read(i);
     for (size_t id = 1; id < facts_.size(); ++id) {
       if (open_saves_[id] > 0) facts_[id].saved_until = facts_[id].freed;
     }
-    for (const Declaration& one : tree_.declarations()) {
+    for (const Declaration& one : program_.declarations()) {
       StorageFacts& declared = facts(one.tensor.storage);
       if (declared.shape == nullptr) declared.shape = one.tensor.tensor;
     }
@@ -39,14 +39,14 @@ class Storages::Survey {
     if (!one.is_for_parameter() || one.parameter.storage == one.tensor.storage) return;
     tensor.parameter = one.parameter.storage;
     StorageFacts& parameter = facts(tensor.parameter);
-    const bool is_kept = parameter.freed == tree_.trace().events_size();
+    const bool is_kept = parameter.freed == program_.trace().events_size();
     if (!parameter.role && (is_kept || one.kind == pb::Role::OPTIMIZER_STATE)) {
       parameter.role = pb::Role::PARAMETER;
     }
   }
 
   void read(int i) {
-    const pb::Event& event = tree_.trace().events(i);
+    const pb::Event& event = program_.trace().events(i);
     switch (event.kind_case()) {
       case pb::Event::kOperatorBegin:
         return begin(i, structure_.call_at(i));
@@ -66,13 +66,13 @@ class Storages::Survey {
   }
 
   void begin(int i, CallId id) {
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     for (const std::uint32_t storage : call.begin->arguments().storages()) {
       facts_[storage].is_operand = true;
     }
     if (call.is(Trait::kConverts)) note_cast(i, call);
     if (call.is(Trait::kGathersWeights)) {
-      for (const StorageId one : tree_.written_by(*call.begin)) facts(one).is_gathered = true;
+      for (const StorageId one : program_.written_by(*call.begin)) facts(one).is_gathered = true;
     }
     if (structure_.operator_at(i) != id || structure_.only_views(id)) return;
     for (const TensorUse& use : tensors_of(call.begin->arguments())) {
@@ -85,13 +85,13 @@ class Storages::Survey {
   // A storage is often made flat, and takes its shape from the calls around that.
   void end(CallId id) {
     const int begin = structure_.of(id).begin_event;
-    for (const TensorUse& use : tensors_of(*tree_.call(id).results)) {
+    for (const TensorUse& use : tensors_of(*program_.call(id).results)) {
       StorageFacts& tensor = facts(use.storage);
       tensor.is_operand = true;
       const bool is_made_here = tensor.born > begin;
       if (tensor.shape == nullptr || is_made_here) tensor.shape = use.tensor;
       if ((tensor.whole == nullptr || is_made_here) &&
-          Weight{.use = use}.bytes() == tree_.allocation(use.storage).bytes) {
+          Weight{.use = use}.bytes() == program_.allocation(use.storage).bytes) {
         tensor.whole = use.tensor;
       }
     }
@@ -103,8 +103,8 @@ class Storages::Survey {
     const auto& results = cast.results->storages();
     if (sources.empty() || results.empty() || facts_[sources[0]].role != pb::Role::PARAMETER)
       return;
-    for (CallId id = cast.place.call; id != CallId::kNone; id = tree_.call(id).place.call) {
-      if (tree_.call(id).begin->autocast_type() == 0) continue;
+    for (CallId id = cast.place.call; id != CallId::kNone; id = program_.call(id).place.call) {
+      if (program_.call(id).begin->autocast_type() == 0) continue;
       facts_[results[0]].cast_begin = i;
       facts_[results[0]].cast_end = cast.end_event + 1;
     }
@@ -121,25 +121,25 @@ class Storages::Survey {
   // Valid until the next call. What is not on the GPU is left out.
   const std::vector<TensorUse>& tensors_of(const pb::Operands& operands) {
     uses_.clear();
-    tree_.append_tensors(operands, uses_);
+    program_.append_tensors(operands, uses_);
     std::erase_if(uses_, [](const TensorUse& use) { return use.storage == StorageId::kNone; });
     return uses_;
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   const CallStructure& structure_;
   std::vector<StorageFacts>& facts_;
   std::vector<int> open_saves_ = std::vector<int>(facts_.size());
   std::vector<TensorUse> uses_;
 };
 
-Storages::Storages(const CallTree& tree) {
-  facts_.reserve(tree.allocations().size());
-  for (const Allocation& one : tree.allocations()) {
+Storages::Storages(const Program& program) {
+  facts_.reserve(program.allocations().size());
+  for (const Allocation& one : program.allocations()) {
     if (!facts_.empty()) ids_.push_back(static_cast<StorageId>(facts_.size()));
     facts_.push_back({.born = one.event, .freed = one.free_event, .let_go = one.free_event});
   }
-  Survey(tree, facts_).run();
+  Survey(program, facts_).run();
   facts_[0] = {};
 }
 

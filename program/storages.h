@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 
@@ -38,7 +38,7 @@ struct StorageFacts {
 
 class Storages {
  public:
-  explicit Storages(const CallTree& tree);
+  explicit Storages(const Program& program);
 
   // From 1.
   [[nodiscard]] const std::vector<StorageId>& ids() const { return ids_; }

@@ -9,16 +9,16 @@ namespace vramcast {
 namespace {
 
 // A closure goes through the other phases before step() returns.
-std::vector<Update> spans_of(const CallTree& tree) {
+std::vector<Update> spans_of(const Program& program) {
   std::vector<Update> updates;
-  const int count = tree.trace().events_size();
+  const int count = program.trace().events_size();
   constexpr int kNotBegun = -1;
   int begin = kNotBegun;
   bool is_stepping = false;
   for (int i = 0; i < count; ++i) {
-    const pb::Event& event = tree.trace().events(i);
-    const Place& place = tree.place(i);
-    const bool ends_task = event.has_operator_end() && tree.call(place.call).is(Trait::kTask);
+    const pb::Event& event = program.trace().events(i);
+    const Place& place = program.place(i);
+    const bool ends_task = event.has_operator_end() && program.call(place.call).is(Trait::kTask);
     if (ends_task || event.has_module_end()) begin = kNotBegun;
     if (is_stepping && begin == kNotBegun && event.has_operator_begin() &&
         place.call == CallId::kNone)
@@ -33,10 +33,11 @@ std::vector<Update> spans_of(const CallTree& tree) {
   return updates;
 }
 
-std::set<Address> read_in(const CallTree& tree, const Update& update) {
+std::set<Address> read_in(const Program& program, const Update& update) {
   std::set<Address> read;
-  for (const int i : tree.events_of(pb::Event::kOperatorBegin, update.begin, update.end)) {
-    for (const TensorUse& use : tree.tensors(tree.trace().events(i).operator_begin().arguments())) {
+  for (const int i : program.events_of(pb::Event::kOperatorBegin, update.begin, update.end)) {
+    for (const TensorUse& use :
+         program.tensors(program.trace().events(i).operator_begin().arguments())) {
       read.insert(address_of(use));
     }
   }
@@ -45,19 +46,19 @@ std::set<Address> read_in(const CallTree& tree, const Update& update) {
 
 }  // namespace
 
-std::vector<Update> updates_of(const CallTree& tree) {
-  std::vector<Update> updates = spans_of(tree);
+std::vector<Update> updates_of(const Program& program) {
+  std::vector<Update> updates = spans_of(program);
   std::vector<TensorUse> parameters;
-  for (const Weight* one : tree.models().parameters()) parameters.push_back(one->use);
-  std::ranges::copy(tree.models().loose_parameters(), std::back_inserter(parameters));
+  for (const Weight* one : program.models().parameters()) parameters.push_back(one->use);
+  std::ranges::copy(program.models().loose_parameters(), std::back_inserter(parameters));
   // A sparse gradient is not declared, so state counts as a sign of one.
   std::set<Address> has_gradient;
-  auto next = tree.declarations().begin();
+  auto next = program.declarations().begin();
   for (Update& update : updates) {
-    for (; next != tree.declarations().end() && next->event < update.end; ++next) {
+    for (; next != program.declarations().end() && next->event < update.end; ++next) {
       if (next->is_for_parameter()) has_gradient.insert(address_of(next->parameter));
     }
-    const std::set<Address> read = read_in(tree, update);
+    const std::set<Address> read = read_in(program, update);
     std::ranges::copy_if(
         parameters, std::back_inserter(update.parameters), [&](const TensorUse& one) {
           return read.contains(address_of(one)) && has_gradient.contains(address_of(one));

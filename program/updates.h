@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 
@@ -13,6 +13,6 @@ struct Update {
   std::vector<TensorUse> parameters;  // those that it reads and that have a gradient
 };
 
-std::vector<Update> updates_of(const CallTree& tree);
+std::vector<Update> updates_of(const Program& program);
 
 }  // namespace vramcast

@@ -28,10 +28,10 @@ const pb::Trace& with_allocations(const pb::Trace& trace, const TraceSummary& su
 Simulator::Simulator(const pb::Trace& trace, CudnnOracle& oracle, ChangeNotes changes)
     : changes_(std::move(changes)),
       summary_(summarize(trace)),
-      tree_(with_allocations(trace, summary_)),
-      inputs_(tree_),
-      program_(lower(tree_)),
-      sizer_(tree_, program_, oracle, changes_.has_new_convolutions),
+      program_(with_allocations(trace, summary_)),
+      inputs_(program_),
+      lowered_(lower(program_)),
+      sizer_(program_, lowered_, oracle, changes_.has_new_convolutions),
       plan_(plan_allocator(trace, allocator_release(traced().software().pytorch()), std::nullopt)),
       as_recorded_(settle_release()) {}
 
@@ -54,11 +54,11 @@ ReplayResult Simulator::replay_as_recorded(ReplayLog* log) {
   const Room room = {
       limited ? capacity - Bytes(device.unavailable_bytes()) : kUnlimitedRoom.available,
       capacity > Bytes() ? std::optional(capacity) : std::nullopt};
-  return replay(tree_.trace(), program_, sizer_.as_recorded().sizes,
+  return replay(program_.trace(), lowered_, sizer_.as_recorded().sizes,
                 {.room = room,
                  .allocator = plan_,
                  .timing = is_imported() ? Timing::kLate : Timing::kEarly,
-                 .inherits = !tree_.trace().starting_segments().empty(),
+                 .inherits = !program_.trace().starting_segments().empty(),
                  .refuses_as_recorded = is_imported(),
                  .log = log});
 }
@@ -70,7 +70,7 @@ Bytes Simulator::replayed_reserved() const {
 }
 
 double Simulator::replay_gap() const {
-  const pb::Outcome& outcome = tree_.trace().outcome();
+  const pb::Outcome& outcome = program_.trace().outcome();
   const auto replayed = static_cast<double>(replayed_reserved().count());
   if (!outcome.has_peak_reserved_bytes() || replayed == 0) return 0;
   return static_cast<double>(outcome.peak_reserved_bytes()) / replayed - 1;
@@ -124,7 +124,7 @@ std::optional<std::string> with_expandable_segments(const Simulator& simulator,
                                                     const Scenario& scenario) {
   const AllocatorRelease release = allocator_release(simulator.traced().software().pytorch());
   const AllocatorPlan now =
-      plan_allocator(simulator.tree().trace(), release, scenario.allocator_settings);
+      plan_allocator(simulator.program().trace(), release, scenario.allocator_settings);
   if (!release.knows("expandable_segments") || now.settings.back().expandable ||
       !now.unread.empty()) {
     return std::nullopt;

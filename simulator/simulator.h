@@ -25,13 +25,13 @@ class Simulator {
   Simulator(const Simulator&) = delete;
   Simulator& operator=(const Simulator&) = delete;
 
-  [[nodiscard]] const pb::Provenance& traced() const { return tree_.trace().provenance(); }
+  [[nodiscard]] const pb::Provenance& traced() const { return program_.trace().provenance(); }
   [[nodiscard]] bool is_imported() const { return traced().source() != pb::Provenance::TRACED; }
   [[nodiscard]] const TraceSummary& summary() const { return summary_; }
-  [[nodiscard]] const CallTree& tree() const { return tree_; }
+  [[nodiscard]] const Program& program() const { return program_; }
   [[nodiscard]] const ModelInputs& inputs() const { return inputs_; }
   [[nodiscard]] const ChangeNotes& changes() const { return changes_; }
-  [[nodiscard]] const MemoryProgram& program() const { return program_; }
+  [[nodiscard]] const MemoryProgram& lowered() const { return lowered_; }
   [[nodiscard]] const AllocatorPlan& traced_allocator() const { return plan_; }
 
   [[nodiscard]] const ReplayResult& as_recorded() const { return as_recorded_; }
@@ -65,14 +65,14 @@ class Simulator {
 
   ChangeNotes changes_;
   TraceSummary summary_;
-  CallTree tree_;
+  Program program_;
   ModelInputs inputs_;
   bool batch_may_be_length_ = inputs_.batch_may_be_length();
-  MemoryProgram program_;
+  MemoryProgram lowered_;
   RequestSizer sizer_;
   AllocatorPlan plan_;
   ReplayResult as_recorded_;
-  StepTimer timer_{tree_, changes_};
+  StepTimer timer_{program_, changes_};
 };
 
 // The scenario's allocator settings with that one added. Nothing if the run has it already, or if

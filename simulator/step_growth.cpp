@@ -5,9 +5,9 @@
 
 namespace vramcast {
 
-Bytes growth_per_step(const CallTree& tree, std::span<const Bytes> sizes) {
+Bytes growth_per_step(const Program& program, std::span<const Bytes> sizes) {
   constexpr std::uint32_t kStepsCompared = 3;
-  const std::vector<int>& ends = tree.step_ends();
+  const std::vector<int>& ends = program.step_ends();
   if (ends.size() < kStepsCompared) return {};
 
   struct Alive {
@@ -16,7 +16,7 @@ Bytes growth_per_step(const CallTree& tree, std::span<const Bytes> sizes) {
   };
   std::array<Alive, kStepsCompared> alive;
   for (size_t storage = 1; storage < sizes.size(); ++storage) {
-    const Allocation& allocation = tree.allocations()[storage];
+    const Allocation& allocation = program.allocations()[storage];
     for (size_t i = 0; i < kStepsCompared; ++i) {
       const int end = ends[ends.size() - kStepsCompared + i];
       if (allocation.event > end || allocation.free_event < end) continue;
@@ -27,7 +27,7 @@ Bytes growth_per_step(const CallTree& tree, std::span<const Bytes> sizes) {
   const auto& [first, second, third] = alive;
   // Steps that were left out of the trace lie between some of these.
   const auto each_step = [&](Bytes rise, size_t from_last) {
-    const auto step = [&](size_t back) { return tree.place(ends[ends.size() - 1 - back]).step; };
+    const auto step = [&](size_t back) { return program.place(ends[ends.size() - 1 - back]).step; };
     return Bytes(rise.count() / std::max(step(from_last) - step(from_last + 1), 1U));
   };
   const Bytes earlier = each_step(second.bytes - first.bytes, 1);

@@ -11,7 +11,7 @@ Trial::Trial(Simulator& simulator, const Scenario& scenario, Effort effort)
     : simulator_(simulator),
       scenario_(scenario),
       plan_(scenario.allocator_settings
-                ? plan_allocator(simulator.tree().trace(), simulator.traced_allocator().release,
+                ? plan_allocator(simulator.program().trace(), simulator.traced_allocator().release,
                                  scenario.allocator_settings)
                 : simulator.traced_allocator()),
       has_traced_settings_(plan_.settings == simulator.traced_allocator().settings),
@@ -22,7 +22,7 @@ Trial::Trial(Simulator& simulator, const Scenario& scenario, Effort effort)
 }
 
 bool Trial::inherits() const {
-  return !simulator_.tree().trace().starting_segments().empty() &&
+  return !simulator_.program().trace().starting_segments().empty() &&
          plan_.settings[0].places_like(simulator_.traced_allocator().settings[0]);
 }
 
@@ -31,7 +31,7 @@ ReplayConditions Trial::conditions(Room room, Timing timing) const {
 }
 
 ReplayResult Trial::run(const RequestSizes& sizes, const ReplayConditions& under) const {
-  return replay(simulator_.tree().trace(), simulator_.program(), sizes, under);
+  return replay(simulator_.program().trace(), simulator_.lowered(), sizes, under);
 }
 
 ReplayResult Trial::run_with(Bytes change, Timing timing) const {

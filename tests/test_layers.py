@@ -11,7 +11,7 @@ from check_layers import import_circles, violations
         ("simulator/simulator.cpp", '"simulator/what_if/change.h"', False),
         ("simulator/replay/replay.cpp", '"simulator/timing/timeline.h"', False),
         ("simulator/trial.cpp", '"engine/prediction.h"', False),
-        ("program/call_tree.cpp", '"job/job.h"', False),
+        ("program/program.cpp", '"job/job.h"', False),
         ("gate/judge.cpp", '"cli/terminal.h"', False),
         ("cli/simulate.cpp", '"tracer/launcher/launcher.h"', False),
         ("tracer/launcher/launcher.cpp", '"simulator/catalogue/gpu_catalogue.h"', True),

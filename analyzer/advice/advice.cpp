@@ -103,7 +103,7 @@ class Adviser {
   // The cheapest plan that fits on top of other remedies. The first call also gives the curve.
   std::optional<Option> plan(const Remedies& others) {
     Job job = with(others);
-    if (now_.tree.trace().provenance().source() != pb::Provenance::TRACED) return std::nullopt;
+    if (now_.program.trace().provenance().source() != pb::Provenance::TRACED) return std::nullopt;
     const bool is_first = !advice_.floor;
     const bool is_as_asked = others.empty() && job.changes.plan.runs.empty() && !job.changes.world;
     std::optional<Analysis> own;

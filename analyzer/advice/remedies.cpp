@@ -14,7 +14,7 @@ namespace vramcast {
 namespace {
 
 bool is_full_trace(const Analysis& analysis) {
-  return analysis.tree.trace().provenance().source() == pb::Provenance::TRACED;
+  return analysis.program.trace().provenance().source() == pb::Provenance::TRACED;
 }
 
 // One that is shown as the flags that make it.
@@ -28,11 +28,11 @@ Remedy by_flags(std::string edit, std::string effect, std::function<void(Job&)> 
 // PyTorch's own SGD and Adam, which are those with a fused form, are known by their files.
 std::optional<OptimizerChoice::Kind> fusable_optimizer(const Analysis& recorded) {
   using Kind = OptimizerChoice::Kind;
-  const pb::Trace& trace = recorded.tree.trace();
+  const pb::Trace& trace = recorded.program.trace();
   const auto has = [&](std::string_view text) {
     return std::ranges::count(trace.strings(), text) > 0;
   };
-  if (recorded.tree.has_operator(Trait::kFused) || has("max_exp_avg_sq")) return std::nullopt;
+  if (recorded.program.has_operator(Trait::kFused) || has("max_exp_avg_sq")) return std::nullopt;
   if (has("torch/optim/adam.py")) return Kind::kAdam;
   if (has("torch/optim/sgd.py")) return has("momentum_buffer") ? Kind::kSgdMomentum : Kind::kSgd;
   return std::nullopt;
@@ -69,7 +69,7 @@ void add_graph_remedies(const Analysis& now, const Job& job, std::vector<Remedy>
 }
 
 std::string statistics_effect(const Analysis& now, std::int64_t samples) {
-  return now.tree.has_operator(Trait::kOfBatchNorm)
+  return now.program.has_operator(Trait::kOfBatchNorm)
              ? fmt::format("batch norm takes its statistics from {}, not {}",
                            counted(samples, "sample"), now.scenario.batch)
              : "the order of sums, and any loss that compares samples";
@@ -178,7 +178,7 @@ std::vector<Remedy> harmless_remedies(const Analysis& recorded, const Analysis& 
 }
 
 std::optional<Remedy> without_graphs(const Analysis& now) {
-  if (!now.tree.has(pb::Event::kCapture)) return std::nullopt;
+  if (!now.program.has(pb::Event::kCapture)) return std::nullopt;
   return by_flags("Turn CUDA graphs off; with `torch.compile`, use a mode that has none.", "",
                   [](Job& one) { one.changes.graphs = GraphMode::kOff; });
 }
@@ -209,7 +209,7 @@ Remedy following(const Plan& plan, Bytes on_host) {
 
 std::optional<Remedy> mixed_precision(const Analysis& now) {
   const bool has_autocast = std::ranges::any_of(
-      now.tree.calls(), [](const Call& call) { return call.begin->autocast_type() != 0; });
+      now.program.calls(), [](const Call& call) { return call.begin->autocast_type() != 0; });
   if (has_autocast || !is_full_trace(now)) return std::nullopt;
   const bool has_bf16 = now.scenario.gpu->card.compute_capability >= kAmpere;
   return by_flags(
@@ -229,7 +229,7 @@ std::vector<std::vector<Remedy>> costly_remedies(const Analysis& now, const Job&
     if (job.changes.accumulate == 1) lists.push_back(accumulations(now));
     lists.push_back(smaller_batch(now));
   }
-  if (!job.changes.world && now.tree.trace().provenance().world() <= 1)
+  if (!job.changes.world && now.program.trace().provenance().world() <= 1)
     lists.push_back(shardings(now));
   return lists;
 }

@@ -10,7 +10,7 @@ namespace vramcast {
 namespace {
 
 std::string line_at(const Analysis& analysis, MomentId moment) {
-  return analysis.tree.describe(analysis.history.at(moment).event).source;
+  return analysis.program.describe(analysis.history.at(moment).event).source;
 }
 
 void find_fragmentation(const Analysis& analysis, FindingList& found) {

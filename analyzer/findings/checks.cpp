@@ -53,10 +53,10 @@ MadeAt made_at(const pb::Trace& trace, std::uint32_t stack) {
 }
 
 MadeAt made_at(const Analysis& analysis, std::span<const StorageId> storages) {
-  const pb::Trace& trace = analysis.tree.trace();
+  const pb::Trace& trace = analysis.program.trace();
   std::map<std::uint32_t, Bytes> by_stack;
   for (const StorageId storage : storages) {
-    by_stack[analysis.tree.origin(analysis.flow[storage].born).stack] +=
+    by_stack[analysis.program.origin(analysis.flow[storage].born).stack] +=
         analysis.history.bytes_of(storage);
   }
   std::map<std::string, std::pair<Bytes, MadeAt>> by_line;
@@ -71,19 +71,19 @@ MadeAt made_at(const Analysis& analysis, std::span<const StorageId> storages) {
 
 std::string shape_of(const Analysis& analysis, StorageId storage) {
   const pb::Tensor* shape = analysis.flow[storage].shape;
-  return shape == nullptr ? "a block" : shape_label(analysis.tree.trace(), *shape);
+  return shape == nullptr ? "a block" : shape_label(analysis.program.trace(), *shape);
 }
 
 std::vector<Finding> find_idle_tensors(const Analysis& analysis) {
   FindingList found;
-  if (analysis.tree.trace().provenance().source() != pb::Provenance::TRACED) return found;
+  if (analysis.program.trace().provenance().source() != pb::Provenance::TRACED) return found;
   for (const auto check : {check_growth, check_passes, check_model_copies}) check(analysis, found);
   return found;
 }
 
 Findings find_faults(const Analysis& analysis) {
   Findings found = {find_idle_tensors(analysis)};
-  if (analysis.tree.trace().provenance().source() == pb::Provenance::TRACED) {
+  if (analysis.program.trace().provenance().source() == pb::Provenance::TRACED) {
     check_operators(analysis, found.list);
     check_saved_twice(analysis, found.list);
     check_data_shapes(analysis, found);

@@ -14,8 +14,8 @@ template <typename Test>
 std::vector<StorageId> made_in_calls(const Analysis& analysis, Test test) {
   std::vector<StorageId> made;
   size_t done = 0;
-  for (size_t id = 1; id < analysis.tree.calls().size(); ++id) {
-    if (!test(analysis.tree.calls()[id])) continue;
+  for (size_t id = 1; id < analysis.program.calls().size(); ++id) {
+    if (!test(analysis.program.calls()[id])) continue;
     const auto [first, end] = analysis.flow.calls().made_in(static_cast<CallId>(id));
     for (size_t storage = std::max(first, done); storage < end; ++storage) {
       const auto one = static_cast<StorageId>(storage);
@@ -32,7 +32,7 @@ bool is_alive_at_peak(const Analysis& analysis, StorageId storage) {
 }
 
 void find_foreach_peak(const Analysis& analysis, FindingList& found) {
-  if (analysis.tree.place(analysis.peak_event()).phase != pb::OPTIMIZER) return;
+  if (analysis.program.place(analysis.peak_event()).phase != pb::OPTIMIZER) return;
   std::vector<StorageId> made =
       made_in_calls(analysis, [](const Call& call) { return call.is(Trait::kForeach); });
   std::erase_if(made, [&](StorageId one) {
@@ -41,7 +41,7 @@ void find_foreach_peak(const Analysis& analysis, FindingList& found) {
   const Bytes bytes = total_of(analysis, made);
   if (!matters(analysis, bytes)) return;
   found.push_back({"foreach-peak", bytes,
-                   analysis.tree.describe(analysis.flow[made.front()].born).source,
+                   analysis.program.describe(analysis.flow[made.front()].born).source,
                    fmt::format("The peak is in the optimizer's step, where `foreach` makes {} of "
                                "temporaries for all parameters at once.",
                                to_string(bytes)),
@@ -49,12 +49,12 @@ void find_foreach_peak(const Analysis& analysis, FindingList& found) {
 }
 
 void find_logits_copies(const Analysis& analysis, FindingList& found) {
-  const CallTree& tree = analysis.tree;
+  const Program& program = analysis.program;
   const pb::Tensor* logits = nullptr;
   std::vector<StorageId> results;
-  for (const Call& call : tree.calls()) {
+  for (const Call& call : program.calls()) {
     if (!call.is(Trait::kLogSoftmax) || call.results->storages().empty()) continue;
-    const TensorUse result = tree.tensors(*call.results)[0];
+    const TensorUse result = program.tensors(*call.results)[0];
     if (logits != nullptr && element_count(*result.tensor) <= element_count(*logits)) continue;
     logits = result.tensor;
     results = {result.storage};
@@ -88,14 +88,14 @@ void find_logits_copies(const Analysis& analysis, FindingList& found) {
        .source = loss.innermost,
        .text = fmt::format("The loss has {} tensors the size of its logits, {}, alive "
                            "at the peak: {}.",
-                           copies.size(), shape_label(tree.trace(), *logits), to_string(bytes)),
+                           copies.size(), shape_label(program.trace(), *logits), to_string(bytes)),
        .remedy = "Compute the last layer and the loss in chunks of rows, each under "
                  "`checkpoint`, or use a fused linear cross-entropy.",
        .is_hint = loss.is_library});
 }
 
 std::string why_math(const Analysis& analysis, const Call& call) {
-  const std::vector<TensorUse> given = analysis.tree.tensors(call.begin->arguments());
+  const std::vector<TensorUse> given = analysis.program.tensors(call.begin->arguments());
   const auto has_heads = [&](size_t i) {
     return i < given.size() && given[i].tensor->sizes_size() == 4;
   };
@@ -104,7 +104,7 @@ std::string why_math(const Analysis& analysis, const Call& call) {
            "fewer or more.";
   }
   const pb::Tensor& query = *given[0].tensor;
-  const std::string& type = entry(analysis.tree.trace().strings(), query.type());
+  const std::string& type = entry(analysis.program.trace().strings(), query.type());
   if (type == "Double") return "Use float32 or half precision: no fused kernel takes float64.";
   if (type == "BFloat16" && analysis.scenario.gpu->card.compute_capability < kAmpere) {
     return "Use fp16: no fused kernel takes bf16 before Ampere.";
@@ -125,29 +125,29 @@ void find_math_attention(const Analysis& analysis, FindingList& found) {
   const auto made_scores = [&](const Call& call) {
     return is_math(call) && call.end_event > analysis.flow[scores].born;
   };
-  found.push_back({"math-attention", crowd.bytes,
-                   analysis.tree.describe(analysis.flow[scores].born).source,
-                   fmt::format("Attention runs on the math backend, which writes out its scores, "
-                               "{}. That is quadratic in the length.",
-                               shape_of(analysis, scores)),
-                   why_math(analysis, *std::ranges::find_if(analysis.tree.calls(), made_scores))});
+  found.push_back(
+      {"math-attention", crowd.bytes, analysis.program.describe(analysis.flow[scores].born).source,
+       fmt::format("Attention runs on the math backend, which writes out its scores, "
+                   "{}. That is quadratic in the length.",
+                   shape_of(analysis, scores)),
+       why_math(analysis, *std::ranges::find_if(analysis.program.calls(), made_scores))});
 }
 
 void find_written_broadcasts(const Analysis& analysis, FindingList& found) {
-  const CallTree& tree = analysis.tree;
+  const Program& program = analysis.program;
   const auto casts_broadcast = [&](const Call& call) {
     if (!call.is(Trait::kConverts) || call.place.phase == pb::BACKWARD) return false;
-    const std::vector<TensorUse> source = tree.tensors(call.begin->arguments());
+    const std::vector<TensorUse> source = program.tensors(call.begin->arguments());
     if (source.empty() || source[0].storage == StorageId::kNone) return false;
     const pb::Tensor& view = *source[0].tensor;
     return Bytes(element_count(view)).times(view.element_bytes()) >
-           tree.allocation(source[0].storage).bytes.times(2);
+           program.allocation(source[0].storage).bytes.times(2);
   };
   const Crowd crowd = largest_crowd(analysis, made_in_calls(analysis, casts_broadcast));
   if (!matters(analysis, crowd.bytes)) return;
   const StorageId copy = largest_of(analysis, crowd.storages);
-  const bool is_autocast = tree.call(analysis.flow.maker(copy)).begin->autocast_type() != 0;
-  found.push_back({"cast-broadcast", crowd.bytes, tree.describe(analysis.flow[copy].born).source,
+  const bool is_autocast = program.call(analysis.flow.maker(copy)).begin->autocast_type() != 0;
+  found.push_back({"cast-broadcast", crowd.bytes, program.describe(analysis.flow[copy].born).source,
                    fmt::format("{} writes out an expanded tensor in full, as {}: {}.{}",
                                is_autocast ? "Autocast" : "A cast", shape_of(analysis, copy),
                                to_string(crowd.bytes), is_autocast ? " AMP makes this worse." : ""),

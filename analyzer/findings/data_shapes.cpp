@@ -36,20 +36,22 @@ struct OpenSize {
 class SeedFinder {
  public:
   explicit SeedFinder(const Analysis& analysis)
-      : analysis_(analysis), tree_(analysis.tree), batch_(tree_.trace().provenance().batch()) {}
+      : analysis_(analysis),
+        program_(analysis.program),
+        batch_(program_.trace().provenance().batch()) {}
 
   // Sizes that nothing in the program bounds.
   [[nodiscard]] OpenSize from_outside() const {
     std::map<std::uint32_t, std::vector<TensorUse>> by_line;
-    for (const Call& call : tree_.calls()) {
+    for (const Call& call : program_.calls()) {
       const bool is_drawn = call.is(Trait::kMakesRandom) && call.place.call == CallId::kNone;
       if (call.place.module != 0 || call.results->storages().empty() ||
-          (!is_drawn && !is_upload(tree_, call))) {
+          (!is_drawn && !is_upload(program_, call))) {
         continue;
       }
-      const TensorUse made = tree_.tensors(*call.results)[0];
+      const TensorUse made = program_.tensors(*call.results)[0];
       if (made.storage == StorageId::kNone || is_constant(analysis_.flow[made.storage])) continue;
-      by_line[tree_.origin(analysis_.flow[made.storage].born).stack].push_back(made);
+      by_line[program_.origin(analysis_.flow[made.storage].born).stack].push_back(made);
     }
     std::vector<BatchSeed> seeds;
     for (const auto& [stack, tensors] : by_line) {
@@ -65,13 +67,13 @@ class SeedFinder {
   // What a mask picks from a tensor whose own size is not among those.
   [[nodiscard]] OpenSize selections(const BatchAxes* outside) const {
     OpenSize size = {.most_growth = 1};
-    for (const Call& call : tree_.calls()) {
+    for (const Call& call : program_.calls()) {
       if (call.results->storages().empty() || call.begin->arguments().storages().empty() ||
           call.place.phase == pb::BACKWARD || !call.is(Trait::kSelects)) {
         continue;
       }
-      const TensorUse mask = tree_.tensors(call.begin->arguments())[0];
-      const TensorUse made = tree_.tensors(*call.results)[0];
+      const TensorUse mask = program_.tensors(call.begin->arguments())[0];
+      const TensorUse made = program_.tensors(*call.results)[0];
       if (made.storage == StorageId::kNone || made.tensor->sizes().empty() ||
           made.tensor->sizes(0) == 0 ||
           (outside != nullptr && outside->axis_count(mask.storage) > 0)) {
@@ -88,10 +90,10 @@ class SeedFinder {
  private:
   // A table that serves several steps, such as anchors, is not of one batch's data.
   [[nodiscard]] bool is_constant(const StorageFacts& tensor) const {
-    const std::vector<int>& ends = tree_.step_ends();
+    const std::vector<int>& ends = program_.step_ends();
     const auto next = std::ranges::upper_bound(ends, tensor.born);
     return tensor.is_state() || (next != ends.end() && tensor.last_use > *next &&
-                                 tensor.freed == tree_.trace().events_size());
+                                 tensor.freed == program_.trace().events_size());
   }
 
   [[nodiscard]] std::optional<int> open_dimension(const TensorUse& made,
@@ -116,7 +118,7 @@ class SeedFinder {
   }
 
   const Analysis& analysis_;
-  const CallTree& tree_;
+  const Program& program_;
   std::int64_t batch_;
 };
 
@@ -134,8 +136,8 @@ std::string origin_of(const Analysis& analysis, const OpenSize& open, std::int64
   const BatchSeed& seed = *std::ranges::max_element(open.seeds, {}, [&](const BatchSeed& one) {
     return std::pair(one.batch.extent == size, one.batch.extent);
   });
-  const std::uint32_t stack = analysis.tree.origin(analysis.flow[seed.input.storage].born).stack;
-  return made_at(analysis.tree.trace(), stack).innermost;
+  const std::uint32_t stack = analysis.program.origin(analysis.flow[seed.input.storage].born).stack;
+  return made_at(analysis.program.trace(), stack).innermost;
 }
 
 Finding finding_of(const Analysis& analysis, const DataShape& shape, Bytes bytes) {
@@ -161,7 +163,7 @@ class SizedTensors {
   SizedTensors(const Analysis& analysis, OpenSize open)
       : analysis_(analysis), open_(std::move(open)) {
     if (open_.seeds.empty()) return;
-    AxisSpread& spread = spread_.emplace(analysis.tree, false);
+    AxisSpread& spread = spread_.emplace(analysis.program, false);
     for (const BatchSeed& seed : open_.seeds) spread.axes().mark(seed.input, seed.batch);
     spread.spread();
     axes_ = &spread.axes();
@@ -232,12 +234,12 @@ class SizedTensors {
                  std::vector<DataShape>& shapes) const {
     std::map<std::uint32_t, std::vector<StorageId>> by_stack;
     for (const StorageId storage : storages) {
-      by_stack[analysis_.tree.origin(analysis_.flow[storage].born).stack].push_back(storage);
+      by_stack[analysis_.program.origin(analysis_.flow[storage].born).stack].push_back(storage);
     }
     std::map<std::string, std::vector<StorageId>> by_line;
     for (const auto& [stack, made] : by_stack) {
-      std::ranges::copy(made,
-                        back_inserter(by_line[made_at(analysis_.tree.trace(), stack).innermost]));
+      std::ranges::copy(
+          made, back_inserter(by_line[made_at(analysis_.program.trace(), stack).innermost]));
     }
     for (const auto& [line, made] : by_line) {
       const Crowd crowd = largest_crowd(analysis_, made);

@@ -18,7 +18,7 @@ std::vector<StorageId> left_over(const Analysis& analysis, int step_begin, int s
   for (const StorageId storage : analysis.flow.storages()) {
     const StorageFacts& tensor = analysis.flow[storage];
     if (tensor.born > step_begin && tensor.born < step_end && tensor.shape != nullptr &&
-        tensor.freed > analysis.tree.step_ends().back() && !tensor.is_weight() &&
+        tensor.freed > analysis.program.step_ends().back() && !tensor.is_weight() &&
         tensor.role != pb::Role::OPTIMIZER_STATE) {
       left.push_back(storage);
     }
@@ -36,11 +36,11 @@ std::string when_it_fails(const Analysis& analysis, Bytes growth) {
 }  // namespace
 
 void check_growth(const Analysis& analysis, FindingList& found) {
-  const Bytes growth = growth_per_step(analysis.tree, analysis.playback.sizes);
+  const Bytes growth = growth_per_step(analysis.program, analysis.playback.sizes);
   // A list of losses grows too, and does no harm.
   constexpr double kStepsAhead = 10'000;
   if (!matters(analysis, growth.times(kStepsAhead))) return;
-  const std::vector<int>& ends = analysis.tree.step_ends();
+  const std::vector<int>& ends = analysis.program.step_ends();
   const std::vector<StorageId> left = left_over(analysis, ends.end()[-3], ends.end()[-2]);
   if (left.empty()) return;
   std::vector<StorageId> held;
@@ -65,7 +65,7 @@ void check_growth(const Analysis& analysis, FindingList& found) {
 
 void check_model_copies(const Analysis& analysis, FindingList& found) {
   const Dataflow& flow = analysis.flow;
-  const pb::Trace& trace = analysis.tree.trace();
+  const pb::Trace& trace = analysis.program.trace();
   std::set<std::int64_t> sizes;
   std::int64_t parameters = 0;
   int first_use = trace.events_size();
@@ -77,7 +77,7 @@ void check_model_copies(const Analysis& analysis, FindingList& found) {
     parameters += element_count(*tensor.shape);
   }
   // What only the first step touches may have been copied during it.
-  const std::vector<int>& ends = analysis.tree.step_ends();
+  const std::vector<int>& ends = analysis.program.step_ends();
   const int idle_from = ends.size() >= 2 ? ends.front() : first_use;
   std::vector<StorageId> copies;
   std::int64_t elements = 0;
@@ -101,7 +101,7 @@ void check_model_copies(const Analysis& analysis, FindingList& found) {
                      "Delete it, or keep it on the CPU until it is needed. Load checkpoints with "
                      "`map_location=\"cpu\"`."};
   for (const StorageId storage : copies) {
-    const int made = analysis.tree.call(flow.maker(storage)).end_event;
+    const int made = analysis.program.call(flow.maker(storage)).end_event;
     finding.frees.push_back(
         {storage, std::max({made, flow[storage].born, flow[storage].last_use})});
   }

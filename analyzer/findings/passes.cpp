@@ -17,18 +17,19 @@ struct ModelPass : ModuleCall {
   std::vector<StorageId> saved, inputs;
 };
 
-ModelPass pass_of(const CallTree& tree, const ModuleCall& call) {
+ModelPass pass_of(const Program& program, const ModuleCall& call) {
   ModelPass pass = {call};
   for (const std::uint32_t id : call.arguments->storages()) {
     if (id != 0) pass.inputs.push_back(StorageId{id});
   }
-  for (const int event : tree.events_of(pb::Event::kOperatorBegin, call.begin, call.end)) {
-    pass.stack = tree.trace().events(event).operator_begin().stack();
+  for (const int event : program.events_of(pb::Event::kOperatorBegin, call.begin, call.end)) {
+    pass.stack = program.trace().events(event).operator_begin().stack();
     if (pass.stack != 0) break;
   }
-  for (const int event : tree.events_of(pb::Event::kSaved, call.begin, call.end)) {
-    for (const std::uint32_t id : tree.trace().events(event).saved().tensor().storages()) {
-      if (id != 0 && !tree.storages()[id].serves_as_weight()) pass.saved.push_back(StorageId{id});
+  for (const int event : program.events_of(pb::Event::kSaved, call.begin, call.end)) {
+    for (const std::uint32_t id : program.trace().events(event).saved().tensor().storages()) {
+      if (id != 0 && !program.storages()[id].serves_as_weight())
+        pass.saved.push_back(StorageId{id});
     }
   }
   std::ranges::sort(pass.saved);
@@ -65,7 +66,7 @@ struct Recurring {
 void find_needless_graphs(const Analysis& analysis, const std::vector<ModelPass>& passes,
                           FindingList& found) {
   const Dataflow& flow = analysis.flow;
-  const pb::Trace& trace = analysis.tree.trace();
+  const pb::Trace& trace = analysis.program.trace();
   Recurring fault;
   for (const ModelPass& pass : passes) {
     const auto is_used = [&](StorageId one) {
@@ -99,7 +100,7 @@ void find_needless_graphs(const Analysis& analysis, const std::vector<ModelPass>
 void note_leftovers(const Analysis& analysis, const ModelPass& before, const ModelPass& pass,
                     Recurring& outputs) {
   const Dataflow& flow = analysis.flow;
-  const auto made = flow.tree().storages().born_between(before.begin, pass.begin);
+  const auto made = flow.program().storages().born_between(before.begin, pass.begin);
   std::vector<StorageId> stale(made.begin(), made.end());
   std::ranges::copy_if(before.inputs, std::back_inserter(stale),
                        [&](StorageId one) { return flow[one].born < before.begin; });
@@ -107,7 +108,8 @@ void note_leftovers(const Analysis& analysis, const ModelPass& before, const Mod
   // Results that are all kept are collected on purpose, or else reported as growth.
   const auto is_replaced = [&](const StorageFacts& one) {
     const int next = pass.end + (pass.end - before.end);
-    return one.freed > pass.end && one.freed < std::min(next, analysis.tree.trace().events_size());
+    return one.freed > pass.end &&
+           one.freed < std::min(next, analysis.program.trace().events_size());
   };
   std::erase_if(stale, [&](StorageId storage) {
     const StorageFacts& tensor = flow[storage];
@@ -140,7 +142,7 @@ void find_stale_outputs(const Analysis& analysis, const std::vector<ModelPass>& 
                                               to_string(total_of(analysis, in_graph)),
                                               shape_of(analysis, largest_of(analysis, in_graph)));
   found.push_back(
-      {"stale-outputs", fault.bytes, calling_line(analysis.tree.trace(), *fault.pass),
+      {"stale-outputs", fault.bytes, calling_line(analysis.program.trace(), *fault.pass),
        fmt::format("The last pass's output is alive all through the next: {}{}.",
                    to_string(fault.bytes), graph),
        "`del` the outputs before the model is called again, or make the step a function.",
@@ -158,7 +160,7 @@ void find_stale_gradients(const Analysis& analysis, const std::vector<ModelPass>
   });
   Recurring fault;
   auto next = gradients.begin();
-  for (const int step_end : analysis.tree.step_ends()) {
+  for (const int step_end : analysis.program.step_ends()) {
     const auto pass = std::ranges::upper_bound(passes, step_end, {}, &ModelPass::begin);
     if (pass == passes.end() || pass->saved.empty()) continue;
     for (; next != gradients.end() && flow[*next].born < step_end; ++next) alive.push_back(*next);
@@ -169,7 +171,8 @@ void find_stale_gradients(const Analysis& analysis, const std::vector<ModelPass>
     fault.add(analysis, *pass, alive);
   }
   if (!matters(analysis, fault.bytes)) return;
-  found.push_back({"stale-gradients", fault.bytes, calling_line(analysis.tree.trace(), *fault.pass),
+  found.push_back({"stale-gradients", fault.bytes,
+                   calling_line(analysis.program.trace(), *fault.pass),
                    fmt::format("The last step's gradients are alive all through the forward "
                                "pass: {}.",
                                to_string(fault.bytes)),
@@ -181,11 +184,11 @@ void find_stale_gradients(const Analysis& analysis, const std::vector<ModelPass>
 
 void check_passes(const Analysis& analysis, FindingList& found) {
   std::vector<ModelPass> passes;
-  for (const ModuleCall& call : analysis.tree.models().calls()) {
-    passes.push_back(pass_of(analysis.tree, call));
+  for (const ModuleCall& call : analysis.program.models().calls()) {
+    passes.push_back(pass_of(analysis.program, call));
   }
   // A CUDA graph reads and writes its tensors unseen, and needs them to stay.
-  if (passes.empty() || analysis.tree.has(pb::Event::kCapture)) return;
+  if (passes.empty() || analysis.program.has(pb::Event::kCapture)) return;
   find_needless_graphs(analysis, passes, found);
   find_stale_outputs(analysis, passes, found);
   find_stale_gradients(analysis, passes, found);

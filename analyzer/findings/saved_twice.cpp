@@ -32,7 +32,7 @@ std::vector<StorageId> padded_copies(const Analysis& analysis) {
   const Dataflow& flow = analysis.flow;
   std::vector<StorageId> copies;
   for (const CallId op : flow.operators()) {
-    if (!analysis.tree.call(op).is(Trait::kPads)) continue;
+    if (!analysis.program.call(op).is(Trait::kPads)) continue;
     const std::vector<StorageId> inputs = flow.inputs(op);
     if (inputs.empty() || flow[inputs[0]].saved_until == 0) continue;
     for (const StorageId made : flow.outputs(op)) {
@@ -47,7 +47,7 @@ std::vector<StorageId> padded_copies(const Analysis& analysis) {
 class ComposedFunctions {
  public:
   explicit ComposedFunctions(const Analysis& analysis)
-      : analysis_(analysis), flow_(analysis.flow), roots_(analysis.tree.allocations().size()) {
+      : analysis_(analysis), flow_(analysis.flow), roots_(analysis.program.allocations().size()) {
     for (const CallId op : flow_.operators()) add(op);
   }
 
@@ -74,7 +74,7 @@ class ComposedFunctions {
   }
 
   void add(CallId op) {
-    const Call& call = analysis_.tree.call(op);
+    const Call& call = analysis_.program.call(op);
     if (call.place.phase != pb::FORWARD || !call.is(Trait::kPointwise)) return;
     const std::vector<StorageId> inputs = flow_.inputs(op);
     if (inputs.empty()) return;

@@ -8,9 +8,9 @@
 namespace vramcast {
 
 CallHazards::CallHazards(const Analysis& analysis, const StepWindow& step)
-    : analysis_(analysis), tree_(analysis.tree), flow_(analysis.flow), step_(step) {
-  for (const int i : tree_.events_of(pb::Event::kOperatorBegin, step.begin, step.end)) {
-    if (tree_.call(flow_.calls().call_at(i)).is(Trait::kTask)) tasks_.push_back(i);
+    : analysis_(analysis), program_(analysis.program), flow_(analysis.flow), step_(step) {
+  for (const int i : program_.events_of(pb::Event::kOperatorBegin, step.begin, step.end)) {
+    if (program_.call(flow_.calls().call_at(i)).is(Trait::kTask)) tasks_.push_back(i);
   }
 }
 
@@ -39,7 +39,7 @@ bool CallHazards::precedes_backward(int from, int to) const {
 bool CallHazards::changes_while_needed(StorageId id, std::uint32_t reader) const {
   const std::vector<CallId> writers = flow_.writers(id);
   return !writers.empty() && std::ranges::any_of(flow_.readers(id), [&](CallId read) {
-    const Place& place = tree_.call(read).place;
+    const Place& place = program_.call(read).place;
     return place.module == reader && place.phase == pb::FORWARD &&
            std::ranges::any_of(writers, [&](CallId write) {
              return precedes_backward(begin_of(read), begin_of(write));
@@ -49,7 +49,7 @@ bool CallHazards::changes_while_needed(StorageId id, std::uint32_t reader) const
 
 bool CallHazards::is_written_after(const PassCall& call) const {
   return std::ranges::any_of(
-      tree_.storages().born_between(call.begin, call.end), [&](StorageId id) {
+      program_.storages().born_between(call.begin, call.end), [&](StorageId id) {
         const auto is_within = [&](CallId op) { return begin_of(op) < call.end; };
         const auto is_after = [&](CallId op) { return precedes_backward(call.end, begin_of(op)); };
         return flow_[id].is_unpacked && std::ranges::any_of(flow_.writers(id), is_after) &&
@@ -59,7 +59,7 @@ bool CallHazards::is_written_after(const PassCall& call) const {
 
 bool CallHazards::leaves_tensors(const PassCall& call) const {
   return std::ranges::any_of(
-      tree_.storages().born_between(call.begin, call.end), [&](StorageId id) {
+      program_.storages().born_between(call.begin, call.end), [&](StorageId id) {
         return flow_[id].shape != nullptr && flow_[id].let_go > call.end && !is_provided(id) &&
                !std::ranges::binary_search(call.results, id);
       });
@@ -68,7 +68,7 @@ bool CallHazards::leaves_tensors(const PassCall& call) const {
 // rematerialization/recorder.py keeps what a custom autograd function makes for an extension to
 // fill, and cannot tell that from its other zeros.
 bool CallHazards::is_for_extension(const Call& op) const {
-  if (op.place.call == CallId::kNone || !tree_.call(op.place.call).begin->has_sequence())
+  if (op.place.call == CallId::kNone || !program_.call(op.place.call).begin->has_sequence())
     return false;
   const auto is_unwritten = [&](std::uint32_t id) {
     return id != 0 && flow_.writers(StorageId{id}).empty();
@@ -84,23 +84,24 @@ Hazard CallHazards::of_reading(const PassCall& call, const Call& op, const Tenso
       std::ranges::binary_search(call.arguments, use.storage)) {
     return Hazard::kNone;
   }
-  if (!facts.is_weight() && facts.let_go != tree_.trace().events_size()) return Hazard::kReachesOut;
+  if (!facts.is_weight() && facts.let_go != program_.trace().events_size())
+    return Hazard::kReachesOut;
   const bool is_copied = facts.role != pb::Role::PARAMETER &&
-                         tree_.allocation(use.storage).bytes <= kLargestOutsideCopy;
+                         program_.allocation(use.storage).bytes <= kLargestOutsideCopy;
   return !is_copied && (op.writes(use) || changes_while_needed(use.storage, op.place.module))
              ? Hazard::kChangingState
              : Hazard::kNone;
 }
 
 Hazard CallHazards::of_event(const PassCall& call, int event) const {
-  const pb::Event& what = tree_.trace().events(event);
+  const pb::Event& what = program_.trace().events(event);
   const CallId id = flow_.calls().call_at(event);
   const CallId statement = flow_.calls().of(id).statement;
   if (what.has_kernel() && statement == CallId::kNone) return Hazard::kUnseenKernels;
   if (!what.has_operator_begin() || statement != id) return Hazard::kNone;
-  const Call& op = tree_.call(id);
+  const Call& op = program_.call(id);
   if (is_for_extension(op)) return Hazard::kUnseenKernels;
-  for (const TensorUse& use : tree_.tensors(op.begin->arguments())) {
+  for (const TensorUse& use : program_.tensors(op.begin->arguments())) {
     if (const Hazard found = of_reading(call, op, use); found != Hazard::kNone) return found;
   }
   return Hazard::kNone;

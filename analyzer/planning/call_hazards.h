@@ -37,7 +37,7 @@ class CallHazards {
   [[nodiscard]] Hazard of_event(const PassCall& call, int event) const;
 
   const Analysis& analysis_;
-  const CallTree& tree_;
+  const Program& program_;
   const Dataflow& flow_;
   StepWindow step_;
   std::vector<int> tasks_;  // the events at which those of the step's backward passes begin

@@ -45,7 +45,7 @@ class Pricer {
       const PassCall& call = pass_.calls[member];
       run.seconds += pass_.seconds(call.begin, std::min(call.end, stop), !is_selective);
       for (const StorageId id :
-           flow_.tree().storages().born_between(call.begin, std::min(call.end, stop))) {
+           flow_.program().storages().born_between(call.begin, std::min(call.end, stop))) {
         add(id, is_selective && keeps(id, stop), made);
       }
     }

@@ -24,7 +24,7 @@ MemoryFloor memory_floor(const Analysis& analysis) {
   const MomentId worst = std::ranges::max_element(levels) - levels.begin();
   std::erase_if(needed, [&](const HeldBlock& block) { return !block.is_alive_at(worst); });
   const int event = history.at(worst).event;
-  return {analysis.tree.describe(event), break_down(analysis, needed, event)};
+  return {analysis.program.describe(event), break_down(analysis, needed, event)};
 }
 
 }  // namespace vramcast

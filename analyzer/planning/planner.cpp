@@ -72,11 +72,11 @@ class Trials {
 Planner::Planner(const Analysis& analysis, const PlanningRules& rules)
     : analysis_(analysis), pass_(TrainingPass::of(analysis)) {
   if (!pass_) return;
-  empty_ = empty_plan(analysis.tree, pass_->model);
+  empty_ = empty_plan(analysis.program, pass_->model);
   empty_->copies = 0;
   Bytes all_saved;
   Bytes covered;
-  const std::vector<std::uint32_t> models = find_models(analysis.tree, *empty_);
+  const std::vector<std::uint32_t> models = find_models(analysis.program, *empty_);
   for (const auto& [model, saved] : pass_->saved_by_model) {
     all_saved += saved;
     if (!std::ranges::binary_search(models, model)) continue;
@@ -98,7 +98,7 @@ std::vector<TradeOff::Point> Planner::curve() const {
 }
 
 std::string Planner::obstacle() const {
-  if (analysis_.tree.has_operator(Trait::kCompiledFunction)) {
+  if (analysis_.program.has_operator(Trait::kCompiledFunction)) {
     return "A plan cannot reach into `torch.compile`. Trace the program without it, or lower "
            "`torch._functorch.config.activation_memory_budget`.";
   }
@@ -119,7 +119,7 @@ std::string Planner::obstacle() const {
   }
   if (first == nullptr) return {};
   return fmt::format("{} is not recomputed, nor any module like it, because {}",
-                     module_label(entry(analysis_.tree.trace().modules(), first->module)),
+                     module_label(entry(analysis_.program.trace().modules(), first->module)),
                      way_round(first->hazard));
 }
 
@@ -130,7 +130,7 @@ Plan Planner::plan_of(const TradeOff::Runs& runs) const {
     for (const int member : chosen->members) {
       const PassCall& call = pass_->calls[member];
       run.members.push_back(
-          plan_member(analysis_.tree.trace(), pass_->model, call.module, call.ordinal));
+          plan_member(analysis_.program.trace(), pass_->model, call.module, call.ordinal));
     }
   }
   return plan;
@@ -171,7 +171,7 @@ std::optional<size_t> Planner::search_curve(const Accepts& fits, Deadline deadli
 size_t Planner::further_trials() const {
   constexpr size_t kEventsToReplay = 800'000;
   constexpr size_t kMostTrials = 1024;
-  return std::clamp<size_t>(kEventsToReplay / analysis_.tree.trace().events_size(), kMostPeaks,
+  return std::clamp<size_t>(kEventsToReplay / analysis_.program.trace().events_size(), kMostPeaks,
                             kMostTrials);
 }
 

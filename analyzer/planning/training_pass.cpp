@@ -21,19 +21,19 @@ struct RootCall {
 // is added up too.
 RootCall fullest_call(const Analysis& analysis, const StepWindow& window,
                       std::map<std::uint32_t, Bytes>& saved_by_model) {
-  const CallTree& tree = analysis.tree;
+  const Program& program = analysis.program;
   RootCall best;
   int inside_until = -1;
-  for (const ModuleCall& call : tree.module_calls(window.begin, window.end)) {
-    const std::uint32_t around = call.is_outermost ? call.module : tree.place(call.begin).module;
-    const bool is_model = unwrapped(tree.trace(), around) == call.module &&
+  for (const ModuleCall& call : program.module_calls(window.begin, window.end)) {
+    const std::uint32_t around = call.is_outermost ? call.module : program.place(call.begin).module;
+    const bool is_model = unwrapped(program.trace(), around) == call.module &&
                           (call.is_outermost || around != call.module);
     if (!is_model || call.phase != pb::FORWARD || call.begin < inside_until) continue;
     inside_until = call.end;
     Bytes saved;
-    for (const int event : tree.events_of(pb::Event::kSaved, call.begin, call.end)) {
-      for (const std::uint32_t id : tree.trace().events(event).saved().tensor().storages()) {
-        if (tree.storages()[id].is_unpacked) saved += analysis.history.bytes_of(StorageId{id});
+    for (const int event : program.events_of(pb::Event::kSaved, call.begin, call.end)) {
+      for (const std::uint32_t id : program.trace().events(event).saved().tensor().storages()) {
+        if (program.storages()[id].is_unpacked) saved += analysis.history.bytes_of(StorageId{id});
       }
     }
     if (saved > Bytes()) saved_by_model[call.module] += saved;
@@ -57,16 +57,16 @@ std::vector<StorageId> distinct(const pb::Operands& operands) {
 class TrainingPass::Reader {
  public:
   Reader(const Analysis& analysis, TrainingPass& pass)
-      : analysis_(analysis), tree_(analysis.tree), flow_(analysis.flow), pass_(pass) {}
+      : analysis_(analysis), program_(analysis.program), flow_(analysis.flow), pass_(pass) {}
 
   void read(const StepWindow& step) {
-    pass_.tensors_.resize(tree_.allocations().size());
+    pass_.tensors_.resize(program_.allocations().size());
     read_calls();
     read_levels();
     read_saves();
     read_tensors();
     read_seconds();
-    const ModuleSet repeated = modules_called_in_backward(tree_);
+    const ModuleSet repeated = modules_called_in_backward(program_);
     const CallHazards hazards(analysis_, step);
     for (PassCall& call : pass_.calls) {
       const bool has_hooks = repeated.contains(call.module) || is_unit(call);
@@ -80,20 +80,20 @@ class TrainingPass::Reader {
   PassTensor& tensor(StorageId id) { return pass_.tensors_[index_of(id)]; }
 
   [[nodiscard]] bool is_unit(const PassCall& call) const {
-    return is_sharded(entry(tree_.trace().modules(), call.module));
+    return is_sharded(entry(program_.trace().modules(), call.module));
   }
 
   void read_calls() {
     std::vector<size_t> open;
     std::map<std::uint32_t, int> counts;
     for (int i = pass_.begin + 1; i < pass_.end; ++i) {
-      const pb::Event& event = tree_.trace().events(i);
+      const pb::Event& event = program_.trace().events(i);
       if (event.has_module_begin()) {
         const std::uint32_t module = event.module_begin().module();
         int unit = -1;
         for (const size_t outer : open) {
           if (is_unit(pass_.calls[outer])) unit = static_cast<int>(outer);
-          pass_.calls[outer].holds_unit |= is_sharded(entry(tree_.trace().modules(), module));
+          pass_.calls[outer].holds_unit |= is_sharded(entry(program_.trace().modules(), module));
         }
         open.push_back(pass_.calls.size());
         pass_.calls.push_back({.module = module,
@@ -129,7 +129,7 @@ class TrainingPass::Reader {
     const std::vector<Bytes> levels =
         history.total_of([](const HeldBlock& block) { return block.storage != StorageId::kNone; });
     std::vector<std::pair<int, int>> tasks;  // when each begins, and its slice
-    for (size_t id = 1; id < tree_.calls().size(); ++id) {
+    for (size_t id = 1; id < program_.calls().size(); ++id) {
       const auto task = static_cast<CallId>(id);
       const int forward = flow_.calls().of(task).task == task ? forward_event(task) : 0;
       if (forward <= pass_.begin || forward >= pass_.end) continue;
@@ -137,7 +137,7 @@ class TrainingPass::Reader {
       tasks.emplace_back(begin, pass_.slice_of(forward));
       task_levels_.try_emplace(flow_.calls().operator_at(forward),
                                levels[history.moment_of(begin) - 1]);
-      backward_end_ = tree_.call(task).end_event;
+      backward_end_ = program_.call(task).end_event;
     }
     backward_begin_ = tasks.empty() ? pass_.end : tasks.front().first;
     pass_.forward_peaks.resize(pass_.leaves() + 1);
@@ -154,8 +154,8 @@ class TrainingPass::Reader {
   }
 
   void read_saves() {
-    for (const int i : tree_.events_of(pb::Event::kSaved, pass_.begin, pass_.end)) {
-      for (const std::uint32_t id : tree_.trace().events(i).saved().tensor().storages()) {
+    for (const int i : program_.events_of(pb::Event::kSaved, pass_.begin, pass_.end)) {
+      for (const std::uint32_t id : program_.trace().events(i).saved().tensor().storages()) {
         const auto task = task_levels_.find(flow_.calls().operator_at(i));
         pass_.saves.push_back(
             {i, StorageId{id}, task == task_levels_.end() ? Bytes() : task->second});
@@ -186,19 +186,19 @@ class TrainingPass::Reader {
   }
 
   void read_seconds() {
-    const std::vector<bool> products = kept_products(tree_);
+    const std::vector<bool> products = kept_products(program_);
     std::vector<double> seconds = analysis_.simulator.seconds_by_call(analysis_.scenario);
     // With no rates for the card, the fewest kernels are the cheapest.
     constexpr double kAnyKernel = 1e-4;
-    if (seconds.empty()) seconds.assign(tree_.calls().size(), kAnyKernel);
+    if (seconds.empty()) seconds.assign(program_.calls().size(), kAnyKernel);
     int product_end = 0;
     pass_.all_seconds_ = pass_.product_seconds_ = {0};
     for (int i = pass_.begin; i <= pass_.end; ++i) {
-      const pb::Event& event = tree_.trace().events(i);
+      const pb::Event& event = program_.trace().events(i);
       const CallId call = flow_.calls().call_at(i);
       if (event.has_operator_begin() && products[index_of(call)]) {
-        product_end = tree_.call(call).end_event;
-        for (const StorageId id : distinct(*tree_.call(call).results)) {
+        product_end = program_.call(call).end_event;
+        for (const StorageId id : distinct(*program_.call(call).results)) {
           if (flow_[id].born > i) tensor(id).product_end = product_end;
         }
       }
@@ -213,7 +213,7 @@ class TrainingPass::Reader {
   }
 
   const Analysis& analysis_;
-  const CallTree& tree_;
+  const Program& program_;
   const Dataflow& flow_;
   TrainingPass& pass_;
   std::map<CallId, Bytes> task_levels_;  // by forward operator
@@ -222,7 +222,7 @@ class TrainingPass::Reader {
 
 std::optional<TrainingPass> TrainingPass::of(const Analysis& analysis) {
   const StepWindow step =
-      step_window(analysis.tree).value_or(StepWindow{0, analysis.tree.trace().events_size()});
+      step_window(analysis.program).value_or(StepWindow{0, analysis.program.trace().events_size()});
   TrainingPass pass;
   const RootCall root = fullest_call(analysis, step, pass.saved_by_model);
   if (root.model == 0) return std::nullopt;

@@ -88,8 +88,8 @@ Json pieces_json(const Analysis& analysis, LabelTable& labels) {
 }
 
 Json phases_json(const Analysis& analysis) {
-  const MomentId start = first_recorded_moment(analysis.tree, analysis.history);
-  const std::vector<PhaseRun> runs = phase_runs(analysis.tree, analysis.history);
+  const MomentId start = first_recorded_moment(analysis.program, analysis.history);
+  const std::vector<PhaseRun> runs = phase_runs(analysis.program, analysis.history);
   Json list = Json::array();
   const auto add = [&](MomentId from, std::uint32_t step, const std::string& phase) {
     list.push_back({{"from", from}, {"step", step}, {"phase", phase}});

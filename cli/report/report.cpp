@@ -14,7 +14,7 @@ namespace vramcast::cli {
 namespace {
 
 bool is_of_a_run(const Analysis& analysis) {
-  return analysis.tree.trace().provenance().source() == pb::Provenance::TRACED;
+  return analysis.program.trace().provenance().source() == pb::Provenance::TRACED;
 }
 
 Json left_out_json(const Analysis& analysis) {
@@ -23,7 +23,7 @@ Json left_out_json(const Analysis& analysis) {
     list.push_back({{"part", part}, {"reason", reason}});
   };
   if (!is_of_a_run(analysis)) {
-    const std::string source = source_name(analysis.tree.trace().provenance());
+    const std::string source = source_name(analysis.program.trace().provenance());
     const std::string way_out = "; a trace from `trace run` does";
     add("findings about the program",
         fmt::format("a {} does not say who keeps each tensor{}", source, way_out));

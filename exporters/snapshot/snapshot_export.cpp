@@ -38,9 +38,13 @@ std::string settings_of(const pb::Trace& trace) {
 
 class SnapshotWriter {
  public:
-  SnapshotWriter(const CallTree& tree, const ReplayLog& log,
+  SnapshotWriter(const Program& program, const ReplayLog& log,
                  const std::function<void(std::string_view)>& write)
-      : tree_(tree), trace_(tree.trace()), log_(log), out_(write), live_(log.layouts.size()) {}
+      : program_(program),
+        trace_(program.trace()),
+        log_(log),
+        out_(write),
+        live_(log.layouts.size()) {}
 
   void run() {
     find_times();
@@ -172,7 +176,7 @@ class SnapshotWriter {
 
   // Innermost first. The operator is shown as a frame of PyTorch's C++ would be.
   void write_frames(std::optional<int> event) {
-    const Origin origin = event ? tree_.origin(*event) : Origin();
+    const Origin origin = event ? program_.origin(*event) : Origin();
     out_.text("frames");
     const auto [known, is_new] = stacks_.try_emplace({origin.op, origin.stack});
     if (!is_new) return out_.recall(known->second);
@@ -214,7 +218,7 @@ class SnapshotWriter {
     return number;
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   const pb::Trace& trace_;
   const ReplayLog& log_;
   PickleWriter out_;
@@ -226,9 +230,9 @@ class SnapshotWriter {
 
 }  // namespace
 
-void export_snapshot(const CallTree& tree, const ReplayLog& log,
+void export_snapshot(const Program& program, const ReplayLog& log,
                      const std::function<void(std::string_view)>& write) {
-  SnapshotWriter(tree, log, write).run();
+  SnapshotWriter(program, log, write).run();
 }
 
 }  // namespace vramcast

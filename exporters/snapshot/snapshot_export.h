@@ -8,7 +8,7 @@
 namespace vramcast {
 
 // Writes a replay, piece by piece, as torch.cuda.memory._dump_snapshot() would have.
-void export_snapshot(const CallTree& tree, const ReplayLog& log,
+void export_snapshot(const Program& program, const ReplayLog& log,
                      const std::function<void(std::string_view)>& write);
 
 }  // namespace vramcast

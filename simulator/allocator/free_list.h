@@ -29,9 +29,9 @@ class FreeList {
   // Its size and address must be as when it was inserted.
   void erase(Block& block) {
     const auto [row, column] = class_of(block.size);
-    Tree& tree = (*rows_[row])[column];
-    tree.erase(tree.iterator_to(block));
-    if (!tree.empty()) return;
+    Tree& program = (*rows_[row])[column];
+    program.erase(program.iterator_to(block));
+    if (!program.empty()) return;
     used_columns_[row] &= ~(std::uint64_t{1} << column);
     if (used_columns_[row] == 0) used_rows_ &= ~(std::uint64_t{1} << row);
   }
@@ -40,19 +40,19 @@ class FreeList {
   [[nodiscard]] Block* best_fit(Bytes size) const {
     const Class own = class_of(size);
     if (((used_columns_[own.row] >> own.column) & 1U) != 0) {
-      Tree& tree = (*rows_[own.row])[own.column];
-      const auto found = tree.lower_bound(
+      Tree& program = (*rows_[own.row])[own.column];
+      const auto found = program.lower_bound(
           size, [](const Block& block, Bytes least) { return block.size < least; });
-      if (found != tree.end()) return &*found;
+      if (found != program.end()) return &*found;
     }
     return first_above(own);
   }
 
   [[nodiscard]] Block* after(Block& block) const {
     const Class own = class_of(block.size);
-    Tree& tree = (*rows_[own.row])[own.column];
-    const auto next = std::next(tree.iterator_to(block));
-    return next == tree.end() ? first_above(own) : &*next;
+    Tree& program = (*rows_[own.row])[own.column];
+    const auto next = std::next(program.iterator_to(block));
+    return next == program.end() ? first_above(own) : &*next;
   }
 
   // A copy, so that the list can change while it is gone through.

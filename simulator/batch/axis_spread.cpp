@@ -58,12 +58,12 @@ bool is_flattening(const pb::Tensor& tensor, int least, std::int64_t product) {
 
 }  // namespace
 
-AxisSpread::AxisSpread(const CallTree& tree, bool is_single)
-    : tree_(tree),
+AxisSpread::AxisSpread(const Program& program, bool is_single)
+    : program_(program),
       is_single_(is_single),
-      axes_(tree.allocations().size(), is_single),
-      first_uses_(tree.allocations().size()),
-      has_rule_(tree.calls().size()) {
+      axes_(program.allocations().size(), is_single),
+      first_uses_(program.allocations().size()),
+      has_rule_(program.calls().size()) {
   find_first_uses();
   fix_parameters();
 }
@@ -78,15 +78,15 @@ bool AxisSpread::takes_batch(const Call& call) const {
 // may have made it flat.
 void AxisSpread::find_first_uses() {
   std::vector<TensorUse> results;
-  for (size_t id = 1; id < tree_.calls().size(); ++id) {
+  for (size_t id = 1; id < program_.calls().size(); ++id) {
     results.clear();
-    tree_.append_tensors(*tree_.calls()[id].results, results);
+    program_.append_tensors(*program_.calls()[id].results, results);
     for (const TensorUse& use : results) {
       TensorUse& first = first_uses_[index_of(use.storage)];
       if (use.storage == StorageId::kNone || first.tensor != nullptr) continue;
       const auto call = static_cast<CallId>(id);
-      if (tree_.producer(use.storage) == call ||
-          tree_.place(tree_.allocation(use.storage).event).call == call) {
+      if (program_.producer(use.storage) == call ||
+          program_.place(program_.allocation(use.storage).event).call == call) {
         first = use;
       }
     }
@@ -94,19 +94,19 @@ void AxisSpread::find_first_uses() {
 }
 
 void AxisSpread::fix_parameters() {
-  for (const Declaration& one : tree_.declarations()) {
+  for (const Declaration& one : program_.declarations()) {
     if (one.kind == pb::Role::BATCH_INPUT) continue;
     axes_.fix(one.tensor.storage);
     parameter_sizes_.insert(element_count(*one.tensor.tensor));
   }
   // Autocast's copies of weights, and the gradients of those copies.
-  for (const Call& call : tree_.calls()) {
+  for (const Call& call : program_.calls()) {
     if (!call.is(Trait::kConverts)) continue;
-    const auto source = tree_.tensors(call.begin->arguments());
-    const auto copy = tree_.tensors(*call.results);
+    const auto source = program_.tensors(call.begin->arguments());
+    const auto copy = program_.tensors(*call.results);
     if (source.empty() || copy.empty() || source[0].storage == StorageId::kNone) continue;
     const Bytes copied(element_count(*source[0].tensor) * source[0].tensor->element_bytes());
-    if (copied != tree_.allocation(source[0].storage).bytes) continue;
+    if (copied != program_.allocation(source[0].storage).bytes) continue;
     if (axes_.is_fixed(source[0].storage)) axes_.fix(copy[0].storage);
     if (axes_.is_fixed(copy[0].storage)) axes_.fix(source[0].storage);
   }
@@ -117,16 +117,16 @@ void AxisSpread::spread() {
   std::map<std::array<std::uint32_t, 3>, DimensionRules> known_rules;
   std::vector<RuledCall> ruled;
   selections_.clear();
-  for (size_t id = 1; id < tree_.calls().size(); ++id) {
-    const Call& call = tree_.calls()[id];
+  for (size_t id = 1; id < program_.calls().size(); ++id) {
+    const Call& call = program_.calls()[id];
     if (!call.launches || call.place.phase == pb::OPTIMIZER) continue;
-    std::vector<TensorUse> tensors = tree_.tensors(call.begin->arguments());
+    std::vector<TensorUse> tensors = program_.tensors(call.begin->arguments());
     const size_t argument_count = tensors.size();
-    tree_.append_tensors(*call.results, tensors);
+    program_.append_tensors(*call.results, tensors);
     const auto [rules, is_new] = known_rules.try_emplace(
         {call.begin->operator_(), call.begin->arguments().values(), call.results->values()});
     if (is_new) {
-      rules->second = dimension_rules(call, tree_.arguments(call), tensors, argument_count);
+      rules->second = dimension_rules(call, program_.arguments(call), tensors, argument_count);
     }
     has_rule_[id] = rules->second.complete;
     if (call.is(Trait::kFindsNonzero) && argument_count < tensors.size()) {
@@ -136,11 +136,11 @@ void AxisSpread::spread() {
   }
 
   // Storages by the call that made them, to be matched once its arguments are known.
-  std::vector<std::vector<StorageId>> made_by(tree_.calls().size());
+  std::vector<std::vector<StorageId>> made_by(program_.calls().size());
   for (size_t storage = 1; storage < first_uses_.size(); ++storage) {
     if (first_uses_[storage].tensor == nullptr) continue;
     const auto id = static_cast<StorageId>(storage);
-    made_by[static_cast<size_t>(tree_.producer(id))].push_back(id);
+    made_by[static_cast<size_t>(program_.producer(id))].push_back(id);
   }
 
   for (bool changed = true; changed;) {
@@ -159,7 +159,7 @@ void AxisSpread::spread() {
 
 // For a result that no rule covers, or a temporary within a call.
 bool AxisSpread::match_shape(const TensorUse& made, CallId producer) {
-  const Call& call = tree_.call(producer);
+  const Call& call = program_.call(producer);
   if (axes_.axis_count(made.storage) > 0 || axes_.is_fixed(made.storage) || !takes_batch(call)) {
     return false;
   }
@@ -168,7 +168,7 @@ bool AxisSpread::match_shape(const TensorUse& made, CallId producer) {
   if (is_result && has_rule_[static_cast<size_t>(producer)]) return false;
 
   const pb::Tensor& shape = *made.tensor;
-  std::vector<TensorUse> arguments = tree_.tensors(call.begin->arguments());
+  std::vector<TensorUse> arguments = program_.tensors(call.begin->arguments());
   if (const auto found = selections_.find(producer); found != selections_.end()) {
     arguments.insert(arguments.begin(), found->second.begin(), found->second.end());
   }

@@ -26,7 +26,7 @@ namespace vramcast {
 class AxisSpread {
  public:
   // `is_single`: the axis has a length of one.
-  AxisSpread(const CallTree& tree, bool is_single);
+  AxisSpread(const Program& program, bool is_single);
 
   BatchAxes& axes() { return axes_; }
   void spread();
@@ -47,7 +47,7 @@ class AxisSpread {
   void fix_parameters();
   bool match_shape(const TensorUse& made, CallId producer);
 
-  const CallTree& tree_;
+  const Program& program_;
   bool is_single_;
   BatchAxes axes_;
   std::vector<TensorUse> first_uses_;                    // by storage

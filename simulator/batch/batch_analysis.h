@@ -22,7 +22,7 @@ namespace vramcast {
 
 class BatchAnalysis {
  public:
-  explicit BatchAnalysis(const CallTree& tree);
+  explicit BatchAnalysis(const Program& program);
 
   // Whether the trace shows where the batch enters at all.
   [[nodiscard]] bool found_batch() const { return found_batch_; }
@@ -46,7 +46,7 @@ class BatchAnalysis {
   [[nodiscard]] bool lost_the_batch(CallId producer) const;
   [[nodiscard]] Growth guess_growth(StorageId storage) const;
 
-  const CallTree& tree_;
+  const Program& program_;
   std::int64_t batch_;
   AxisSpread spread_;
   BatchAxes& axes_ = spread_.axes();

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 

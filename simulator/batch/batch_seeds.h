@@ -19,6 +19,6 @@ struct BatchSeeds {
   std::vector<BatchSeed> likely;
 };
 
-BatchSeeds find_batch_seeds(const CallTree& tree);
+BatchSeeds find_batch_seeds(const Program& program);
 
 }  // namespace vramcast

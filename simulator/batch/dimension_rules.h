@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 

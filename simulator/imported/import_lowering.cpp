@@ -12,30 +12,30 @@ using Kind = Instruction::Kind;
 
 class ImportLowering {
  public:
-  explicit ImportLowering(const CallTree& tree)
-      : tree_(tree),
-        trace_(tree.trace()),
+  explicit ImportLowering(const Program& program)
+      : program_(program),
+        trace_(program.trace()),
         flushes_(recorded_flushes(trace_)),
-        is_inherited_(tree.allocations().size()),
-        is_delayed_(tree.allocations().size()) {}
+        is_inherited_(program.allocations().size()),
+        is_delayed_(program.allocations().size()) {}
 
   MemoryProgram run() {
-    program_.starts = recorded_starts(trace_);
-    program_.recorded_rooms = flushes_.rooms;
+    lowered_.starts = recorded_starts(trace_);
+    lowered_.recorded_rooms = flushes_.rooms;
     for (int i = 0; i < trace_.events_size(); ++i) {
       is_delayed_[trace_.events(i).reusable()] = true;
       if (trace_.events(i).has_failed_allocation()) last_failure_ = i;
     }
-    for (size_t device = 0; device < program_.starts.size() && !trace_.events().empty(); ++device) {
-      for (const SegmentLayout& segment : program_.starts[device].segments)
+    for (size_t device = 0; device < lowered_.starts.size() && !trace_.events().empty(); ++device) {
+      for (const SegmentLayout& segment : lowered_.starts[device].segments)
         retain(segment.arena.pool, 0);
-      for (const StorageId storage : program_.starts[device].storages) {
+      for (const StorageId storage : lowered_.starts[device].storages) {
         is_inherited_[index_of(storage)] = true;
       }
       builder_.add(Kind::kInherit, 0, 0, {.device = device});
     }
     for (int i = 0; i < trace_.events_size(); ++i) lower_event(i, trace_.events(i));
-    return std::move(program_);
+    return std::move(lowered_);
   }
 
  private:
@@ -74,7 +74,7 @@ class ImportLowering {
 
   // Nor which stream delayed a free, so each waits for a stream of its own.
   void lower_free(int i, std::uint32_t storage) {
-    const Target target = target_of(tree_, storage);
+    const Target target = target_of(program_, storage);
     if (is_delayed_[storage]) {
       if (spare_streams_.empty()) spare_streams_.push_back(--last_stream_);
       builder_.add(Kind::kStreamUse, i, Instruction::pair(storage, spare_streams_.back()), target);
@@ -111,11 +111,11 @@ class ImportLowering {
         Instruction::pair(static_cast<std::uint32_t>(pool), static_cast<std::uint32_t>(call)));
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   const pb::Trace& trace_;
   RecordedFlushes flushes_;
-  MemoryProgram program_;
-  ProgramBuilder builder_{program_};
+  MemoryProgram lowered_;
+  ProgramBuilder builder_{lowered_};
   std::vector<bool> is_inherited_, is_delayed_;  // by storage
   std::set<PoolId> retained_;
   std::unordered_map<std::uint32_t, std::uint32_t> waiting_;  // the stream of each storage
@@ -127,6 +127,6 @@ class ImportLowering {
 
 }  // namespace
 
-MemoryProgram lower_imported(const CallTree& tree) { return ImportLowering(tree).run(); }
+MemoryProgram lower_imported(const Program& program) { return ImportLowering(program).run(); }
 
 }  // namespace vramcast

@@ -5,6 +5,6 @@
 namespace vramcast {
 
 // lower(), for a snapshot or a profile. Every request stays as it was recorded.
-MemoryProgram lower_imported(const CallTree& tree);
+MemoryProgram lower_imported(const Program& program);
 
 }  // namespace vramcast

@@ -24,21 +24,21 @@ std::string autograd_node(const pb::Trace& trace, std::uint32_t stack) {
 
 }  // namespace
 
-std::vector<Holder> holders_at(const CallTree& tree, int event, size_t device) {
-  if (tree.trace().events().empty()) return {};
+std::vector<Holder> holders_at(const Program& program, int event, size_t device) {
+  if (program.trace().events().empty()) return {};
   std::map<std::tuple<std::uint32_t, CallId, bool>, Holder*> by_site;
   std::map<std::tuple<std::string, std::string, bool>, Holder> by_name;
-  for (const Allocation& allocation : std::span(tree.allocations()).subspan(1)) {
-    const pb::Allocate& request = tree.trace().events(allocation.event).allocate();
+  for (const Allocation& allocation : std::span(program.allocations()).subspan(1)) {
+    const pb::Allocate& request = program.trace().events(allocation.event).allocate();
     const bool is_old = request.age() != pb::Allocate::NEW;
     if ((allocation.event > event && !is_old) || allocation.free_event <= event ||
         static_cast<size_t>(request.device()) != device) {
       continue;
     }
-    Holder*& holder = by_site[{request.stack(), tree.place(allocation.event).call, is_old}];
+    Holder*& holder = by_site[{request.stack(), program.place(allocation.event).call, is_old}];
     if (holder == nullptr) {
-      Site site = tree.describe(allocation.event);
-      if (site.op.empty()) site.op = autograd_node(tree.trace(), request.stack());
+      Site site = program.describe(allocation.event);
+      if (site.op.empty()) site.op = autograd_node(program.trace(), request.stack());
       const Holder named = {site.source, site.source.empty() ? site.op : "",
                             is_old && site.source.empty() && site.op.empty()};
       holder = &by_name.try_emplace({named.source, named.op, named.predates_recording}, named)
@@ -48,8 +48,8 @@ std::vector<Holder> holders_at(const CallTree& tree, int event, size_t device) {
     ++holder->storages;
   }
   std::vector<Holder> holders;
-  if (const pb::Event& last = tree.trace().events(event); last.has_failed_allocation()) {
-    const Site site = tree.describe(event);
+  if (const pb::Event& last = program.trace().events(event); last.has_failed_allocation()) {
+    const Site site = program.describe(event);
     holders.push_back({site.source, site.source.empty() ? site.op : "", false,
                        Bytes(last.failed_allocation().bytes()), 1});
   }

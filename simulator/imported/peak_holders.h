@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 
@@ -17,6 +17,6 @@ struct Holder {
 
 // All that is alive on `device` just after `event`, largest first. If that is a request that
 // failed, it counts as served.
-std::vector<Holder> holders_at(const CallTree& tree, int event, size_t device);
+std::vector<Holder> holders_at(const Program& program, int event, size_t device);
 
 }  // namespace vramcast

@@ -20,14 +20,14 @@ static_assert(static_cast<int>(PoolCall::kOwnAllocator) == pb::PoolChange::OWN_A
 
 class Lowering {
  public:
-  explicit Lowering(const CallTree& tree)
-      : tree_(tree), trace_(tree.trace()), lifted_(tree.allocations().size()) {}
+  explicit Lowering(const Program& program)
+      : program_(program), trace_(program.trace()), lifted_(program.allocations().size()) {}
 
   MemoryProgram run() {
     survey_library_calls();
     find_kept_workspaces();
     lift_reductions();
-    if (program_.depends_on_timing) completions_ = latest_completions(trace_);
+    if (lowered_.depends_on_timing) completions_ = latest_completions(trace_);
     auto completion = completions_.begin();
     for (int i = 0; i < trace_.events_size(); ++i) {
       for (; completion != completions_.end() && completion->event == i; ++completion) {
@@ -38,42 +38,42 @@ class Lowering {
       lower_event(i);
     }
     find_probing_requests();
-    return std::move(program_);
+    return std::move(lowered_);
   }
 
  private:
   // What the training goes on to use is needed, and so is what the set-up only borrowed.
   void find_probing_requests() {
     const int end = end_of_probing(trace_);
-    for (const Instruction& one : program_.instructions) {
+    for (const Instruction& one : lowered_.instructions) {
       if (one.event >= end) break;
       if (one.kind == Kind::kAllocate) {
-        const int freed = tree_.allocation(static_cast<StorageId>(one.operand)).free_event;
+        const int freed = program_.allocation(static_cast<StorageId>(one.operand)).free_event;
         const bool is_of_set_up =
-            tree_.place(one.event).phase == pb::SETUP && freed < raised_.front();
-        if (is_of_set_up || freed > tree_.step_ends().front()) continue;
+            program_.place(one.event).phase == pb::SETUP && freed < raised_.front();
+        if (is_of_set_up || freed > program_.step_ends().front()) continue;
       } else if (one.kind != Kind::kConvolution && one.kind != Kind::kReduction) {
         continue;
       }
-      program_.probing_requests.push_back(one.event);
+      lowered_.probing_requests.push_back(one.event);
     }
   }
 
   void survey_library_calls() {
-    for (const int i : tree_.events_of(pb::Event::kStreamUse)) {
-      program_.depends_on_timing |= trace_.events(i).stream_use().storage() != 0;
+    for (const int i : program_.events_of(pb::Event::kStreamUse)) {
+      lowered_.depends_on_timing |= trace_.events(i).stream_use().storage() != 0;
     }
-    for (const int i : tree_.events_of(pb::Event::kLibraryCall)) {
+    for (const int i : program_.events_of(pb::Event::kLibraryCall)) {
       const pb::LibraryCall& call = trace_.events(i).library_call();
       const auto workspace = static_cast<StorageId>(call.workspace());
-      if (call.convolution() != 0) convolving_.insert(tree_.place(i).call);
-      if (call.library() != pb::LibraryCall::CUDNN) multiplying_.insert(tree_.place(i).call);
+      if (call.convolution() != 0) convolving_.insert(program_.place(i).call);
+      if (call.library() != pb::LibraryCall::CUDNN) multiplying_.insert(program_.place(i).call);
       if (workspace == StorageId::kNone) continue;
       if (call.convolution() != 0) {
         lifted_[call.workspace()] = true;
         ++workspace_uses_[workspace];
       } else if (call.library() != pb::LibraryCall::CUDNN) {
-        program_.cublas_workspaces.insert(workspace);
+        lowered_.cublas_workspaces.insert(workspace);
       }
     }
   }
@@ -81,13 +81,13 @@ class Lowering {
   // A PyTorch that keeps cuBLAS's workspace makes it with a thread's first product, even one that
   // goes to cuBLASLt and does not use it.
   void find_kept_workspaces() {
-    for (std::uint32_t id = 1; id < tree_.allocations().size(); ++id) {
-      const Allocation& allocation = tree_.allocations()[id];
-      const CallId maker = tree_.place(allocation.event).call;
-      const Call& call = tree_.call(maker);
+    for (std::uint32_t id = 1; id < program_.allocations().size(); ++id) {
+      const Allocation& allocation = program_.allocations()[id];
+      const CallId maker = program_.place(allocation.event).call;
+      const Call& call = program_.call(maker);
       if (multiplying_.contains(maker) && allocation.free_event > call.end_event &&
           std::ranges::count(call.results->storages(), id) == 0) {
-        program_.cublas_workspaces.insert(static_cast<StorageId>(id));
+        lowered_.cublas_workspaces.insert(static_cast<StorageId>(id));
       }
     }
   }
@@ -95,23 +95,24 @@ class Lowering {
   // Only where the rule reproduces what the trace holds; another PyTorch may reduce otherwise.
   void lift_reductions() {
     std::map<CallId, std::vector<StorageId>> temporaries;
-    for (size_t id = 1; id < tree_.allocations().size(); ++id) {
-      const Allocation& allocation = tree_.allocations()[id];
-      const CallId call = tree_.place(allocation.event).call;
-      if (is_reduction(tree_.call(call)) && allocation.free_event < tree_.call(call).end_event) {
+    for (size_t id = 1; id < program_.allocations().size(); ++id) {
+      const Allocation& allocation = program_.allocations()[id];
+      const CallId call = program_.place(allocation.event).call;
+      if (is_reduction(program_.call(call)) &&
+          allocation.free_event < program_.call(call).end_event) {
         temporaries[call].push_back(static_cast<StorageId>(id));
       }
     }
     const pb::Device& device = trace_.provenance().device();
-    for (size_t id = 1; id < tree_.calls().size(); ++id) {
-      const Call& call = tree_.calls()[id];
+    for (size_t id = 1; id < program_.calls().size(); ++id) {
+      const Call& call = program_.calls()[id];
       if (!is_reduction(call)) continue;
-      const Reduction reduction = reduction_of(tree_, call);
+      const Reduction reduction = reduction_of(program_, call);
       const std::vector<Bytes> expected =
           reduction_scratch(*reduction.input.tensor, reduction.reduced, reduction.accumulator_bytes,
                             {device.multiprocessors(), device.threads_per_multiprocessor()});
       const std::vector<StorageId>& recorded = temporaries[static_cast<CallId>(id)];
-      const auto size = [&](StorageId storage) { return tree_.allocation(storage).bytes; };
+      const auto size = [&](StorageId storage) { return program_.allocation(storage).bytes; };
       if (!std::ranges::equal(expected, recorded, {}, {}, size)) continue;
       for (const StorageId storage : recorded) lifted_[index_of(storage)] = true;
       pending_reductions_.insert(static_cast<CallId>(id));
@@ -139,7 +140,7 @@ class Lowering {
         return;
       case pb::Event::kFree:
         if (lifted_[event.free()]) return;
-        return add(Kind::kFree, i, event.free(), target_of(tree_, event.free()));
+        return add(Kind::kFree, i, event.free(), target_of(program_, event.free()));
       case pb::Event::kStreamUse:
         return lower_stream_use(i, event.stream_use());
       case pb::Event::kFailedAllocation:
@@ -147,9 +148,9 @@ class Lowering {
       case pb::Event::kLibraryCall:
         return lower_convolution(i, event.library_call());
       case pb::Event::kKernel:
-        if (pending_reductions_.erase(tree_.place(i).call) == 0) return;
-        add(Kind::kReduction, i, std::ssize(program_.reductions), last_target_[thread_]);
-        return program_.reductions.push_back(tree_.place(i).call);
+        if (pending_reductions_.erase(program_.place(i).call) == 0) return;
+        add(Kind::kReduction, i, std::ssize(lowered_.reductions), last_target_[thread_]);
+        return lowered_.reductions.push_back(program_.place(i).call);
       case pb::Event::kExternalBytes:
         return add(Kind::kExternal, i, event.external_bytes());
       case pb::Event::kExternal:
@@ -177,13 +178,14 @@ class Lowering {
 
   void lower_stream_use(int i, const pb::StreamUse& use) {
     const std::uint32_t storage = use.storage();
-    if (storage == 0 || lifted_[storage] || tree_.allocations()[storage].free_event < i) return;
-    add(Kind::kStreamUse, i, Instruction::pair(storage, use.stream()), target_of(tree_, storage));
+    if (storage == 0 || lifted_[storage] || program_.allocations()[storage].free_event < i) return;
+    add(Kind::kStreamUse, i, Instruction::pair(storage, use.stream()),
+        target_of(program_, storage));
   }
 
   void lower_failure(int i, const pb::Allocate& request) {
     // The replay goes down a convolution's ladder by itself.
-    if (convolving_.contains(tree_.place(i).call) && !std::ranges::binary_search(raised_, i))
+    if (convolving_.contains(program_.place(i).call) && !std::ranges::binary_search(raised_, i))
       return;
     add(is_fatal(i) ? Kind::kLastRequest : Kind::kAttempt, i,
         std::min(request.bytes(), kLargestSize.count()), target_of(request));
@@ -198,22 +200,22 @@ class Lowering {
   // arena of the result that was allocated just before.
   void lower_convolution(int i, const pb::LibraryCall& call) {
     if (call.convolution() == 0) return;
-    program_.benchmarks |= entry(trace_.convolutions(), call.convolution()).problem().benchmark();
+    lowered_.benchmarks |= entry(trace_.convolutions(), call.convolution()).problem().benchmark();
     const auto workspace = static_cast<StorageId>(call.workspace());
     if (workspace != StorageId::kNone && workspace_uses_[workspace] != 1) {
       const bool is_first_trial = std::exchange(workspace_uses_[workspace], 0) != 0;
       if (is_first_trial) add(Kind::kBenchmark, i, call.workspace(), last_target_[thread_]);
       return;
     }
-    add(Kind::kConvolution, i, std::ssize(program_.convolutions), last_target_[thread_]);
-    program_.convolutions.push_back(
-        {call.convolution(), tree_.place(i).call, Bytes(call.workspace_bytes()), thread_});
+    add(Kind::kConvolution, i, std::ssize(lowered_.convolutions), last_target_[thread_]);
+    lowered_.convolutions.push_back(
+        {call.convolution(), program_.place(i).call, Bytes(call.workspace_bytes()), thread_});
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   const pb::Trace& trace_;
-  MemoryProgram program_;
-  ProgramBuilder builder_{program_};
+  MemoryProgram lowered_;
+  ProgramBuilder builder_{lowered_};
   std::vector<StreamCompletion> completions_;
   std::int64_t settings_changes_ = 0;
   std::vector<bool> lifted_;  // by storage
@@ -229,16 +231,16 @@ class Lowering {
 
 }  // namespace
 
-MemoryProgram lower(const CallTree& tree) {
-  const bool is_traced = tree.trace().provenance().source() == pb::Provenance::TRACED;
-  return is_traced ? Lowering(tree).run() : lower_imported(tree);
+MemoryProgram lower(const Program& program) {
+  const bool is_traced = program.trace().provenance().source() == pb::Provenance::TRACED;
+  return is_traced ? Lowering(program).run() : lower_imported(program);
 }
 
-Reduction reduction_of(const CallTree& tree, const Call& call) {
-  const TensorUse input = tree.tensors(call.begin->arguments())[0];
+Reduction reduction_of(const Program& program, const Call& call) {
+  const TensorUse input = program.tensors(call.begin->arguments())[0];
   // Half-precision values are added up as floats.
-  const int result_bytes = tree.tensors(*call.results)[0].tensor->element_bytes();
-  return {input, named_dimensions(*call.op, tree.arguments(call), input.tensor->sizes_size()),
+  const int result_bytes = program.tensors(*call.results)[0].tensor->element_bytes();
+  return {input, named_dimensions(*call.op, program.arguments(call), input.tensor->sizes_size()),
           std::max<int>(result_bytes, sizeof(float))};
 }
 

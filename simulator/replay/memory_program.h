@@ -8,7 +8,7 @@
 #include <set>
 #include <vector>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 #include "simulator/allocator/caching_allocator.h"
 #include "simulator/imported/recorded_flushes.h"
 #include "simulator/imported/recorded_start.h"
@@ -86,7 +86,7 @@ struct MemoryProgram {
   std::vector<int> probing_requests;
 };
 
-MemoryProgram lower(const CallTree& tree);
+MemoryProgram lower(const Program& program);
 
 // The arguments of reduction_scratch() for a call of sum or mean.
 struct Reduction {
@@ -94,6 +94,6 @@ struct Reduction {
   std::vector<bool> reduced;
   int accumulator_bytes;
 };
-Reduction reduction_of(const CallTree& tree, const Call& call);
+Reduction reduction_of(const Program& program, const Call& call);
 
 }  // namespace vramcast

@@ -6,12 +6,12 @@
 namespace vramcast {
 
 void ProgramBuilder::add(Instruction::Kind kind, int event, std::int64_t operand, Target target) {
-  const auto [known, is_new] = targets_.try_emplace(target, program_.targets.size());
-  program_.instructions.push_back({kind, known->second, event, operand});
+  const auto [known, is_new] = targets_.try_emplace(target, lowered_.targets.size());
+  lowered_.instructions.push_back({kind, known->second, event, operand});
   using Kind = Instruction::Kind;
-  if (kind == Kind::kAttempt) program_.caught_failures.push_back(event);
+  if (kind == Kind::kAttempt) lowered_.caught_failures.push_back(event);
   if (kind == Kind::kEmptyCache || kind == Kind::kFlush || kind == Kind::kPressure) {
-    flushed_arenas_ += std::ssize(program_.targets);
+    flushed_arenas_ += std::ssize(lowered_.targets);
     if (flushed_arenas_ > kMostFlushedArenas) {
       throw InputError(
           "the trace is past the limit of {} on its flushes times its streams and pools",
@@ -19,9 +19,9 @@ void ProgramBuilder::add(Instruction::Kind kind, int event, std::int64_t operand
     }
   }
   if (!is_new) return;
-  program_.targets.push_back(target);
-  program_.devices = std::max(program_.devices, target.device + 1);
-  if (std::ssize(program_.targets) > kMostArenas) {
+  lowered_.targets.push_back(target);
+  lowered_.devices = std::max(lowered_.devices, target.device + 1);
+  if (std::ssize(lowered_.targets) > kMostArenas) {
     throw InputError("the trace is past the limit of {} pairs of a stream and a pool", kMostArenas);
   }
 }

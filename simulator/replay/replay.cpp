@@ -10,9 +10,9 @@ namespace {
 using Kind = Instruction::Kind;
 
 // The layout is a copy of every block, and the search for a margin fails many times.
-Bytes in_private_pools(const MemoryProgram& program, const CachingAllocator& allocator) {
+Bytes in_private_pools(const MemoryProgram& lowered, const CachingAllocator& allocator) {
   const auto is_private = [](const Target& one) { return one.arena.pool != PoolId::kDefault; };
-  if (std::ranges::none_of(program.targets, is_private)) return {};
+  if (std::ranges::none_of(lowered.targets, is_private)) return {};
   Bytes total;
   for (const SegmentLayout& segment : allocator.layout()) {
     if (segment.arena.pool != PoolId::kDefault) total += segment.size;
@@ -22,30 +22,30 @@ Bytes in_private_pools(const MemoryProgram& program, const CachingAllocator& all
 
 class Replay {
  public:
-  Replay(const pb::Trace& trace, const MemoryProgram& program, const RequestSizes& sizes,
+  Replay(const pb::Trace& trace, const MemoryProgram& lowered, const RequestSizes& sizes,
          const ReplayConditions& conditions)
       : trace_(trace),
-        program_(program),
+        lowered_(lowered),
         sizes_(sizes),
         conditions_(conditions),
         blocks_(sizes.storages.size()),
         rungs_(sizes.ladders.size()) {
-    for (size_t index = 0; index < program.devices; ++index)
+    for (size_t index = 0; index < lowered.devices; ++index)
       set_up(devices_.emplace_back(conditions, index));
-    for (const Target& target : program.targets) {
+    for (const Target& target : lowered.targets) {
       Device& device = devices_[target.device];
       places_.push_back({&device, &device.allocator.caches(target.arena)});
     }
   }
 
   ReplayResult run() {
-    for (const Instruction& instruction : program_.instructions) {
+    for (const Instruction& instruction : lowered_.instructions) {
       const Place place = places_[instruction.target];
       event_ = instruction.event;
       place.device->allocator.set_moment(event_);
       const bool succeeded = execute(instruction, place);
       if (conditions_.log != nullptr) copy_logs(Bytes());
-      if (succeeded || std::ranges::binary_search(program_.probing_requests, event_)) continue;
+      if (succeeded || std::ranges::binary_search(lowered_.probing_requests, event_)) continue;
       const CachingAllocator& allocator = place.device->allocator;
       result_.failure = {event_,
                          place.device->peaks.device,
@@ -54,7 +54,7 @@ class Replay {
                          allocator.device().reserved(),
                          std::max(allocator.device().free(), Bytes()),
                          instruction.kind == Kind::kInherit,
-                         in_private_pools(program_, allocator)};
+                         in_private_pools(lowered_, allocator)};
       break;
     }
     for (Device& device : devices_) conclude(device);
@@ -216,7 +216,7 @@ class Replay {
 
   // On a card too small for the cache that it began with, that would have been flushed earlier.
   bool inherit(Device& device) {
-    const RecordedStart& start = program_.starts[device.peaks.device];
+    const RecordedStart& start = lowered_.starts[device.peaks.device];
     const std::vector<Block*> blocks = device.allocator.inherit(start.segments);
     for (size_t i = 0; i < blocks.size(); ++i) blocks_[index_of(start.storages[i])] = blocks[i];
     note_peak(device);
@@ -289,7 +289,7 @@ class Replay {
   }
 
   const pb::Trace& trace_;
-  const MemoryProgram& program_;
+  const MemoryProgram& lowered_;
   const RequestSizes& sizes_;
   ReplayConditions conditions_;
   std::deque<Device> devices_;
@@ -303,9 +303,9 @@ class Replay {
 
 }  // namespace
 
-ReplayResult replay(const pb::Trace& trace, const MemoryProgram& program, const RequestSizes& sizes,
+ReplayResult replay(const pb::Trace& trace, const MemoryProgram& lowered, const RequestSizes& sizes,
                     const ReplayConditions& conditions) {
-  return Replay(trace, program, sizes, conditions).run();
+  return Replay(trace, lowered, sizes, conditions).run();
 }
 
 }  // namespace vramcast

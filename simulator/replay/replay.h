@@ -94,7 +94,7 @@ struct ReplayConditions {
 
 // Runs the program until it ends or a request fails. Each device has its own allocator, and that
 // much room.
-ReplayResult replay(const pb::Trace& trace, const MemoryProgram& program, const RequestSizes& sizes,
+ReplayResult replay(const pb::Trace& trace, const MemoryProgram& lowered, const RequestSizes& sizes,
                     const ReplayConditions& conditions);
 
 }  // namespace vramcast

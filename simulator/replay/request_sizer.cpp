@@ -40,7 +40,7 @@ std::vector<Bytes> recorded_ladder(const pb::Workspaces& recorded, std::optional
 }  // namespace
 
 const BatchAnalysis& RequestSizer::batch_analysis() {
-  std::call_once(analyzed_, [&] { batch_analysis_ = std::make_unique<BatchAnalysis>(tree_); });
+  std::call_once(analyzed_, [&] { batch_analysis_ = std::make_unique<BatchAnalysis>(program_); });
   return *batch_analysis_;
 }
 
@@ -49,12 +49,12 @@ SizedRequests RequestSizer::as_recorded() {
   for (const pb::ConvolutionProblem& problem : size_convolutions(sized)) {
     if (sized.cudnn_lacks_card) allow_for_estimate(problem, sized);
   }
-  if (tree_.trace().provenance().device().is_virtual()) return sized;
-  sized.sizes.segment_addresses.resize(program_.devices);
-  for (const int i : tree_.events_of(pb::Event::kSegment)) {
-    const pb::Event& event = tree_.trace().events(i);
+  if (program_.trace().provenance().device().is_virtual()) return sized;
+  sized.sizes.segment_addresses.resize(lowered_.devices);
+  for (const int i : program_.events_of(pb::Event::kSegment)) {
+    const pb::Event& event = program_.trace().events(i);
     const auto device = static_cast<size_t>(event.segment().device());
-    if (event.segment().bytes() <= 0 || device >= program_.devices) continue;
+    if (event.segment().bytes() <= 0 || device >= lowered_.devices) continue;
     sized.sizes.segment_addresses[device].push_back(
         static_cast<std::int64_t>(event.segment().address()));
   }
@@ -62,7 +62,7 @@ SizedRequests RequestSizer::as_recorded() {
 }
 
 SizedRequests RequestSizer::size(const Gpu& gpu, std::int64_t batch, Effort effort) {
-  const pb::Provenance& traced = tree_.trace().provenance();
+  const pb::Provenance& traced = program_.trace().provenance();
   const bool same_gpu = gpu.id == gpu_label(traced.device());
   if (traced.source() != pb::Provenance::TRACED) return as_recorded();
   if (same_gpu && batch == traced.batch() && !has_new_convolutions_) return as_recorded();
@@ -83,21 +83,21 @@ SizedRequests RequestSizer::size(const Gpu* other_gpu, double ratio) {
 
 void RequestSizer::size_storages(const Gpu* other_gpu, SizedRequests& sized) {
   std::vector<Bytes>& sizes = sized.sizes.storages;
-  for (const Allocation& allocation : tree_.allocations()) {
+  for (const Allocation& allocation : program_.allocations()) {
     const auto storage = static_cast<StorageId>(sizes.size());
     const int degree = sized.batch_ratio == 1 ? 0 : batch_analysis().degree(storage);
     sizes.push_back(
         std::max(allocation.bytes.times(std::pow(sized.batch_ratio, degree)), Bytes(1)));
   }
   if (other_gpu != nullptr && other_gpu->card.compute_capability < kAmpere) {
-    for (const StorageId output : outputs_copied_from_efficient_attention(tree_)) {
+    for (const StorageId output : outputs_copied_from_efficient_attention(program_)) {
       sizes[index_of(output)] = sizes[index_of(output)].times(2);
     }
   }
   const bool is_configured =
-      tree_.trace().provenance().settings().contains("CUBLAS_WORKSPACE_CONFIG");
-  for (const StorageId storage : program_.cublas_workspaces) {
-    Bytes& bytes = sizes[index_of(storage)] = tree_.allocation(storage).bytes;
+      program_.trace().provenance().settings().contains("CUBLAS_WORKSPACE_CONFIG");
+  for (const StorageId storage : lowered_.cublas_workspaces) {
+    Bytes& bytes = sizes[index_of(storage)] = program_.allocation(storage).bytes;
     const bool is_default =
         bytes == rules().cublas_workspace || bytes == rules().large_cublas_workspace;
     if (other_gpu == nullptr || is_configured || !is_default) continue;
@@ -107,14 +107,14 @@ void RequestSizer::size_storages(const Gpu* other_gpu, SizedRequests& sized) {
 }
 
 void RequestSizer::size_reductions(const Gpu* other_gpu, SizedRequests& sized) {
-  const pb::Device& traced = tree_.trace().provenance().device();
+  const pb::Device& traced = program_.trace().provenance().device();
   const ThreadCapacity card =
       other_gpu == nullptr
           ? ThreadCapacity{traced.multiprocessors(), traced.threads_per_multiprocessor()}
           : ThreadCapacity{other_gpu->card.multiprocessors,
                            other_gpu->card.threads_per_multiprocessor};
-  for (const CallId call : program_.reductions) {
-    const Reduction reduction = reduction_of(tree_, tree_.call(call));
+  for (const CallId call : lowered_.reductions) {
+    const Reduction reduction = reduction_of(program_, program_.call(call));
     const pb::Tensor input =
         sized.batch_ratio == 1 ? *reduction.input.tensor
                                : batch_analysis().axes().scaled(reduction.input, sized.batch_ratio);
@@ -125,18 +125,18 @@ void RequestSizer::size_reductions(const Gpu* other_gpu, SizedRequests& sized) {
 
 // Fills in the trace's own ladders, scaled, and returns the problem of each.
 std::vector<pb::ConvolutionProblem> RequestSizer::size_convolutions(SizedRequests& sized) {
-  const bool was_enforced = tree_.trace().provenance().device().enforced();
+  const bool was_enforced = program_.trace().provenance().device().enforced();
   std::map<std::tuple<std::uint32_t, bool, std::uint32_t>, size_t> known;
   std::vector<pb::ConvolutionProblem> problems;
-  for (const ConvolutionUse& use : program_.convolutions) {
+  for (const ConvolutionUse& use : lowered_.convolutions) {
     const bool scales =
-        sized.batch_ratio != 1 && batch_analysis().takes_batch(tree_.call(use.call));
+        sized.batch_ratio != 1 && batch_analysis().takes_batch(program_.call(use.call));
     const auto [ladder, is_new] =
         known.try_emplace({use.convolution, scales, use.thread}, known.size());
     sized.sizes.ladder_of.push_back(ladder->second);
     if (!is_new) continue;
 
-    const pb::Convolution& recorded = entry(tree_.trace().convolutions(), use.convolution);
+    const pb::Convolution& recorded = entry(program_.trace().convolutions(), use.convolution);
     std::vector<Bytes>& workspaces = sized.sizes.ladders.emplace_back(recorded_ladder(
         recorded.workspaces(), !was_enforced || recorded.workspaces().bytes().empty()
                                    ? std::optional(use.taken)

@@ -25,10 +25,10 @@ struct SizedRequests {
 // Sizes a program's requests for a card and a batch size. Threads can share it.
 class RequestSizer {
  public:
-  RequestSizer(const CallTree& tree, const MemoryProgram& program, CudnnOracle& oracle,
+  RequestSizer(const Program& program, const MemoryProgram& lowered, CudnnOracle& oracle,
                bool has_new_convolutions)
-      : tree_(tree),
-        program_(program),
+      : program_(program),
+        lowered_(lowered),
         oracle_(oracle),
         has_new_convolutions_(has_new_convolutions) {}
 
@@ -47,8 +47,8 @@ class RequestSizer {
   void ask_cudnn(const Gpu& gpu, const std::vector<pb::ConvolutionProblem>& problems, Effort effort,
                  SizedRequests& sized);
 
-  const CallTree& tree_;
-  const MemoryProgram& program_;
+  const Program& program_;
+  const MemoryProgram& lowered_;
   CudnnOracle& oracle_;
   bool has_new_convolutions_;
   std::once_flag analyzed_;

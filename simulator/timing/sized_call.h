@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 #include "simulator/timing/work.h"
 
 namespace vramcast {

@@ -25,14 +25,16 @@ bool is_task_of_its_own(std::string_view kernel) {
 
 class StepLowering {
  public:
-  StepLowering(const CallTree& tree, const StepWindow& window) : tree_(tree), trace_(tree.trace()) {
-    program_.window = window;
+  StepLowering(const Program& program, const StepWindow& window)
+      : program_(program), trace_(program.trace()) {
+    lowered_.window = window;
   }
 
   StepProgram run() && {
-    for (int i = 0; i < program_.window.end; ++i) {
+    for (int i = 0; i < lowered_.window.end; ++i) {
       const pb::Event& event = trace_.events(i);
-      const bool is_in_step = i >= program_.window.begin && tree_.place(i).phase != pb::VALIDATION;
+      const bool is_in_step =
+          i >= lowered_.window.begin && program_.place(i).phase != pb::VALIDATION;
       if (event.has_capture()) {
         follow_capture(event.capture(), is_in_step);
       } else if (captured_ != nullptr) {
@@ -40,10 +42,10 @@ class StepLowering {
         lower_work(i, *captured_);
       } else if (is_in_step) {
         lower_host(i);
-        lower_work(i, program_.commands);
+        lower_work(i, lowered_.commands);
       }
     }
-    return std::move(program_);
+    return std::move(lowered_);
   }
 
  private:
@@ -53,25 +55,25 @@ class StepLowering {
     graph_ = capture.graph();
     if (capture.action() != pb::Capture::REPLAY) {
       captured_ = capture.action() == pb::Capture::BEGIN ? &graph : nullptr;
-    } else if (is_in_step && program_.commands.size() + graph.size() <= kMostCommands) {
-      ++program_.ordinals;
+    } else if (is_in_step && lowered_.commands.size() + graph.size() <= kMostCommands) {
+      ++lowered_.ordinals;
       if (with_backward_.contains(capture.graph()))
-        program_.backward_passes.push_back(program_.commands.size());
-      add(program_.commands,
+        lowered_.backward_passes.push_back(lowered_.commands.size());
+      add(lowered_.commands,
           {.kind = Command::Kind::kGraph, .count = static_cast<std::uint32_t>(graph.size())});
       for (Command command : graph) {
         command.stream = capture.stream();
-        add(program_.commands, command);
+        add(lowered_.commands, command);
       }
     }
   }
 
   void lower_host(int i) {
     const pb::Event& event = trace_.events(i);
-    std::vector<Command>& commands = program_.commands;
-    if (event.has_free() || event.has_kernel()) ++program_.ordinals;
+    std::vector<Command>& commands = lowered_.commands;
+    if (event.has_free() || event.has_kernel()) ++lowered_.ordinals;
     if (event.has_phase() && event.phase() == pb::BACKWARD)
-      program_.backward_passes.push_back(commands.size());
+      lowered_.backward_passes.push_back(commands.size());
     if (event.has_operator_begin()) {
       if (commands.empty() || commands.back().kind != Command::Kind::kOperators) {
         add(commands, {.kind = Command::Kind::kOperators});
@@ -88,7 +90,7 @@ class StepLowering {
 
   void lower_work(int i, std::vector<Command>& commands) {
     const pb::Event& event = trace_.events(i);
-    const CallId call = tree_.place(i).call;
+    const CallId call = program_.place(i).call;
     if (event.has_kernel()) {
       lower_kernel(i, commands);
     } else if (event.library_call().convolution() != 0) {
@@ -105,38 +107,38 @@ class StepLowering {
 
   void lower_kernel(int i, std::vector<Command>& commands) {
     const pb::Kernel& kernel = trace_.events(i).kernel();
-    const Place& place = tree_.place(i);
+    const Place& place = program_.place(i);
     const std::string& name = entry(trace_.strings(), kernel.name());
     const Task::Kind kind = task_kind(name);
     const bool is_profile = trace_.provenance().source() == pb::Provenance::PROFILE;
     // Where no operator ties kernels together, each stands alone.
     const bool stands_alone = is_task_of_its_own(name) || place.call == CallId::kNone ||
-                              tree_.call(place.call).op->kind() != pb::Operator::DISPATCHED;
-    const auto [open, is_new] = open_tasks_.try_emplace(place.call, program_.tasks.size());
+                              program_.call(place.call).op->kind() != pb::Operator::DISPATCHED;
+    const auto [open, is_new] = open_tasks_.try_emplace(place.call, lowered_.tasks.size());
     if (is_new || (stands_alone && kind != Task::Kind::kCollective) ||
-        program_.tasks[open->second].kind != kind) {
-      open->second = program_.tasks.size();
-      program_.tasks.push_back({kind, place.call, name, convolutions_[place.call]});
+        lowered_.tasks[open->second].kind != kind) {
+      open->second = lowered_.tasks.size();
+      lowered_.tasks.push_back({kind, place.call, name, convolutions_[place.call]});
     }
-    Task& task = program_.tasks[open->second];
+    Task& task = lowered_.tasks[open->second];
     ++task.kernels;
     if (kernel.has_nanoseconds()) {
       task.measured = task.measured.value_or(0) + static_cast<double>(kernel.nanoseconds()) / 1e9;
     }
     if (name.starts_with("Memcpy HtoD") && is_loaders(place) && captured_ == nullptr) {
-      if (task.kernels == 1) program_.input_copies.push_back(open->second);
+      if (task.kernels == 1) lowered_.input_copies.push_back(open->second);
       return;
     }
     add(commands, {.kind = Command::Kind::kLaunch,
                    .task = open->second,
-                   .device = is_profile ? kernel.device() : device_of(tree_.call(place.call)),
+                   .device = is_profile ? kernel.device() : device_of(program_.call(place.call)),
                    .stream = kernel.stream()});
   }
 
   // Outside the model, autograd and the optimizer.
   [[nodiscard]] bool is_loaders(const Place& place) const {
-    for (CallId id = place.call; id != CallId::kNone; id = tree_.call(id).place.call) {
-      if (tree_.call(id).op->kind() != pb::Operator::DISPATCHED && place.phase == pb::BACKWARD)
+    for (CallId id = place.call; id != CallId::kNone; id = program_.call(id).place.call) {
+      if (program_.call(id).op->kind() != pb::Operator::DISPATCHED && place.phase == pb::BACKWARD)
         return false;
     }
     return place.module == 0 && place.phase != pb::OPTIMIZER;
@@ -144,14 +146,14 @@ class StepLowering {
 
   // An operator that a what-if wrote in the place of a collective and the copies around it.
   void lower_stand_in(CallId id, std::vector<Command>& commands) {
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     const StandIn* stand_in = stand_in_named(call.op->name());
     if (stand_in == nullptr || call.launches || call.op->kind() != pb::Operator::DISPATCHED) return;
     // One broadcast serves all the devices, each of which has a buffer made for it.
     if (stand_in->name == "Broadcast" && device_of(call) != 1) return;
     const auto add_task = [&](Command::Kind command, Task::Kind kind) {
-      add(commands, {.kind = command, .task = program_.tasks.size(), .stream = 0});
-      program_.tasks.push_back(
+      add(commands, {.kind = command, .task = lowered_.tasks.size(), .stream = 0});
+      lowered_.tasks.push_back(
           {.kind = kind, .call = id, .kernel = stand_in->collective, .kernels = 1});
     };
     if (stand_in->order == StandIn::kTakesUp) add(commands, {.kind = Command::Kind::kJoin});
@@ -167,23 +169,23 @@ class StepLowering {
     for (const pb::Operands* operands : {call.results, &call.begin->arguments()}) {
       for (const std::uint32_t storage : operands->storages()) {
         if (storage == 0) continue;
-        return trace_.events(tree_.allocation(StorageId{storage}).event).allocate().device();
+        return trace_.events(program_.allocation(StorageId{storage}).event).allocate().device();
       }
     }
     return 0;
   }
 
   void add(std::vector<Command>& commands, Command command) const {
-    command.ordinal = program_.ordinals;
+    command.ordinal = lowered_.ordinals;
     commands.push_back(command);
   }
 
   // Replays multiply a trace's kernels, so a small file could otherwise fill the memory.
   static constexpr size_t kMostCommands = 10'000'000;
 
-  const CallTree& tree_;
+  const Program& program_;
   const pb::Trace& trace_;
-  StepProgram program_;
+  StepProgram lowered_;
   std::map<std::uint64_t, std::vector<Command>> graphs_;
   std::set<std::uint64_t> with_backward_;  // graphs
   std::uint64_t graph_ = 0;                // the latest
@@ -195,19 +197,19 @@ class StepLowering {
 
 }  // namespace
 
-StepProgram step_program(const CallTree& tree, const StepWindow& window) {
-  return StepLowering(tree, window).run();
+StepProgram step_program(const Program& program, const StepWindow& window) {
+  return StepLowering(program, window).run();
 }
 
-std::vector<Command> with_another_batch(const StepProgram& program) {
-  const std::vector<size_t>& passes = program.backward_passes;
-  const size_t each = passes.size() / static_cast<size_t>(program.window.batches);
-  if (program.window.batches < 2 || each == 0) return {};
+std::vector<Command> with_another_batch(const StepProgram& lowered) {
+  const std::vector<size_t>& passes = lowered.backward_passes;
+  const size_t each = passes.size() / static_cast<size_t>(lowered.window.batches);
+  if (lowered.window.batches < 2 || each == 0) return {};
   const auto at = [&](size_t from_end) {
-    return program.commands.begin() + static_cast<std::ptrdiff_t>(passes[passes.size() - from_end]);
+    return lowered.commands.begin() + static_cast<std::ptrdiff_t>(passes[passes.size() - from_end]);
   };
-  std::vector<Command> commands(program.commands.begin(), at(each));
-  commands.insert(commands.end(), at(2 * each), program.commands.end());
+  std::vector<Command> commands(lowered.commands.begin(), at(each));
+  commands.insert(commands.end(), at(2 * each), lowered.commands.end());
   return commands;
 }
 

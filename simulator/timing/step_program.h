@@ -51,9 +51,9 @@ struct StepProgram {
   std::vector<size_t> backward_passes;  // the command at which each begins
 };
 
-StepProgram step_program(const CallTree& tree, const StepWindow& window);
+StepProgram step_program(const Program& program, const StepWindow& window);
 
 // The commands, with the last of the step's batches taken twice. Empty if the step has only one.
-std::vector<Command> with_another_batch(const StepProgram& program);
+std::vector<Command> with_another_batch(const StepProgram& lowered);
 
 }  // namespace vramcast

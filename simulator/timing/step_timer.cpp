@@ -99,16 +99,16 @@ Gpu as_set_up(const Scenario& scenario, double spilled) {
 }
 
 // Communication costs what the step would gain from links that took no time.
-StepTime shared_out(const StepProgram& program, std::vector<KernelTime> times,
+StepTime shared_out(const StepProgram& lowered, std::vector<KernelTime> times,
                     std::int64_t more_batches) {
-  const Timeline line = run_timeline(program, times, more_batches);
+  const Timeline line = run_timeline(lowered, times, more_batches);
   const KernelTime& kernels = line.kernels;
   const double waiting = std::max(line.step - kernels.compute - kernels.memory, 0.0);
   double for_links = std::min(kernels.link, waiting);
   if (line.collectives > 0) {
     for (KernelTime& one : times) one.link = 0;
     for_links =
-        std::clamp(line.step - run_timeline(program, times, more_batches).step, 0.0, waiting);
+        std::clamp(line.step - run_timeline(lowered, times, more_batches).step, 0.0, waiting);
   }
   StepTime time = {.step = line.step,
                    .compute = kernels.compute,
@@ -130,12 +130,12 @@ StepTime shared_out(const StepProgram& program, std::vector<KernelTime> times,
 StepTimer::TaskTimes StepTimer::time_tasks(const Gpu& gpu, JobSize size) const {
   const KernelTimer timer(gpu);
   const KernelTimer traced_timer(traced_gpu_);
-  const std::int64_t traced_world = std::max(tree_.trace().provenance().world(), 1);
-  WorkReader work_of(tree_, size);
-  WorkReader traced_work_of(tree_, {.world = traced_world});
+  const std::int64_t traced_world = std::max(program_.trace().provenance().world(), 1);
+  WorkReader work_of(program_, size);
+  WorkReader traced_work_of(program_, {.world = traced_world});
   TaskTimes tasks;
-  tasks.times.reserve(program_.tasks.size());
-  for (const Task& task : program_.tasks) {
+  tasks.times.reserve(lowered_.tasks.size());
+  for (const Task& task : lowered_.tasks) {
     const Work work = has_rates(gpu) ? work_of(task) : Work();
     const bool is_known = !std::holds_alternative<std::monostate>(work);
     if (!task.measured || (changes_.changes_kernels && is_known)) {
@@ -158,7 +158,7 @@ StepTimer::TaskTimes StepTimer::time_tasks(const Gpu& gpu, JobSize size) const {
 
 // The batch of a run with --accumulate is already the whole of its parts.
 double StepTimer::samples_in_step(std::int64_t batch, std::int64_t world) const {
-  const pb::Provenance& traced = tree_.trace().provenance();
+  const pb::Provenance& traced = program_.trace().provenance();
   const double batches =
       traced.recipe().workload().empty()
           ? static_cast<double>(traced_passes()) / static_cast<double>(batch_parts(traced))
@@ -169,45 +169,45 @@ double StepTimer::samples_in_step(std::int64_t batch, std::int64_t world) const 
 std::int64_t StepTimer::traced_passes() const {
   constexpr std::int64_t kMostPasses = std::int64_t{1}
                                        << 32;  // so that parts of them can be counted
-  const StepWindow& window = program_.window;
+  const StepWindow& window = lowered_.window;
   return std::min(changes_.traced_passes.value_or(window.batches + window.left_out), kMostPasses);
 }
 
 void StepTimer::lower_step() {
-  std::call_once(lowered_, [&] {
-    if (const auto window = step_window(tree_)) program_ = step_program(tree_, *window);
-    if (std::ranges::none_of(program_.tasks,
+  std::call_once(lowering_, [&] {
+    if (const auto window = step_window(program_)) lowered_ = step_program(program_, *window);
+    if (std::ranges::none_of(lowered_.tasks,
                              [](const Task& one) { return one.measured.has_value(); }))
       return;
-    traced_gpu_ = measured_on(tree_.trace().provenance().device());
+    traced_gpu_ = measured_on(program_.trace().provenance().device());
   });
 }
 
 std::vector<double> StepTimer::seconds_by_call(const Gpu& gpu, JobSize size) {
   lower_step();
-  if (program_.tasks.empty() || !has_rates(gpu)) return {};
-  std::vector<double> seconds(tree_.calls().size());
+  if (lowered_.tasks.empty() || !has_rates(gpu)) return {};
+  std::vector<double> seconds(program_.calls().size());
   const TaskTimes tasks = time_tasks(gpu, size);
   for (size_t i = 0; i < tasks.times.size(); ++i) {
-    seconds[static_cast<size_t>(program_.tasks[i].call)] += tasks.times[i].total();
+    seconds[static_cast<size_t>(lowered_.tasks[i].call)] += tasks.times[i].total();
   }
   return seconds;
 }
 
 TimedStep StepTimer::time_step(const Scenario& scenario, JobSize size, double spilled) {
   lower_step();
-  if (program_.tasks.size() == program_.input_copies.size()) return {};
+  if (lowered_.tasks.size() == lowered_.input_copies.size()) return {};
   const Gpu gpu = as_set_up(scenario, spilled);
   const TaskTimes tasks = time_tasks(gpu, size);
   // Times that were measured on an unknown card hold for that card alone.
   if (tasks.measured == 0 ? !has_rates(gpu) : has_rates(gpu) && !has_rates(traced_gpu_)) return {};
 
-  const std::int64_t written = program_.window.batches;
+  const std::int64_t written = lowered_.window.batches;
   const std::int64_t more =
       std::max<std::int64_t>(traced_passes() * changes_.accumulated - written, 0);
-  StepTime time = shared_out(program_, tasks.times, more);
+  StepTime time = shared_out(lowered_, tasks.times, more);
   if (!std::isfinite(time.step) || time.step <= 0) return {};
-  for (const size_t task : program_.input_copies) time.input += tasks.times[task].total();
+  for (const size_t task : lowered_.input_copies) time.input += tasks.times[task].total();
   time.input *= static_cast<double>(written + more) / static_cast<double>(written);
   time.samples = samples_in_step(scenario.batch, size.world);
   // The host's speed is not the card's, and differs far more between machines.
@@ -217,7 +217,7 @@ TimedStep StepTimer::time_step(const Scenario& scenario, JobSize size, double sp
     time.high = std::max(time.step * factor, time.host * rules().host_time_factor);
   }
   // A profile shows what else the host spent time on, such as waiting for data or for other ranks.
-  const double recorded = recorded_length(tree_.trace(), program_.window);
+  const double recorded = recorded_length(program_.trace(), lowered_.window);
   if (time.high) time.high = std::max(*time.high, recorded);
   TimedStep timed = {time};
   explain(tasks, gpu, scenario, timed);
@@ -227,7 +227,7 @@ TimedStep StepTimer::time_step(const Scenario& scenario, JobSize size, double sp
 void StepTimer::explain(const TaskTimes& tasks, const Gpu& gpu, const Scenario& scenario,
                         TimedStep& timed) const {
   const bool is_as_traced = gpu.id == traced_gpu_.id && !gpu.is_users &&
-                            scenario.batch == tree_.trace().provenance().batch();
+                            scenario.batch == program_.trace().provenance().batch();
   std::vector<std::string> parts = {
       tasks.measured == 0
           ? "kernel times are modelled from the card's rates"
@@ -235,11 +235,11 @@ void StepTimer::explain(const TaskTimes& tasks, const Gpu& gpu, const Scenario& 
                         is_as_traced ? "those measured" : "scaled from those measured",
                         traced_gpu_.id.empty() ? "recorded card" : traced_gpu_.id),
       "the host is a typical one, and the data loader keeps ahead"};
-  if (!program_.window.has_optimizer) parts.emplace_back("one pass stands for a step");
-  if (const double recorded = recorded_length(tree_.trace(), program_.window); recorded > 0) {
+  if (!lowered_.window.has_optimizer) parts.emplace_back("one pass stands for a step");
+  if (const double recorded = recorded_length(program_.trace(), lowered_.window); recorded > 0) {
     parts.push_back(fmt::format("under the profiler the host took {:.1f} ms", recorded * 1e3));
   }
-  if (program_.window.is_first) parts.emplace_back("only the first step was traced");
+  if (lowered_.window.is_first) parts.emplace_back("only the first step was traced");
   timed.doubts.push_back({DoubtId::kStepTime, joined(parts, "; "), ErrorBound::moves_nothing()});
   if (tasks.unknown > 0) {
     timed.doubts.push_back({DoubtId::kUntimedKernels,

@@ -30,7 +30,8 @@ struct TimedStep {
 // Threads can share it.
 class StepTimer {
  public:
-  StepTimer(const CallTree& tree, const ChangeNotes& changes) : tree_(tree), changes_(changes) {}
+  StepTimer(const Program& program, const ChangeNotes& changes)
+      : program_(program), changes_(changes) {}
 
   // `spilled` is the share of the job's memory that lies on the host.
   TimedStep time_step(const Scenario& scenario, JobSize size, double spilled);
@@ -51,10 +52,10 @@ class StepTimer {
   void explain(const TaskTimes& tasks, const Gpu& gpu, const Scenario& scenario,
                TimedStep& timed) const;
 
-  const CallTree& tree_;
+  const Program& program_;
   const ChangeNotes& changes_;
-  std::once_flag lowered_;
-  StepProgram program_;
+  std::once_flag lowering_;
+  StepProgram lowered_;
   Gpu traced_gpu_;  // only if it measured kernels
 };
 

@@ -15,15 +15,15 @@ constexpr int kWarmUpSteps = 2;
 
 class Clocks {
  public:
-  Clocks(const StepProgram& program, std::span<const KernelTime> times)
-      : program_(program), times_(times) {}
+  Clocks(const StepProgram& lowered, std::span<const KernelTime> times)
+      : lowered_(lowered), times_(times) {}
 
   Timeline run_step() {
     const double start = end_;
     totals_ = {};
     for (auto& [number, device] : devices_) device.busy = {};
-    for (const Command& command : program_.commands) run(command);
-    ordinals_before_ += program_.ordinals;
+    for (const Command& command : lowered_.commands) run(command);
+    ordinals_before_ += lowered_.ordinals;
     end_ = std::max(end_, host_);
     totals_.step = end_ - start;
     for (const auto& [number, device] : devices_) {
@@ -68,7 +68,7 @@ class Clocks {
   }
 
   void launch(const Command& command, bool is_replayed) {
-    const Task& task = program_.tasks[command.task];
+    const Task& task = lowered_.tasks[command.task];
     const auto kernels = static_cast<double>(task.kernels);
     KernelTime time = times_[command.task].times(1 / kernels);
     const double launches = std::max(time.launches / kernels, 1.0);
@@ -131,7 +131,7 @@ class Clocks {
     }
   }
 
-  const StepProgram& program_;
+  const StepProgram& lowered_;
   std::span<const KernelTime> times_;
   const KernelConstants& constants_ = kernel_constants();
   std::map<std::int32_t, Device> devices_;
@@ -141,8 +141,8 @@ class Clocks {
   Timeline totals_;
 };
 
-Timeline steady(const StepProgram& program, std::span<const KernelTime> times) {
-  Clocks clocks(program, times);
+Timeline steady(const StepProgram& lowered, std::span<const KernelTime> times) {
+  Clocks clocks(lowered, times);
   for (int step = 0; step < kWarmUpSteps; ++step) clocks.run_step();
   return clocks.run_step();
 }
@@ -158,15 +158,15 @@ Timeline between(const Timeline& from, const Timeline& to, double share) {
 
 }  // namespace
 
-Timeline run_timeline(const StepProgram& program, std::span<const KernelTime> times,
+Timeline run_timeline(const StepProgram& lowered, std::span<const KernelTime> times,
                       std::int64_t more_batches) {
-  const Timeline written = steady(program, times);
+  const Timeline written = steady(lowered, times);
   if (more_batches <= 0) return written;
   const auto more = static_cast<double>(more_batches);
-  StepProgram longer = program;
-  longer.commands = with_another_batch(program);
+  StepProgram longer = lowered;
+  longer.commands = with_another_batch(lowered);
   if (longer.commands.empty())
-    return between({}, written, 1 + more / static_cast<double>(program.window.batches));
+    return between({}, written, 1 + more / static_cast<double>(lowered.window.batches));
   return between(written, steady(longer, times), more);
 }
 

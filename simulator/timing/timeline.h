@@ -18,7 +18,7 @@ struct Timeline {
 
 // `times` has one for each of the program's tasks. The step is taken to accumulate that many more
 // batches than the program has.
-Timeline run_timeline(const StepProgram& program, std::span<const KernelTime> times,
+Timeline run_timeline(const StepProgram& lowered, std::span<const KernelTime> times,
                       std::int64_t more_batches = 0);
 
 }  // namespace vramcast

@@ -38,11 +38,11 @@ double share_on_link(std::string_view collective, std::int64_t world) {
 
 }  // namespace
 
-WorkReader::WorkReader(const CallTree& tree, JobSize size)
-    : tree_(tree),
+WorkReader::WorkReader(const Program& program, JobSize size)
+    : program_(program),
       size_(size),
       multiplies_in_tf32_(
-          tree.trace().provenance().settings().contains("torch.backends.cuda.matmul")) {}
+          program.trace().provenance().settings().contains("torch.backends.cuda.matmul")) {}
 
 const pb::Tensor& WorkReader::at_batch_size(const TensorUse& use) {
   if (size_.growth == nullptr || use.storage == StorageId::kNone) return *use.tensor;
@@ -51,7 +51,7 @@ const pb::Tensor& WorkReader::at_batch_size(const TensorUse& use) {
   }
   const bool is_guessed_to_grow = size_.growth->degree(use.storage) > 0;
   const int dimension =
-      batch_like_dimension(*use.tensor, tree_.trace().provenance().batch(), is_guessed_to_grow);
+      batch_like_dimension(*use.tensor, program_.trace().provenance().batch(), is_guessed_to_grow);
   if (dimension < 0) return *use.tensor;
   pb::Tensor& tensor = scaled_.emplace_back(*use.tensor);
   tensor.set_sizes(dimension, scaled_count(tensor.sizes(dimension), size_.batch_ratio));
@@ -59,10 +59,10 @@ const pb::Tensor& WorkReader::at_batch_size(const TensorUse& use) {
 }
 
 void WorkReader::size_tensors(const pb::Operands& operands, std::vector<SizedTensor>& tensors) {
-  const pb::Trace& trace = tree_.trace();
+  const pb::Trace& trace = program_.trace();
   uses_.clear();
   tensors.clear();
-  tree_.append_tensors(operands, uses_);
+  program_.append_tensors(operands, uses_);
   for (const TensorUse& use : uses_) {
     // A profile does not say where a tensor is.
     if (!use.tensor->has_device() && trace.provenance().source() == pb::Provenance::TRACED)
@@ -81,7 +81,7 @@ void WorkReader::size_tensors(const pb::Operands& operands, std::vector<SizedTen
 // A what-if leaves a sharded tensor its whole shape, as a DTensor has.
 void WorkReader::cut_to_shards(std::vector<SizedTensor>& tensors) {
   for (SizedTensor& tensor : tensors) {
-    const auto held = static_cast<double>(tree_.allocation(tensor.storage).bytes.count());
+    const auto held = static_cast<double>(program_.allocation(tensor.storage).bytes.count());
     if (tensor.storage == StorageId::kNone || tensor.bytes() <= held) continue;
     pb::Tensor& flat = scaled_.emplace_back();
     flat.add_sizes(static_cast<std::int64_t>(held / tensor.element_bytes));
@@ -99,21 +99,21 @@ SizedCall WorkReader::sized(const Call& call) {
     cut_to_shards(arguments_);
     cut_to_shards(results_);
   }
-  return {*call.op, *call.facts, tree_.arguments(call), arguments_, results_};
+  return {*call.op, *call.facts, program_.arguments(call), arguments_, results_};
 }
 
 // The whole of what is moved is the largest argument of PyTorch's collective, or else of the
 // nearest call that has any.
 Work WorkReader::collective_work(const Task& task) {
   double bytes = 0;
-  const StandIn* stand_in = stand_in_named(tree_.call(task.call).op->name());
-  if (stand_in != nullptr && !tree_.call(task.call).launches) {
-    bytes = bytes_of(sized(tree_.call(task.call)).results) *
+  const StandIn* stand_in = stand_in_named(program_.call(task.call).op->name());
+  if (stand_in != nullptr && !program_.call(task.call).launches) {
+    bytes = bytes_of(sized(program_.call(task.call)).results) *
             (stand_in->is_shard ? static_cast<double>(size_.world) : 1);
   }
-  for (CallId id = task.call; id != CallId::kNone; id = tree_.call(id).place.call) {
-    if (bytes > 0 && !tree_.call(id).is(Trait::kProcessGroupCall)) continue;
-    const SizedCall call = sized(tree_.call(id));
+  for (CallId id = task.call; id != CallId::kNone; id = program_.call(id).place.call) {
+    if (bytes > 0 && !program_.call(id).is(Trait::kProcessGroupCall)) continue;
+    const SizedCall call = sized(program_.call(id));
     std::map<int, double> by_argument;
     for (const SizedTensor& one : call.arguments) {
       // A function of autograd's takes each tensor as an argument of its own.
@@ -127,11 +127,11 @@ Work WorkReader::collective_work(const Task& task) {
 }
 
 Work WorkReader::operator()(const Task& task) {
-  const Call& own = tree_.call(task.call);
+  const Call& own = program_.call(task.call);
   if (task.kind == Task::Kind::kCollective) return collective_work(task);
   if (task.convolution != 0) {
     const bool grows = size_.growth != nullptr && size_.growth->takes_batch(own);
-    return convolution_work(entry(tree_.trace().convolutions(), task.convolution).problem(),
+    return convolution_work(entry(program_.trace().convolutions(), task.convolution).problem(),
                             grows ? size_.batch_ratio : 1);
   }
   if (own.op->kind() != pb::Operator::DISPATCHED) return {};

@@ -18,7 +18,7 @@ struct JobSize {
 // Tells a task's work from the operands of its call.
 class WorkReader {
  public:
-  WorkReader(const CallTree& tree, JobSize size);
+  WorkReader(const Program& program, JobSize size);
 
   Work operator()(const Task& task);
 
@@ -30,7 +30,7 @@ class WorkReader {
   void cut_to_shards(std::vector<SizedTensor>& tensors);
   Work collective_work(const Task& task);
 
-  const CallTree& tree_;
+  const Program& program_;
   JobSize size_;
   bool multiplies_in_tf32_;
   std::vector<TensorUse> uses_;

@@ -13,11 +13,11 @@ void Change::describe(DoubtId id, std::string text) {
 
 bool Change::scales_gradients() const {
   if (asked.amp) return *asked.amp == Precision::kFp16;
-  return tree.has_operator(Trait::kScalesGradients);
+  return program.has_operator(Trait::kScalesGradients);
 }
 
 std::vector<Pass> Change::passes_of_two_steps(std::string_view flag) const {
-  std::vector<Pass> passes = passes_of(tree);
+  std::vector<Pass> passes = passes_of(program);
   if (passes.empty() || passes.front().step == passes.back().step) {
     throw InputError(
         "{} needs two steps that each call a module, then backward(), then an optimizer, and this "
@@ -27,7 +27,7 @@ std::vector<Pass> Change::passes_of_two_steps(std::string_view flag) const {
   return passes;
 }
 
-ChangedTrace apply_what_ifs(const CallTree& traced, const Changes& asked, const Gpu& gpu) {
+ChangedTrace apply_what_ifs(const Program& traced, const Changes& asked, const Gpu& gpu) {
   ChangedTrace changed;
   const pb::Provenance& provenance = traced.trace().provenance();
   if (asked.any()) require_full_trace(provenance, "a change to the program");
@@ -37,17 +37,17 @@ ChangedTrace apply_what_ifs(const CallTree& traced, const Changes& asked, const 
   if (const auto step = asked.accumulate > 1 ? step_window(traced) : std::nullopt) {
     changed.notes.traced_passes = step->batches + step->left_out;
   }
-  std::optional<CallTree> tree;
+  std::optional<Program> program;
   for (const auto make :
        {free_early, share_graph_pool, remove_graphs, change_precision, change_attention,
         freeze_parameters, checkpoint_modules, follow_plan, change_optimizer, spread_over_gpus,
         accumulate_gradients, capture_graphs}) {
-    Change change(tree ? *tree : traced, asked, gpu, changed.notes);
+    Change change(program ? *program : traced, asked, gpu, changed.notes);
     if (!make(change)) continue;
     changed.notes.changes_kernels |= make == change_precision;
     changed.notes.has_new_convolutions |= change.out().has_new_convolutions();
     changed.trace = std::move(change.out()).finish();
-    tree.emplace(**changed.trace);
+    program.emplace(**changed.trace);
   }
   return changed;
 }

@@ -23,16 +23,16 @@ class BeyondRewriting : public InputError {
 
 class Change {
  public:
-  Change(const CallTree& source, const Changes& what_ifs, const Gpu& card, ChangeNotes& all_notes)
-      : tree(source), asked(what_ifs), gpu(card), notes(all_notes) {}
+  Change(const Program& source, const Changes& what_ifs, const Gpu& card, ChangeNotes& all_notes)
+      : program(source), asked(what_ifs), gpu(card), notes(all_notes) {}
 
-  const CallTree& tree;
+  const Program& program;
   const Changes& asked;
   const Gpu& gpu;  // only its compute capability may matter
   ChangeNotes& notes;
 
   // Made on first use.
-  TraceRewriter& out() { return out_ ? *out_ : out_.emplace(tree); }
+  TraceRewriter& out() { return out_ ? *out_ : out_.emplace(program); }
 
   // Whether the changed program has a GradScaler, which goes with fp16.
   [[nodiscard]] bool scales_gradients() const;
@@ -72,6 +72,6 @@ struct ChangedTrace {
   ChangeNotes notes;
 };
 
-ChangedTrace apply_what_ifs(const CallTree& traced, const Changes& asked, const Gpu& gpu);
+ChangedTrace apply_what_ifs(const Program& traced, const Changes& asked, const Gpu& gpu);
 
 }  // namespace vramcast

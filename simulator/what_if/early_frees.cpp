@@ -10,9 +10,9 @@ bool free_early(Change& change) {
   std::ranges::stable_sort(frees, {}, &EarlyFree::event);
   TraceRewriter& out = change.out();
   auto next = frees.begin();
-  for (int i = 0; i < change.tree.trace().events_size(); ++i) {
+  for (int i = 0; i < change.program.trace().events_size(); ++i) {
     // What is gone cannot be saved any more.
-    const auto& saved = change.tree.trace().events(i).saved().tensor().storages();
+    const auto& saved = change.program.trace().events(i).saved().tensor().storages();
     const bool is_gone =
         !saved.empty() && saved[0] != 0 && !out.is_alive(out.bound(StorageId{saved[0]}));
     if (!is_gone) out.copy(i);

@@ -19,14 +19,14 @@ void OldHolders::let_go(StorageId old) {
 }
 
 void OldHolders::replace_save(int event, NewSave save) {
-  for (const std::uint32_t old : tree_.trace().events(event).saved().tensor().storages()) {
+  for (const std::uint32_t old : program_.trace().events(event).saved().tensor().storages()) {
     old_[old].saves.emplace_back(event, save);
   }
 }
 
 void OldHolders::release_save(int event, StorageId old) {
   auto& [held, saves] = old_[index_of(old)];
-  const SavedTensor* saved = tree_.saves().at(event);
+  const SavedTensor* saved = program_.saves().at(event);
   if (saved == nullptr) return;
   const auto found = std::ranges::find(saves, saved->event, &std::pair<int, NewSave>::first);
   if (found == saves.end()) return;
@@ -38,7 +38,7 @@ void OldHolders::release_save(int event, StorageId old) {
 }
 
 bool OldHolders::follow(int event) {
-  const pb::Event& old = tree_.trace().events(event);
+  const pb::Event& old = program_.trace().events(event);
   if (old.has_unheld()) {
     let_go(StorageId{old.unheld()});
   } else if (old.has_saved_released()) {

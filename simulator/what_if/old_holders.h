@@ -8,8 +8,8 @@ namespace vramcast {
 // as long as the program held any old one that it replaces, or autograd any save that it replaces.
 class OldHolders {
  public:
-  OldHolders(const CallTree& source, TraceRewriter& out, ReferenceCounts& counts)
-      : tree_(source), out_(out), counts_(counts), old_(source.allocations().size()) {}
+  OldHolders(const Program& source, TraceRewriter& out, ReferenceCounts& counts)
+      : program_(source), out_(out), counts_(counts), old_(source.allocations().size()) {}
 
   // From now on `old` stands for `storage`.
   void adopt(StorageId old, NewStorage storage);
@@ -30,7 +30,7 @@ class OldHolders {
   void let_go(StorageId old);
   void release_save(int event, StorageId old);
 
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   ReferenceCounts& counts_;
   std::vector<Old> old_;

@@ -22,8 +22,8 @@ std::optional<StorageId> storage_let_go(const pb::Event& event) {
   return std::nullopt;
 }
 
-TraceRewriter::TraceRewriter(const CallTree& source)
-    : tree_(source),
+TraceRewriter::TraceRewriter(const Program& source)
+    : program_(source),
       source_(source.trace()),
       made_by_(source_.events_size()),
       bindings_(source.allocations().size()),
@@ -247,7 +247,7 @@ pb::Operands TraceRewriter::operands(std::span<const NewTensor> tensors) {
 
 // What became of each optimizer holds whichever events a change has dropped or repeated.
 LoadedTrace TraceRewriter::finish() && {
-  for (const int event : tree_.events_of(pb::Event::kNotice)) {
+  for (const int event : program_.events_of(pb::Event::kNotice)) {
     if (is_about_optimizer(source_.events(event))) add() = source_.events(event);
   }
   return {std::move(draft_), "the changed trace"};

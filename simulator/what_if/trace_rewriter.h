@@ -9,7 +9,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 #include "proto/trace_reader.h"
 
 namespace vramcast {
@@ -26,7 +26,7 @@ std::optional<StorageId> storage_let_go(const pb::Event& event);
 
 class TraceRewriter {
  public:
-  explicit TraceRewriter(const CallTree& source);
+  explicit TraceRewriter(const Program& source);
 
   // Adds an old event, about the storages that its own are bound to, and returns it for editing.
   // Left out, and returned as a scratch message, are thread switches, segments, and events about a
@@ -96,7 +96,7 @@ class TraceRewriter {
   void switch_to(std::uint32_t thread);
   NewStorage note_allocation(pb::Allocate& request);
 
-  const CallTree& tree_;
+  const Program& program_;
   const pb::Trace& source_;
   TraceDraft draft_;
   pb::Event scratch_;

@@ -18,11 +18,11 @@ bool has_efficient_layout(const pb::Tensor& output) {
 
 }  // namespace
 
-std::vector<StorageId> outputs_copied_from_efficient_attention(const CallTree& tree) {
+std::vector<StorageId> outputs_copied_from_efficient_attention(const Program& program) {
   std::set<StorageId> outputs;
-  for (const Call& call : tree.calls()) {
+  for (const Call& call : program.calls()) {
     if (call.is(Trait::kKeepsQueryLayout)) {
-      const std::vector<TensorUse> results = tree.tensors(*call.results);
+      const std::vector<TensorUse> results = program.tensors(*call.results);
       // In floats, it stands for the memory-efficient kernel already.
       if (!results.empty() && results[0].tensor->element_bytes() < 4 &&
           !has_efficient_layout(*results[0].tensor)) {
@@ -30,7 +30,7 @@ std::vector<StorageId> outputs_copied_from_efficient_attention(const CallTree& t
       }
     } else if (call.is(Trait::kClones) && call.place.phase != pb::BACKWARD) {
       // It is copied on any card.
-      for (const TensorUse& source : tree.tensors(call.begin->arguments())) {
+      for (const TensorUse& source : program.tensors(call.begin->arguments())) {
         outputs.erase(source.storage);
       }
     }

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 
@@ -11,6 +11,6 @@ namespace vramcast {
 // Flash and cuDNN attention lay their output out like the query. The memory-efficient kernel, which
 // those use instead, always puts the batch first and the heads after the positions. A program
 // that used another layout as it came, as nn.MultiheadAttention does, then has to copy it.
-std::vector<StorageId> outputs_copied_from_efficient_attention(const CallTree& tree);
+std::vector<StorageId> outputs_copied_from_efficient_attention(const Program& program);
 
 }  // namespace vramcast

@@ -92,11 +92,11 @@ class Product : public testing::Test {
 
   [[nodiscard]] bool is_gradient_of(std::uint32_t gradient, std::uint32_t tensor) const {
     const pb::Tensor* shape = &trace_.values(0).items(0).tensor();
-    return CallTree(trace_).edges().is_gradient_of({shape, StorageId{gradient}, 0},
-                                                   {shape, StorageId{tensor}, 0});
+    return Program(trace_).edges().is_gradient_of({shape, StorageId{gradient}, 0},
+                                                  {shape, StorageId{tensor}, 0});
   }
   [[nodiscard]] int save_ended_by(int event) const {
-    return CallTree(trace_).saves().at(event)->event;
+    return Program(trace_).saves().at(event)->event;
   }
 
  private:
@@ -135,13 +135,13 @@ TEST_F(Product, WithoutNumbersItIsThatOfTheNodeThatRanOrElseTheLatest) {
 
 TEST(StoredProgram, HasOneTrainedModelWhoseGradientsArriveInEachPass) {
   const LoadedTrace trace(std::filesystem::path(VRAMCAST_SOURCES) / "traces/yolov3-bs16.vtrace");
-  const CallTree tree(*trace);
-  ASSERT_EQ(tree.models().trained().size(), 1);
-  EXPECT_EQ(tree.models().parameter_count(), kYoloParameters);
-  EXPECT_EQ(tree.models().main_calls().size(), 3);
-  EXPECT_EQ(passes_of(tree).size(), 3);
-  EXPECT_EQ(std::ranges::count(tree.backward().nodes(), true, &BackwardNode::is_last), 3);
-  EXPECT_EQ(tree.backward().arrivals().size(), 3 * tree.models().parameters().size());
+  const Program program(*trace);
+  ASSERT_EQ(program.models().trained().size(), 1);
+  EXPECT_EQ(program.models().parameter_count(), kYoloParameters);
+  EXPECT_EQ(program.models().main_calls().size(), 3);
+  EXPECT_EQ(passes_of(program).size(), 3);
+  EXPECT_EQ(std::ranges::count(program.backward().nodes(), true, &BackwardNode::is_last), 3);
+  EXPECT_EQ(program.backward().arrivals().size(), 3 * program.models().parameters().size());
 }
 
 }  // namespace

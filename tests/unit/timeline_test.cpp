@@ -13,7 +13,7 @@ class Step {
   Step& run(double seconds, Kind kind = Kind::kLaunch, Task::Kind task = Task::Kind::kKernel,
             std::uint32_t stream = 0, std::int32_t device = 0) {
     add({.kind = kind, .task = times_.size(), .device = device, .stream = stream});
-    program_.tasks.push_back({.kind = task, .kernels = 1});
+    lowered_.tasks.push_back({.kind = task, .kernels = 1});
     times_.push_back({.compute = seconds});
     return *this;
   }
@@ -22,15 +22,15 @@ class Step {
                 .count = static_cast<std::uint32_t>(seconds / kernel_constants().operator_call)});
   }
   Step& add(Command command) {
-    if (command.kind == Kind::kLaunch) ++program_.ordinals;
-    command.ordinal = program_.ordinals;
-    program_.commands.push_back(command);
+    if (command.kind == Kind::kLaunch) ++lowered_.ordinals;
+    command.ordinal = lowered_.ordinals;
+    lowered_.commands.push_back(command);
     return *this;
   }
-  [[nodiscard]] double seconds() const { return run_timeline(program_, times_).step; }
+  [[nodiscard]] double seconds() const { return run_timeline(lowered_, times_).step; }
 
  private:
-  StepProgram program_;
+  StepProgram lowered_;
   std::vector<KernelTime> times_;
 };
 

@@ -24,10 +24,10 @@ using Successors = std::map<StorageId, StorageId>;
 class Accumulation {
  public:
   explicit Accumulation(Change& change)
-      : tree_(change.tree),
+      : program_(change.program),
         out_(change.out()),
         parts_(std::min(change.asked.accumulate, kMostPartsWritten)),
-        validation_(tree_, out_, change.asked.accumulate) {}
+        validation_(program_, out_, change.asked.accumulate) {}
 
   void run(const std::vector<Pass>& passes) {
     int next = 0;
@@ -37,29 +37,29 @@ class Accumulation {
       // step's only one, the second is copied instead.
       const size_t model = i == 0 && passes[0].ends_step ? 1 : i;
       const Successors heirs =
-          model == 0 ? Successors() : successors(tree_, passes[model - 1], passes[model]);
+          model == 0 ? Successors() : successors(program_, passes[model - 1], passes[model]);
       for (std::int64_t part = 1; part < parts_; ++part) {
         if (model == i) hand_over(heirs);
         copy_later_part(passes[model], heirs);
         if (model != i) hand_over(heirs);
       }
     }
-    for (; next < tree_.trace().events_size(); ++next) copy_first_part(next);
+    for (; next < program_.trace().events_size(); ++next) copy_first_part(next);
   }
 
  private:
   [[nodiscard]] std::vector<TensorUse> gradient_and_parameter(int event) const {
-    const pb::Role& role = tree_.trace().events(event).role();
-    return role.kind() == pb::Role::GRADIENT ? tree_.tensors(role.tensors())
+    const pb::Role& role = program_.trace().events(event).role();
+    return role.kind() == pb::Role::GRADIENT ? program_.tensors(role.tensors())
                                              : std::vector<TensorUse>();
   }
 
   // The insides of a view, and the like. They are much of a pass, and one copy of them is enough.
   [[nodiscard]] bool is_idle(int event) const {
-    const pb::Event& own = tree_.trace().events(event);
+    const pb::Event& own = program_.trace().events(event);
     if (!own.has_operator_begin() && !own.has_operator_end()) return false;
     const CallId id = structure_.call_at(event);
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     return structure_.only_views(id) && call.op->kind() == pb::Operator::DISPATCHED &&
            !(structure_.is_statement(id) && call.place.phase != pb::BACKWARD) &&
            !call.begin->has_sequence();
@@ -92,7 +92,7 @@ class Accumulation {
     // What outlives the pass and is not for the next one to free: the first part's copy stays.
     std::map<StorageId, NewStorage> spare;
     for (int i = pass.begin; i < pass.end; ++i) {
-      const pb::Event& event = tree_.trace().events(i);
+      const pb::Event& event = program_.trace().events(i);
       if (event.has_repeats() || is_idle(i) ||
           (event.has_free() && kept_.contains(out_.bound(StorageId{event.free()}))))
         continue;
@@ -101,8 +101,9 @@ class Accumulation {
         continue;
       }
       if (const StorageId made = out_.made_by(i); event.has_allocate()) {
-        const int freed = tree_.allocation(made).free_event;
-        if (freed >= pass.end && freed < tree_.trace().events_size() && !inherited.contains(made))
+        const int freed = program_.allocation(made).free_event;
+        if (freed >= pass.end && freed < program_.trace().events_size() &&
+            !inherited.contains(made))
           spare[made] = out_.bound(made);
       }
       out_.copy(i);
@@ -129,9 +130,9 @@ class Accumulation {
     out_.declare(pb::Role::GRADIENT, sum, out_.bound(uses.back()));
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
-  const CallStructure& structure_ = tree_.structure();
+  const CallStructure& structure_ = program_.structure();
   std::int64_t parts_;
   WholeValidation validation_;
   std::map<Address, NewTensor> sums_;  // by parameter
@@ -143,12 +144,12 @@ class Accumulation {
 bool accumulate_gradients(Change& change) {
   const std::int64_t parts = change.asked.accumulate;
   if (parts == 1) return false;
-  const pb::Recipe& recipe = change.tree.trace().provenance().recipe();
+  const pb::Recipe& recipe = change.program.trace().provenance().recipe();
   if (const auto traced = traced_change(recipe, "accumulate").accumulate; traced > 1) {
     throw BeyondRewriting("the trace already has --accumulate {}", traced);
   }
   const std::vector<Pass> passes = change.passes_of_two_steps("--accumulate");
-  if (change.tree.backward().has_updates()) {
+  if (change.program.backward().has_updates()) {
     throw InputError("stepping in backward leaves no gradients to accumulate");
   }
   Accumulation(change).run(passes);

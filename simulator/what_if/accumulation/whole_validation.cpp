@@ -6,11 +6,11 @@
 
 namespace vramcast {
 
-WholeValidation::WholeValidation(const CallTree& tree, TraceRewriter& out, std::int64_t parts)
-    : tree_(tree), out_(out), parts_(static_cast<double>(parts)) {
-  for (const ModuleCall& call : tree.models().calls()) {
+WholeValidation::WholeValidation(const Program& program, TraceRewriter& out, std::int64_t parts)
+    : program_(program), out_(out), parts_(static_cast<double>(parts)) {
+  for (const ModuleCall& call : program.models().calls()) {
     const bool validates = call.phase == pb::VALIDATION;
-    if (validates && !growth_) growth_.emplace(tree);
+    if (validates && !growth_) growth_.emplace(program);
     const auto& inputs = call.arguments->storages();
     (validates ? validated_ : trained_on_).insert(inputs.begin(), inputs.end());
   }
@@ -18,7 +18,7 @@ WholeValidation::WholeValidation(const CallTree& tree, TraceRewriter& out, std::
 
 void WholeValidation::restore(int event, pb::Event& copy) {
   if (!growth_) return;
-  const Place& place = tree_.place(event);
+  const Place& place = program_.place(event);
   const bool validates = place.phase == pb::VALIDATION;
   if (copy.has_allocate()) {
     const StorageId storage = out_.made_by(event);
@@ -29,9 +29,9 @@ void WholeValidation::restore(int event, pb::Event& copy) {
         Bytes(copy.allocate().bytes()).times(std::pow(parts_, growth_->degree(storage)));
     copy.mutable_allocate()->set_bytes(whole.count());
   } else if (validates && copy.library_call().convolution() != 0 &&
-             growth_->takes_batch(tree_.call(place.call))) {
+             growth_->takes_batch(program_.call(place.call))) {
     pb::ConvolutionProblem problem =
-        entry(tree_.trace().convolutions(), copy.library_call().convolution()).problem();
+        entry(program_.trace().convolutions(), copy.library_call().convolution()).problem();
     for (auto* operand : {problem.mutable_input(), problem.mutable_output()}) {
       operand->set_sizes(0, scaled_count(operand->sizes(0), parts_));
     }

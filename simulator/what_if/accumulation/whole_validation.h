@@ -11,12 +11,12 @@ namespace vramcast {
 // requests are scaled up beforehand.
 class WholeValidation {
  public:
-  WholeValidation(const CallTree& tree, TraceRewriter& out, std::int64_t parts);
+  WholeValidation(const Program& program, TraceRewriter& out, std::int64_t parts);
 
   void restore(int event, pb::Event& copy);
 
  private:
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   double parts_;
   std::optional<BatchAnalysis> growth_;  // only for a trace that validates

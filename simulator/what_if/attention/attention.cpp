@@ -24,9 +24,10 @@ bool is_plain(const TensorUse& use) {
 }
 
 // Flash attention is given padded heads, so their width is taken from the program's own call.
-bool has_aligned_heads(const CallTree& tree, const Call& call) {
+bool has_aligned_heads(const Program& program, const Call& call) {
   constexpr std::int64_t kAlignedFloats = 4;
-  const std::vector<TensorUse> given = tree.tensors(tree.call(call.place.call).begin->arguments());
+  const std::vector<TensorUse> given =
+      program.tensors(program.call(call.place.call).begin->arguments());
   return given.empty() || !is_plain(given[0]) || given[0].tensor->sizes(3) % kAlignedFloats == 0;
 }
 
@@ -36,9 +37,9 @@ bool takes_grouped_heads(const pb::Provenance& traced) {
   return std::pair(own.major, own.minor) >= std::pair(first.major, first.minor);
 }
 
-bool falls_back(const CallTree& tree, const Call& call, bool is_before_ampere) {
+bool falls_back(const Program& program, const Call& call, bool is_before_ampere) {
   if (!call.is(Trait::kFusedAttention)) return false;
-  const std::vector<TensorUse> inputs = tree.tensors(call.begin->arguments());
+  const std::vector<TensorUse> inputs = program.tensors(call.begin->arguments());
   if (inputs.size() < 3 || call.results->storages_size() < 2 ||
       !std::all_of(inputs.begin(), inputs.begin() + 3, is_plain))
     return false;
@@ -46,23 +47,23 @@ bool falls_back(const CallTree& tree, const Call& call, bool is_before_ampere) {
   const bool is_float = query.element_bytes() == sizeof(float);
   if (!is_float && !is_before_ampere) return false;
   const bool is_grouped = query.sizes(1) != inputs[1].tensor->sizes(1);
-  return is_bfloat16(tree.trace(), query) || (is_float && !has_aligned_heads(tree, call)) ||
-         (is_grouped && !takes_grouped_heads(tree.trace().provenance()));
+  return is_bfloat16(program.trace(), query) || (is_float && !has_aligned_heads(program, call)) ||
+         (is_grouped && !takes_grouped_heads(program.trace().provenance()));
 }
 
 class Fallback {
  public:
   Fallback(Change& change, const std::set<const Call*>& calls)
-      : tree_(change.tree), out_(change.out()), calls_(calls) {}
+      : program_(change.program), out_(change.out()), calls_(calls) {}
 
   void run() {
     std::uint32_t calls = 0;
-    for (int i = 0; i < tree_.trace().events_size(); ++i) {
-      const pb::Event& event = tree_.trace().events(i);
+    for (int i = 0; i < program_.trace().events_size(); ++i) {
+      const pb::Event& event = program_.trace().events(i);
       if (event.has_thread()) continue;
       out_.pin_thread(out_.thread_of(i));
       if (event.has_operator_begin()) {
-        const Call& call = tree_.call(CallId{++calls});
+        const Call& call = program_.call(CallId{++calls});
         if (i > replaced_until_ && replace(i, call)) replaced_until_ = call.end_event;
       }
       follow(i);
@@ -73,7 +74,7 @@ class Fallback {
   // The fused call's log-sum-exp is saved for its node alone, so it tells which call a backward
   // pass is of, and how long the node lives.
   bool replace(int event, const Call& call) {
-    if (call.end_event == tree_.trace().events_size()) return false;
+    if (call.end_event == program_.trace().events_size()) return false;
     if (calls_.contains(&call)) {
       forward(event, call);
       return true;
@@ -89,13 +90,13 @@ class Fallback {
   }
 
   void forward(int event, const Call& call) {
-    const std::vector<TensorUse> inputs = tree_.tensors(call.begin->arguments());
+    const std::vector<TensorUse> inputs = program_.tensors(call.begin->arguments());
     MathAttention math(out_, counts_,
                        {out_.bound(inputs[0]), out_.bound(inputs[1]), out_.bound(inputs[2])},
-                       argument(*call.op, tree_.arguments(call), "dropout_p").real() > 0);
+                       argument(*call.op, program_.arguments(call), "dropout_p").real() > 0);
     const StorageId log_sum{call.results->storages(1)};
     // Under a checkpoint, autograd is seen to save nothing, and yet the node has what it needs.
-    const bool saves = !tree_.events_of(pb::Event::kSaved, event, call.end_event).empty() ||
+    const bool saves = !program_.events_of(pb::Event::kSaved, event, call.end_event).empty() ||
                        (call.begin->grad_enabled() && call.place.phase == pb::BACKWARD);
     begin(event, kMathAttention);
     const NewTensor output = math.forward(saves && log_sum != StorageId::kNone);
@@ -105,7 +106,7 @@ class Fallback {
 
   void backward(int event, const Call& call, MathAttention& math) {
     begin(event, std::string(kMathAttention) + "_backward");
-    end(call, math.backward(out_.bound(tree_.tensors(call.begin->arguments())[0])));
+    end(call, math.backward(out_.bound(program_.tensors(call.begin->arguments())[0])));
   }
 
   void begin(int event, std::string_view name) {
@@ -123,7 +124,7 @@ class Fallback {
   }
 
   void follow(int i) {
-    const pb::Event& event = tree_.trace().events(i);
+    const pb::Event& event = program_.trace().events(i);
     const bool is_replaced = i <= replaced_until_;
     if (const auto node = by_log_sum_.find(StorageId{event.free()}); node != by_log_sum_.end()) {
       node->second.release();
@@ -136,22 +137,22 @@ class Fallback {
     if (event.has_allocate()) holders_.adopt(out_.made_by(i), out_.bound(out_.made_by(i)));
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   const std::set<const Call*>& calls_;
   ReferenceCounts counts_{out_};
-  OldHolders holders_{tree_, out_, counts_};
+  OldHolders holders_{program_, out_, counts_};
   std::map<StorageId, MathAttention> by_log_sum_;
   int replaced_until_ = -1;
 };
 
 // It is emulated there, and cuDNN is not used for it.
 void note_bfloat16(Change& change) {
-  const CallTree& tree = change.tree;
-  const bool convolves = std::ranges::any_of(tree.calls(), [&](const Call& call) {
+  const Program& program = change.program;
+  const bool convolves = std::ranges::any_of(program.calls(), [&](const Call& call) {
     if (!call.is(Trait::kCudnnConvolution)) return false;
-    const std::vector<TensorUse> inputs = tree.tensors(call.begin->arguments());
-    return !inputs.empty() && is_bfloat16(tree.trace(), *inputs[0].tensor);
+    const std::vector<TensorUse> inputs = program.tensors(call.begin->arguments());
+    return !inputs.empty() && is_bfloat16(program.trace(), *inputs[0].tensor);
   });
   if (!convolves) return;
   change.notes.notes.push_back({{DoubtId::kBf16,
@@ -163,15 +164,15 @@ void note_bfloat16(Change& change) {
 }  // namespace
 
 bool change_attention(Change& change) {
-  const CallTree& tree = change.tree;
+  const Program& program = change.program;
   const bool is_old = change.gpu.card.compute_capability < kAmpere;
-  const bool was_old = tree.trace().provenance().device().compute_capability() < kAmpere;
+  const bool was_old = program.trace().provenance().device().compute_capability() < kAmpere;
   // Otherwise the trace shows what such a card really did.
   if (!change.asked.amp && (!is_old || was_old)) return false;
   if (is_old) note_bfloat16(change);
   std::set<const Call*> calls;
-  for (const Call& call : tree.calls()) {
-    if (falls_back(tree, call, is_old)) calls.insert(&call);
+  for (const Call& call : program.calls()) {
+    if (falls_back(program, call, is_old)) calls.insert(&call);
   }
   if (calls.empty()) return false;
   Fallback(change, calls).run();

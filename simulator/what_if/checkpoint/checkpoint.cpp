@@ -13,15 +13,15 @@ namespace vramcast {
 namespace {
 
 // What a call made, did not return, and left with the program.
-Bytes left_behind(const CallTree& tree, const Member& call) {
-  if (call.end == tree.trace().events_size()) return {};
-  const auto& results = tree.trace().events(call.end).module_end().storages();
+Bytes left_behind(const Program& program, const Member& call) {
+  if (call.end == program.trace().events_size()) return {};
+  const auto& results = program.trace().events(call.end).module_end().storages();
   Bytes total;
-  for (const StorageId id : tree.storages().born_between(call.begin, call.end)) {
-    const StorageFacts& facts = tree.storages()[id];
+  for (const StorageId id : program.storages().born_between(call.begin, call.end)) {
+    const StorageFacts& facts = program.storages()[id];
     if (facts.is_operand && facts.let_go > call.end && !facts.is_cached_cast() &&
         std::ranges::count(results, index_of(id)) == 0) {
-      total += tree.allocation(id).bytes;
+      total += program.allocation(id).bytes;
     }
   }
   return total;
@@ -39,23 +39,23 @@ void note_side_effects(Change& change, const Regions& regions) {
     const Region& region = regions.all()[id];
     if (!is_recomputed[id]) continue;
     Bytes left;
-    for (const Member& call : region.members) left += left_behind(change.tree, call);
+    for (const Member& call : region.members) left += left_behind(change.program, call);
     if (example == 0 && left > Bytes()) example = region.module;
-    most = std::max(most, by_step[change.tree.place(region.begin).step] += left);
+    most = std::max(most, by_step[change.program.place(region.begin).step] += left);
   }
   if (example == 0) return;
   change.notes.notes.push_back(
       {{DoubtId::kCheckpointSideEffects,
         fmt::format(
             "{} keeps tensors that it does not return, and may keep more when it is recomputed",
-            module_label(entry(change.tree.trace().modules(), example))),
+            module_label(entry(change.program.trace().modules(), example))),
         ErrorBound::up_to(most)}});
 }
 
 // A trace does not show what is saved under the program's own checkpoints.
 void note_own_checkpoints(Change& change, const Selection& selection) {
-  const pb::Trace& trace = change.tree.trace();
-  const ModuleSet repeated = modules_called_in_backward(change.tree);
+  const pb::Trace& trace = change.program.trace();
+  const ModuleSet repeated = modules_called_in_backward(change.program);
   std::uint32_t first = 0;
   for (const auto& [event, call] : selection) {
     const std::uint32_t module = trace.events(event).module_begin().module();
@@ -73,7 +73,7 @@ enum class Means : std::uint8_t { kCheckpoint, kPlan };
 
 bool rewrite(Change& change, const Selection& selection, Means means, std::string text) {
   const DoubtId id = means == Means::kPlan ? DoubtId::kPlan : DoubtId::kCheckpoint;
-  const Regions regions(change.tree, selection);
+  const Regions regions(change.program, selection);
   note_own_checkpoints(change, selection);
   const auto is_placeholder = [](const Save& save) { return save.owner != RegionId::kNone; };
   if (std::ranges::none_of(regions.saves(), is_placeholder)) {
@@ -83,8 +83,8 @@ bool rewrite(Change& change, const Selection& selection, Means means, std::strin
     return false;
   }
   const OutsideCopies copies =
-      means == Means::kPlan ? outside_copies(change.tree, regions) : OutsideCopies();
-  write_with_recomputation(change.tree, regions, copies, change.out());
+      means == Means::kPlan ? outside_copies(change.program, regions) : OutsideCopies();
+  write_with_recomputation(change.program, regions, copies, change.out());
   change.describe(id, std::move(text));
   // A plan runs no module's code a second time.
   if (means == Means::kCheckpoint) note_side_effects(change, regions);
@@ -99,9 +99,9 @@ bool rewrite(Change& change, const Selection& selection, Means means, std::strin
 
 }  // namespace
 
-ModuleSet modules_called_in_backward(const CallTree& tree) {
+ModuleSet modules_called_in_backward(const Program& program) {
   ModuleSet modules;
-  for (const ModuleCall& call : tree.module_calls()) {
+  for (const ModuleCall& call : program.module_calls()) {
     if (call.phase == pb::BACKWARD) modules.insert(call.module);
   }
   return modules;
@@ -109,13 +109,14 @@ ModuleSet modules_called_in_backward(const CallTree& tree) {
 
 bool checkpoint_selected(Change& change, const ModuleSet& modules) {
   return rewrite(
-      change, select_calls(change.tree, modules), Means::kCheckpoint,
+      change, select_calls(change.program, modules), Means::kCheckpoint,
       fmt::format("{} recomputed in the backward pass", counted(std::ssize(modules), "module")));
 }
 
 bool checkpoint_modules(Change& change) {
   if (change.asked.checkpoint.empty()) return false;
-  return checkpoint_selected(change, select_modules(change.tree.trace(), change.asked.checkpoint));
+  return checkpoint_selected(change,
+                             select_modules(change.program.trace(), change.asked.checkpoint));
 }
 
 bool follow_plan(Change& change) {
@@ -125,7 +126,7 @@ bool follow_plan(Change& change) {
     throw InputError("a plan cannot be captured in a CUDA graph; leave out --cuda-graphs");
   }
   return rewrite(
-      change, select_runs(change.tree, plan), Means::kPlan,
+      change, select_runs(change.program, plan), Means::kPlan,
       fmt::format("{} of modules recomputed or offloaded", counted(std::ssize(plan.runs), "run")));
 }
 

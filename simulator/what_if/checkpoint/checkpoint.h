@@ -6,7 +6,7 @@
 namespace vramcast {
 
 // Those that the program recomputes itself.
-ModuleSet modules_called_in_backward(const CallTree& tree);
+ModuleSet modules_called_in_backward(const Program& program);
 
 // As checkpoint_modules(), for modules that are already chosen.
 bool checkpoint_selected(Change& change, const ModuleSet& modules);

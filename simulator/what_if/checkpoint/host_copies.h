@@ -12,8 +12,8 @@ namespace vramcast {
 
 class HostCopies {
  public:
-  HostCopies(const CallTree& tree, TraceRewriter& out, ReferenceCounts& counts)
-      : facts_(tree.storages()), out_(out), counts_(counts) {}
+  HostCopies(const Program& program, TraceRewriter& out, ReferenceCounts& counts)
+      : facts_(program.storages()), out_(out), counts_(counts) {}
 
   // `version` is the event of the storage's last write, after which an earlier copy is stale.
   void store(SaveId id, const Save& save, int version);

@@ -5,15 +5,15 @@
 namespace vramcast {
 
 void KeptResults::offer(RegionId region, CallId call, int begin) {
-  if (is_product_.empty()) is_product_ = kept_products(tree_);
+  if (is_product_.empty()) is_product_ = kept_products(program_);
   if (!is_product_[static_cast<size_t>(call)]) return;
-  Kept& kept = kept_[region][begin] = {tree_.call(call).end_event, begin};
+  Kept& kept = kept_[region][begin] = {program_.call(call).end_event, begin};
   for (int i = begin; i < kept.end; ++i) {
-    const pb::Event& event = tree_.trace().events(i);
+    const pb::Event& event = program_.trace().events(i);
     if (event.has_kernel() || event.has_allocate()) kept.worked = i;
   }
-  for (const std::uint32_t id : tree_.call(call).results->storages()) {
-    if (id == 0 || tree_.allocations()[id].event < begin) continue;
+  for (const std::uint32_t id : program_.call(call).results->storages()) {
+    if (id == 0 || program_.allocations()[id].event < begin) continue;
     counts_.pin(kept.results.emplace_back(StorageId{id}, out_.bound(StorageId{id})).second);
   }
 }

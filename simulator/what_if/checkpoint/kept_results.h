@@ -19,8 +19,8 @@ class KeptResults {
   };
   using ByBegin = std::map<int, Kept>;
 
-  KeptResults(const CallTree& tree, TraceRewriter& out, ReferenceCounts& counts)
-      : tree_(tree), out_(out), counts_(counts) {}
+  KeptResults(const Program& program, TraceRewriter& out, ReferenceCounts& counts)
+      : program_(program), out_(out), counts_(counts) {}
 
   // For a call that has just ended within a selective region.
   void offer(RegionId region, CallId call, int begin);
@@ -33,7 +33,7 @@ class KeptResults {
   void unpin(const Kept& kept);
 
  private:
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   ReferenceCounts& counts_;
   std::vector<bool> is_product_;  // by call; made on first use

@@ -9,20 +9,20 @@
 namespace vramcast {
 namespace {
 
-std::set<StorageId> copied_by(const CallTree& tree, const Member& call) {
-  const Storages& facts = tree.storages();
-  const auto& given = tree.trace().events(call.begin).module_begin().arguments().storages();
+std::set<StorageId> copied_by(const Program& program, const Member& call) {
+  const Storages& facts = program.storages();
+  const auto& given = program.trace().events(call.begin).module_begin().arguments().storages();
   const auto is_copied = [&](std::uint32_t id) {
-    const Allocation& made = tree.allocations()[id];
+    const Allocation& made = program.allocations()[id];
     return id != 0 && made.event < call.begin && made.bytes <= kLargestOutsideCopy &&
            (facts[id].role == pb::Role::BUFFER || !facts[id].serves_as_weight()) &&
            !facts[id].is_cached_cast() && std::ranges::find(given, id) == given.end();
   };
   std::set<StorageId> copied;
-  for (const int i : tree.events_of(pb::Event::kOperatorBegin, call.begin, call.end)) {
-    const pb::Operands& arguments = tree.trace().events(i).operator_begin().arguments();
+  for (const int i : program.events_of(pb::Event::kOperatorBegin, call.begin, call.end)) {
+    const pb::Operands& arguments = program.trace().events(i).operator_begin().arguments();
     if (std::ranges::none_of(arguments.storages(), is_copied)) continue;
-    for (const TensorUse& use : tree.tensors(arguments)) {
+    for (const TensorUse& use : program.tensors(arguments)) {
       if (is_copied(index_of(use.storage)) && !use.tensor->requires_grad())
         copied.insert(use.storage);
     }
@@ -37,7 +37,7 @@ std::span<const StorageId> OutsideCopies::of(int member_begin) const {
   return found == by_member.end() ? std::span<const StorageId>() : found->second;
 }
 
-OutsideCopies outside_copies(const CallTree& tree, const Regions& regions) {
+OutsideCopies outside_copies(const Program& program, const Regions& regions) {
   // Batch norm's statistics would add many events, and so slow the planner, to no effect.
   constexpr Bytes kLargestLeftOut{65'536};
   constexpr Bytes kSmallestBlock{512};
@@ -46,9 +46,9 @@ OutsideCopies outside_copies(const CallTree& tree, const Regions& regions) {
   for (const Region& region : regions.all()) {
     if (region.treatment == Treatment::kOffload) continue;
     for (const Member& call : region.members) {
-      Bytes& left_out = by_step[tree.place(call.begin).step];
-      for (const StorageId id : copied_by(tree, call)) {
-        const Bytes bytes = tree.allocation(id).bytes;
+      Bytes& left_out = by_step[program.place(call.begin).step];
+      for (const StorageId id : copied_by(program, call)) {
+        const Bytes bytes = program.allocation(id).bytes;
         if (bytes > kLargestLeftOut) {
           copies.by_member[call.begin].push_back(id);
         } else {

@@ -18,6 +18,6 @@ struct OutsideCopies {
   [[nodiscard]] std::span<const StorageId> of(int member_begin) const;
 };
 
-OutsideCopies outside_copies(const CallTree& tree, const Regions& regions);
+OutsideCopies outside_copies(const Program& program, const Regions& regions);
 
 }  // namespace vramcast

@@ -28,10 +28,10 @@ std::map<std::string, std::uint32_t> modules_of(const pb::Trace& trace, std::uin
   return found;
 }
 
-ModelOutline outline_of(const CallTree& tree, std::uint32_t model) {
-  ModelOutline outline = {.parameters = empty_plan(tree, model).parameters};
-  for (const auto& [path, id] : modules_of(tree.trace(), model)) {
-    outline.modules[path] = {own_class(entry(tree.trace().modules(), id))};
+ModelOutline outline_of(const Program& program, std::uint32_t model) {
+  ModelOutline outline = {.parameters = empty_plan(program, model).parameters};
+  for (const auto& [path, id] : modules_of(program.trace(), model)) {
+    outline.modules[path] = {own_class(entry(program.trace().modules(), id))};
   }
   return outline;
 }
@@ -61,11 +61,11 @@ std::uint32_t unwrapped(const pb::Trace& trace, std::uint32_t root) {
              : root;
 }
 
-Plan empty_plan(const CallTree& tree, std::uint32_t model) {
-  const pb::Trace& trace = tree.trace();
+Plan empty_plan(const Program& program, std::uint32_t model) {
+  const pb::Trace& trace = program.trace();
   const pb::Module& module = entry(trace.modules(), model);
   Plan plan = {own_class(module), std::ssize(modules_of(trace, model))};
-  const Model* found = tree.models().trained_at(module.parent() == 0 ? model : module.parent());
+  const Model* found = program.models().trained_at(module.parent() == 0 ? model : module.parent());
   if (found == nullptr || is_sharded(trace)) return plan;
   plan.parameters = 0;
   for (const Weight* one : found->parameters) *plan.parameters += element_count(*one->use.tensor);
@@ -80,15 +80,15 @@ PlanMember plan_member(const pb::Trace& trace, std::uint32_t model, std::uint32_
   return {own.path().substr(skipped), own_class(own), call};
 }
 
-std::vector<std::uint32_t> find_models(const CallTree& tree, const Plan& plan) {
-  const pb::Trace& trace = tree.trace();
+std::vector<std::uint32_t> find_models(const Program& program, const Plan& plan) {
+  const pb::Trace& trace = program.trace();
   std::vector<std::uint32_t> models;
   std::string cause = "the trace has no " + plan.model;
   for (std::uint32_t id = 1; id <= static_cast<std::uint32_t>(trace.modules_size()); ++id) {
     if (entry(trace.modules(), id).parent() != 0) continue;
     const std::uint32_t model = unwrapped(trace, id);
     if (own_class(entry(trace.modules(), model)) != plan.model) continue;
-    const std::string fault = plan_mismatch(plan, outline_of(tree, model));
+    const std::string fault = plan_mismatch(plan, outline_of(program, model));
     if (fault.empty()) models.push_back(model);
     cause = fmt::format("the trace has a {}, but {}", plan.model, fault);
   }
@@ -96,9 +96,9 @@ std::vector<std::uint32_t> find_models(const CallTree& tree, const Plan& plan) {
   throw InputError("the plan is for another model: {}; make one with `vramcast advise`", cause);
 }
 
-Selection select_runs(const CallTree& tree, const Plan& plan) {
-  const pb::Trace& trace = tree.trace();
-  const std::vector<std::uint32_t> models = find_models(tree, plan);
+Selection select_runs(const Program& program, const Plan& plan) {
+  const pb::Trace& trace = program.trace();
+  const std::vector<std::uint32_t> models = find_models(program, plan);
   const auto runs = runs_by_call(trace, plan, models);
 
   Selection selection;
@@ -106,7 +106,7 @@ Selection select_runs(const CallTree& tree, const Plan& plan) {
   std::map<size_t, int> firsts;        // the event of each run's first member in it
   int pass_end = -1;
   int member_end = -1;
-  for (const ModuleCall& call : tree.module_calls()) {
+  for (const ModuleCall& call : program.module_calls()) {
     if (call.begin > pass_end) {
       if (!std::ranges::binary_search(models, call.module) || call.phase != pb::FORWARD) continue;
       pass_end = call.end;

@@ -11,13 +11,13 @@ namespace vramcast {
 std::uint32_t unwrapped(const pb::Trace& trace, std::uint32_t root);
 
 // A plan for that model, with no runs yet.
-Plan empty_plan(const CallTree& tree, std::uint32_t model);
+Plan empty_plan(const Program& program, std::uint32_t model);
 
 PlanMember plan_member(const pb::Trace& trace, std::uint32_t model, std::uint32_t module, int call);
 
 // Both throw InputError, naming the mismatch, if the plan is for no model of the trace.
-std::vector<std::uint32_t> find_models(const CallTree& tree, const Plan& plan);  // in order
-Selection select_runs(const CallTree& tree, const Plan& plan);
+std::vector<std::uint32_t> find_models(const Program& program, const Plan& plan);  // in order
+Selection select_runs(const Program& program, const Plan& plan);
 
 // Whether FSDP gathers and frees the weights of that module, or of any.
 bool is_sharded(const pb::Module& module);

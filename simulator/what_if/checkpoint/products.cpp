@@ -6,8 +6,8 @@
 
 namespace vramcast {
 
-std::vector<bool> kept_products(const CallTree& tree) {
-  const std::vector<Call>& calls = tree.calls();
+std::vector<bool> kept_products(const Program& program) {
+  const std::vector<Call>& calls = program.calls();
   std::vector<bool> kept(calls.size());
   std::vector<bool> is_within(calls.size());
   for (size_t id = 1; id < calls.size(); ++id) {
@@ -21,15 +21,16 @@ std::vector<bool> kept_products(const CallTree& tree) {
   return kept;
 }
 
-std::optional<StorageId> sum_made_apart(const CallTree& tree, int begin) {
-  const pb::OperatorBegin& call = tree.trace().events(begin).operator_begin();
-  const CallId parent = tree.place(begin).call;
-  const OperatorFacts& own = tree.facts_of(call.operator_());
+std::optional<StorageId> sum_made_apart(const Program& program, int begin) {
+  const pb::OperatorBegin& call = program.trace().events(begin).operator_begin();
+  const CallId parent = program.place(begin).call;
+  const OperatorFacts& own = program.facts_of(call.operator_());
   if (parent == CallId::kNone || call.arguments().storages().empty() || !own.is(Trait::kAdds) ||
       !own.is(Trait::kInPlace)) {
     return std::nullopt;
   }
-  if (!tree.call(parent).is(Trait::kLinearLayer) && !tree.call(parent).is(Trait::kMathAttention)) {
+  if (!program.call(parent).is(Trait::kLinearLayer) &&
+      !program.call(parent).is(Trait::kMathAttention)) {
     return std::nullopt;
   }
   return StorageId{call.arguments().storages(0)};

@@ -35,22 +35,22 @@ namespace {
 
 class Writer {
  public:
-  Writer(const CallTree& tree, const Regions& regions, const OutsideCopies& copies,
+  Writer(const Program& program, const Regions& regions, const OutsideCopies& copies,
          TraceRewriter& out)
-      : tree_(tree),
+      : program_(program),
         regions_(regions),
-        facts_(tree.storages()),
+        facts_(program.storages()),
         copies_(copies),
         out_(out),
         counts_(out),
-        kept_(tree, out, counts_),
-        host_(tree, out, counts_),
-        storages_(tree.allocations().size()),
+        kept_(program, out, counts_),
+        host_(program, out, counts_),
+        storages_(program.allocations().size()),
         saves_(regions.saves().size()),
         frames_(regions.all().size()) {}
 
   void write(int i) {
-    const pb::Event& event = tree_.trace().events(i);
+    const pb::Event& event = program_.trace().events(i);
     switch (event.kind_case()) {
       case pb::Event::kAllocate:
         out_.copy(i);
@@ -76,7 +76,7 @@ class Writer {
         return begin_operator(i, event.operator_begin());
       case pb::Event::kOperatorEnd:
         out_.copy(i);
-        return end_operator(tree_.place(i).call, i);
+        return end_operator(program_.place(i).call, i);
       default:
         out_.copy(i);
     }
@@ -173,7 +173,7 @@ class Writer {
   std::vector<NewStorage> copy_outside_tensors(int member_begin) {
     std::vector<NewStorage> made;
     for (const StorageId id : copies_.of(member_begin))
-      made.push_back(out_.allocate(tree_.allocation(id).bytes, state(id).original));
+      made.push_back(out_.allocate(program_.allocation(id).bytes, state(id).original));
     return made;
   }
 
@@ -197,10 +197,10 @@ class Writer {
     const auto id = static_cast<CallId>(call_begins_.size());
     call_begins_.push_back(i);
     if (const auto sum =
-            selective_.contains(out_.thread_of(i)) ? sum_made_apart(tree_, i) : std::nullopt) {
+            selective_.contains(out_.thread_of(i)) ? sum_made_apart(program_, i) : std::nullopt) {
       counts_.let_go(std::exchange(state(*sum).original, allocate_again(*sum)));
     } else {
-      for (const StorageId storage : tree_.written_by(call)) state(storage).last_write = i;
+      for (const StorageId storage : program_.written_by(call)) state(storage).last_write = i;
     }
     const std::span<const SaveId> saves = regions_.unpacked_by(call);
     if (saves.empty()) return;
@@ -211,7 +211,7 @@ class Writer {
   }
 
   NewStorage allocate_again(StorageId id) {
-    out_.bind(id, out_.allocate(tree_.allocation(id).bytes, state(id).original));
+    out_.bind(id, out_.allocate(program_.allocation(id).bytes, state(id).original));
     return out_.bound(id);
   }
 
@@ -220,8 +220,9 @@ class Writer {
       kept_.offer(region->second, id, call_begins_[static_cast<size_t>(id)]);
     }
     // It saves its noise before it draws it, so a recomputation cannot stop at that save.
-    if (int& stop = state(last_saver_).last_save; stop > call_begins_[static_cast<size_t>(id)] &&
-                                                  tree_.call(id).is(Trait::kSavesBeforeDrawing)) {
+    if (int& stop = state(last_saver_).last_save;
+        stop > call_begins_[static_cast<size_t>(id)] &&
+        program_.call(id).is(Trait::kSavesBeforeDrawing)) {
       stop = i;
     }
     if (auto node = running_nodes_.extract(id)) finish_with(node.mapped());
@@ -318,9 +319,9 @@ class Writer {
       return std::nullopt;
     }
     rerun.borrowed.insert(kept.results.begin(), kept.results.end());
-    recast_weights(tree_.trace().events(i).operator_begin(), rerun);
+    recast_weights(program_.trace().events(i).operator_begin(), rerun);
     for (; i < kept.end; ++i) {
-      if (tree_.trace().events(i).has_saved()) fill(regions_.save_of(i), rerun);
+      if (program_.trace().events(i).has_saved()) fill(regions_.save_of(i), rerun);
     }
     return kept.end;
   }
@@ -338,20 +339,20 @@ class Writer {
       throw InputError(
           "{} cannot be checkpointed, because its input is changed in place before the backward "
           "pass; choose a module around it, or leave it out",
-          module_label(entry(tree_.trace().modules(),
-                             tree_.trace().events(save.event).module_begin().module())));
+          module_label(entry(program_.trace().modules(),
+                             program_.trace().events(save.event).module_begin().module())));
     }
   }
 
   void repeat(int i, Rerun& rerun) {
-    const pb::Event& event = tree_.trace().events(i);
+    const pb::Event& event = program_.trace().events(i);
     switch (event.kind_case()) {
       case pb::Event::kAllocate:
         return repeat_allocation(i, rerun);
       case pb::Event::kFree:
       case pb::Event::kUnheld: {
         const auto storage = StorageId{event.has_free() ? event.free() : event.unheld()};
-        const bool is_own = tree_.allocation(storage).event > regions_.at(rerun.region).begin;
+        const bool is_own = program_.allocation(storage).event > regions_.at(rerun.region).begin;
         if (is_own && out_.bound(storage) != state(storage).original) {
           counts_.let_go(out_.bound(storage));
         }
@@ -366,7 +367,7 @@ class Writer {
         return;
       case pb::Event::kOperatorBegin:
         recast_weights(event.operator_begin(), rerun);
-        if (const auto sum = sum_made_apart(tree_, i); sum && rerun.borrowed.contains(*sum)) {
+        if (const auto sum = sum_made_apart(program_, i); sum && rerun.borrowed.contains(*sum)) {
           allocate_again(rerun.made.emplace_back(*sum));
           give_up(*sum, rerun);
         }
@@ -421,7 +422,7 @@ class Writer {
     }
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   const Regions& regions_;
   const Storages& facts_;
   const OutsideCopies& copies_;
@@ -441,10 +442,10 @@ class Writer {
 
 }  // namespace
 
-void write_with_recomputation(const CallTree& tree, const Regions& regions,
+void write_with_recomputation(const Program& program, const Regions& regions,
                               const OutsideCopies& copies, TraceRewriter& out) {
-  Writer writer(tree, regions, copies, out);
-  for (int i = 0; i < tree.trace().events_size(); ++i) writer.write(i);
+  Writer writer(program, regions, copies, out);
+  for (int i = 0; i < program.trace().events_size(); ++i) writer.write(i);
 }
 
 }  // namespace vramcast

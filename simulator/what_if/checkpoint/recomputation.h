@@ -15,7 +15,7 @@
 namespace vramcast {
 
 // Throws InputError where PyTorch would fail: a region's input has been changed in place.
-void write_with_recomputation(const CallTree& tree, const Regions& regions,
+void write_with_recomputation(const Program& program, const Regions& regions,
                               const OutsideCopies& copies, TraceRewriter& out);
 
 }  // namespace vramcast

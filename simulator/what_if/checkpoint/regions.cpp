@@ -8,15 +8,15 @@ namespace vramcast {
 
 class Regions::Survey {
  public:
-  Survey(Regions& found, const CallTree& tree, const Selection& selection)
+  Survey(Regions& found, const Program& program, const Selection& selection)
       : found_(found),
-        tree_(tree),
+        program_(program),
         selection_(selection),
-        facts_(tree.storages()),
-        returned_by_(tree.allocations().size()) {}
+        facts_(program.storages()),
+        returned_by_(program.allocations().size()) {}
 
   void read(int i) {
-    const pb::Event& event = tree_.trace().events(i);
+    const pb::Event& event = program_.trace().events(i);
     switch (event.kind_case()) {
       case pb::Event::kThread:
         thread_ = &threads_[event.thread()];
@@ -26,7 +26,7 @@ class Regions::Survey {
       case pb::Event::kModuleEnd:
         return end_module(i);
       case pb::Event::kOperatorBegin:
-        for (const StorageId id : tree_.written_by(event.operator_begin())) {
+        for (const StorageId id : program_.written_by(event.operator_begin())) {
           returned_by_[index_of(id)] = RegionId::kNone;
         }
         return capture(event.operator_begin().arguments());
@@ -58,7 +58,7 @@ class Regions::Survey {
     capture(call.arguments());
     const auto selected = selection_.find(i);
     if (selected == selection_.end()) return thread_->calls.push_back(RegionId::kNone);
-    const int last = tree_.trace().events_size();
+    const int last = program_.trace().events_size();
     if (selected->second.first == i) {
       found_.event_regions_[i] = static_cast<RegionId>(found_.regions_.size());
       found_.regions_.push_back(
@@ -67,7 +67,7 @@ class Regions::Survey {
     const RegionId id = found_.event_regions_[i] = found_.event_regions_[selected->second.first];
     Region& run = region(id);
     Member& member = run.members.emplace_back(Member{i, last});
-    for (const TensorUse& input : tree_.tensors(call.arguments())) {
+    for (const TensorUse& input : program_.tensors(call.arguments())) {
       if (input.storage == StorageId::kNone || run.treatment == Treatment::kOffload) continue;
       if (returned_by_[index_of(input.storage)] == id) {
         member.handed.push_back(input.storage);
@@ -85,7 +85,7 @@ class Regions::Survey {
     if (id == RegionId::kNone) return;
     region(id).end = region(id).members.back().end = i;
     thread_->innermost = region(id).parent;
-    for (const std::uint32_t result : tree_.trace().events(i).module_end().storages()) {
+    for (const std::uint32_t result : program_.trace().events(i).module_end().storages()) {
       returned_by_[result] = id;
     }
   }
@@ -96,13 +96,13 @@ class Regions::Survey {
     if (thread_->innermost == RegionId::kNone || offloads()) return;
     for (const std::uint32_t index : arguments.storages()) {
       const StorageFacts& facts = facts_[index];
-      if (index == 0 || facts.let_go == tree_.trace().events_size() || facts.is_cached_cast() ||
+      if (index == 0 || facts.let_go == program_.trace().events_size() || facts.is_cached_cast() ||
           facts.serves_as_weight()) {
         continue;
       }
       const auto storage = static_cast<StorageId>(index);
       const auto is_it = [&](SaveId input) { return found_.at(input).tensor.storage == storage; };
-      for (RegionId id = thread_->innermost; tree_.allocation(storage).event < region(id).begin;
+      for (RegionId id = thread_->innermost; program_.allocation(storage).event < region(id).begin;
            id = region(id).parent) {
         std::vector<StorageId>& captured = region(id).captured;
         if (std::ranges::none_of(region(id).inputs, is_it) &&
@@ -116,29 +116,29 @@ class Regions::Survey {
   // With no node to tell when it is read, as for the inputs of the program's own checkpoints, a
   // tensor is kept.
   void save(int i, const pb::Saved& saved) {
-    const SavedTensor* own = tree_.saves().at(i);
+    const SavedTensor* own = program_.saves().at(i);
     if (own == nullptr) return;
-    const TensorUse tensor = tree_.tensors(saved.tensor())[0];
+    const TensorUse tensor = program_.tensors(saved.tensor())[0];
     const bool has_node = own->saver != CallId::kNone;
     const bool stays = !has_node || (offloads() && facts_[tensor.storage].serves_as_weight());
     const SaveId id = add({tensor, i, stays ? RegionId::kNone : thread_->innermost});
     found_.event_saves_[i] = id;
-    if (has_node) found_.by_sequence_[tree_.call(own->saver).begin->sequence()].push_back(id);
+    if (has_node) found_.by_sequence_[program_.call(own->saver).begin->sequence()].push_back(id);
   }
 
   void release(int i) {
-    const SavedTensor* saved = tree_.saves().at(i);
+    const SavedTensor* saved = program_.saves().at(i);
     if (saved == nullptr) return;
     const SaveId id = found_.event_saves_[i] = found_.event_saves_[saved->event];
     // The backward pass used it, in a node that its number did not lead to.
-    const Place& place = tree_.place(i);
+    const Place& place = program_.place(i);
     if (saved->last_read == 0 && place.phase == pb::BACKWARD && place.call != CallId::kNone) {
       found_.saves_[static_cast<size_t>(id)].owner = RegionId::kNone;
     }
   }
 
   Regions& found_;
-  const CallTree& tree_;
+  const Program& program_;
   const Selection& selection_;
   const Storages& facts_;
   std::vector<RegionId> returned_by_;  // by storage, until it is written to
@@ -146,19 +146,19 @@ class Regions::Survey {
   Thread* thread_ = &threads_[0];
 };
 
-Selection select_calls(const CallTree& tree, const ModuleSet& modules) {
+Selection select_calls(const Program& program, const ModuleSet& modules) {
   Selection selection;
-  for (const ModuleCall& call : tree.module_calls()) {
+  for (const ModuleCall& call : program.module_calls()) {
     if (modules.contains(call.module)) selection[call.begin] = {call.begin};
   }
   return selection;
 }
 
-Regions::Regions(const CallTree& tree, const Selection& selection)
-    : trace_(tree.trace()),
+Regions::Regions(const Program& program, const Selection& selection)
+    : trace_(program.trace()),
       event_regions_(trace_.events_size()),
       event_saves_(trace_.events_size()) {
-  Survey survey(*this, tree, selection);
+  Survey survey(*this, program, selection);
   for (int i = 0; i < trace_.events_size(); ++i) survey.read(i);
 }
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "job/plan.h"
-#include "program/call_tree.h"
+#include "program/program.h"
 #include "program/storages.h"
 #include "simulator/what_if/checkpoint/module_selection.h"
 
@@ -33,7 +33,7 @@ struct SelectedCall {
 using Selection = std::unordered_map<int, SelectedCall>;  // by the event of a ModuleBegin
 
 // Each call of those modules is a region.
-Selection select_calls(const CallTree& tree, const ModuleSet& modules);
+Selection select_calls(const Program& program, const ModuleSet& modules);
 
 struct Member {
   int begin = 0;                  // its ModuleBegin
@@ -54,7 +54,7 @@ struct Region {
 
 class Regions {
  public:
-  Regions(const CallTree& tree, const Selection& selection);
+  Regions(const Program& program, const Selection& selection);
 
   // Both start with an empty entry, for kNone.
   [[nodiscard]] const std::vector<Region>& all() const { return regions_; }

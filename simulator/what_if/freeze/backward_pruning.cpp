@@ -16,15 +16,15 @@ class BackwardPruning {
  public:
   explicit BackwardPruning(FreezePlan& plan)
       : plan_(plan),
-        tree_(plan.tree),
+        program_(plan.program),
         structure_(plan.structure),
-        demands_(tree_.allocations().size()),
-        is_gone_(tree_.calls().size()),
-        keeps_work_(tree_.calls().size()) {}
+        demands_(program_.allocations().size()),
+        is_gone_(program_.calls().size()),
+        keeps_work_(program_.calls().size()) {}
 
   void run() {
     find_gone_nodes();
-    for (size_t index = tree_.calls().size() - 1; index > 0; --index) {
+    for (size_t index = program_.calls().size() - 1; index > 0; --index) {
       const auto id = static_cast<CallId>(index);
       if (structure_.is_statement(id)) {
         visit_statement(id);
@@ -32,7 +32,7 @@ class BackwardPruning {
         visit_scope(id);
       }
       if (!plan_.is_dropped(id) && !structure_.only_views(id)) {
-        keeps_work_[index_of(tree_.call(id).place.call)] = true;
+        keeps_work_[index_of(program_.call(id).place.call)] = true;
       }
     }
     plan_.drop_nested_calls();
@@ -41,27 +41,27 @@ class BackwardPruning {
  private:
   void find_gone_nodes() {
     const auto mark = [&](const Nesting& nesting) {
-      if (tree_.call(nesting.node).is(Trait::kStoresGradient))
+      if (program_.call(nesting.node).is(Trait::kStoresGradient))
         is_gone_[index_of(nesting.task)] = true;
     };
-    for (const Declaration& one : tree_.declarations()) {
+    for (const Declaration& one : program_.declarations()) {
       if (plan_.dropped_events[one.event] && one.kind == pb::Role::GRADIENT) {
         mark(structure_.at(one.event));
       }
     }
     // A step within the backward pass clears the gradient before the trace can name it.
-    for (size_t id = 1; id < tree_.calls().size(); ++id) {
+    for (size_t id = 1; id < program_.calls().size(); ++id) {
       const Nesting& nesting = structure_.of(static_cast<CallId>(id));
       if (!plan_.dropped_calls[id] || nesting.node == CallId::kNone) continue;
-      const Call& call = tree_.calls()[id];
-      for (const TensorUse& use : tree_.tensors(call.begin->arguments())) {
+      const Call& call = program_.calls()[id];
+      for (const TensorUse& use : program_.tensors(call.begin->arguments())) {
         if (call.writes(use) && plan_.frozen.is_frozen(use)) mark(nesting);
       }
     }
     is_gone_[0] = false;
-    for (size_t id = 1; id < tree_.calls().size(); ++id) {
+    for (size_t id = 1; id < program_.calls().size(); ++id) {
       if (plan_.flow.is_severed(structure_.of(static_cast<CallId>(id)).forward) ||
-          is_gone_[index_of(tree_.calls()[id].place.call)]) {
+          is_gone_[index_of(program_.calls()[id].place.call)]) {
         is_gone_[id] = true;
       }
     }
@@ -73,16 +73,16 @@ class BackwardPruning {
 
   void demand_arguments(CallId id) {
     const bool is_outside = structure_.of(id).task == CallId::kNone;
-    for (const std::uint32_t storage : tree_.call(id).begin->arguments().storages()) {
+    for (const std::uint32_t storage : program_.call(id).begin->arguments().storages()) {
       const bool lapses = plan_.is_dropped(id) || (is_outside && plan_.is_orphan[storage]);
       demand(storage, lapses ? Demand::kLapsed : Demand::kWanted);
     }
   }
 
   [[nodiscard]] Demand demand_for_work(CallId id) const {
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     Demand most = Demand::kUnread;
-    for (const TensorUse& use : tree_.tensors(call.begin->arguments())) {
+    for (const TensorUse& use : program_.tensors(call.begin->arguments())) {
       // The model reads a frozen parameter still, but nothing may write to it.
       if (call.writes(use) && !plan_.frozen.is_frozen(use)) {
         most = std::max(most, demands_[index_of(use.storage)]);
@@ -95,11 +95,12 @@ class BackwardPruning {
 
   // A custom function may compute what is not wanted, and a recomputation always does.
   [[nodiscard]] bool is_on_demand(CallId id) const {
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     const Nesting& nesting = structure_.of(id);
     if (nesting.task == CallId::kNone || call.begin->grad_enabled()) return false;
     return call.place.call == nesting.task ||
-           (call.place.call == nesting.node && tree_.call(nesting.node).is(Trait::kGeneratedNode));
+           (call.place.call == nesting.node &&
+            program_.call(nesting.node).is(Trait::kGeneratedNode));
   }
 
   void visit_statement(CallId id) {
@@ -116,7 +117,7 @@ class BackwardPruning {
   // A node stays, whatever its forward operator says, if something in it is wanted: it may hold a
   // recomputation, or lead to a tensor that the program made into a leaf.
   void visit_scope(CallId id) {
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     const Nesting& nesting = structure_.of(id);
     if (id == nesting.task && plan_.is_dropped(nesting.own_node)) is_gone_[index_of(id)] = true;
     const bool is_node = id == nesting.node;
@@ -131,11 +132,12 @@ class BackwardPruning {
   }
 
   void mask_results(CallId id) {
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     if (!call.is(Trait::kMasksResults)) return;
     std::vector<StorageId> unwanted;
-    std::vector<bool> omitted(entry(tree_.trace().values(), call.results->values()).items_size());
-    for (const TensorUse& result : tree_.tensors(*call.results)) {
+    std::vector<bool> omitted(
+        entry(program_.trace().values(), call.results->values()).items_size());
+    for (const TensorUse& result : program_.tensors(*call.results)) {
       if (demands_[index_of(result.storage)] != Demand::kLapsed ||
           index_of(result.storage) < structure_.made_in(id).first) {
         continue;
@@ -155,16 +157,16 @@ class BackwardPruning {
       return std::ranges::count(unwanted, StorageId{storage}) > 0;
     };
     bool awaits_kernel = false;
-    for (int i = structure_.of(whole).begin_event + 1; i < tree_.call(whole).end_event; ++i) {
-      if (tree_.place(i).call != whole) continue;
-      const pb::Event& event = tree_.trace().events(i);
+    for (int i = structure_.of(whole).begin_event + 1; i < program_.call(whole).end_event; ++i) {
+      if (program_.place(i).call != whole) continue;
+      const pb::Event& event = program_.trace().events(i);
       if (event.has_operator_begin()) {
         const CallId part = structure_.call_at(i);
-        const auto& results = tree_.call(part).results->storages();
+        const auto& results = program_.call(part).results->storages();
         if (!results.empty() && std::ranges::all_of(results, is_unwanted)) plan_.drop(part);
       } else if (event.library_call().convolution() != 0) {
         const pb::ConvolutionProblem& problem =
-            entry(tree_.trace().convolutions(), event.library_call().convolution()).problem();
+            entry(program_.trace().convolutions(), event.library_call().convolution()).problem();
         const size_t result =
             problem.direction() == pb::ConvolutionProblem::BACKWARD_FILTER ? 1 : 0;
         plan_.dropped_events[i] = awaits_kernel = result < omitted.size() && omitted[result];
@@ -176,7 +178,7 @@ class BackwardPruning {
   }
 
   FreezePlan& plan_;
-  const CallTree& tree_;
+  const Program& program_;
   const CallStructure& structure_;
   std::vector<Demand> demands_;   // by storage, from all that comes later
   std::vector<bool> is_gone_;     // by call: a node that is no longer made, or within its task

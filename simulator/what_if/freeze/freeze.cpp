@@ -12,9 +12,9 @@ void note_limits(const FreezePlan& plan, ChangeNotes& notes) {
   bool is_compiled = false;
   bool is_custom = false;
   bool recomputes = false;
-  for (size_t index = 1; index < plan.tree.calls().size(); ++index) {
+  for (size_t index = 1; index < plan.program.calls().size(); ++index) {
     const auto id = static_cast<CallId>(index);
-    const Call& call = plan.tree.call(id);
+    const Call& call = plan.program.call(id);
     const Nesting& nesting = plan.structure.of(id);
     if (plan.is_dropped(id) || nesting.task == CallId::kNone) continue;
     recomputes |=
@@ -43,7 +43,7 @@ void note_limits(const FreezePlan& plan, ChangeNotes& notes) {
     note_excess(DoubtId::kFreezeRecomputed,
                 "a backward pass that records a graph keeps all that it saved");
   }
-  if (plan.tree.trace().provenance().world() > 1) {
+  if (plan.program.trace().provenance().world() > 1) {
     note_excess(DoubtId::kFreezeDistributed,
                 "buffers for communication keep room for frozen parameters");
   }
@@ -53,7 +53,7 @@ void note_limits(const FreezePlan& plan, ChangeNotes& notes) {
 
 bool freeze_parameters(Change& change) {
   if (change.asked.freeze.empty()) return false;
-  const FrozenParameters frozen(change.tree, change.asked.freeze);
+  const FrozenParameters frozen(change.program, change.asked.freeze);
   if (frozen.count() == 0) {
     change.notes.notes.push_back(
         {{DoubtId::kFreeze, "no change, as these parameters are frozen already at their first use",
@@ -61,7 +61,7 @@ bool freeze_parameters(Change& change) {
     return false;
   }
 
-  FreezePlan plan(change.tree, frozen);
+  FreezePlan plan(change.program, frozen);
   prune_optimizer(plan);
   prune_backward(plan);
   shorten_gradient_lifetimes(plan);

@@ -34,8 +34,8 @@ struct WeightCast {
 };
 
 struct FreezePlan {
-  FreezePlan(const CallTree& source, const FrozenParameters& parameters)
-      : tree(source),
+  FreezePlan(const Program& source, const FrozenParameters& parameters)
+      : program(source),
         frozen(parameters),
         structure(source.structure()),
         flow(source, parameters),
@@ -48,15 +48,15 @@ struct FreezePlan {
   [[nodiscard]] bool is_dropped(CallId call) const { return dropped_calls[index_of(call)]; }
   void drop(CallId call) { dropped_calls[index_of(call)] = true; }
   void drop_allocation(StorageId storage) {
-    if (storage != StorageId::kNone) dropped_events[tree.allocation(storage).event] = true;
+    if (storage != StorageId::kNone) dropped_events[program.allocation(storage).event] = true;
   }
   void drop_nested_calls() {
     for (size_t id = 1; id < dropped_calls.size(); ++id) {
-      if (is_dropped(tree.calls()[id].place.call)) dropped_calls[id] = true;
+      if (is_dropped(program.calls()[id].place.call)) dropped_calls[id] = true;
     }
   }
 
-  const CallTree& tree;
+  const Program& program;
   const FrozenParameters& frozen;
   const CallStructure& structure;
   const GradientFlow flow;

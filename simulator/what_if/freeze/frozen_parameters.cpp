@@ -24,11 +24,11 @@ std::string some_names(const std::vector<Weight>& parameters) {
 }
 
 // A built-in workload is frozen before DDP or DataParallel wraps it.
-std::vector<Weight> as_the_program_names_them(const CallTree& tree) {
+std::vector<Weight> as_the_program_names_them(const Program& program) {
   constexpr std::string_view kWrapper = "module.";
   std::vector<Weight> parameters;
-  for (const Weight* one : tree.models().parameters()) parameters.push_back(*one);
-  if (tree.trace().provenance().recipe().workload().empty()) return parameters;
+  for (const Weight* one : program.models().parameters()) parameters.push_back(*one);
+  if (program.trace().provenance().recipe().workload().empty()) return parameters;
   for (Weight& parameter : parameters) {
     if (parameter.name.starts_with(kWrapper)) parameter.name.erase(0, kWrapper.size());
   }
@@ -52,21 +52,21 @@ void require_match(const std::vector<Weight>& parameters, const std::string& glo
 }
 
 // A model that is only evaluated, such as a teacher, may require gradients and never get one.
-bool loses_every_gradient(const CallTree& tree, const FrozenParameters& frozen) {
+bool loses_every_gradient(const Program& program, const FrozenParameters& frozen) {
   bool loses_one = false;
-  for (const Declaration& one : tree.declarations()) {
+  for (const Declaration& one : program.declarations()) {
     if (one.kind != pb::Role::GRADIENT) continue;
     if (!frozen.is_frozen(one.parameter)) return false;
     loses_one = true;
   }
-  return loses_one && tree.trace().outcome().ending() == pb::Outcome::STEP_LIMIT;
+  return loses_one && program.trace().outcome().ending() == pb::Outcome::STEP_LIMIT;
 }
 
 }  // namespace
 
-FrozenParameters::FrozenParameters(const CallTree& tree, std::span<const std::string> globs)
-    : holds_parameter_(tree.allocations().size()) {
-  const std::vector<Weight> parameters = as_the_program_names_them(tree);
+FrozenParameters::FrozenParameters(const Program& program, std::span<const std::string> globs)
+    : holds_parameter_(program.allocations().size()) {
+  const std::vector<Weight> parameters = as_the_program_names_them(program);
   for (const std::string& glob : globs) require_match(parameters, glob);
   for (const Weight& parameter : parameters) {
     const auto& [shape, storage, position] = parameter.use;
@@ -78,7 +78,7 @@ FrozenParameters::FrozenParameters(const CallTree& tree, std::span<const std::st
     count_ += is_frozen ? 1 : 0;
     trained_before_ += shape->requires_grad() ? 1 : 0;
   }
-  if (count_ > 0 && (count_ == trained_before_ || loses_every_gradient(tree, *this))) {
+  if (count_ > 0 && (count_ == trained_before_ || loses_every_gradient(program, *this))) {
     throw InputError("--freeze '{}' leaves nothing to train; name fewer parameters",
                      printable(joined(globs, ",")));
   }

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "program/call_tree.h"
+#include "program/program.h"
 
 namespace vramcast {
 
@@ -12,7 +12,7 @@ namespace vramcast {
 class FrozenParameters {
  public:
   // Throws InputError if a glob matches nothing, or nothing is left to train.
-  FrozenParameters(const CallTree& tree, std::span<const std::string> globs);
+  FrozenParameters(const Program& program, std::span<const std::string> globs);
 
   [[nodiscard]] bool is_parameter(const TensorUse& use) const { return find(use) != nullptr; }
   [[nodiscard]] bool is_frozen(const TensorUse& use) const {  // or a view of one that is

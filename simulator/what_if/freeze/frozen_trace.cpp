@@ -68,17 +68,17 @@ void clear_mask(const pb::Operator& op, const std::vector<bool>& omitted, pb::Va
 class Writer {
  public:
   Writer(const FreezePlan& plan, TraceRewriter& out)
-      : plan_(plan), tree_(plan.tree), out_(out), is_cast_(tree_.allocations().size()) {
+      : plan_(plan), program_(plan.program), out_(out), is_cast_(program_.allocations().size()) {
     for (const auto& [statement, cast] : plan.casts) is_cast_[index_of(cast.storage)] = true;
   }
 
   void run() {
     auto early = plan_.early_frees.begin();
-    for (int i = 0; i < tree_.trace().events_size(); ++i) {
+    for (int i = 0; i < program_.trace().events_size(); ++i) {
       for (; early != plan_.early_frees.end() && early->first <= i; ++early) {
         out_.free(out_.bound(early->second));
       }
-      const pb::Event& event = tree_.trace().events(i);
+      const pb::Event& event = program_.trace().events(i);
       if (event.has_operator_begin()) pass_over_stale_view(i);
       if (is_left_out(i)) continue;
       write(i);
@@ -92,7 +92,7 @@ class Writer {
   void pass_over_stale_view(int event) {
     const CallId id = plan_.structure.call_at(event);
     if (!plan_.structure.is_statement(id) || !plan_.structure.only_views(id)) return;
-    for (const std::uint32_t storage : tree_.call(id).begin->arguments().storages()) {
+    for (const std::uint32_t storage : program_.call(id).begin->arguments().storages()) {
       if (storage != 0 && !out_.is_alive(out_.bound(StorageId{storage}))) stale_views_[id] = true;
     }
   }
@@ -101,14 +101,14 @@ class Writer {
   // is.
   [[nodiscard]] bool is_kept_workspace(int event) const {
     const StorageId storage = out_.made_by(event);
-    const Call& call = tree_.call(tree_.place(event).call);
+    const Call& call = program_.call(program_.place(event).call);
     if (call.op->kind() != pb::Operator::DISPATCHED ||
-        tree_.allocation(storage).free_event <= call.end_event ||
+        program_.allocation(storage).free_event <= call.end_event ||
         std::ranges::count(call.results->storages(), index_of(storage)) > 0) {
       return false;
     }
     for (int i = event; i < call.end_event; ++i) {
-      const pb::Event& later = tree_.trace().events(i);
+      const pb::Event& later = program_.trace().events(i);
       if (later.has_library_call()) return later.library_call().library() != pb::LibraryCall::CUDNN;
     }
     return false;
@@ -120,7 +120,7 @@ class Writer {
     if (!plan_.is_dropped(call) && !stale_views_.contains(plan_.structure.of(call).statement)) {
       return false;
     }
-    switch (tree_.trace().events(event).kind_case()) {
+    switch (program_.trace().events(event).kind_case()) {
       case pb::Event::kAllocate:
         return !is_kept_workspace(event);
       case pb::Event::kOperatorBegin:
@@ -136,7 +136,7 @@ class Writer {
   }
 
   void write(int i) {
-    const pb::Event& old = tree_.trace().events(i);
+    const pb::Event& old = program_.trace().events(i);
     if (old.has_saved_released()) return release(i);
     if (old.has_unheld()) return note_unheld(i, StorageId{old.unheld()});
     pb::Event& made = out_.copy(i);
@@ -165,11 +165,11 @@ class Writer {
 
   void restate(int event, const pb::Operands& old, pb::Operands& made) {
     uses_.clear();
-    tree_.append_tensors(old, uses_);
+    program_.append_tensors(old, uses_);
     std::string lost;
     for (const TensorUse& use : uses_) lost += plan_.flow.is_lost(use, event) ? '\1' : '\0';
-    const pb::Event& own = tree_.trace().events(event);
-    const pb::Values& values = entry(tree_.trace().values(), old.values());
+    const pb::Event& own = program_.trace().events(event);
+    const pb::Values& values = entry(program_.trace().values(), old.values());
     const CallId call = plan_.structure.call_at(event);
     const auto omission = own.has_operator_begin() || own.has_operator_end()
                               ? plan_.omissions.find(call)
@@ -178,7 +178,7 @@ class Writer {
       Restatement restatement(lost, made);
       pb::Values restated = restatement.of(values, omission->second, own.has_operator_end());
       if (own.has_operator_begin()) {
-        clear_mask(*tree_.call(call).op, omission->second.results, restated);
+        clear_mask(*program_.call(call).op, omission->second.results, restated);
       }
       made.set_values(out_.values(restated));
       made.mutable_storages()->Assign(restatement.storages().begin(), restatement.storages().end());
@@ -202,13 +202,13 @@ class Writer {
 
   // A cast that is made for each of its uses has several storages in place of the one.
   void release(int event) {
-    const SavedTensor* old = tree_.saves().at(event);
+    const SavedTensor* old = program_.saves().at(event);
     const auto saved = old == nullptr ? saved_as_.end() : saved_as_.find(old->event);
     if (saved == saved_as_.end()) return;
     const NewStorage storage = saved->second.storage;
     counts_.release(saved->second);
     if (counts_.is_unheld(storage) &&
-        may_die(StorageId{tree_.trace().events(event).saved_released()}, event)) {
+        may_die(StorageId{program_.trace().events(event).saved_released()}, event)) {
       counts_.let_go(storage);
     }
   }
@@ -218,7 +218,7 @@ class Writer {
     for (auto one = first; one != last; ++one) {
       const WeightCast& cast = one->second;
       if (!cast.is_repeated) continue;
-      const int end = tree_.call(cast.call).end_event;
+      const int end = program_.call(cast.call).end_event;
       out_.pin_thread(out_.thread_of(plan_.structure.of(statement).begin_event));
       for (int i = plan_.structure.of(cast.call).begin_event; i <= end; ++i) {
         if (out_.thread_of(i) == out_.thread_of(end)) write(i);
@@ -233,7 +233,7 @@ class Writer {
   }
 
   const FreezePlan& plan_;
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   std::vector<bool> is_cast_;  // by old storage
   std::unordered_map<CallId, bool> stale_views_;

@@ -5,15 +5,15 @@
 
 namespace vramcast {
 
-GradientFlow::GradientFlow(const CallTree& tree, const FrozenParameters& frozen)
-    : tree_(tree),
-      structure_(tree.structure()),
+GradientFlow::GradientFlow(const Program& program, const FrozenParameters& frozen)
+    : program_(program),
+      structure_(program.structure()),
       frozen_(frozen),
-      lost_until_(tree.allocations().size()),
-      settled_(tree.allocations().size()),
-      inputs_(tree.calls().size()) {
-  for (int i = 0; i < tree.trace().events_size(); ++i) {
-    const pb::Event& event = tree.trace().events(i);
+      lost_until_(program.allocations().size()),
+      settled_(program.allocations().size()),
+      inputs_(program.calls().size()) {
+  for (int i = 0; i < program.trace().events_size(); ++i) {
+    const pb::Event& event = program.trace().events(i);
     if (event.has_operator_begin()) begin(structure_.call_at(i), i);
     if (event.has_operator_end()) end(structure_.call_at(i), i);
   }
@@ -21,7 +21,7 @@ GradientFlow::GradientFlow(const CallTree& tree, const FrozenParameters& frozen)
 
 void GradientFlow::begin(CallId id, int event) {
   uses_.clear();
-  tree_.append_tensors(tree_.call(id).begin->arguments(), uses_);
+  program_.append_tensors(program_.call(id).begin->arguments(), uses_);
   int tracked = 0;
   int lost = 0;
   for (const TensorUse& use : uses_) {
@@ -34,7 +34,7 @@ void GradientFlow::begin(CallId id, int event) {
 }
 
 void GradientFlow::end(CallId id, int event) {
-  const Call& call = tree_.call(id);
+  const Call& call = program_.call(id);
   if (inputs(id) == Inputs::kUntracked || !call.begin->grad_enabled()) return;
   const auto [first, last] = structure_.made_in(id);
   // A custom function does not show its results, so they are whatever it made.
@@ -46,9 +46,9 @@ void GradientFlow::end(CallId id, int event) {
   if (call.op->kind() != pb::Operator::DISPATCHED) return;
 
   uses_.clear();
-  tree_.append_tensors(call.begin->arguments(), uses_);
+  program_.append_tensors(call.begin->arguments(), uses_);
   const size_t arguments = uses_.size();
-  tree_.append_tensors(*call.results, uses_);
+  program_.append_tensors(*call.results, uses_);
   for (size_t i = 0; i < uses_.size(); ++i) {
     const TensorUse& use = uses_[i];
     const size_t storage = index_of(use.storage);

@@ -9,7 +9,7 @@ namespace vramcast {
 
 class GradientFlow {
  public:
-  GradientFlow(const CallTree& tree, const FrozenParameters& frozen);
+  GradientFlow(const Program& program, const FrozenParameters& frozen);
 
   // At this event it required a gradient in the trace, and no longer does.
   [[nodiscard]] bool is_lost(const TensorUse& use, int event) const {
@@ -28,7 +28,7 @@ class GradientFlow {
   void end(CallId id, int event);
   void settle(StorageId storage, bool is_lost, int event);
 
-  const CallTree& tree_;
+  const Program& program_;
   const CallStructure& structure_;
   const FrozenParameters& frozen_;
   // By storage, as views share their base's history. A write in place can bring a gradient back.

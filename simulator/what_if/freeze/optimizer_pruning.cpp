@@ -16,12 +16,12 @@ bool works_by_position(const Call& call) {
 class OptimizerPruning {
  public:
   explicit OptimizerPruning(FreezePlan& plan)
-      : plan_(plan), tree_(plan.tree), still_trains_(tree_.allocations().size()) {}
+      : plan_(plan), program_(plan.program), still_trains_(program_.allocations().size()) {}
 
   void run() {
     read_roles();
-    for (int i = 0; i < tree_.trace().events_size(); ++i) {
-      const pb::Event& event = tree_.trace().events(i);
+    for (int i = 0; i < program_.trace().events_size(); ++i) {
+      const pb::Event& event = program_.trace().events(i);
       if (event.has_allocate()) follow_counterpart(event.allocate());
       const CallId id = plan_.structure.call_at(i);
       if (event.has_operator_begin() && plan_.structure.is_statement(id)) visit(id);
@@ -30,7 +30,7 @@ class OptimizerPruning {
 
  private:
   void read_roles() {
-    for (const Declaration& one : tree_.declarations()) {
+    for (const Declaration& one : program_.declarations()) {
       if (!one.is_for_parameter()) continue;
       const bool is_frozen = plan_.frozen.is_frozen(one.parameter);
       (is_frozen ? plan_.is_orphan : still_trains_)[index_of(one.tensor.storage)] = true;
@@ -45,9 +45,9 @@ class OptimizerPruning {
 
   void follow_counterpart(const pb::Allocate& request) {
     const auto storage = static_cast<StorageId>(++allocated_);
-    const Allocation& allocation = tree_.allocation(storage);
+    const Allocation& allocation = program_.allocation(storage);
     const bool is_from_repeats =
-        request.like() != 0 && tree_.place(allocation.event).call == CallId::kNone;
+        request.like() != 0 && program_.place(allocation.event).call == CallId::kNone;
     if (!is_from_repeats || !plan_.is_orphan[request.like()]) return;
     plan_.is_orphan[allocated_] = true;
     plan_.drop_allocation(storage);
@@ -55,11 +55,12 @@ class OptimizerPruning {
 
   // A closure runs the model within the step, and that still uses the frozen parameters.
   [[nodiscard]] bool is_in_step(CallId id) const {
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     const Nesting& nesting = plan_.structure.of(id);
     return call.place.phase == pb::OPTIMIZER && !call.begin->grad_enabled() &&
            call.place.module == 0 &&
-           (nesting.task == CallId::kNone || tree_.call(nesting.node).is(Trait::kStoresGradient));
+           (nesting.task == CallId::kNone ||
+            program_.call(nesting.node).is(Trait::kStoresGradient));
   }
 
   [[nodiscard]] bool is_absent(const TensorUse& use) const {
@@ -72,11 +73,11 @@ class OptimizerPruning {
   }
 
   void visit(CallId id) {
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     in_step_ = is_in_step(id);
     if (!in_step_ && plan_.structure.of(id).task != CallId::kNone) return;
-    const std::vector<TensorUse> arguments = tree_.tensors(call.begin->arguments());
-    const std::vector<TensorUse> results = tree_.tensors(*call.results);
+    const std::vector<TensorUse> arguments = program_.tensors(call.begin->arguments());
+    const std::vector<TensorUse> results = program_.tensors(*call.results);
     const auto absent = [&](const TensorUse& use) { return is_absent(use); };
     const auto trained = [&](const TensorUse& use) { return is_trained(use); };
     const bool takes_absent = std::ranges::any_of(arguments, absent);
@@ -103,7 +104,7 @@ class OptimizerPruning {
   // Returns whether some positions go and others stay.
   bool trim_lists(CallId id, const std::vector<TensorUse>& arguments,
                   const std::vector<TensorUse>& results) {
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     const auto in_first = [&](const TensorUse& use) { return use.position == 0; };
     const auto length = static_cast<size_t>(std::ranges::count_if(arguments, in_first));
     std::vector<bool> omitted(length);
@@ -137,12 +138,12 @@ class OptimizerPruning {
 
   // The calls that allocate each result, or on the slow path do each position's work.
   void drop_parts(CallId whole, int end_event) {
-    for (size_t id = index_of(whole) + 1; id < tree_.calls().size(); ++id) {
-      const Call& part = tree_.calls()[id];
+    for (size_t id = index_of(whole) + 1; id < program_.calls().size(); ++id) {
+      const Call& part = program_.calls()[id];
       if (plan_.structure.of(static_cast<CallId>(id)).begin_event > end_event) return;
       if (part.place.call != whole) continue;
-      std::vector<TensorUse> tensors = tree_.tensors(part.begin->arguments());
-      tree_.append_tensors(*part.results, tensors);
+      std::vector<TensorUse> tensors = program_.tensors(part.begin->arguments());
+      program_.append_tensors(*part.results, tensors);
       if (std::ranges::any_of(tensors, [&](const TensorUse& use) { return is_absent(use); }) &&
           std::ranges::none_of(tensors, [&](const TensorUse& use) { return is_trained(use); })) {
         plan_.drop(static_cast<CallId>(id));
@@ -151,7 +152,7 @@ class OptimizerPruning {
   }
 
   FreezePlan& plan_;
-  const CallTree& tree_;
+  const Program& program_;
   std::vector<bool> still_trains_;  // by storage: as is_orphan, for the other parameters
   size_t allocated_ = 0;
   bool in_step_ = false;

@@ -8,16 +8,16 @@ namespace {
 
 // An operator that works in place saves a clone of what it overwrites.
 CallId clone_for(const FreezePlan& plan, CallId owner, StorageId saved) {
-  const CallTree& tree = plan.tree;
-  if (saved == StorageId::kNone || !tree.call(owner).is(Trait::kInPlace)) return {};
-  const CallId maker = tree.producer(saved);
-  const Call& call = tree.call(maker);
+  const Program& program = plan.program;
+  if (saved == StorageId::kNone || !program.call(owner).is(Trait::kInPlace)) return {};
+  const CallId maker = program.producer(saved);
+  const Call& call = program.call(maker);
   return call.place.call == owner && call.is(Trait::kClones) ? maker : CallId::kNone;
 }
 
 bool is_for_lost_gradient(const FreezePlan& plan, CallId owner, const TensorUse& saved) {
-  const Call& call = plan.tree.call(owner);
-  const std::vector<TensorUse> arguments = plan.tree.tensors(call.begin->arguments());
+  const Call& call = plan.program.call(owner);
+  const std::vector<TensorUse> arguments = plan.program.tensors(call.begin->arguments());
   const auto named = [&](std::string_view name) {
     return std::ranges::find_if(arguments, [&](const TensorUse& use) {
       return use.position < call.op->parameters_size() &&
@@ -40,20 +40,20 @@ bool is_for_lost_gradient(const FreezePlan& plan, CallId owner, const TensorUse&
 }  // namespace
 
 void prune_saved_tensors(FreezePlan& plan) {
-  const CallTree& tree = plan.tree;
-  std::vector<bool> keeps_node(tree.calls().size());
-  for (size_t index = 1; index < tree.calls().size(); ++index) {
+  const Program& program = plan.program;
+  std::vector<bool> keeps_node(program.calls().size());
+  for (size_t index = 1; index < program.calls().size(); ++index) {
     const auto id = static_cast<CallId>(index);
     const Nesting& nesting = plan.structure.of(id);
     if (nesting.node != id) continue;
     if (!plan.is_dropped(id)) keeps_node[index_of(nesting.forward)] = true;
   }
 
-  for (const int i : tree.events_of(pb::Event::kSaved)) {
-    const pb::Operands& tensor = tree.trace().events(i).saved().tensor();
+  for (const int i : program.events_of(pb::Event::kSaved)) {
+    const pb::Operands& tensor = program.trace().events(i).saved().tensor();
     if (tensor.storages().empty()) continue;
-    const TensorUse saved = tree.tensors(tensor)[0];
-    const CallId owner = tree.place(i).call;
+    const TensorUse saved = program.tensors(tensor)[0];
+    const CallId owner = program.place(i).call;
     const bool is_unused = plan.flow.inputs(owner) == GradientFlow::Inputs::kSomeLost
                                ? is_for_lost_gradient(plan, owner, saved)
                                : plan.flow.is_severed(owner) && !keeps_node[index_of(owner)];

@@ -3,8 +3,8 @@
 namespace vramcast {
 
 bool CaptureMasks::skips(int event) {
-  const pb::Trace& trace = tree_.trace();
-  const pb::Frame& innermost = entry(trace.frames(), tree_.origin(event).stack);
+  const pb::Trace& trace = program_.trace();
+  const pb::Frame& innermost = entry(trace.frames(), program_.origin(event).stack);
   const bool looks =
       entry(trace.strings(), innermost.file()).ends_with("transformers/masking_utils.py");
   are_written_ |= looks;
@@ -12,13 +12,13 @@ bool CaptureMasks::skips(int event) {
 }
 
 std::vector<NewStorage> CaptureMasks::follow(int event) {
-  const pb::Event& old = tree_.trace().events(event);
+  const pb::Event& old = program_.trace().events(event);
   if (const auto node = saved_.extract(StorageId{old.free()})) {
     for (const NewStorage one : node.mapped()) out_.free(one);
   }
-  const Call& call = tree_.call(tree_.place(event).call);
+  const Call& call = program_.call(program_.place(event).call);
   if (!are_written_ || !old.has_operator_end() || !call.is(Trait::kFusedAttention)) return {};
-  const std::vector<TensorUse> inputs = tree_.tensors(call.begin->arguments());
+  const std::vector<TensorUse> inputs = program_.tensors(call.begin->arguments());
   const auto has_heads = [](const TensorUse& use) {
     return use.tensor->sizes_size() == 4 && element_count(*use.tensor) > 0;
   };

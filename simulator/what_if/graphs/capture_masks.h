@@ -12,7 +12,7 @@ namespace vramcast {
 
 class CaptureMasks {
  public:
-  CaptureMasks(const CallTree& tree, TraceRewriter& out) : tree_(tree), out_(out) {}
+  CaptureMasks(const Program& program, TraceRewriter& out) : program_(program), out_(out) {}
 
   // For a wait in a capture: whether it is that look.
   bool skips(int event);
@@ -22,7 +22,7 @@ class CaptureMasks {
   std::vector<NewStorage> follow(int event);
 
  private:
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   bool are_written_ = false;
   std::map<StorageId, std::vector<NewStorage>> saved_;  // by the call's log-sum-exp

@@ -22,8 +22,8 @@ bool is_capture(const pb::Event& event, pb::Capture::Action action) {
 class GraphRemoval {
  public:
   explicit GraphRemoval(Change& change)
-      : tree_(change.tree),
-        trace_(tree_.trace()),
+      : program_(change.program),
+        trace_(program_.trace()),
         out_(change.out()),
         parts_(trace_.events_size()) {
     find_graphs();
@@ -62,7 +62,7 @@ class GraphRemoval {
         parts_[i] = Part::kCapture;
         open->end = i + 1;
         if (event.has_kernel())
-          (tree_.place(i).phase == pb::BACKWARD ? open->has_backward : open->has_forward) = true;
+          (program_.place(i).phase == pb::BACKWARD ? open->has_backward : open->has_forward) = true;
         if (event.has_allocate()) pools_.insert(event.allocate().pool());
       }
       if (is_capture(event, pb::Capture::END)) open = nullptr;
@@ -76,8 +76,8 @@ class GraphRemoval {
     bool has_backward = false;
     for (int i = first; i < end; ++i) {
       const pb::Event& event = trace_.events(i);
-      if (event.has_module_begin() && tree_.place(i).module == 0 &&
-          tree_.place(i).call == CallId::kNone)
+      if (event.has_module_begin() && program_.place(i).module == 0 &&
+          program_.place(i).call == CallId::kNone)
         call = std::min(call, i);
       has_backward |= i > call && event.has_phase() && event.phase() == pb::BACKWARD;
     }
@@ -101,12 +101,12 @@ class GraphRemoval {
       }
       if (!is_capture(event, pb::Capture::REPLAY)) continue;
       for (const auto& [buffer, source] : std::exchange(filled, {})) {
-        (tree_.allocation(source).free_event > i ? left_out_ : needed).insert(buffer);
+        (program_.allocation(source).free_event > i ? left_out_ : needed).insert(buffer);
       }
     }
     std::erase_if(left_out_, [&](StorageId one) {
       return one == StorageId::kNone || needed.contains(one) || !read.contains(one) ||
-             parts_[tree_.allocation(one).event] != Part::kEager;
+             parts_[program_.allocation(one).event] != Part::kEager;
     });
   }
 
@@ -114,7 +114,7 @@ class GraphRemoval {
   void find_masks() {
     std::vector<StorageId> masks;
     bool runs_eagerly = false;
-    for (const Call& call : tree_.calls()) {
+    for (const Call& call : program_.calls()) {
       if (!call.is(Trait::kFusedAttention) || call.end_event == trace_.events_size()) continue;
       const auto& storages = call.begin->arguments().storages();
       const bool is_captured = parts_[call.end_event] == Part::kCapture;
@@ -129,17 +129,17 @@ class GraphRemoval {
 
   [[nodiscard]] bool is_copy(const pb::Event& event) const {
     return event.operator_begin().arguments().storages_size() == 2 &&
-           tree_.facts_of(event.operator_begin().operator_()).is(Trait::kCopies);
+           program_.facts_of(event.operator_begin().operator_()).is(Trait::kCopies);
   }
 
   // Of an event in a capture or a warm-up, where it stands.
   [[nodiscard]] bool concerns_eager_program(int i) const {
     const pb::Event& event = trace_.events(i);
     if (event.has_free())
-      return parts_[tree_.allocation(StorageId{event.free()}).event] != Part::kCapture;
+      return parts_[program_.allocation(StorageId{event.free()}).event] != Part::kCapture;
     if (parts_[i] == Part::kCapture) return false;
     return event.has_allocate()
-               ? tree_.allocation(out_.made_by(i)).free_event == trace_.events_size()
+               ? program_.allocation(out_.made_by(i)).free_event == trace_.events_size()
                : event.has_role() && event.role().kind() != pb::Role::BATCH_INPUT;
   }
 
@@ -165,9 +165,9 @@ class GraphRemoval {
       const pb::Event& event = trace_.events(i);
       copy(i);
       if (!event.has_allocate()) continue;
-      const int freed = tree_.allocation(out_.made_by(i)).free_event;
+      const int freed = program_.allocation(out_.made_by(i)).free_event;
       if (freed < trace_.events_size() && parts_[freed] == Part::kCapture) continue;
-      (tree_.place(i).phase == pb::BACKWARD ? graph.gradients : graph.outputs)
+      (program_.place(i).phase == pb::BACKWARD ? graph.gradients : graph.outputs)
           .push_back(out_.bound(out_.made_by(i)));
     }
     free(earlier);
@@ -213,7 +213,7 @@ class GraphRemoval {
     return i < trace_.events_size();
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   const pb::Trace& trace_;
   TraceRewriter& out_;
   std::vector<Part> parts_;  // by event

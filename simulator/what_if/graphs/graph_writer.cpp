@@ -3,10 +3,10 @@
 namespace vramcast {
 
 void GraphWriter::copy(int event) {
-  const pb::Event& old = tree_.trace().events(event);
+  const pb::Event& old = program_.trace().events(event);
   if (old.has_free() && is_pinned(out_.bound(StorageId{old.free()}))) return;
   if (old.has_allocate() && old.allocate().like() != 0 &&
-      tree_.place(event).call == CallId::kNone) {
+      program_.place(event).call == CallId::kNone) {
     // Passes that the trace left out made it, and replays would not have.
     const NewStorage counterpart = out_.bound(StorageId{old.allocate().like()});
     if (counterpart == NewStorage::kNone || is_pinned(counterpart)) return pass_over(event);
@@ -28,7 +28,7 @@ void GraphWriter::copy(int first, int end) {
 }
 
 void GraphWriter::pass_over(int event) {
-  const pb::Event& old = tree_.trace().events(event);
+  const pb::Event& old = program_.trace().events(event);
   if (old.has_allocate()) out_.bind(out_.made_by(event), NewStorage::kNone);
   if (old.has_free() || old.has_phase() || old.has_step_end()) copy(event);
 }
@@ -53,11 +53,12 @@ NewStorage GraphWriter::make_like(std::string_view op, NewStorage original) {
 }
 
 void GraphWriter::note_break(int event) {
-  const Site site = tree_.describe(event);
+  const Site site = program_.describe(event);
   breaks_.operators.try_emplace(site.source.empty() ? "an unknown line" : site.source,
                                 site.op.empty() ? "a wait for the GPU" : site.op);
-  for (CallId id = tree_.place(event).call; id != CallId::kNone; id = tree_.call(id).place.call) {
-    breaks_.shapes_depend_on_data |= tree_.call(id).is(Trait::kShapedByData);
+  for (CallId id = program_.place(event).call; id != CallId::kNone;
+       id = program_.call(id).place.call) {
+    breaks_.shapes_depend_on_data |= program_.call(id).is(Trait::kShapedByData);
   }
 }
 
@@ -114,9 +115,9 @@ void GraphWriter::add_pool(pb::PoolChange::Action action) {
   change.set_pool(pool_);
 }
 
-std::vector<std::int64_t> shapes_of(const CallTree& tree, const ModuleCall& call) {
+std::vector<std::int64_t> shapes_of(const Program& program, const ModuleCall& call) {
   std::vector<std::int64_t> sizes = {call.module};
-  for (const TensorUse& use : tree.tensors(*call.arguments)) {
+  for (const TensorUse& use : program.tensors(*call.arguments)) {
     sizes.push_back(use.tensor->sizes_size());
     sizes.insert(sizes.end(), use.tensor->sizes().begin(), use.tensor->sizes().end());
   }

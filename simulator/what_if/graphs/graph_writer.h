@@ -21,7 +21,7 @@ struct CaptureBreaks {
 
 class GraphWriter {
  public:
-  GraphWriter(const CallTree& tree, TraceRewriter& out) : tree_(tree), out_(out) {}
+  GraphWriter(const Program& program, TraceRewriter& out) : program_(program), out_(out) {}
 
   // The program cannot free what is pinned, since a graph still has its address.
   void copy(int event);
@@ -57,7 +57,7 @@ class GraphWriter {
   void add_capture(pb::Capture::Action action, std::uint32_t stream, GraphId graph);
   void add_pool(pb::PoolChange::Action action);
 
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   std::uint32_t side_stream_ = 0;
   std::uint32_t stream_ = 0;  // in place of the default one
@@ -68,10 +68,10 @@ class GraphWriter {
   NewStorage generator_state_ = NewStorage::kNone;
   std::set<NewStorage> pinned_;
   CaptureBreaks breaks_;
-  CaptureMasks masks_{tree_, out_};
+  CaptureMasks masks_{program_, out_};
 };
 
 // The sizes of the tensors that a module is called with. Each set of them needs its own graph.
-std::vector<std::int64_t> shapes_of(const CallTree& tree, const ModuleCall& call);
+std::vector<std::int64_t> shapes_of(const Program& program, const ModuleCall& call);
 
 }  // namespace vramcast

@@ -10,9 +10,9 @@ namespace vramcast {
 namespace {
 
 void require_one_device(const Change& change) {
-  const auto& trace = change.tree.trace();
+  const auto& trace = change.program.trace();
   if (is_sharded(trace) || change.asked.strategy() != Parallelism::kDdp ||
-      change.tree.uses_other_devices()) {
+      change.program.uses_other_devices()) {
     throw InputError(
         "CUDA graphs are modelled on one device or under DDP, not under DataParallel or FSDP");
   }
@@ -37,7 +37,7 @@ void note_breaks(const CaptureBreaks& breaks, ChangeNotes& notes) {
 }  // namespace
 
 bool remove_graphs(Change& change) {
-  if (!change.asked.any() || !change.tree.has(pb::Event::kCapture)) return false;
+  if (!change.asked.any() || !change.program.has(pb::Event::kCapture)) return false;
   if (change.asked.graphs == GraphMode::kOff) {
     run_graphs_eagerly(change);
     return true;
@@ -55,7 +55,7 @@ bool capture_graphs(Change& change) {
   if (mode == GraphMode::kOff) return false;
   require_one_device(change);
   const std::vector<Pass> passes = change.passes_of_two_steps("--cuda-graphs");
-  GraphWriter writer(change.tree, change.out());
+  GraphWriter writer(change.program, change.out());
   const char* captured = "the model's forward and backward passes are captured apart";
   if (mode == GraphMode::kWhole) {
     captured = capture_whole_passes(change, writer, passes)
@@ -80,8 +80,8 @@ bool capture_graphs(Change& change) {
                                    "no mask, so each layer saves one, which is counted",
                                    ErrorBound::moves_nothing()}});
   }
-  if (change.tree.trace().outcome().ending() != pb::Outcome::PROGRAM_ENDED &&
-      ModelInputs(change.tree).vary()) {
+  if (change.program.trace().outcome().ending() != pb::Outcome::PROGRAM_ENDED &&
+      ModelInputs(change.program).vary()) {
     change.notes.notes.push_back(
         {{DoubtId::kCudaGraphsShapes,
           "each new shape takes another pool, and later steps may bring any number",

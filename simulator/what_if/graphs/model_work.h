@@ -11,7 +11,7 @@ namespace vramcast {
 // the loss, and the nodes that store gradients.
 class ModelWork {
  public:
-  ModelWork(const CallTree& tree, const ModuleCall& own, const Pass& pass);
+  ModelWork(const Program& program, const ModuleCall& own, const Pass& pass);
 
   [[nodiscard]] bool has_backward() const { return backward < end; }
   [[nodiscard]] bool contains(int event) const {
@@ -25,13 +25,13 @@ class ModelWork {
   std::vector<StorageId> results;
 
  private:
-  void find_nodes(const CallTree& tree);
-  void find_results(const CallTree& tree);
+  void find_nodes(const Program& program);
+  void find_results(const Program& program);
 
   std::vector<bool> contained_;  // by event, from the call's first
 };
 
 // Of each call of a trained model in the pass that has a backward pass.
-std::vector<ModelWork> model_work_in(const CallTree& tree, const Pass& pass);
+std::vector<ModelWork> model_work_in(const Program& program, const Pass& pass);
 
 }  // namespace vramcast

@@ -19,9 +19,9 @@ std::set<std::uint32_t> pools_of_graphs(const pb::Trace& trace) {
 
 bool share_graph_pool(Change& change) {
   if (!change.asked.shares_graph_pool) return false;
-  const std::set<std::uint32_t> pools = pools_of_graphs(change.tree.trace());
+  const std::set<std::uint32_t> pools = pools_of_graphs(change.program.trace());
   if (pools.size() < 2) return false;
-  for (int i = 0; i < change.tree.trace().events_size(); ++i) {
+  for (int i = 0; i < change.program.trace().events_size(); ++i) {
     pb::Event& event = change.out().copy(i);
     if (pools.contains(event.allocate().pool())) event.mutable_allocate()->set_pool(*pools.begin());
     if (pools.contains(event.pool().pool())) event.mutable_pool()->set_pool(*pools.begin());

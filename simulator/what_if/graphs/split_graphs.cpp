@@ -18,8 +18,8 @@ struct Graphed {
 // What make_graphed_callables does.
 class Capture {
  public:
-  Capture(const CallTree& tree, TraceRewriter& out, GraphWriter& writer, const ModelWork& work)
-      : tree_(tree), out_(out), writer_(writer), work_(work) {}
+  Capture(const Program& program, TraceRewriter& out, GraphWriter& writer, const ModelWork& work)
+      : program_(program), out_(out), writer_(writer), work_(work) {}
 
   Graphed run() {
     for (const std::uint32_t input : work_.call.arguments->storages()) {
@@ -84,16 +84,17 @@ class Capture {
   Storages copy(int first, int end) {
     Storages held;
     for (int i = first; i < end; ++i) {
-      const pb::Event& event = tree_.trace().events(i);
+      const pb::Event& event = program_.trace().events(i);
       if (const std::optional<StorageId> let_go = storage_let_go(event)) {
-        if (work_.contains(tree_.allocation(*let_go).event) && !is_result(*let_go)) writer_.copy(i);
+        if (work_.contains(program_.allocation(*let_go).event) && !is_result(*let_go))
+          writer_.copy(i);
         continue;
       }
       if (!work_.contains(i) || event.has_phase()) continue;
       const StorageId made = out_.made_by(i);
-      const int freed = tree_.allocation(made).free_event;
+      const int freed = program_.allocation(made).free_event;
       const bool is_lasting =
-          event.has_allocate() && freed == tree_.trace().events_size() && !is_result(made);
+          event.has_allocate() && freed == program_.trace().events_size() && !is_result(made);
       if (is_lasting && has_run_) continue;
       writer_.copy(i);
       if (is_result(made) || (!is_lasting && freed >= work_.end)) held.push_back(out_.bound(made));
@@ -105,7 +106,7 @@ class Capture {
   Storages make_output_gradients() {
     std::vector<std::pair<TensorUse, NewStorage>> by_output;
     Storages made;
-    for (const TensorUse& output : tree_.tensors(*work_.call.results)) {
+    for (const TensorUse& output : program_.tensors(*work_.call.results)) {
       if (!output.tensor->requires_grad() || !is_result(output.storage)) continue;
       made.push_back(writer_.make_like("aten::empty_like", out_.bound(output.storage)));
       by_output.emplace_back(output, made.back());
@@ -113,19 +114,19 @@ class Capture {
     for (int i = work_.backward; i < work_.end; ++i) {
       if (!work_.contains(i)) continue;
       for (const TensorUse& use :
-           tree_.tensors(tree_.trace().events(i).operator_begin().arguments())) {
-        const int allocated = tree_.allocation(use.storage).event;
+           program_.tensors(program_.trace().events(i).operator_begin().arguments())) {
+        const int allocated = program_.allocation(use.storage).event;
         if (allocated < work_.call.end || work_.contains(allocated)) continue;
         out_.bind(use.storage, NewStorage::kNone);
         for (const auto& [output, stand_in] : by_output) {
-          if (tree_.edges().is_gradient_of(use, output)) out_.bind(use.storage, stand_in);
+          if (program_.edges().is_gradient_of(use, output)) out_.bind(use.storage, stand_in);
         }
       }
     }
     return made;
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   GraphWriter& writer_;
   const ModelWork& work_;
@@ -135,8 +136,8 @@ class Capture {
 class SplitGraphs {
  public:
   SplitGraphs(Change& change, GraphWriter& writer)
-      : tree_(change.tree), out_(change.out()), writer_(writer) {
-    for (const Arrival& arrival : tree_.backward().arrivals()) {
+      : program_(change.program), out_(change.out()), writer_(writer) {
+    for (const Arrival& arrival : program_.backward().arrivals()) {
       if (!arrival.is_new) added_to_.insert(arrival.gradient.storage);
     }
   }
@@ -152,12 +153,12 @@ class SplitGraphs {
       detach_gradients(pass);
       next = pass.end;
     }
-    writer_.copy(next, tree_.trace().events_size());
+    writer_.copy(next, program_.trace().events_size());
   }
 
  private:
   void replay(const Pass& pass) {
-    const std::vector<ModelWork> calls = model_work_in(tree_, pass);
+    const std::vector<ModelWork> calls = model_work_in(program_, pass);
     std::vector<const Graphed*> graphs(calls.size());
     for (int i = pass.forward; i < pass.end; ++i) {
       const auto work =
@@ -182,15 +183,15 @@ class SplitGraphs {
   // So has one that gives other gradients.
   const Graphed& graphs_for(const ModelWork& work, size_t ordinal) {
     const auto [graphed, is_new] =
-        graphs_.try_emplace({shapes_of(tree_, work.call), ordinal, work.results.size()});
-    if (is_new) graphed->second = Capture(tree_, out_, writer_, work).run();
+        graphs_.try_emplace({shapes_of(program_, work.call), ordinal, work.results.size()});
+    if (is_new) graphed->second = Capture(program_, out_, writer_, work).run();
     return graphed->second;
   }
 
   // A stored gradient is the graph's own buffer, which the next replay would overwrite. One that is
   // to be added to must be copied first.
   void detach_gradients(const Pass& pass) {
-    for (const Arrival& arrival : tree_.backward().arrivals()) {
+    for (const Arrival& arrival : program_.backward().arrivals()) {
       const StorageId gradient = arrival.gradient.storage;
       if (arrival.event < pass.begin || arrival.event >= pass.end || !added_to_.contains(gradient))
         continue;
@@ -199,7 +200,7 @@ class SplitGraphs {
     }
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   GraphWriter& writer_;
   std::set<StorageId> added_to_;  // gradients

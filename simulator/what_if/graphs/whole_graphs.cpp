@@ -11,7 +11,7 @@ using Shapes = std::vector<std::int64_t>;
 class WholeGraphs {
  public:
   WholeGraphs(Change& change, GraphWriter& writer)
-      : tree_(change.tree), out_(change.out()), writer_(writer) {}
+      : program_(change.program), out_(change.out()), writer_(writer) {}
 
   void run(const std::vector<Pass>& passes, bool with_optimizer) {
     writer_.take_side_stream();
@@ -28,13 +28,13 @@ class WholeGraphs {
         replay(pass, next);
       }
     }
-    writer_.copy(next, tree_.trace().events_size());
+    writer_.copy(next, program_.trace().events_size());
   }
 
   // GradScaler reads back whether the gradients are finite, and clipping may read their norm.
   [[nodiscard]] bool can_capture_update(const Pass& pass) const {
     for (int i = pass.end; i < end_of_step(pass); ++i) {
-      const pb::Event& event = tree_.trace().events(i);
+      const pb::Event& event = program_.trace().events(i);
       if (event.has_synchronize() && !event.synchronize().has_waiting_stream()) return false;
     }
     return pass.starts_step && pass.ends_step;
@@ -42,15 +42,15 @@ class WholeGraphs {
 
  private:
   [[nodiscard]] int end_of_step(const Pass& pass) const {
-    const auto end = std::ranges::lower_bound(tree_.step_ends(), pass.backward);
-    return end == tree_.step_ends().end() ? pass.end : std::max(*end + 1, pass.end);
+    const auto end = std::ranges::lower_bound(program_.step_ends(), pass.backward);
+    return end == program_.step_ends().end() ? pass.end : std::max(*end + 1, pass.end);
   }
 
   [[nodiscard]] Shapes shapes_in(const Pass& pass) const {
     Shapes all;
-    for (const ModuleCall& call : tree_.module_calls(pass.forward, pass.backward)) {
+    for (const ModuleCall& call : program_.module_calls(pass.forward, pass.backward)) {
       if (!call.is_outermost) continue;
-      const Shapes own = shapes_of(tree_, call);
+      const Shapes own = shapes_of(program_, call);
       all.insert(all.end(), own.begin(), own.end());
     }
     return all;
@@ -60,7 +60,7 @@ class WholeGraphs {
   // One that trains other parameters is another again.
   void replay(const Pass& pass, int end) {
     const Shapes shapes = shapes_in(pass);
-    const auto& events = tree_.trace().events();
+    const auto& events = program_.trace().events();
     const auto gradients =
         std::count_if(events.begin() + pass.backward, events.begin() + pass.end,
                       [](const pb::Event& one) { return one.role().kind() == pb::Role::GRADIENT; });
@@ -77,11 +77,11 @@ class WholeGraphs {
 
   GraphId capture(const Pass& pass, int end, std::uint32_t pool) {
     for (int i = pass.forward; i < end; ++i) {
-      const pb::Event& event = tree_.trace().events(i);
+      const pb::Event& event = program_.trace().events(i);
       if (!event.has_free()) continue;
       // A zero_grad() that comes after the forward pass must come before the capture.
-      const int made = tree_.allocation(StorageId{event.free()}).event;
-      if (made < pass.begin && tree_.place(made).phase == pb::BACKWARD) writer_.copy(i);
+      const int made = program_.allocation(StorageId{event.free()}).event;
+      if (made < pass.begin && program_.place(made).phase == pb::BACKWARD) writer_.copy(i);
     }
     for (int i = pass.begin; i < pass.forward; ++i) {
       const NewStorage input = out_.bound(out_.made_by(i));
@@ -93,7 +93,7 @@ class WholeGraphs {
     return graph;
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   GraphWriter& writer_;
   std::map<Shapes, std::uint32_t> pools_;

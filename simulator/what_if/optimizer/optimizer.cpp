@@ -17,7 +17,7 @@ namespace {
 class Replacement {
  public:
   Replacement(Change& change, OptimizerChoice choice, const std::vector<Update>& updates)
-      : tree_(change.tree),
+      : program_(change.program),
         out_(change.out()),
         updates_(updates),
         optimizer_(out_, choice),
@@ -30,7 +30,7 @@ class Replacement {
 
   void run() {
     size_t next = 0;
-    for (int i = 0; i < tree_.trace().events_size(); ++i) {
+    for (int i = 0; i < program_.trace().events_size(); ++i) {
       const Update* update =
           take_if(updates_, next, [&](const Update& one) { return one.begin <= i; });
       if (update == nullptr) {
@@ -45,13 +45,13 @@ class Replacement {
  private:
   // It may be made outside any step, as by load_state_dict().
   void find_state() {
-    for (const Declaration& one : tree_.declarations()) {
+    for (const Declaration& one : program_.declarations()) {
       if (one.kind == pb::Role::OPTIMIZER_STATE && updated_.contains(address_of(one.parameter))) {
         left_out_.insert(one.tensor.storage);
       }
     }
     for (const Address& parameter : updated_) left_out_.erase(parameter.first);
-    for (const Arrival& arrival : tree_.backward().arrivals())
+    for (const Arrival& arrival : program_.backward().arrivals())
       left_out_.erase(arrival.gradient.storage);
     left_out_.erase(StorageId::kNone);
   }
@@ -60,32 +60,33 @@ class Replacement {
   void replace(const Update& update) {
     if (update.parameters.empty()) return out_.copy(update.begin, update.end);
     out_.pin_thread(out_.thread_of(update.begin));
-    if (tree_.place(update.begin).phase != pb::OPTIMIZER) out_.add().set_phase(pb::OPTIMIZER);
+    if (program_.place(update.begin).phase != pb::OPTIMIZER) out_.add().set_phase(pb::OPTIMIZER);
     if (!in_backward_) optimizer_.step(update.parameters);
     out_.pin_thread(std::nullopt);
     for (int i = update.begin; i < update.end; ++i) {
-      const pb::Event& event = tree_.trace().events(i);
+      const pb::Event& event = program_.trace().events(i);
       if (event.has_allocate()) left_out_.insert(out_.made_by(i));
       if (event.has_free()) out_.copy(i);
     }
   }
 
   void copy(int i) {
-    const pb::Event& event = tree_.trace().events(i);
+    const pb::Event& event = program_.trace().events(i);
     if (event.has_allocate()) {
       const StorageId like{event.allocate().like()};
       if (left_out_.contains(like) ||
-          (spent_gradients_.contains(like) && tree_.place(i).call == CallId::kNone)) {
+          (spent_gradients_.contains(like) && program_.place(i).call == CallId::kNone)) {
         left_out_.insert(out_.made_by(i));
       }
       if (left_out_.contains(out_.made_by(i))) return;
     }
     if (in_backward_ && event.role().kind() == pb::Role::GRADIENT) {
-      const std::vector<TensorUse> uses = tree_.tensors(event.role().tensors());
+      const std::vector<TensorUse> uses = program_.tensors(event.role().tensors());
       if (updated_.contains(address_of(uses.back()))) return step_in_hook(i, uses[0], uses.back());
     }
     out_.copy(i);
-    if (event.has_operator_end() && resume_ && tree_.call(tree_.place(i).call).is(Trait::kTask)) {
+    if (event.has_operator_end() && resume_ &&
+        program_.call(program_.place(i).call).is(Trait::kTask)) {
       out_.add().set_phase(*resume_);
       resume_.reset();
     }
@@ -98,11 +99,11 @@ class Replacement {
     spent_gradients_.insert(gradient.storage);
     // One that is a view of a larger buffer goes with that buffer's other views, as it did.
     const Bytes own = Weight{.use = gradient}.bytes();
-    if (tree_.allocation(gradient.storage).bytes <= own) out_.free(out_.bound(gradient.storage));
-    resume_ = tree_.place(event).phase;
+    if (program_.allocation(gradient.storage).bytes <= own) out_.free(out_.bound(gradient.storage));
+    resume_ = program_.place(event).phase;
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   const std::vector<Update>& updates_;
   NewOptimizer optimizer_;
@@ -116,7 +117,7 @@ void require_one_fresh_gradient(const Change& change) {
   if (change.scales_gradients()) {
     throw InputError("stepping in backward cannot unscale fp16 gradients; add --amp bf16");
   }
-  if (!std::ranges::all_of(change.tree.backward().arrivals(), &Arrival::is_new)) {
+  if (!std::ranges::all_of(change.program.backward().arrivals(), &Arrival::is_new)) {
     throw InputError(
         "stepping in backward leaves no gradients to add to, and this program accumulates them or "
         "clears them with set_to_none=False");
@@ -125,9 +126,9 @@ void require_one_fresh_gradient(const Change& change) {
 
 void note_later_reads(Change& change) {
   std::set<std::uint32_t> gradients;
-  for (const Arrival& arrival : change.tree.backward().arrivals())
+  for (const Arrival& arrival : change.program.backward().arrivals())
     gradients.insert(index_of(arrival.gradient.storage));
-  for (const Call& call : change.tree.calls()) {
+  for (const Call& call : change.program.calls()) {
     const auto is_gradient = [&](std::uint32_t storage) { return gradients.contains(storage); };
     if (call.place.phase != pb::AFTER_BACKWARD || call.begin->stack() == 0 ||
         std::ranges::none_of(call.begin->arguments().storages(), is_gradient))
@@ -136,7 +137,7 @@ void note_later_reads(Change& change) {
         {{DoubtId::kOptimizerGradients,
           fmt::format("the program reads gradients after its backward pass, at {}, and would have "
                       "to stop: none are left by then",
-                      source_line(change.tree.trace(), call.begin->stack())),
+                      source_line(change.program.trace(), call.begin->stack())),
           ErrorBound::moves_nothing()}});
     return;
   }
@@ -155,13 +156,13 @@ std::string name_of(OptimizerChoice choice) {
 bool change_optimizer(Change& change) {
   if (!change.asked.optimizer) return false;
   const OptimizerChoice choice = *change.asked.optimizer;
-  if (change.tree.backward().has_updates()) {
+  if (change.program.backward().has_updates()) {
     constexpr std::string_view kCause = "--optimizer cannot replace one that steps in backward";
-    const pb::Recipe& recipe = change.tree.trace().provenance().recipe();
+    const pb::Recipe& recipe = change.program.trace().provenance().recipe();
     if (traced_change(recipe, "optimizer").optimizer) throw BeyondRewriting("{}", kCause);
     throw InputError("{}; edit the program, and trace it again", kCause);
   }
-  const std::vector<Update> updates = updates_of(change.tree);
+  const std::vector<Update> updates = updates_of(change.program);
   if (std::ranges::all_of(updates, [](const Update& one) { return one.parameters.empty(); })) {
     throw InputError(
         "--optimizer replaces a torch.optim.Optimizer that steps tensors on the GPU, and this "

@@ -18,13 +18,13 @@ constexpr std::array kBundleLimit = {mebibytes(10)};
 class DataParallel {
  public:
   explicit DataParallel(Change& change)
-      : tree_(change.tree),
+      : program_(change.program),
         out_(change.out()),
         devices_(static_cast<std::int32_t>(change.asked.gpus())),
-        replicas_(tree_, out_, devices_) {
-    for (const ModuleCall& call : tree_.module_calls()) {
+        replicas_(program_, out_, devices_) {
+    for (const ModuleCall& call : program_.module_calls()) {
       const bool is_nested = !calls_.empty() && call.begin < calls_.back().end;
-      if (!is_nested && call.phase != pb::BACKWARD && tree_.models().trained_at(call.module)) {
+      if (!is_nested && call.phase != pb::BACKWARD && program_.models().trained_at(call.module)) {
         calls_.push_back(call);
       }
     }
@@ -37,7 +37,7 @@ class DataParallel {
     size_t next_node = 0;
     size_t next_end = 0;
     size_t next_arrival = 0;
-    for (int i = 0; i < tree_.trace().events_size(); ++i) {
+    for (int i = 0; i < program_.trace().events_size(); ++i) {
       while (take_if(nodes_, next_node, [&](const BackwardNode& one) { return one.begin < i; })) {
       }
       if (take_if(calls_, next_call, [&](const ModuleCall& one) { return one.begin <= i; })) {
@@ -52,11 +52,11 @@ class DataParallel {
       for (; !copies_.empty() && copies_.begin()->first <= i; copies_.erase(copies_.begin())) {
         out_.free(copies_.begin()->second);
       }
-      while (const Arrival* arrival = take_if(tree_.backward().arrivals(), next_arrival,
+      while (const Arrival* arrival = take_if(program_.backward().arrivals(), next_arrival,
                                               [&](const Arrival& one) { return one.event <= i; })) {
         hold(*arrival);
       }
-      while (const auto* node = take_if(tree_.backward().nodes(), next_end,
+      while (const auto* node = take_if(program_.backward().nodes(), next_end,
                                         [&](const BackwardNode& one) { return one.end <= i; })) {
         if (node->is_last) reduce();
       }
@@ -67,12 +67,12 @@ class DataParallel {
   // A node with no forward operator, such as the one that stores a gradient, goes with the last.
   void find_replicated_nodes() {
     std::optional<size_t> call;
-    for (const BackwardNode& node : tree_.backward().nodes()) {
+    for (const BackwardNode& node : program_.backward().nodes()) {
       if (node.forward) call = call_around(calls_, *node.forward);
       if (!call) continue;
       nodes_.push_back(node);
       for (int i = node.begin; i < node.end; ++i) {
-        const pb::Event& event = tree_.trace().events(i);
+        const pb::Event& event = program_.trace().events(i);
         for (const std::uint32_t storage : event.operator_begin().arguments().storages()) {
           last_uses_[*call][StorageId{storage}] = node.end;
         }
@@ -85,7 +85,7 @@ class DataParallel {
   int forward(size_t index, int first) {
     const ModuleCall& call = calls_[index];
     if (index == 0) start_nccl(out_, devices_);
-    const Model& model = *tree_.models().trained_at(call.module);
+    const Model& model = *program_.models().trained_at(call.module);
     broadcast(model.parameters, index);
     broadcast(model.buffers, index);
     replicas_.copy_inside(first, call.end);
@@ -128,7 +128,7 @@ class DataParallel {
 
   void reduce() {
     std::vector<std::pair<NewStorage, std::vector<const Arrival*>>> sums;
-    for (const Model& model : tree_.models().trained()) {
+    for (const Model& model : program_.models().trained()) {
       const auto has_arrived = [&](const Weight* one) { return arrivals_.contains(one); };
       if (std::ranges::none_of(model.parameters, has_arrived)) continue;
       for (const auto& [sum, bundle] : add_up(model)) {
@@ -167,7 +167,7 @@ class DataParallel {
     return sums;
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   std::int32_t devices_;
   Replicas replicas_;

@@ -115,15 +115,15 @@ class Reducer {
 
 void wrap_in_ddp(Change& change) {
   TraceRewriter& out = change.out();
-  const pb::Trace& trace = change.tree.trace();
-  const std::vector<Arrival>& traced = change.tree.backward().arrivals();
+  const pb::Trace& trace = change.program.trace();
+  const std::vector<Arrival>& traced = change.program.backward().arrivals();
   std::map<std::uint32_t, Reducer> reducers;
   std::multimap<int, Reducer*> constructions;
   // Their gradients must be reduced too. They are taken to come first, as they are used last.
   std::deque<Weight> loose;
-  std::vector<Model> models = change.tree.models().trained();
+  std::vector<Model> models = change.program.models().trained();
   std::vector<Arrival> arrivals;
-  for (const TensorUse& use : change.tree.models().loose_parameters()) {
+  for (const TensorUse& use : change.program.models().loose_parameters()) {
     models[0].parameters.push_back(&loose.emplace_back(Weight{.use = use}));
     arrivals.push_back({.parameter = &loose.back()});
   }
@@ -144,7 +144,7 @@ void wrap_in_ddp(Change& change) {
       next->second->construct();
       if (passes_will_repeat) next->second->rebuild();
     }
-    const pb::Phase phase = change.tree.place(i).phase;
+    const pb::Phase phase = change.program.place(i).phase;
     if (trace.events(i).has_module_begin() && phase != pb::BACKWARD) {
       const auto called = reducers.find(trace.events(i).module_begin().module());
       if (called != reducers.end()) called->second.before_forward(i, phase);

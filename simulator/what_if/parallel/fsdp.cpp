@@ -27,17 +27,17 @@ struct Unit : ShardedUnit {
 class FullSharding {
  public:
   explicit FullSharding(Change& change)
-      : tree_(change.tree),
+      : program_(change.program),
         out_(change.out()),
         world_(change.asked.gpus()),
-        sizes_(sharded_storages(tree_, world_)),
+        sizes_(sharded_storages(program_, world_)),
         gather_stream_(out_.unused_stream()),
         reduce_stream_(out_.unused_stream()) {
-    for (const ShardedUnit& unit : sharded_units(tree_)) {
+    for (const ShardedUnit& unit : sharded_units(program_)) {
       Unit& made = units_[unit.module] = {unit};
       for (const Weight* parameter : unit.parameters) owners_[parameter] = &made;
     }
-    for (const ModuleCall& call : tree_.module_calls()) {
+    for (const ModuleCall& call : program_.module_calls()) {
       const auto unit = units_.find(call.module);
       if (unit == units_.end() || call.phase == pb::BACKWARD) continue;
       (unit->second.is_root ? root_calls_ : block_calls_).push_back(call);
@@ -45,20 +45,20 @@ class FullSharding {
     }
   }
 
-  [[nodiscard]] size_t blocks() const { return units_.size() - tree_.models().trained().size(); }
+  [[nodiscard]] size_t blocks() const { return units_.size() - program_.models().trained().size(); }
 
   void run() {
     start_nccl(out_, 1);
     size_t next_node = 0;
     size_t next_arrival = 0;
     const BackwardNode* node = nullptr;
-    for (int i = 0; i < tree_.trace().events_size(); ++i) {
-      if (const auto* begun = take_if(tree_.backward().nodes(), next_node,
+    for (int i = 0; i < program_.trace().events_size(); ++i) {
+      if (const auto* begun = take_if(program_.backward().nodes(), next_node,
                                       [&](const BackwardNode& one) { return one.begin == i; })) {
         before_node(*(node = begun));
       }
       copy(i);
-      while (const Arrival* arrival = take_if(tree_.backward().arrivals(), next_arrival,
+      while (const Arrival* arrival = take_if(program_.backward().arrivals(), next_arrival,
                                               [&](const Arrival& one) { return one.event == i; })) {
         hold(*arrival);
       }
@@ -68,8 +68,8 @@ class FullSharding {
 
  private:
   void copy(int i) {
-    const pb::Event& event = tree_.trace().events(i);
-    if (tree_.backward().announces_arrival(i)) return;
+    const pb::Event& event = program_.trace().events(i);
+    if (program_.backward().announces_arrival(i)) return;
     if (event.has_free() && reduced_.drop(StorageId{event.free()})) return;
     if (const auto ended = forward_ends_.find(i); ended != forward_ends_.end()) {
       // The root stays gathered, since backward begins with it.
@@ -88,7 +88,7 @@ class FullSharding {
   }
 
   void before_forward(Unit& unit, int event) {
-    if (tree_.place(event).phase == pb::BACKWARD) {
+    if (program_.place(event).phase == pb::BACKWARD) {
       // A checkpoint computes it again, and then it stays gathered for its own backward.
       out_.free(unshard(unit));
       if (unit.in_backward == nullptr && unit.latest_call != nullptr) open(unit, *unit.latest_call);
@@ -119,7 +119,7 @@ class FullSharding {
   }
 
   [[nodiscard]] bool takes_gradient(const ModuleCall& call) const {
-    return std::ranges::any_of(tree_.tensors(*call.arguments),
+    return std::ranges::any_of(program_.tensors(*call.arguments),
                                [](const TensorUse& use) { return use.tensor->requires_grad(); });
   }
 
@@ -208,7 +208,7 @@ class FullSharding {
 
   [[nodiscard]] Bytes whole(Bytes shard) const { return shard.times(static_cast<double>(world_)); }
 
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   std::int64_t world_;
   std::map<StorageId, Bytes> sizes_;

@@ -12,18 +12,18 @@ bool depends_on_world(const Call& call) {
   return !call.is(Trait::kCollectiveInPlace) || call.place.phase == pb::OPTIMIZER;
 }
 
-bool is_plain_ddp(const CallTree& tree) {
-  const auto& modules = tree.trace().modules();
+bool is_plain_ddp(const Program& program) {
+  const auto& modules = program.trace().modules();
   return std::ranges::find(modules, "DistributedDataParallel", &pb::Module::class_name) !=
              modules.end() &&
-         std::ranges::none_of(tree.calls(), depends_on_world);
+         std::ranges::none_of(program.calls(), depends_on_world);
 }
 
-void require_wrappable(const CallTree& tree) {
-  if (tree.models().trained().empty()) {
+void require_wrappable(const Program& program) {
+  if (program.models().trained().empty()) {
     throw BeyondRewriting("--parallel wraps a module that is trained, and this trace calls none");
   }
-  if (tree.backward().has_updates()) {
+  if (program.backward().has_updates()) {
     throw BeyondRewriting(
         "--parallel is not modelled for an optimizer that steps in backward; choose another with "
         "--optimizer");
@@ -35,10 +35,11 @@ void require_wrappable(const CallTree& tree) {
 bool spread_over_gpus(Change& change) {
   if (!change.asked.world) return false;
   const Parallelism kind = change.asked.strategy();
-  const pb::Trace& trace = change.tree.trace();
+  const pb::Trace& trace = change.program.trace();
   const std::int32_t traced_world = trace.provenance().world();
-  const bool has_several = change.tree.uses_other_devices();
-  if (kind == Parallelism::kDdp && traced_world > 0 && !has_several && is_plain_ddp(change.tree)) {
+  const bool has_several = change.program.uses_other_devices();
+  if (kind == Parallelism::kDdp && traced_world > 0 && !has_several &&
+      is_plain_ddp(change.program)) {
     change.notes.world = change.asked.gpus();
     change.notes.notes.push_back(
         {{DoubtId::kDdp,
@@ -55,7 +56,7 @@ bool spread_over_gpus(Change& change) {
   // With one device, DataParallel only calls its module.
   if (kind == Parallelism::kDataParallel && change.asked.gpus() == 1) return false;
 
-  require_wrappable(change.tree);
+  require_wrappable(change.program);
   if (kind == Parallelism::kDataParallel) {
     wrap_in_data_parallel(change);
     return true;

@@ -31,25 +31,25 @@ std::uint32_t lone_storage(const pb::Event& event) {
 
 }  // namespace
 
-Replicas::Replicas(const CallTree& tree, TraceRewriter& out, std::int32_t devices)
-    : tree_(tree),
+Replicas::Replicas(const Program& program, TraceRewriter& out, std::int32_t devices)
+    : program_(program),
       out_(out),
-      batch_(tree),
+      batch_(program),
       reduced_(out),
-      outside_(tree.allocations().size()),
+      outside_(program.allocations().size()),
       inside_(devices, outside_),
       is_fixed_(outside_.size()) {
   is_fixed_[0] = true;
-  for (const int event : tree.events_of(pb::Event::kLibraryCall)) {
-    is_fixed_[tree.trace().events(event).library_call().workspace()] = true;
+  for (const int event : program.events_of(pb::Event::kLibraryCall)) {
+    is_fixed_[program.trace().events(event).library_call().workspace()] = true;
   }
-  for (const Declaration& one : tree.declarations()) {
+  for (const Declaration& one : program.declarations()) {
     if (one.kind != pb::Role::BATCH_INPUT) is_fixed_[index_of(one.tensor.storage)] = true;
   }
 }
 
 std::vector<TensorUse> Replicas::tensors_of(const pb::Event& event) const {
-  std::vector<TensorUse> uses = tree_.tensors(operands_of(event));
+  std::vector<TensorUse> uses = program_.tensors(operands_of(event));
   std::erase_if(uses, [&](const TensorUse& use) { return is_fixed_[index_of(use.storage)]; });
   return uses;
 }
@@ -58,27 +58,27 @@ void Replicas::copy_with(const Copies& own, const Copies& fallback, int event) {
   const auto bind = [&](std::uint32_t old) {
     out_.bind(StorageId{old}, own[old] != NewStorage::kNone ? own[old] : fallback[old]);
   };
-  const pb::Event& old = tree_.trace().events(event);
+  const pb::Event& old = program_.trace().events(event);
   for (const std::uint32_t storage : operands_of(old).storages()) bind(storage);
   bind(lone_storage(old));
   pb::Event& made = out_.copy(event);
   if (old.role().kind() != pb::Role::BATCH_INPUT) return;
   // Part of a storage that outlives its step would be taken for a data set.
-  NewTensor input = out_.bound(tree_.tensors(old.role().tensors())[0]);
+  NewTensor input = out_.bound(program_.tensors(old.role().tensors())[0]);
   if (old.role().batch_dimension() != 0) return;
   input.shape.set_sizes(0, input.shape.sizes(0) * std::ssize(inside_));
   *made.mutable_role()->mutable_tensors() = out_.operands(std::array{input});
 }
 
 void Replicas::copy_outside(int event) {
-  const pb::Event& old = tree_.trace().events(event);
-  if (tree_.backward().announces_arrival(event)) return;
+  const pb::Event& old = program_.trace().events(event);
+  if (program_.backward().announces_arrival(event)) return;
   if (old.has_free()) {
     for (const Copies& copies : inside_) out_.free(copies[old.free()]);
     return free_outside(StorageId{old.free()});
   }
   for (const TensorUse& use : tensors_of(old)) {
-    if (batch_.degree(use.storage) > 0) gather(use, tree_.allocation(use.storage).bytes);
+    if (batch_.degree(use.storage) > 0) gather(use, program_.allocation(use.storage).bytes);
   }
   copy_with(outside_, inside_[0], event);
   if (!old.has_allocate()) return;
@@ -86,7 +86,7 @@ void Replicas::copy_outside(int event) {
   const NewStorage storage = outside_[index_of(made)] = out_.bound(made);
   if (is_fixed_[index_of(made)]) return;
   const double factor = std::pow(static_cast<double>(inside_.size()), batch_.degree(made));
-  out_.request_of(storage).set_bytes(tree_.allocation(made).bytes.times(factor).count());
+  out_.request_of(storage).set_bytes(program_.allocation(made).bytes.times(factor).count());
 }
 
 void Replicas::free_outside(StorageId old) {
@@ -101,7 +101,7 @@ void Replicas::copy_inside(int first, int last) {
     if (is_new) own->second = out_.unused_thread();
     out_.pin_thread(own->second);
     for (int i = first; i <= last; ++i) {
-      if (out_.thread_of(i) == thread && is_for_each_replica(tree_.trace().events(i))) {
+      if (out_.thread_of(i) == thread && is_for_each_replica(program_.trace().events(i))) {
         copy_for(device, i);
       }
     }
@@ -111,14 +111,14 @@ void Replicas::copy_inside(int first, int last) {
   for (int i = first; i <= last; ++i) {
     if (out_.thread_of(i) != thread) {
       copy_outside(i);
-    } else if (!tree_.backward().announces_arrival(i)) {
+    } else if (!program_.backward().announces_arrival(i)) {
       copy_for(0, i);
     }
   }
 }
 
 void Replicas::copy_for(std::int32_t device, int event) {
-  const pb::Event& old = tree_.trace().events(event);
+  const pb::Event& old = program_.trace().events(event);
   Copies& own = inside_[device];
   if (old.has_free()) {
     out_.free(own[old.free()]);
@@ -139,7 +139,7 @@ void Replicas::scatter(std::int32_t device, const TensorUse& use) {
   NewStorage& own = inside_[device][index_of(use.storage)];
   const NewStorage whole = outside_[index_of(use.storage)];
   if (own != NewStorage::kNone || !out_.is_alive(whole)) return;
-  own = transfer(use, whole, tree_.allocation(use.storage).bytes, device);
+  own = transfer(use, whole, program_.allocation(use.storage).bytes, device);
 }
 
 void Replicas::gather(const TensorUse& use, Bytes bytes) {
@@ -161,13 +161,13 @@ NewStorage Replicas::transfer(const TensorUse& use, NewStorage from, Bytes bytes
 }
 
 void Replicas::gather_results(const ModuleCall& call) {
-  const pb::Trace& trace = tree_.trace();
+  const pb::Trace& trace = program_.trace();
   if (!trace.events(call.end).has_module_end()) return;
   const std::vector<TensorUse> results = tensors_of(trace.events(call.end));
   std::map<StorageId, Bytes> sizes;
   for (const TensorUse& use : results) sizes[use.storage] += Weight{.use = use}.bytes();
   for (const TensorUse& use : results) gather(use, sizes[use.storage]);
-  for (const int i : tree_.events_of(pb::Event::kSaved, call.begin, call.end)) {
+  for (const int i : program_.events_of(pb::Event::kSaved, call.begin, call.end)) {
     for (const std::uint32_t saved : trace.events(i).saved().tensor().storages()) {
       sizes.erase(StorageId{saved});
     }

@@ -16,7 +16,7 @@ namespace vramcast {
 
 class Replicas {
  public:
-  Replicas(const CallTree& tree, TraceRewriter& out, std::int32_t devices);
+  Replicas(const Program& program, TraceRewriter& out, std::int32_t devices);
 
   void copy_outside(int event);
   void copy_inside(int first, int last);
@@ -41,7 +41,7 @@ class Replicas {
   void gather(const TensorUse& use, Bytes bytes);
   NewStorage transfer(const TensorUse& use, NewStorage from, Bytes bytes, std::int32_t device);
 
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   BatchAnalysis batch_;
   ReducedGradients reduced_;

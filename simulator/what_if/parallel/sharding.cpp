@@ -44,14 +44,14 @@ Bytes first_rows(const pb::Tensor& tensor, std::int64_t world) {
 
 }  // namespace
 
-std::vector<ShardedUnit> sharded_units(const CallTree& tree) {
+std::vector<ShardedUnit> sharded_units(const Program& program) {
   std::set<std::uint32_t> called;
-  for (const ModuleCall& call : tree.module_calls()) {
+  for (const ModuleCall& call : program.module_calls()) {
     if (call.phase != pb::BACKWARD) called.insert(call.module);
   }
   std::vector<ShardedUnit> units;
-  for (const Model& model : tree.models().trained()) {
-    const auto blocks = blocks_of(tree.trace(), model.root, called);
+  for (const Model& model : program.models().trained()) {
+    const auto blocks = blocks_of(program.trace(), model.root, called);
     std::map<std::uint32_t, Weights> owned = {{model.root, {}}};
     for (const Weight* parameter : model.parameters) {
       owned[owner_of(parameter->name, blocks, model.root)].push_back(parameter);
@@ -67,10 +67,10 @@ Bytes shard_bytes(const Weight& parameter, std::int64_t world) {
   return first_rows(*parameter.use.tensor, world);
 }
 
-std::map<StorageId, Bytes> sharded_storages(const CallTree& tree, std::int64_t world) {
+std::map<StorageId, Bytes> sharded_storages(const Program& program, std::int64_t world) {
   std::map<StorageId, Bytes> sharded;
   std::map<Bytes, Bytes> by_size;
-  for (const Model& model : tree.models().trained()) {
+  for (const Model& model : program.models().trained()) {
     for (const Weight* parameter : model.parameters) {
       const Bytes shard = shard_bytes(*parameter, world);
       if (!sharded.emplace(parameter->use.storage, shard).second) {
@@ -84,22 +84,22 @@ std::map<StorageId, Bytes> sharded_storages(const CallTree& tree, std::int64_t w
   }
 
   // State may be of another type than its parameter, and may be made at any time.
-  for (const Declaration& one : tree.declarations()) {
+  for (const Declaration& one : program.declarations()) {
     const Weight state = {.use = one.tensor};
     if (one.kind == pb::Role::OPTIMIZER_STATE && sharded.contains(one.parameter.storage) &&
         std::ranges::equal(state.use.tensor->sizes(), one.parameter.tensor->sizes()) &&
-        tree.allocation(state.use.storage).bytes == state.bytes()) {
+        program.allocation(state.use.storage).bytes == state.bytes()) {
       sharded.emplace(state.use.storage, shard_bytes(state, world));
     }
   }
 
   std::set<StorageId> gradients;
-  for (const Arrival& arrival : tree.backward().arrivals())
+  for (const Arrival& arrival : program.backward().arrivals())
     gradients.insert(arrival.gradient.storage);
-  for (std::uint32_t id = 1; id < tree.allocations().size(); ++id) {
-    const Allocation& allocation = tree.allocations()[id];
-    const Place& place = tree.place(allocation.event);
-    const StorageId like{tree.trace().events(allocation.event).allocate().like()};
+  for (std::uint32_t id = 1; id < program.allocations().size(); ++id) {
+    const Allocation& allocation = program.allocations()[id];
+    const Place& place = program.place(allocation.event);
+    const StorageId like{program.trace().events(allocation.event).allocate().like()};
     const bool is_left_by_repeats = place.call == CallId::kNone && gradients.contains(like);
     const auto shard = by_size.find(allocation.bytes);
     if (shard != by_size.end() &&

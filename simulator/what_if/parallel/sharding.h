@@ -16,12 +16,12 @@ struct ShardedUnit {
 };
 
 // For each model, the root and then its blocks: the members of its outermost containers.
-std::vector<ShardedUnit> sharded_units(const CallTree& tree);
+std::vector<ShardedUnit> sharded_units(const Program& program);
 
 // Every rank's is padded to this.
 Bytes shard_bytes(const Weight& parameter, std::int64_t world);
 
 // The new sizes of parameters, and of what the optimizer makes in their shape.
-std::map<StorageId, Bytes> sharded_storages(const CallTree& tree, std::int64_t world);
+std::map<StorageId, Bytes> sharded_storages(const Program& program, std::int64_t world);
 
 }  // namespace vramcast

@@ -16,8 +16,8 @@ FloatType type_of(Precision precision) {
 
 const char* flag_of(FloatType type) { return type == FloatType::kHalf ? "fp16" : "bf16"; }
 
-FloatType traced_autocast(const CallTree& tree, const FloatTypes& types) {
-  for (const Call& call : tree.calls()) {
+FloatType traced_autocast(const Program& program, const FloatTypes& types) {
+  for (const Call& call : program.calls()) {
     const FloatType type = types.named(call.begin->autocast_type());
     if (is_half(type)) return type;
   }
@@ -35,16 +35,16 @@ void rename(TraceRewriter& out, pb::Values& values, const FloatTypes& types, Flo
 
 // The two half types are as wide, and autocast casts the same operators to both.
 void exchange_halves(Change& change, const FloatTypes& types, FloatType from, FloatType to) {
-  const CallTree& tree = change.tree;
+  const Program& program = change.program;
   TraceRewriter& out = change.out();
   for (pb::Values& values : *out.trace().mutable_values()) rename(out, values, types, from, to);
-  for (int i = 0; i < tree.trace().events_size(); ++i) {
+  for (int i = 0; i < program.trace().events_size(); ++i) {
     pb::Event& event = out.copy(i);
     if (types.named(event.operator_begin().autocast_type()) == from) {
       event.mutable_operator_begin()->set_autocast_type(out.string(name_of(to)));
     }
     if (event.library_call().convolution() == 0) continue;
-    const auto inputs = tree.tensors(tree.call(tree.place(i).call).begin->arguments());
+    const auto inputs = program.tensors(program.call(program.place(i).call).begin->arguments());
     if (!inputs.empty() && types.of(*inputs[0].tensor) == from) {
       retype_convolution(out, *event.mutable_library_call(), to);
     }
@@ -53,15 +53,15 @@ void exchange_halves(Change& change, const FloatTypes& types, FloatType from, Fl
 
 // Flash attention takes heads in half precision that the memory-efficient kernel refuses in fp32.
 void note_math_attention(Change& change) {
-  const CallTree& tree = change.tree;
+  const Program& program = change.program;
   std::map<std::uint32_t, Bytes> by_step;
   Bytes most;
   Bytes scores;  // which the backend also copies to half precision, for a moment
-  for (const Allocation& allocation : tree.allocations()) {
-    const Place& place = tree.place(allocation.event);
+  for (const Allocation& allocation : program.allocations()) {
+    const Place& place = program.place(allocation.event);
     CallId id = place.call;
-    while (id != CallId::kNone && !tree.call(id).is(Trait::kMathAttention))
-      id = tree.call(id).place.call;
+    while (id != CallId::kNone && !program.call(id).is(Trait::kMathAttention))
+      id = program.call(id).place.call;
     if (id == CallId::kNone) continue;
     most = std::max(most, by_step[place.step] += allocation.bytes);
     scores = std::max(scores, allocation.bytes);
@@ -74,14 +74,14 @@ void note_math_attention(Change& change) {
 }
 
 void note_limits(Change& change, bool adds) {
-  const CallTree& tree = change.tree;
+  const Program& program = change.program;
   if (adds) note_math_attention(change);
-  if (tree.has_operator(Trait::kOfRecurrent)) {
+  if (program.has_operator(Trait::kOfRecurrent)) {
     change.notes.notes.push_back(
         {{DoubtId::kAmpRnn, "cuDNN's recurrent layers keep their traced buffers",
           ErrorBound::unknown()}});
   }
-  const bool recomputes = std::ranges::any_of(tree.calls(), [](const Call& call) {
+  const bool recomputes = std::ranges::any_of(program.calls(), [](const Call& call) {
     return call.place.phase == pb::BACKWARD && call.begin->grad_enabled() && call.launches;
   });
   if (adds && recomputes) {
@@ -95,9 +95,9 @@ void note_limits(Change& change, bool adds) {
 
 bool change_precision(Change& change) {
   if (!change.asked.amp) return false;
-  const CallTree& tree = change.tree;
-  const FloatTypes types(tree.trace());
-  const FloatType traced = traced_autocast(tree, types);
+  const Program& program = change.program;
+  const FloatTypes types(program.trace());
+  const FloatType traced = traced_autocast(program, types);
   const FloatType asked = type_of(*change.asked.amp);
   if (traced == asked) return false;
   if (is_half(traced) && is_half(asked)) {
@@ -106,16 +106,16 @@ bool change_precision(Change& change) {
                                                flag_of(traced)));
     return true;
   }
-  if (is_half(asked) && std::ranges::none_of(tree.calls(), [](const Call& call) {
+  if (is_half(asked) && std::ranges::none_of(program.calls(), [](const Call& call) {
         return call.place.phase == pb::FORWARD;
       })) {
     throw InputError(
         "--amp found no forward pass of a module; edit the program, and trace it again");
   }
-  if (tree.has_operator(Trait::kCompiled)) {
+  if (program.has_operator(Trait::kCompiled)) {
     throw BeyondRewriting("--amp cannot see the types in compiled code");
   }
-  retype(tree, change.out(), asked, traced);
+  retype(program, change.out(), asked, traced);
   change.describe(
       DoubtId::kAmp,
       is_half(asked)

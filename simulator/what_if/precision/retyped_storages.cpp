@@ -13,21 +13,21 @@ bool same_strides(const pb::Tensor& one, const pb::Tensor& other) {
 
 }  // namespace
 
-RetypedStorages::RetypedStorages(const CallTree& tree, TraceRewriter& out, ReferenceCounts& counts,
-                                 OldHolders& holders)
-    : tree_(tree),
+RetypedStorages::RetypedStorages(const Program& program, TraceRewriter& out,
+                                 ReferenceCounts& counts, OldHolders& holders)
+    : program_(program),
       out_(out),
       counts_(counts),
       holders_(holders),
-      types_(tree.trace()),
-      shapes_(tree.allocations().size()),
-      sources_(tree.allocations().size()) {
-  for (const pb::Event& event : tree.trace().events()) {
+      types_(program.trace()),
+      shapes_(program.allocations().size()),
+      sources_(program.allocations().size()) {
+  for (const pb::Event& event : program.trace().events()) {
     if (!event.has_operator_begin() && !event.has_operator_end()) continue;
     uses_.clear();
-    tree.append_tensors(event.has_operator_end() ? event.operator_end().results()
-                                                 : event.operator_begin().arguments(),
-                        uses_);
+    program.append_tensors(event.has_operator_end() ? event.operator_end().results()
+                                                    : event.operator_begin().arguments(),
+                           uses_);
     for (const TensorUse& use : uses_) {
       const pb::Tensor*& shape = shapes_[index_of(use.storage)];
       if (shape == nullptr && use.storage != StorageId::kNone) shape = use.tensor;
@@ -131,7 +131,7 @@ void RetypedStorages::rewrite(pb::Values& values, const TensorUse*& use, StandIn
 pb::Operands RetypedStorages::operands(const pb::Operands& old, StandIns stand_ins) {
   pb::Operands made;
   uses_.clear();
-  tree_.append_tensors(old, uses_);
+  program_.append_tensors(old, uses_);
   std::string types;
   bool differs = false;
   bool has_other_layout = false;
@@ -143,7 +143,7 @@ pb::Operands RetypedStorages::operands(const pb::Operands& old, StandIns stand_i
     has_other_layout |= sources_[index_of(use.storage)] != nullptr;
   }
   const auto rewritten = [&] {
-    pb::Values values = entry(tree_.trace().values(), old.values());
+    pb::Values values = entry(program_.trace().values(), old.values());
     const TensorUse* first = uses_.data();
     rewrite(values, first, stand_ins);
     return out_.values(values);

@@ -18,7 +18,7 @@ using StandIns = std::span<const StandIn>;
 // The type of every storage, old and new, and so of every tensor in the new trace.
 class RetypedStorages {
  public:
-  RetypedStorages(const CallTree& tree, TraceRewriter& out, ReferenceCounts& counts,
+  RetypedStorages(const Program& program, TraceRewriter& out, ReferenceCounts& counts,
                   OldHolders& holders);
 
   // The first tensor that was seen in an old storage; null for a bare workspace.
@@ -45,7 +45,7 @@ class RetypedStorages {
   void set_type(NewStorage storage, FloatType type);
   void rewrite(pb::Values& values, const TensorUse*& use, StandIns stand_ins);
 
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   ReferenceCounts& counts_;
   OldHolders& holders_;

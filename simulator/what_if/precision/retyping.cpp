@@ -52,17 +52,21 @@ struct Widening {
 
 class Retyping {
  public:
-  Retyping(const CallTree& tree, TraceRewriter& out, FloatType added, FloatType removed)
-      : tree_(tree), out_(out), added_(added), removed_(removed), states_(tree.calls().size()) {
-    for (const Weight* one : tree.models().parameters()) {
+  Retyping(const Program& program, TraceRewriter& out, FloatType added, FloatType removed)
+      : program_(program),
+        out_(out),
+        added_(added),
+        removed_(removed),
+        states_(program.calls().size()) {
+    for (const Weight* one : program.models().parameters()) {
       weights_[address_of(one->use)] = one->use.tensor;
     }
     survey();
   }
 
   void run() {
-    for (int i = 0; i < tree_.trace().events_size(); ++i) {
-      if (tree_.trace().events(i).has_thread()) continue;
+    for (int i = 0; i < program_.trace().events_size(); ++i) {
+      if (program_.trace().events(i).has_thread()) continue;
       out_.pin_thread(out_.thread_of(i));
       follow(i);
     }
@@ -80,7 +84,7 @@ class Retyping {
 
   void survey() {
     for (size_t id = 1; id < states_.size(); ++id) {
-      const Call& call = tree_.calls()[id];
+      const Call& call = program_.calls()[id];
       CallState& own = states_[id];
       CallState& parent = state(call.place.call);
       next_sequence_ = std::max(next_sequence_, call.begin->sequence() + 1);
@@ -88,15 +92,15 @@ class Retyping {
       own.owner = parent.owner;
       if (call.op->kind() == pb::Operator::BACKWARD_NODE && own.scope != CallId::kNone) {
         own.owner = parent.owner = state(call.forward).owner;
-        state(own.owner).last_node = tree_.call(own.scope).end_event;
+        state(own.owner).last_node = program_.call(own.scope).end_event;
       } else if (call.facts->cast_policy != CastPolicy::kNone && is_in_region(call) &&
                  (own.owner == CallId::kNone || own.owner < own.scope)) {
         own.owner = CallId(id);
       }
     }
     for (size_t id = states_.size() - 1; id > 0; --id) {
-      states_[id].works |= tree_.calls()[id].launches;
-      state(tree_.calls()[id].place.call).works |= states_[id].works;
+      states_[id].works |= program_.calls()[id].launches;
+      state(program_.calls()[id].place.call).works |= states_[id].works;
     }
   }
 
@@ -110,8 +114,8 @@ class Retyping {
   }
 
   void follow(int i) {
-    const pb::Event& event = tree_.trace().events(i);
-    const CallId open = tree_.place(i).call;
+    const pb::Event& event = program_.trace().events(i);
+    const CallId open = program_.place(i).call;
     if (event.has_operator_begin()) return begin(i, CallId(++calls_));
     if (event.has_free() || event.has_unheld()) {
       const auto gone = StorageId{event.has_free() ? event.free() : event.unheld()};
@@ -135,9 +139,9 @@ class Retyping {
       *made.mutable_module_begin()->mutable_arguments() = map(event.module_begin().arguments());
     } else if (event.has_module_end()) {
       *made.mutable_module_end() = map(event.module_end());
-      end_widenings([&](const Widening& one) { return one.module == tree_.place(i).module; });
+      end_widenings([&](const Widening& one) { return one.module == program_.place(i).module; });
     } else if (event.library_call().convolution() != 0) {
-      if (const auto input = rules_.first_float(tree_.call(open).begin->arguments())) {
+      if (const auto input = rules_.first_float(program_.call(open).begin->arguments())) {
         retype_convolution(out_, *made.mutable_library_call(),
                            storages_.new_type(*input, stand_ins(open)));
       }
@@ -146,7 +150,7 @@ class Retyping {
 
   void allocate(int i, CallId open) {
     const StorageId storage = out_.made_by(i);
-    const auto like = StorageId{tree_.trace().events(i).allocate().like()};
+    const auto like = StorageId{program_.trace().events(i).allocate().like()};
     const CallState& own = state(open);
     FloatType type = storages_.old_type(storage);
     if (like != StorageId::kNone && open == CallId::kNone) {
@@ -154,7 +158,7 @@ class Retyping {
       if (type == storages_.old_type(like) && counterpart != FloatType::kNone) type = counterpart;
     } else if (!own.keeps_floats) {
       const bool is_under_autocast = own.owner != CallId::kNone || own.scope != CallId::kNone ||
-                                     is_in_region(tree_.call(open));
+                                     is_in_region(program_.call(open));
       type = rules_.allocated_type(storage, stand_ins(open),
                                    is_under_autocast ? removed_ : FloatType::kNone);
     }
@@ -170,7 +174,7 @@ class Retyping {
   }
 
   void begin(int i, CallId id) {
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     CallState& own = state(id);
     own.left_out = state(call.place.call).left_out || leaves_out_cast(id);
     // The math backend works in floats, whatever it is given.
@@ -191,14 +195,14 @@ class Retyping {
   pb::OperatorBegin& write_begin(int i, StandIns stand_ins, bool under_autocast) {
     pb::OperatorBegin& made = *out_.copy(i).mutable_operator_begin();
     *made.mutable_arguments() =
-        storages_.operands(tree_.trace().events(i).operator_begin().arguments(), stand_ins);
+        storages_.operands(program_.trace().events(i).operator_begin().arguments(), stand_ins);
     made.set_autocast_type(
         under_autocast && added_ != FloatType::kNone ? out_.string(name_of(added_)) : 0);
     return made;
   }
 
   void end(int i, CallId id) {
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     CallState& own = state(id);
     if (own.hidden) return;
     const pb::Operands results = storages_.operands(*call.results, stand_ins(id));
@@ -221,9 +225,9 @@ class Retyping {
   // Autocast calls the operator again from within, on casts that it makes from the last argument
   // to the first. It keeps those of whole weights until the region ends.
   void cast_arguments(int i, CallId id) {
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     const FloatType type = rules_.argument_type(call, call.facts->cast_policy, added_);
-    std::vector<TensorUse> uses = tree_.tensors(call.begin->arguments());
+    std::vector<TensorUse> uses = program_.tensors(call.begin->arguments());
     std::erase_if(uses, [&](const TensorUse& use) {
       const FloatType now = storages_.new_type(use);
       return now == FloatType::kNone || now == FloatType::kDouble || now == type ||
@@ -261,7 +265,7 @@ class Retyping {
     for (auto one = stand_ins.rbegin(); one != stand_ins.rend(); ++one) {
       const auto gradient = std::ranges::find_if(gradients, [&](StorageId made) {
         return holders_.is_held(made) && storages_.old_type(made) != FloatType::kNone &&
-               tree_.edges().is_gradient_of({storages_.shape_of(made), made, 0}, one->old);
+               program_.edges().is_gradient_of({storages_.shape_of(made), made, 0}, one->old);
       });
       if (!one->sequence || gradient == gradients.end()) continue;
       const TensorUse use = {storages_.shape_of(*gradient), *gradient, 0};
@@ -293,11 +297,11 @@ class Retyping {
   // A node is given gradients of the type that its forward operator returned.
   void convert_gradients(CallId scope) {
     const auto next = static_cast<size_t>(scope) + 1;
-    if (next == states_.size() || tree_.calls()[next].place.call != scope) return;
-    const Call& node = tree_.calls()[next];
+    if (next == states_.size() || program_.calls()[next].place.call != scope) return;
+    const Call& node = program_.calls()[next];
     const bool is_leaf = node.is(Trait::kStoresGradient);
     if (!is_leaf && !state(scope).works) return;
-    for (const TensorUse& use : tree_.tensors(node.begin->arguments())) {
+    for (const TensorUse& use : program_.tensors(node.begin->arguments())) {
       const FloatType now = storages_.new_type(use);
       const FloatType wanted =
           is_leaf ? storages_.old_type(*use.tensor) : state(node.forward).result;
@@ -306,7 +310,7 @@ class Retyping {
         continue;
       }
       const NewStorage cast = storages_.cast(use, wanted);
-      if (is_leaf || tree_.allocation(use.storage).free_event < tree_.call(scope).end_event) {
+      if (is_leaf || program_.allocation(use.storage).free_event < program_.call(scope).end_event) {
         replace(use.storage, cast);
         continue;
       }
@@ -321,7 +325,7 @@ class Retyping {
   }
 
   bool leaves_out_cast(CallId id) {
-    const Call& call = tree_.call(id);
+    const Call& call = program_.call(id);
     if (!call.is(Trait::kConverts)) return false;
     const std::optional<TensorUse> source = rules_.first_float(call.begin->arguments());
     const std::optional<TensorUse> result = rules_.first_float(*call.results);
@@ -329,7 +333,7 @@ class Retyping {
     FloatType type = storages_.old_type(*result->tensor);
     if (type == storages_.old_type(*source->tensor)) return false;
     const CallState& own = state(id);
-    const CallId caller = tree_.call(call.place.call).place.call;
+    const CallId caller = program_.call(call.place.call).place.call;
     const bool is_autocasts = removed_ != FloatType::kNone && caller != CallId::kNone &&
                               (caller == own.owner || state(caller).hidden);
     if (type == removed_ &&
@@ -344,12 +348,12 @@ class Retyping {
   // The engine's scope stays if it also adds the gradient to another.
   bool is_node_of_no_cast(CallId id) {
     const auto index = static_cast<size_t>(id);
-    if (state(id).scope != id) return state(tree_.call(id).forward).left_out;
+    if (state(id).scope != id) return state(program_.call(id).forward).left_out;
     if (index + 1 == states_.size()) return false;
-    const Call& node = tree_.calls()[index + 1];
+    const Call& node = program_.calls()[index + 1];
     return node.place.call == id && state(node.forward).left_out &&
-           !tree_.trace()
-                .events(std::min(node.end_event + 1, tree_.trace().events_size() - 1))
+           !program_.trace()
+                .events(std::min(node.end_event + 1, program_.trace().events_size() - 1))
                 .has_operator_begin();
   }
 
@@ -382,15 +386,15 @@ class Retyping {
     });
   }
 
-  const CallTree& tree_;
+  const Program& program_;
   TraceRewriter& out_;
   FloatType added_, removed_;
   ReferenceCounts counts_{out_};
-  OldHolders holders_{tree_, out_, counts_};
-  RetypedStorages storages_{tree_, out_, counts_, holders_};
-  TypeRules rules_{tree_, storages_};
+  OldHolders holders_{program_, out_, counts_};
+  RetypedStorages storages_{program_, out_, counts_, holders_};
+  TypeRules rules_{program_, storages_};
   std::vector<CallState> states_;
-  std::vector<StorageId> copied_outputs_ = outputs_copied_from_efficient_attention(tree_);
+  std::vector<StorageId> copied_outputs_ = outputs_copied_from_efficient_attention(program_);
   std::unordered_map<CallId, Casts> casts_;                       // by owner, or by scope
   std::unordered_map<CallId, std::vector<NewStorage>> borrowed_;  // by scope
   std::map<Address, const pb::Tensor*> weights_;
@@ -402,8 +406,8 @@ class Retyping {
 
 }  // namespace
 
-void retype(const CallTree& tree, TraceRewriter& out, FloatType added, FloatType removed) {
-  Retyping(tree, out, added, removed).run();
+void retype(const Program& program, TraceRewriter& out, FloatType added, FloatType removed) {
+  Retyping(program, out, added, removed).run();
 }
 
 }  // namespace vramcast

@@ -6,6 +6,6 @@ namespace vramcast {
 
 // Writes the trace with autocast to `added` around each forward pass, or else without its autocast
 // to `removed`. The other of the two is kNone.
-void retype(const CallTree& tree, TraceRewriter& out, FloatType added, FloatType removed);
+void retype(const Program& program, TraceRewriter& out, FloatType added, FloatType removed);
 
 }  // namespace vramcast

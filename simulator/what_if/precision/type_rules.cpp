@@ -5,7 +5,7 @@
 namespace vramcast {
 
 std::optional<TensorUse> TypeRules::first_float(const pb::Operands& operands) const {
-  for (const TensorUse& use : tree_.tensors(operands)) {
+  for (const TensorUse& use : program_.tensors(operands)) {
     if (storages_.old_type(*use.tensor) != FloatType::kNone) return use;
   }
   return std::nullopt;
@@ -16,7 +16,7 @@ std::optional<TensorUse> TypeRules::first_float(const pb::Operands& operands) co
 TypeRules::Promoted TypeRules::promote(const Call& call, StandIns stand_ins) const {
   Promoted shaped;
   Promoted scalars;
-  for (const TensorUse& use : tree_.tensors(call.begin->arguments())) {
+  for (const TensorUse& use : program_.tensors(call.begin->arguments())) {
     if (use.storage == StorageId::kNone && element_count(*use.tensor) == 0) continue;
     Promoted& group = use.tensor->sizes().empty() ? scalars : shaped;
     group.was = std::max(group.was, storages_.old_type(*use.tensor));
@@ -27,24 +27,24 @@ TypeRules::Promoted TypeRules::promote(const Call& call, StandIns stand_ins) con
 
 bool TypeRules::is_nested(const Call& call) const {
   return call.place.call != CallId::kNone &&
-         tree_.call(call.place.call).op->kind() != pb::Operator::SCOPE;
+         program_.call(call.place.call).op->kind() != pb::Operator::SCOPE;
 }
 
 // new_zeros() and its like pass on their tensor's own type, and so does to(device).
 bool TypeRules::states_type(const Call& call) const {
   return !is_nested(call) && !call.is(Trait::kInheritsType) &&
          call.op->overload() != "dtype_layout" &&
-         argument(*call.op, tree_.arguments(call), "dtype").has_integer();
+         argument(*call.op, program_.arguments(call), "dtype").has_integer();
 }
 
 FloatType TypeRules::allocated_type(StorageId storage, StandIns stand_ins,
                                     FloatType dropped) const {
   const FloatType old = storages_.old_type(storage);
   if (old == FloatType::kNone) return old;
-  const Call* call = &tree_.call(tree_.place(tree_.allocation(storage).event).call);
+  const Call* call = &program_.call(program_.place(program_.allocation(storage).event).call);
   Promoted types = promote(*call, stand_ins);
   while (types.was == FloatType::kNone && is_nested(*call)) {
-    call = &tree_.call(call->place.call);
+    call = &program_.call(call->place.call);
     types = promote(*call, stand_ins);
   }
   if (old == dropped) return types.now == dropped ? old : FloatType::kFloat;
@@ -70,7 +70,7 @@ bool TypeRules::returns_floats(const Call& call, CastPolicy policy) const {
   const bool takes_type = policy == CastPolicy::kReduction || policy == CastPolicy::kSoftmax ||
                           policy == CastPolicy::kScan;
   return takes_type &&
-         !(is_nested(call) && argument(*call.op, tree_.arguments(call), "dtype").has_integer());
+         !(is_nested(call) && argument(*call.op, program_.arguments(call), "dtype").has_integer());
 }
 
 FloatType TypeRules::argument_type(const Call& call, CastPolicy policy, FloatType half) const {

@@ -8,8 +8,8 @@ namespace vramcast {
 
 class TypeRules {
  public:
-  TypeRules(const CallTree& tree, const RetypedStorages& storages)
-      : tree_(tree), storages_(storages) {}
+  TypeRules(const Program& program, const RetypedStorages& storages)
+      : program_(program), storages_(storages) {}
 
   // For an old storage that is being allocated. `dropped` is a type that only autocast brought in.
   [[nodiscard]] FloatType allocated_type(StorageId storage, StandIns stand_ins,
@@ -35,7 +35,7 @@ class TypeRules {
   [[nodiscard]] Promoted promote(const Call& call, StandIns stand_ins) const;
   [[nodiscard]] bool is_nested(const Call& call) const;
 
-  const CallTree& tree_;
+  const Program& program_;
   const RetypedStorages& storages_;
 };
 

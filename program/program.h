@@ -125,11 +125,11 @@ struct Origin {
   std::uint32_t stack = 0;
 };
 
-class CallTree {
+class Program {
  public:
-  explicit CallTree(const pb::Trace& trace);
-  CallTree(const CallTree&) = delete;
-  CallTree& operator=(const CallTree&) = delete;
+  explicit Program(const pb::Trace& trace);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
 
   [[nodiscard]] const pb::Trace& trace() const { return trace_; }
   [[nodiscard]] const Place& place(int event) const { return places_[static_cast<size_t>(event)]; }

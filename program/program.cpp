@@ -1,21 +1,21 @@
-#include "program/call_tree.h"
+#include "program/program.h"
 
 #include <algorithm>
 #include <unordered_map>
 
 namespace vramcast {
 
-class CallTree::Reader {
+class Program::Reader {
  public:
-  explicit Reader(CallTree& tree) : tree_(tree), count_(tree.trace_.events_size()) {}
+  explicit Reader(Program& program) : program_(program), count_(program.trace_.events_size()) {}
 
   void read(int i, const pb::Event& event) {
-    now_.module = open_->modules.empty() ? 0 : tree_.module_calls_[open_->modules.back()].module;
+    now_.module = open_->modules.empty() ? 0 : program_.module_calls_[open_->modules.back()].module;
     now_.call = open_->call;
-    tree_.places_.push_back(now_);
+    program_.places_.push_back(now_);
     const auto kind = static_cast<size_t>(event.kind_case());
-    if (kind >= tree_.by_kind_.size()) tree_.by_kind_.resize(kind + 1);
-    tree_.by_kind_[kind].push_back(i);
+    if (kind >= program_.by_kind_.size()) program_.by_kind_.resize(kind + 1);
+    program_.by_kind_[kind].push_back(i);
     switch (event.kind_case()) {
       case pb::Event::kThread:
         open_ = &threads_[event.thread()];
@@ -30,9 +30,9 @@ class CallTree::Reader {
         now_.step += static_cast<std::uint32_t>(event.repeats().steps());
         return;
       case pb::Event::kAllocate:
-        return tree_.allocations_.push_back({Bytes(event.allocate().bytes()), i, count_});
+        return program_.allocations_.push_back({Bytes(event.allocate().bytes()), i, count_});
       case pb::Event::kFree:
-        tree_.allocations_[event.free()].free_event = i;
+        program_.allocations_[event.free()].free_event = i;
         return;
       case pb::Event::kOperatorBegin:
         return begin(event.operator_begin());
@@ -44,8 +44,8 @@ class CallTree::Reader {
       case pb::Event::kModuleBegin:
         return begin(i, event.module_begin());
       case pb::Event::kModuleEnd:
-        tree_.module_calls_[open_->modules.back()].end = i;
-        tree_.module_calls_[open_->modules.back()].results = &event.module_end();
+        program_.module_calls_[open_->modules.back()].end = i;
+        program_.module_calls_[open_->modules.back()].results = &event.module_end();
         return open_->modules.pop_back();
       case pb::Event::kRole:
         return declare(i, event.role());
@@ -63,14 +63,14 @@ class CallTree::Reader {
     std::vector<size_t> modules;  // calls
   };
 
-  Call& current() { return tree_.calls_[index_of(open_->call)]; }
+  Call& current() { return program_.calls_[index_of(open_->call)]; }
 
   // A backward node has the sequence number of the last forward operator to carry it.
   void begin(const pb::OperatorBegin& call) {
-    open_->call = static_cast<CallId>(tree_.calls_.size());
-    tree_.calls_.push_back({&entry(tree_.trace_.operators(), call.operator_()),
-                            &tree_.operators_[call.operator_()], &call,
-                            &pb::Operands::default_instance(), now_, count_});
+    open_->call = static_cast<CallId>(program_.calls_.size());
+    program_.calls_.push_back({&entry(program_.trace_.operators(), call.operator_()),
+                               &program_.operators_[call.operator_()], &call,
+                               &pb::Operands::default_instance(), now_, count_});
     if (!call.has_sequence()) return;
     if (current().op->kind() == pb::Operator::BACKWARD_NODE) {
       current().forward = forwards_[call.sequence()];
@@ -80,19 +80,19 @@ class CallTree::Reader {
   }
 
   void begin(int i, const pb::ModuleBegin& call) {
-    tree_.module_calls_.push_back({call.module(), i, count_ - 1, &call.arguments(),
-                                   &pb::Operands::default_instance(), now_.phase, call.training(),
-                                   open_->modules.empty()});
-    open_->modules.push_back(tree_.module_calls_.size() - 1);
+    program_.module_calls_.push_back({call.module(), i, count_ - 1, &call.arguments(),
+                                      &pb::Operands::default_instance(), now_.phase,
+                                      call.training(), open_->modules.empty()});
+    open_->modules.push_back(program_.module_calls_.size() - 1);
   }
 
   void declare(int i, const pb::Role& role) {
     uses_.clear();
-    tree_.append_tensors(role.tensors(), uses_);
-    tree_.declarations_.push_back({i, role.kind(), &role, uses_.front(), uses_.back()});
+    program_.append_tensors(role.tensors(), uses_);
+    program_.declarations_.push_back({i, role.kind(), &role, uses_.front(), uses_.back()});
   }
 
-  CallTree& tree_;
+  Program& program_;
   int count_;
   Place now_;
   std::unordered_map<std::uint32_t, OpenScopes> threads_;
@@ -101,7 +101,7 @@ class CallTree::Reader {
   std::vector<TensorUse> uses_;
 };
 
-CallTree::CallTree(const pb::Trace& trace) : trace_(trace) {
+Program::Program(const pb::Trace& trace) : trace_(trace) {
   for (const pb::Operator& op : trace.operators()) operators_.emplace_back(op);
   for (const pb::Values& values : trace.values()) slots_.push_back(tensors_in(values));
   places_.reserve(static_cast<size_t>(trace.events_size()));
@@ -112,53 +112,53 @@ CallTree::CallTree(const pb::Trace& trace) : trace_(trace) {
   for (int i = 0; i < trace.events_size(); ++i) reader.read(i, trace.events(i));
 }
 
-const std::vector<int>& CallTree::events_of(pb::Event::KindCase kind) const {
+const std::vector<int>& Program::events_of(pb::Event::KindCase kind) const {
   static const std::vector<int> kNone;
   return static_cast<size_t>(kind) < by_kind_.size() ? by_kind_[static_cast<size_t>(kind)] : kNone;
 }
 
-std::span<const int> CallTree::events_of(pb::Event::KindCase kind, int begin, int end) const {
+std::span<const int> Program::events_of(pb::Event::KindCase kind, int begin, int end) const {
   const std::vector<int>& all = events_of(kind);
   const auto first = std::ranges::lower_bound(all, begin);
   return {first, std::lower_bound(first, all.end(), end)};
 }
 
-std::span<const ModuleCall> CallTree::module_calls(int begin, int end) const {
+std::span<const ModuleCall> Program::module_calls(int begin, int end) const {
   const auto first = std::ranges::lower_bound(module_calls_, begin, {}, &ModuleCall::begin);
   return {first, std::ranges::lower_bound(first, module_calls_.end(), end, {}, &ModuleCall::begin)};
 }
 
-int CallTree::start_of(pb::Phase phase) const {
+int Program::start_of(pb::Phase phase) const {
   for (const int event : events_of(pb::Event::kPhase)) {
     if (trace_.events(event).phase() == phase) return event;
   }
   return trace_.events_size();
 }
 
-bool CallTree::uses_other_devices() const {
+bool Program::uses_other_devices() const {
   return std::ranges::any_of(events_of(pb::Event::kAllocate), [&](int event) {
     return trace_.events(event).allocate().device() != 0;
   });
 }
 
-bool CallTree::has_operator(Trait trait) const {
+bool Program::has_operator(Trait trait) const {
   return std::ranges::any_of(operators_, [&](const OperatorFacts& one) { return one.is(trait); });
 }
 
-std::vector<TensorUse> CallTree::tensors(const pb::Operands& operands) const {
+std::vector<TensorUse> Program::tensors(const pb::Operands& operands) const {
   std::vector<TensorUse> uses;
   append_tensors(operands, uses);
   return uses;
 }
 
-void CallTree::append_tensors(const pb::Operands& operands, std::vector<TensorUse>& uses) const {
+void Program::append_tensors(const pb::Operands& operands, std::vector<TensorUse>& uses) const {
   int i = 0;
   for (const TensorSlot& slot : slots_[operands.values()]) {
     uses.push_back({slot.tensor, static_cast<StorageId>(operands.storages(i++)), slot.position});
   }
 }
 
-std::vector<StorageId> CallTree::written_by(const pb::OperatorBegin& call) const {
+std::vector<StorageId> Program::written_by(const pb::OperatorBegin& call) const {
   const auto& parameters = entry(trace_.operators(), call.operator_()).parameters();
   std::vector<StorageId> written;
   int i = 0;
@@ -171,7 +171,7 @@ std::vector<StorageId> CallTree::written_by(const pb::OperatorBegin& call) const
   return written;
 }
 
-CallId CallTree::producer(StorageId storage) const {
+CallId Program::producer(StorageId storage) const {
   CallId id = place(allocation(storage).event).call;
   while (call(id).is(Trait::kOnlyAllocates)) id = call(id).place.call;
   return id;
