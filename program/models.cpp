@@ -145,8 +145,9 @@ bool Models::is_thrown_away(const Model& model) const {
   const auto is_own = [&](const ModuleCall& call) {
     return root_of(program_.trace(), call.module) == model.root;
   };
-  return gone > 0 && later != calls_.end() && gone < program_.start_of(pb::OPTIMIZER) &&
-         std::none_of(later, calls_.end(), is_own);
+  const int first_update = program_.start_of(pb::OPTIMIZER);
+  return gone > 0 && gone < first_update && first_update < program_.trace().events_size() &&
+         later != calls_.end() && std::none_of(later, calls_.end(), is_own);
 }
 
 void Models::find_loose_parameters() {

@@ -4,7 +4,7 @@
 //
 // A *model* is a module that the program calls itself, and that works on the GPU: a network, a
 // teacher, a loss. A call on the host, to find strides or to transform data, is no call of a model.
-// A *throw-away* is one whose parameters are gone before anything has been updated, as a copy that
+// A *throw-away* is one whose parameters are gone before the program's first update, as a copy that
 // is made to count FLOPs or to try batch sizes. It has no weights here. A *trained* model is any
 // other that is given gradients. The *main* one is that in whose calls most happens, whether it
 // trains or not, since its inputs are what memory follows.

@@ -1,10 +1,13 @@
 """The files in traces/ pin the format. They are never made again, so their figures never change."""
 
 import hashlib
+import itertools
+import re
 
 import pytest
 
-from harness import ROOT, answer, info, peaks, simulate
+from harness import ROOT, answer, info, peaks, run, simulate
+from trace_reading import events, read_trace
 
 # The start of the SHA-256; parameters, operators and batch; PyTorch's own two peaks in that run.
 STORED = {
@@ -28,3 +31,28 @@ def test_it_opens_whole_and_replays_to_pytorchs_figures(name):
     assert (held["parameters"], held["operators"], held["batch"], held["steps"]) == (*counts, 3)
     assert peaks(held) == peaks(simulate(trace)) == recorded
     assert sum(answer("explain", trace)["categories"].values()) == recorded[0]
+
+
+def tensors_of(path):
+    """Each request, free and release of a save, in order, without convolutions' workspaces."""
+    trace = read_trace(path)
+    workspaces = {one.workspace for one in events(trace, "library_call") if one.convolution}
+    sizes = [0, *(one.bytes for one in events(trace, "allocate"))]
+    found, allocated = [], itertools.count(1)
+    for event in trace.events:
+        kind = event.WhichOneof("kind")
+        storage = next(allocated) if kind == "allocate" else event.free or event.saved_released
+        if storage and storage not in workspaces:
+            found.append((kind, sizes[storage]))
+    return found
+
+
+@pytest.mark.parametrize("name", ["yolov3-bs16", "resnet18-ddp-bs64", "llama-tiny-graphs-bs8"])
+def test_it_is_still_what_the_tracer_gives(tmp_path, name):
+    """Most tests of what comes after the tracer read these."""
+    readme = (ROOT / "traces/README.md").read_text()
+    (arguments,) = re.findall(rf"`{name}.vtrace` \| `(.*?)`", readme)
+    run("trace", "run", "-o", tmp_path / "new.vtrace", *arguments.split())
+    stored = tensors_of(ROOT / f"traces/{name}.vtrace")
+    assert len(stored) > 1000
+    assert tensors_of(tmp_path / "new.vtrace") == stored

@@ -16,7 +16,6 @@
 #include <algorithm>
 
 #include "program/gradient_edges.h"
-#include "program/models.h"
 #include "simulator/batch/dimension_rules.h"
 #include "simulator/what_if/precision/type_rules.h"
 #include "simulator/workspaces/attention_layout.h"
@@ -58,8 +57,8 @@ class Retyping {
         added_(added),
         removed_(removed),
         states_(program.calls().size()) {
-    for (const Weight* one : program.models().parameters()) {
-      weights_[address_of(one->use)] = one->use.tensor;
+    for (const Declaration& one : program.declarations()) {
+      if (one.kind == pb::Role::PARAMETER) weights_[address_of(one.tensor)] = one.tensor.tensor;
     }
     survey();
   }
