@@ -7,12 +7,11 @@
 
 #include "base/text.h"
 #include "program/models.h"
-#include "proto/failed_requests.h"
 
 namespace vramcast {
 
 ModelInputs::ModelInputs(const Program& program)
-    : program_(program), first_event_(end_of_probing(program.trace())) {
+    : program_(program), first_event_(program.end_of_probing()) {
   const auto has_gradients = [&](const ModuleCall& call) {
     const auto events = program.events_of(pb::Event::kOperatorBegin, call.begin, call.end);
     return std::ranges::any_of(events, [&](int event) {

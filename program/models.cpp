@@ -4,8 +4,6 @@
 #include <map>
 #include <set>
 
-#include "proto/failed_requests.h"
-
 namespace vramcast {
 namespace {
 
@@ -166,7 +164,7 @@ void Models::find_loose_parameters() {
 
 // A search for the batch size that fits does not count.
 void Models::find_main_calls(const std::vector<std::uint32_t>& thrown_away) {
-  const int first = end_of_probing(program_.trace());
+  const int first = program_.end_of_probing();
   const auto counts = [&](const ModuleCall& call) {
     return call.begin >= first &&
            std::ranges::count(thrown_away, root_of(program_.trace(), call.module)) == 0;

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "proto/trace_tables.h"
+#include "base/text.h"
 
 namespace vramcast {
 namespace {
@@ -159,18 +159,6 @@ const std::vector<Row<std::vector<ConditionalSave>>>& conditional_saves() {
   return rows;
 }
 
-std::vector<std::string> pieces_of(std::string_view text, char separator) {
-  std::vector<std::string> pieces(1);
-  for (const char one : text) {
-    if (one == separator) {
-      pieces.emplace_back();
-    } else {
-      pieces.back() += one;
-    }
-  }
-  return pieces;
-}
-
 // `pieces` are what lies before, between and after a pattern's stars.
 bool has_pieces(std::string_view name, const std::vector<std::string>& pieces) {
   if (!name.starts_with(pieces.front())) return false;
@@ -189,10 +177,10 @@ class Index {
  public:
   explicit Index(std::span<const Row<Fact>> rows) {
     for (const auto& [fact, names] : rows) {
-      for (std::string name : pieces_of(names, ' ')) {
+      for (std::string name : split(names, ' ')) {
         const bool is_bare = (name[0] == '_' || name[0] >= 'a') && name.find("::") == name.npos;
         if (is_bare) name.insert(0, "aten::");
-        if (std::vector<std::string> pieces = pieces_of(name, '*'); pieces.size() > 1) {
+        if (std::vector<std::string> pieces = split(name, '*'); pieces.size() > 1) {
           patterns_.emplace_back(std::move(pieces), &fact);
         } else {
           exact_.emplace(std::move(name), &fact);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "proto/failed_requests.h"
+
 namespace vramcast {
 
 class Program::Reader {
@@ -133,6 +135,14 @@ int Program::start_of(pb::Phase phase) const {
     if (trace_.events(event).phase() == phase) return event;
   }
   return trace_.events_size();
+}
+
+std::vector<int> Program::raised_failures() const {
+  return has(pb::Event::kFailedAllocation) ? vramcast::raised_failures(trace_) : std::vector<int>();
+}
+
+int Program::end_of_probing() const {
+  return has(pb::Event::kFailedAllocation) ? vramcast::end_of_probing(trace_) : 0;
 }
 
 bool Program::uses_other_devices() const {

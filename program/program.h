@@ -155,6 +155,10 @@ class Program {
   [[nodiscard]] int start_of(pb::Phase phase) const;
   [[nodiscard]] bool has(pb::Event::KindCase kind) const { return !events_of(kind).empty(); }
 
+  // As those of proto/failed_requests.h.
+  [[nodiscard]] std::vector<int> raised_failures() const;
+  [[nodiscard]] int end_of_probing() const;
+
   // Than the first.
   [[nodiscard]] bool uses_other_devices() const;
 

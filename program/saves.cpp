@@ -1,6 +1,7 @@
 #include "program/saves.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 namespace vramcast {
 
@@ -27,11 +28,12 @@ class Saves::Pairing {
     while (saver != CallId::kNone && !program_.call(saver).begin->has_sequence()) {
       saver = program_.call(saver).place.call;
     }
-    open_[tensor.storages(0)].push_back(found_.by_event_[i] = found_.saves_.size());
+    open_[tensor.storages(0)].push_back(found_.by_event_[i] =
+                                            static_cast<std::uint32_t>(found_.saves_.size()));
     found_.saves_.push_back({i, saver});
   }
 
-  [[nodiscard]] int last_read(size_t index) const {
+  [[nodiscard]] int last_read(std::uint32_t index) const {
     const SavedTensor& save = found_.saves_[index];
     if (save.saver == CallId::kNone) return 0;
     const auto begun = last_begun_.find(program_.call(save.saver).begin->sequence());
@@ -39,15 +41,16 @@ class Saves::Pairing {
   }
 
   void release(int i, const pb::Event& event) {
-    std::vector<size_t>& open = open_[event.saved_released()];
-    auto chosen = std::find_if(open.rbegin(), open.rend(), [&](size_t index) {
+    std::vector<std::uint32_t>& open = open_[event.saved_released()];
+    auto chosen = std::find_if(open.rbegin(), open.rend(), [&](std::uint32_t index) {
       return event.save() != 0 &&
              program_.trace().events(found_.saves_[index].event).save() == event.save();
     });
     if (chosen == open.rend()) {
-      chosen = std::max_element(open.rbegin(), open.rend(), [&](size_t one, size_t other) {
-        return last_read(one) < last_read(other);
-      });
+      chosen =
+          std::max_element(open.rbegin(), open.rend(), [&](std::uint32_t one, std::uint32_t other) {
+            return last_read(one) < last_read(other);
+          });
     }
     if (chosen == open.rend()) return;
     found_.saves_[*chosen].last_read = last_read(*chosen);
@@ -57,18 +60,17 @@ class Saves::Pairing {
 
   const Program& program_;
   Saves& found_;
-  std::vector<std::vector<size_t>> open_;             // by storage
+  std::vector<std::vector<std::uint32_t>> open_;      // by storage
   std::unordered_map<std::int64_t, int> last_begun_;  // events, by a node's sequence number
 };
 
-Saves::Saves(const Program& program) {
+Saves::Saves(const Program& program) : by_event_(program.trace().events_size()) {
   Pairing pairing(program, *this);
   for (int i = 0; i < program.trace().events_size(); ++i) pairing.read(i);
 }
 
 const SavedTensor* Saves::at(int event) const {
-  const auto found = by_event_.find(event);
-  return found == by_event_.end() ? nullptr : &saves_[found->second];
+  return by_event_[event] == 0 ? nullptr : &saves_[by_event_[event]];
 }
 
 }  // namespace vramcast

@@ -6,7 +6,6 @@
 // storage, so there the save is inferred: a node lets go just after it has run, and the nodes of a
 // graph that is dropped go from the last to the first.
 
-#include <unordered_map>
 #include <vector>
 
 #include "program/program.h"
@@ -31,8 +30,8 @@ class Saves {
  private:
   class Pairing;
 
-  std::vector<SavedTensor> saves_;
-  std::unordered_map<int, size_t> by_event_;
+  std::vector<SavedTensor> saves_{1};  // after one for none
+  std::vector<std::uint32_t> by_event_;
 };
 
 }  // namespace vramcast

@@ -108,8 +108,10 @@ std::string idle_optimizers_text(const TraceSummary& summary) {
 TraceSummary summarize(const pb::Trace& trace) {
   TraceSummary summary;
   std::map<pb::Event::KindCase, std::int64_t> counts;
+  bool has_times = false;
   for (const pb::Event& event : trace.events()) {
     ++counts[event.kind_case()];
+    has_times |= event.kernel().has_nanoseconds();
     summary.has_backward |= event.phase() == pb::BACKWARD;
     summary.has_validation |= event.phase() == pb::VALIDATION;
     summary.starting_allocations += event.allocate().age() == pb::Allocate::NEW ? 0 : 1;
@@ -120,7 +122,7 @@ TraceSummary summarize(const pb::Trace& trace) {
   }
   summary.idle_optimizers = idle_optimizers(trace);
   summary.steps += counts[pb::Event::kStepEnd];
-  summary.step_kernel_ms = last_step_kernel_ms(trace);
+  if (has_times) summary.step_kernel_ms = last_step_kernel_ms(trace);
   summary.allocations = counts[pb::Event::kAllocate];
   summary.failed_allocations = counts[pb::Event::kFailedAllocation];
   summary.operators = counts[pb::Event::kOperatorBegin];

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "proto/batch_parts.h"
-#include "proto/failed_requests.h"
 
 namespace vramcast {
 namespace {
@@ -33,7 +32,7 @@ BatchSeeds find_batch_seeds(const Program& program) {
   // A model that is given parts has the whole's size only by chance, as a sequence's length.
   const bool is_whole = batch_parts(trace.provenance()) == 1;
   BatchSeeds seeds;
-  const int first = end_of_probing(trace);
+  const int first = program.end_of_probing();
   for (const Declaration& one : program.declarations()) {
     if (!is_whole || one.kind != pb::Role::BATCH_INPUT || one.event < first) continue;
     const int dimension = one.role->batch_dimension();

@@ -4,7 +4,6 @@
 #include <map>
 #include <set>
 
-#include "proto/failed_requests.h"
 #include "simulator/batch/dimension_rules.h"
 #include "simulator/imported/import_lowering.h"
 #include "simulator/replay/program_builder.h"
@@ -44,7 +43,7 @@ class Lowering {
  private:
   // What the training goes on to use is needed, and so is what the set-up only borrowed.
   void find_probing_requests() {
-    const int end = end_of_probing(trace_);
+    const int end = program_.end_of_probing();
     for (const Instruction& one : lowered_.instructions) {
       if (one.event >= end) break;
       if (one.kind == Kind::kAllocate) {
@@ -223,7 +222,7 @@ class Lowering {
   std::set<CallId> convolving_;
   std::set<CallId> multiplying_;
   std::set<CallId> pending_reductions_;
-  std::vector<int> raised_ = raised_failures(trace_);
+  std::vector<int> raised_ = program_.raised_failures();
   std::uint32_t storage_ = 0;
   std::uint32_t thread_ = 0;
   std::map<std::uint32_t, Target> last_target_;  // by thread
