@@ -34,7 +34,7 @@ def _step_seconds(name: str) -> dict[str, float]:
         model = workload.model
         steps[way] = Trainer(workload, options).step
         if way == "checkpoint":
-            model_changes.change(model, (), [BLOCKS[name]])
+            model_changes.Change(model, (), [BLOCKS[name]])
         if way == "plan":
             kinds = {path: type(one).__name__ for path, one in model.named_modules()}
             paths = [path for path, kind in kinds.items() if kind == BLOCKS[name]]

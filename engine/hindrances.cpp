@@ -15,7 +15,7 @@ std::optional<std::string> why_not_made(const pb::Provenance& traced, const Trac
   if (!changes.early_frees.empty() || changes.shares_graph_pool) {
     return "that needs an edit to the program; make it, and trace it again";
   }
-  if (changes.accumulate == 1 || !traced.recipe().workload().empty()) return std::nullopt;
+  if (changes.parts() == 1 || !traced.recipe().workload().empty()) return std::nullopt;
   if (summary.has_validation) {
     return "--accumulate cannot be made for real in a command that validates, whose batch it might "
            "cut too; edit the program, and trace it again";

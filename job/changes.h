@@ -43,7 +43,7 @@ struct Changes {
   // A command that is run with a world and no strategy has its own. Otherwise that is DDP.
   std::optional<Parallelism> parallel;
   std::optional<std::int64_t> world;
-  std::int64_t accumulate = 1;
+  std::optional<std::int64_t> accumulate;
   std::optional<GraphMode> graphs;
   // These two have no option: only advice proposes them, and only an edit makes them.
   std::vector<EarlyFree> early_frees;
@@ -54,9 +54,11 @@ struct Changes {
   [[nodiscard]] Parallelism strategy() const { return parallel.value_or(Parallelism::kDdp); }
   [[nodiscard]] std::int64_t gpus() const { return world.value_or(1); }
 
-  // A plan with no runs is no change.
+  [[nodiscard]] std::int64_t parts() const { return accumulate.value_or(1); }
+  // A plan with no runs is no change, and neither is a batch in one part.
   [[nodiscard]] bool any() const {
-    return !plan.runs.empty() || *this != Changes{.plan = plan, .plan_needs = plan_needs};
+    return !plan.runs.empty() || parts() > 1 ||
+           *this != Changes{.plan = plan, .plan_needs = plan_needs, .accumulate = accumulate};
   }
 };
 

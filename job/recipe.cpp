@@ -194,7 +194,7 @@ void check_recipe(const pb::Recipe& recipe) {
         "name either a workload or a command: `trace run yolov3 --bs 16`, or "
         "`trace run --bs 32 -- python train.py`");
   }
-  if (named_options_of(recipe).changes.accumulate > 1 && !takes_batch(recipe)) {
+  if (named_options_of(recipe).changes.parts() > 1 && !takes_batch(recipe)) {
     throw InputError(
         "--accumulate gives a command the size of one part through {{bs}}; put that where it takes "
         "its batch size, as in `trace run --bs 32 --accumulate 4 -- python train.py -b {{bs}}`");
@@ -231,7 +231,7 @@ std::vector<std::string> command_for(const pb::Recipe& recipe, std::int64_t batc
   const Job named = named_options_of(recipe);
   if (recipe.workload().empty()) {
     std::vector<std::string> words(recipe.command().begin(), recipe.command().end());
-    const std::int64_t parts = named.changes.accumulate;
+    const std::int64_t parts = named.changes.parts();
     fill_in(words, kBatchPlaceholder, std::to_string((batch + parts - 1) / parts));
     for (const auto& [name, value] : named.sizes.by_name) fill_in(words, "{" + name + "}", value);
     return words;

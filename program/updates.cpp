@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "program/call_structure.h"
 #include "program/models.h"
 
 namespace vramcast {
@@ -36,6 +37,10 @@ std::vector<Update> spans_of(const Program& program) {
 std::set<Address> read_in(const Program& program, const Update& update) {
   std::set<Address> read;
   for (const int i : program.events_of(pb::Event::kOperatorBegin, update.begin, update.end)) {
+    // ZeRO sends each rank the parameters that the others have updated.
+    const CallId id = program.structure().call_at(i);
+    const Call& statement = program.call(program.structure().of(id).statement);
+    if (program.structure().only_views(id) || statement.is(Trait::kCommunicates)) continue;
     for (const TensorUse& use :
          program.tensors(program.trace().events(i).operator_begin().arguments())) {
       read.insert(address_of(use));

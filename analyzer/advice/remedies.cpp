@@ -226,7 +226,7 @@ std::vector<std::vector<Remedy>> costly_remedies(const Analysis& now, const Job&
   if (!is_full_trace(now)) return lists;
   if (auto amp = mixed_precision(now); amp && !job.changes.amp) lists.push_back({std::move(*amp)});
   if (now.simulator.can_change_batch()) {
-    if (job.changes.accumulate == 1) lists.push_back(accumulations(now));
+    if (job.changes.parts() == 1) lists.push_back(accumulations(now));
     lists.push_back(smaller_batch(now));
   }
   if (!job.changes.world && now.program.trace().provenance().world() <= 1)

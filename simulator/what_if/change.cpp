@@ -33,8 +33,8 @@ ChangedTrace apply_what_ifs(const Program& traced, const Changes& asked, const G
   if (asked.any()) require_full_trace(provenance, "a change to the program");
   if (provenance.source() != pb::Provenance::TRACED) return changed;
 
-  changed.notes.accumulated = asked.accumulate;
-  if (const auto step = asked.accumulate > 1 ? step_window(traced) : std::nullopt) {
+  changed.notes.accumulated = asked.parts();
+  if (const auto step = asked.parts() > 1 ? step_window(traced) : std::nullopt) {
     changed.notes.traced_passes = step->batches + step->left_out;
   }
   std::optional<Program> program;

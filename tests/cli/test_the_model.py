@@ -85,3 +85,17 @@ def test_a_shard_of_the_optimizers_state_is_optimizer_state(script, sharding):
     categories = answer("explain", program.trace)["categories"]
     assert categories["optimizer_state"] == 2 * 8 * 1024 * 1024 * 4 // 4
     assert categories["other"] == 0
+
+
+def test_validation_is_seen_without_eval_mode(script):
+    program = script("""
+        model = nn.Linear(256, 256).cuda()
+        optimizer = torch.optim.SGD(model.parameters())
+        for _ in range(4):
+            model(torch.ones(8, 16, 256).cuda()).sum().backward()
+            optimizer.step()
+            with torch.no_grad():
+                model(torch.ones(8, 2048, 256).cuda())
+    """)
+    program.run()
+    assert simulate(program.trace)["worst_step"]["phase"] == "validation"

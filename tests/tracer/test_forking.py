@@ -155,6 +155,37 @@ def test_an_import_that_depends_on_the_run_sees_each_run(library, kind):
     assert [printed(start(word))[0] for word in "abc"] == ["a", "b", "c"]
 
 
+def start_with(site, tmp_path, source):
+    program = Script(tmp_path, "")
+    program.path.write_text(textwrap.dedent(source) + f"\n{USE_CUDA}\nprint(value)")
+    return lambda word: program.run(arguments=[word], env=site.variables).stdout.strip()
+
+
+def test_a_setting_that_the_program_changes_reaches_a_later_import(site, tmp_path):
+    site.install("settings", "WIDTH = 'default'")
+    site.install("reader", "from settings import WIDTH")
+    source = """
+        import sys, torch, settings
+        settings.WIDTH = sys.argv[1]
+        from reader import WIDTH as value
+    """
+    start = start_with(site, tmp_path, source)
+    assert [start(word) for word in "abc"] == ["a", "b", "c"]
+
+
+def test_a_part_that_patches_its_library_counts_only_where_it_is_imported(site, tmp_path):
+    site.install("patched", "class Block:\n    kind = 'plain'")
+    (site.packages / "patched/lean.py").write_text("from . import Block\nBlock.kind = 'lean'")
+    source = """
+        import sys, torch, patched
+        if sys.argv[1] == "lean":
+            import patched.lean
+        value = patched.Block.kind
+    """
+    words = ["lean", "lean", "plain"]
+    assert list(map(start_with(site, tmp_path, source), words)) == words
+
+
 def test_an_import_that_touches_cuda_sees_each_card(library):
     start = library("VALUE = torch.cuda.get_device_capability()")
     seen = [printed(start(flags=("--gpu", gpu))) for gpu in ("t4", "h100", "a100-40gb")]

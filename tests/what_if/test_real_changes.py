@@ -103,3 +103,84 @@ def test_retrace_settles_the_doubt_that_proposed_it(script):
     assert not any("--retrace" in one for one in made["assumptions"])
     program.run("--bs", 64, arguments=["edited"])
     assert peaks(made) == peaks(simulate(program.trace))
+
+
+def test_a_part_that_is_kept_in_fp32_stays_so(script):
+    program = script("""
+        import sys
+
+        body, head = nn.Linear(256, 256).cuda(), nn.Linear(256, 8192).cuda()
+        optimizer = torch.optim.SGD([*body.parameters(), *head.parameters()])
+        for _ in range(4):
+            with torch.autocast("cuda", torch.bfloat16, enabled=len(sys.argv) > 1):
+                hidden = body(torch.empty(4096, 256).cuda())
+                with torch.autocast("cuda", torch.float32):
+                    loss = head(hidden.float()).exp().mean()
+            loss.backward()
+            optimizer.step()
+    """)
+    program.run("--amp", "bf16")
+    made = info(program.trace)
+    program.run(arguments=["edited"])
+    assert_same_peaks(made, info(program.trace))
+
+
+UNSOUND = {
+    "--amp bf16": (
+        "within a checkpoint",
+        "optimizer = torch.optim.SGD(model.parameters())",
+        "torch.utils.checkpoint.checkpoint(model, batch, use_reentrant=False)",
+    ),
+    "--optimizer adamw": (
+        "updates some parameters itself",
+        "optimizer = torch.optim.SGD([model.weight]); "
+        "optimizer.rest = torch.optim.Adam([model.bias])",
+        "model(batch)",
+    ),
+    "--freeze tail": (
+        "matches nothing",
+        "optimizer = torch.optim.SGD(model.parameters())",
+        "model(batch)",
+    ),
+}
+
+
+@pytest.mark.parametrize("flags", UNSOUND)
+def test_a_change_that_would_be_half_made_is_refused(script, flags):
+    cause, optimizer, call = UNSOUND[flags]
+    program = script(f"""
+        import torch.utils.checkpoint
+
+        model, batch = nn.Linear(8, 8).cuda(), torch.ones(4, 8).cuda()
+        {optimizer}
+        for _ in range(4):
+            {call}.sum().backward()
+            optimizer.step()
+    """)
+    assert cause in program.run(*flags.split(), expect=2).stderr
+
+
+def test_a_part_that_is_tried_first_does_not_take_the_models_flags(script):
+    program = script("""
+        import sys
+
+        torch.cuda.init()
+        model = nn.Sequential(nn.Sequential(nn.Linear(512, 512)), nn.Linear(512, 4096))
+        if sys.argv[1:]:
+            with torch.no_grad():
+                model[0](torch.zeros(1, 512))
+        optimizer = torch.optim.Adam(model.cuda().parameters())
+        for _ in range(4):
+            model(torch.ones(8, 512).cuda()).sum().backward()
+            optimizer.step()
+    """)
+    program.run("--freeze", "1", arguments=["tried"])
+    tried = info(program.trace)
+    program.run("--freeze", "1")
+    assert peaks(tried) == peaks(info(program.trace))
+
+
+def test_one_part_undoes_the_parts_of_a_trace(tmp_path):
+    in_parts = traced(tmp_path, "--bs 512 --accumulate 4", "-b {bs}").trace
+    undone = simulate(in_parts, "--accumulate", 1, "--retrace")
+    assert peaks(undone) == peaks(simulate(traced(tmp_path, "--bs 512", "-b {bs}").trace))

@@ -9,6 +9,7 @@
 
 #include "tracer/probe/cpu_twin.h"
 #include "tracer/probe/operands.h"
+#include "tracer/probe/phase.h"
 #include "tracer/probe/virtual_table.h"
 
 namespace vramcast::probe {
@@ -119,6 +120,13 @@ void follow_saved_tensors() {
 void keep_as_it_is(const at::Tensor& parameter) {
   const std::lock_guard lock(holders_mutex);
   parameters.emplace(parameter.unsafeGetTensorImpl(), WeakTensor(parameter.getIntrusivePtr()));
+}
+
+bool is_awaiting_backward() {
+  const bool is_in_function =
+      !c10::AutogradState::get_tls_state().get_fw_grad_mode() && !c10::InferenceMode::is_enabled();
+  const std::lock_guard lock(holders_mutex);
+  return is_in_function || (current_phase == Phase::kForward && !alias_counts.empty());
 }
 
 void report_unheld() {

@@ -18,6 +18,10 @@ void follow_saved_tensors();
 // parameter itself. Its holders are not followed.
 void keep_as_it_is(const at::Tensor& parameter);
 
+// Whether autograd holds any activation. Within a custom function, as a reentrant checkpoint is,
+// gradients are off though training goes on, so that counts too.
+bool is_awaiting_backward();
+
 // Records the storages whose last other holder has gone since the previous call.
 void report_unheld();
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <mutex>
 #include <optional>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "tracer/probe/holders.h"
@@ -77,7 +78,28 @@ bool was_trained(const ModuleCall& call) {
   return trained.contains(call.module) || !teachers.contains(call.module);
 }
 
-void begin_pass(const ModuleCall& call) {
+// Of a trained model that is called without gradients, and was not put in eval mode. Training may
+// do that too, as a GAN does, but then once, and on no more than the model is trained on.
+bool looks_like_validation(const ModuleCall& call, const std::vector<at::Tensor>& arguments) {
+  static std::mutex mutex;
+  static auto& most_trained_on = *new std::unordered_map<std::uint32_t, std::int64_t>;
+  static std::uint32_t last_without_gradients = 0;
+  if (!call.trainable) return false;
+  std::int64_t elements = 0;
+  for (const at::Tensor& one : arguments) elements += is_plain(one) ? one.numel() : 0;
+  const std::lock_guard lock(mutex);
+  if (c10::GradMode::is_enabled()) {
+    most_trained_on[call.module] = std::max(most_trained_on[call.module], elements);
+    last_without_gradients = 0;
+    return false;
+  }
+  const auto most = most_trained_on.find(call.module);
+  if (most == most_trained_on.end() || is_awaiting_backward()) return false;
+  return std::exchange(last_without_gradients, call.module) == call.module ||
+         elements > most->second;
+}
+
+void begin_pass(const ModuleCall& call, const std::vector<at::Tensor>& arguments) {
   seeking_batch = true;
   latest_model = call;
   if (call.trainable && !has_stepped && !batch_is_stated) {
@@ -88,7 +110,8 @@ void begin_pass(const ModuleCall& call) {
       batch_size = 0;
     }
   }
-  if (was_trained(call) && !call.training && !c10::GradMode::is_enabled()) {
+  const bool is_evaluated = was_trained(call) && !call.training && !c10::GradMode::is_enabled();
+  if (looks_like_validation(call, arguments) || is_evaluated) {
     enter_phase(Phase::kValidation);
   } else if (call.trainable || current_phase != Phase::kValidation) {
     enter_phase(Phase::kForward);
@@ -113,7 +136,7 @@ void enter_module(const ModuleCall& call, const std::vector<at::Tensor>& argumen
   // A transform of host data, in a data set, is a module too.
   const bool uses_gpu =
       call.trainable || std::any_of(arguments.begin(), arguments.end(), storage_address);
-  if (is_root && uses_gpu && !recomputing) begin_pass(call);
+  if (is_root && uses_gpu && !recomputing) begin_pass(call, arguments);
   if (seeking_batch && !recomputing) find_batch_inputs(arguments, is_root && call.trainable);
   vramcast_module_begin(call.module, call.training, encode_all(arguments));
 }

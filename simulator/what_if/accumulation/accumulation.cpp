@@ -26,8 +26,8 @@ class Accumulation {
   explicit Accumulation(Change& change)
       : program_(change.program),
         out_(change.out()),
-        parts_(std::min(change.asked.accumulate, kMostPartsWritten)),
-        validation_(program_, out_, change.asked.accumulate) {}
+        parts_(std::min(change.asked.parts(), kMostPartsWritten)),
+        validation_(program_, out_, change.asked.parts()) {}
 
   void run(const std::vector<Pass>& passes) {
     int next = 0;
@@ -142,12 +142,13 @@ class Accumulation {
 }  // namespace
 
 bool accumulate_gradients(Change& change) {
-  const std::int64_t parts = change.asked.accumulate;
-  if (parts == 1) return false;
+  const std::int64_t parts = change.asked.parts();
+  if (!change.asked.accumulate) return false;
   const pb::Recipe& recipe = change.program.trace().provenance().recipe();
-  if (const auto traced = traced_change(recipe, "accumulate").accumulate; traced > 1) {
+  if (const auto traced = traced_change(recipe, "accumulate").parts(); traced > 1) {
     throw BeyondRewriting("the trace already has --accumulate {}", traced);
   }
+  if (parts == 1) return false;
   const std::vector<Pass> passes = change.passes_of_two_steps("--accumulate");
   if (change.program.backward().has_updates()) {
     throw InputError("stepping in backward leaves no gradients to accumulate");

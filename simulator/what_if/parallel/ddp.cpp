@@ -133,8 +133,8 @@ void wrap_in_ddp(Change& change) {
     constructions.emplace(model.placed, &reducer);
   }
   // These go on to repeat a pass, and the buckets are rebuilt only once, before most of those.
-  const bool passes_will_repeat = change.asked.accumulate > 1 ||
-                                  change.asked.graphs.value_or(GraphMode::kOff) != GraphMode::kOff;
+  const bool passes_will_repeat =
+      change.asked.parts() > 1 || change.asked.graphs.value_or(GraphMode::kOff) != GraphMode::kOff;
 
   auto next = constructions.begin();
   size_t next_arrival = 0;

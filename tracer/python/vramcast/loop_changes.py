@@ -62,7 +62,7 @@ class LoopChanges:
         """With this run's options. Returns what is to be told of each module's call, if any is."""
         parts, amp, optimizer = map(launcher.option, _OPTIONS)
         optimizer_choice.refuse_conflicts(optimizer or "", amp, int(parts or 1))
-        if parts:
+        if parts and int(parts) > 1:
             self._changes.append(Accumulation(int(parts)))
         if amp:
             self._changes.append(MixedPrecision(amp))

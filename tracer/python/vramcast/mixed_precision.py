@@ -1,7 +1,8 @@
 """--amp, in a command.
 
 A program that turns autocast on keeps its own contexts. They are given the type that was asked for,
-or are turned off, and so is its GradScaler unless the type is fp16.
+or are turned off, and so is its GradScaler unless the type is fp16. A context for fp32 keeps a part
+out of mixed precision, and stays as it is.
 
 Any other program is given a *region* of autocast. It opens at a module's call in a forward pass,
 and lasts through the loss, until the backward pass, a step or validation begins. One that opens
@@ -20,6 +21,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
+import traceback
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -41,6 +43,17 @@ from vramcast.loop_change import (
 
 AUTOCAST_TYPES = {"off": None, "fp16": torch.float16, "bf16": torch.bfloat16}
 _ECHOES = "_vramcast_echoes"  # on a context: it may have copied a region's state
+
+
+def _is_to_half(context: Any) -> bool:
+    return bool(
+        context.device == "cuda" and context._enabled and context.fast_dtype != torch.float32
+    )
+
+
+def _is_within_checkpoint() -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return any(one.f_globals.get("__name__") == "torch.utils.checkpoint" for one in frames)
 
 
 class _Thread(threading.local):
@@ -103,9 +116,7 @@ class MixedPrecision(LoopChange):
         kind.__exit__ = close_and_leave
 
     def _differs(self, context: Any) -> bool:
-        return bool(
-            context.device == "cuda" and context._enabled and context.fast_dtype != self._type
-        )
+        return _is_to_half(context) and context.fast_dtype != self._type
 
     def _refuse_compiled(self) -> None:
         """The compiler's cache would give back the code for the type that the source names."""
@@ -121,7 +132,7 @@ class MixedPrecision(LoopChange):
             context._enabled = self._type is not None
             context.fast_dtype = self._type or context.fast_dtype
         may_echo = getattr(context, _ECHOES, False) or is_in_backward() or is_compiled
-        if context._enabled and not may_echo and torch.is_grad_enabled():
+        if _is_to_half(context) and not may_echo and torch.is_grad_enabled():
             self._has_own_contexts = True
             self._close_region()
         self._thread.contexts.append(context)
@@ -152,7 +163,7 @@ class MixedPrecision(LoopChange):
 
     def on_call(self, module: nn.Module, *, trainable: bool, validates: bool) -> None:
         is_on = torch.is_autocast_enabled("cuda")
-        if is_on and torch.get_autocast_dtype("cuda") != self._type:
+        if is_on and torch.get_autocast_dtype("cuda") not in (self._type, torch.float32):
             self.refuse("the program turned autocast on with no context, or before it used CUDA")
         if self._type is None or self._has_own_contexts:
             return
@@ -167,6 +178,9 @@ class MixedPrecision(LoopChange):
             self._close_region()
         elif self._thread.region is not None or not is_on:
             if self._thread.region is None:
+                # It has noted by now that autocast is off, and would recompute so.
+                if _is_within_checkpoint():
+                    self.refuse("the first module of the forward pass is within a checkpoint")
                 self._open_region()
             self._keep_casts_differentiable(module)
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from torch.utils.weak import WeakIdKeyDictionary
 
 from vramcast import job_rules, launcher
 from vramcast.plans import Plan, PlanError, find_models, read_plan
 from vramcast.rematerialization import hooks
 
-_CHANGED = "_vramcast_changed"
 _CHECKPOINTED = "_vramcast_checkpointed"
 
 
@@ -67,17 +67,39 @@ def _allow_checkpoints(kind: type[nn.Module]) -> None:
     kind.forward = forward
 
 
-def change(model: nn.Module, freeze: Sequence[str], patterns: Sequence[str]) -> None:
-    """Changes the model in place."""
-    names = [job_rules.as_in_trace(name) for name, _ in model.named_parameters()]
-    frozen = job_rules.ask("frozen_parameters", names, list(map(job_rules.as_in_trace, freeze)))
-    for parameter in itertools.compress(model.parameters(), frozen):
-        parameter.requires_grad_(False)
-    modules = dict(model.named_modules())
-    classes = {path: type(one).__name__ for path, one in modules.items()}
-    for module in {modules[path] for one in patterns for path in chosen_paths(classes, one)}:
-        _allow_checkpoints(type(module))  # type: ignore[arg-type]
-        setattr(module, _CHECKPOINTED, type(module))
+class Change:
+    """That of --freeze and --checkpoint to one model, in place."""
+
+    def __init__(self, model: nn.Module, freeze: Sequence[str], patterns: Sequence[str]) -> None:
+        self.matched: set[tuple[str, str]] = set()  # options and patterns
+        self._frozen: list[nn.Parameter] = []
+        self._paths: set[str] = set()
+        names = [job_rules.as_in_trace(name) for name, _ in model.named_parameters()]
+        for glob in freeze:
+            chosen = job_rules.ask("frozen_parameters", names, [job_rules.as_in_trace(glob)])
+            for parameter in itertools.compress(model.parameters(), chosen):
+                self.matched.add(("freeze", glob))
+                self._frozen += [parameter] if parameter.requires_grad else []
+                parameter.requires_grad_(False)
+        modules = dict(model.named_modules())
+        classes = {path: type(one).__name__ for path, one in modules.items()}
+        for pattern in patterns:
+            for path in chosen_paths(classes, pattern):
+                self.matched.add(("checkpoint", pattern))
+                self._paths.add(path)
+                _allow_checkpoints(type(modules[path]))  # type: ignore[arg-type]
+                setattr(modules[path], _CHECKPOINTED, type(modules[path]))
+
+    def undo(self, model: nn.Module) -> None:
+        for parameter in self._frozen:
+            parameter.requires_grad_(True)
+        for path in self._paths:
+            vars(model.get_submodule(path)).pop(_CHECKPOINTED, None)
+        self.matched.clear()
+
+
+_changes = WeakIdKeyDictionary()  # by model
+_matches: list[set[tuple[str, str]]] = []  # of each change
 
 
 def follow_plan(model: nn.Module, plan: Plan) -> int:
@@ -122,10 +144,29 @@ def require_plan_applied() -> None:
         launcher.refuse(_asked_plan().complaint)
 
 
+def require_patterns_matched() -> None:
+    """At the end of a run, which must not pass for a change that it did not make."""
+    for option in ("freeze", "checkpoint"):
+        for pattern in launcher.patterns(option):
+            if not any((option, pattern) in one for one in _matches):
+                launcher.refuse(f"--{option} '{pattern}' matches nothing in a module that ran")
+
+
+def _is_only_wrapped(inner: nn.Module, model: nn.Module) -> bool:
+    return len(list(inner.parameters())) == len(list(model.parameters()))
+
+
 def change_as_asked(model: nn.Module) -> None:
-    """With the flags of this run, and only once for a model, however it is wrapped."""
+    """With the flags of this run, and only once for a model, however it is wrapped.
+
+    A part that was called by itself first, as to find a size, was changed under the wrong names.
+    """
     freeze, patterns = launcher.patterns("freeze"), launcher.patterns("checkpoint")
-    if (freeze or patterns) and not any(hasattr(one, _CHANGED) for one in model.modules()):
-        setattr(model, _CHANGED, True)
-        change(model, freeze, patterns)
+    changed = [one for one in model.modules() if one in _changes] if _changes else []
+    if (freeze or patterns) and not any(_is_only_wrapped(one, model) for one in changed):
+        for part in changed:
+            _changes[part].undo(part)
+            del _changes[part]
+        change = _changes[model] = Change(model, freeze, patterns)
+        _matches.append(change.matched)
     _asked_plan().offer(model)

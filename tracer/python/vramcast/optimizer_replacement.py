@@ -5,8 +5,9 @@ and the groups that they expect. Only the work of its `step` is replaced, by the
 *stand-in* over the same groups. The stand-in has default arguments and a state of its own, and
 whatever state the program's has, as from a checkpoint, is dropped.
 
-An optimizer that holds another, as ZeroRedundancyOptimizer and Lookahead do, is left to do its own
-part, and the inner one is replaced. One with no parameter on the GPU stays as it is.
+An optimizer that hands all its parameters to others, as Lookahead does, or among the ranks, as
+ZeroRedundancyOptimizer does, is left to do its own part, and the inner ones are replaced. One that
+updates some itself is refused. One with no parameter on the GPU stays as it is.
 """
 
 from __future__ import annotations
@@ -40,6 +41,21 @@ def _step_under_scaler(own: Optimizer, stand_in: Optimizer) -> None:
     vars(stand_in).update(dict.fromkeys(left))
 
 
+def _inner_optimizers(optimizer: Optimizer) -> list[Optimizer]:
+    return [
+        one
+        for value in vars(optimizer).values()
+        for one in (value if isinstance(value, (list, tuple)) else [value])
+        if isinstance(one, Optimizer)
+    ]
+
+
+def _only_hands_on(optimizer: Optimizer) -> bool:
+    own = set(parameters_of(optimizer))
+    handed = {one for inner in _inner_optimizers(optimizer) for one in parameters_of(inner)}
+    return own <= handed or (handed <= own and hasattr(optimizer, "consolidate_state_dict"))
+
+
 def _remove_all(hooks: dict[int, RemovableHandle]) -> None:
     for hook in hooks.values():
         hook.remove()
@@ -65,7 +81,7 @@ class OptimizerReplacement(LoopChange):
         return (
             optimizer not in self._ours
             and any(one.is_cuda for one in parameters_of(optimizer))
-            and not any(isinstance(one, Optimizer) for one in vars(optimizer).values())
+            and not _inner_optimizers(optimizer)
         )
 
     def _build(self, parameters: list[Any], *, is_captured: bool = False) -> Optimizer:
@@ -117,6 +133,8 @@ class OptimizerReplacement(LoopChange):
         return step
 
     def update(self, optimizer: Optimizer, closure: Closure, own: Callable[[], Any]) -> Any:
+        if _inner_optimizers(optimizer) and not _only_hands_on(optimizer):
+            self.refuse("an optimizer updates some parameters itself, and has another for the rest")
         if not self._is_replaced(optimizer):
             return own()
         if is_in_backward():

@@ -143,6 +143,8 @@ class Recording:
             listener.on_close()
         if ending in ("PROGRAM_ENDED", "OUT_OF_MEMORY"):
             model_changes.require_plan_applied()
+        if ending in ("PROGRAM_ENDED", "STEP_LIMIT"):
+            model_changes.require_patterns_matched()
         self._loop_changes.conclude(ending)
         self._owner = None
         self._modules.active = self._optimizers.active = False

@@ -28,7 +28,7 @@ another library's classes does no harm by coming before the program's first line
     server    the process that imports and forks
     journal   what each import did; `limits` is what it may not do
     takeover  the fork, as it becomes the program
-    replay    its hidden modules; `surroundings` is what they are checked against
+    replay    its hidden modules; `surroundings` and `bindings` are what they are checked against
     listening how it learns that CUDA has started, and that the recording ends
     native    the calls into the launcher and the preloaded library
 

@@ -15,11 +15,14 @@ from typing import Any
 
 from vramcast import seeding
 from vramcast.forking import generators, limits, native, surroundings
+from vramcast.forking.bindings import Bindings
+from vramcast.forking.finding import BASE
 from vramcast.forking.limits import NotForkable
 from vramcast.forking.surroundings import Namespace, Read, home_of, namespace_of
 
 _bootstrap: Any = importlib._bootstrap
 
+_WITHOUT_SETTINGS = sys.stdlib_module_names | {"vramcast", "__main__"}
 # The server has its own, and vramcast's code reads them again whenever it needs them.
 _SERVERS_OWN = (b"VRAMCAST_RUN", b"VRAMCAST_LAYER", b"VRAMCAST_READ_LOG")
 # Native code can go through the environment unseen. OpenMP's library does, for these.
@@ -84,6 +87,19 @@ for _method in ("copy", "count", "index", "pop", "append", "extend", "insert", "
     _note_reading(_method)
 
 
+def _bindings_of(
+    modules: list[str], names: dict[str, Namespace] | None = None
+) -> dict[str, Bindings]:
+    """Python's own library has no settings that decide a model."""
+    seen: set[int] = set()
+    return {
+        name: Bindings(namespace, list(names[name] if names else namespace), seen)
+        for name in modules
+        if name.partition(".")[0] not in _WITHOUT_SETTINGS
+        and (namespace := namespace_of(sys.modules.get(name))) is not None
+    }
+
+
 class Journal:
     """It listens only between begin_step() and end_step(), so a fork pays nothing for it.
 
@@ -96,6 +112,8 @@ class Journal:
         self.imports: dict[str, Import] = {}  # by the name of each of their modules
         self.search_path = surroundings.SearchPath()
         self.copies: dict[str, Namespace] = {}  # of each module's, without later attributes
+        self.settings: dict[str, Bindings] = {}  # of the libraries' modules, but for PyTorch's
+        self.meddling_steps: set[int] = set()  # those that changed what was there before them
         self.variables_read: list[tuple[Import, bytes, bytes | None]] = []
         self.had: dict[bytes, set[bytes | None]] = {}  # each value of the variables that were set
         self.arguments = sys.argv = _Arguments(sys.argv)
@@ -110,6 +128,7 @@ class Journal:
     def begin_step(self, step: int) -> None:
         """Step -1 is Python's start."""
         self._holdings = limits.holdings()
+        self._before = _bindings_of(list(sys.modules)) if step >= len(BASE) else {}
         self._running = [self.start if step < 0 else Import("", step)]
         self._undo = contextlib.ExitStack()
         self._log, self._outputs = self._open_log(), [self._capture(1), self._capture(2)]
@@ -121,6 +140,9 @@ class Journal:
         self._undo.close()
         (outermost,), self._running = self._running, []
         self._settle_paths()
+        if any(one.are_replaced() for one in self._before.values()):
+            self.meddling_steps.add(outermost.step)
+        self._before = {}
         changed = [key for key, one in limits.holdings().items() if one != self._holdings[key]]
         if changed:
             raise NotForkable(changed)
@@ -152,6 +174,8 @@ class Journal:
                 giver = self.imports.get(str(home_of(copy[key])))
                 if giver is not None and giver is not self.imports.get(name):
                     giver.attributes.append((namespace, key, copy.pop(key)))
+        later = [name for name, one in self.imports.items() if one.step >= len(BASE)]
+        self.settings = _bindings_of([name for name in later if name[:6] != "torch."], self.copies)
         self._list_variables()
         self._first_step = max((one.step for one in self.imports.values()), default=-1) + 1
         return None
@@ -359,6 +383,7 @@ class Journal:
         for one in (self.start, *self.imports.values()):
             one.attributes.clear()
         self.copies.clear()
+        self.settings.clear()
 
 
 _CODE = (b".py", b".pyc", b".so")

@@ -71,11 +71,16 @@ class Replay:
             self._replay(wanted)
 
     def on_cuda(self) -> None:
-        """A package that the program has not asked for may have changed PyTorch."""
+        """What the program has not asked for may have changed PyTorch, or another library."""
         packages = {step.module.partition(".")[0] for step in self._steps}
         if unasked := (packages & self._hidden.keys()) - sys.stdlib_module_names:
             held = [step for step in self._steps if step.module.partition(".")[0] not in unasked]
             self._program.abandon_run(held, f"it did not import {min(unasked)}")
+        for number in self._journal.meddling_steps:
+            module = self._steps[number].module
+            if module in self._hidden and not module.startswith("torch."):
+                held = [step for step in self._steps if step.module != module]
+                self._program.abandon_run(held, f"it did not import {module}")
 
     def on_close(self) -> None:
         """What was never imported may still have had a library keep a variable's value."""
@@ -97,6 +102,10 @@ class Replay:
     def _check_changes(self, wanted: Import) -> None:
         if changed := next(surroundings.replaced_code(self._journal.copies), None):
             self._refuse(wanted, f"it changed {changed[0]}")
+        for name in self._given.keys() & self._journal.settings.keys():
+            settings = self._journal.settings[name]
+            if settings.are_replaced() or settings.have_grown():
+                self._refuse(wanted, f"it changed a setting of {name}")
         ahead = (
             sys.meta_path[: sys.meta_path.index(PathFinder)]
             if PathFinder in sys.meta_path
