@@ -29,7 +29,9 @@ Breakdown divided(Breakdown whole, std::int64_t count) {
 std::vector<bool> growing_storages(const Analysis& analysis) {
   std::vector<bool> grows = {false};
   for (const StorageId storage : analysis.flow.storages()) {
-    grows.push_back(analysis.simulator.batch_analysis().degree(storage) > 0);
+    const Law* law = analysis.simulator.sizer().batch_law(storage);
+    grows.push_back(
+        (law != nullptr ? degree_of(*law) : analysis.simulator.batch_analysis().degree(storage)) > 0);
   }
   for (const int event : analysis.program.events_of(pb::Event::kLibraryCall)) {
     const pb::LibraryCall& call = analysis.program.trace().events(event).library_call();

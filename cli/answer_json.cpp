@@ -1,6 +1,7 @@
 #include "cli/answer_json.h"
 
 #include "cli/time_text.h"
+#include "cli/trace_view.h"
 
 namespace vramcast::cli {
 namespace {
@@ -75,6 +76,10 @@ Json to_json(const StepTime& time) {
           {"input_copy_ms", time.input * 1e3}};
 }
 
+Json to_json(const SizeLimits& limits) {
+  return {{"name", limits.name}, {"largest", limits.largest}, {"safe", limits.safe}};
+}
+
 template <typename Part>
 Json to_json(const std::optional<Part>& part) {
   return part ? to_json(*part) : Json();
@@ -114,6 +119,7 @@ Json answer_json(const Answer& answer, const TraceSummary& summary) {
   return {
       {"gpu", or_null(scenario.gpu->id)},
       {"batch", or_null(scenario.batch)},
+      {"sizes", scenario.sizes},
       {"verdict", verdict_name(prediction.verdict)},
       {"fits", prediction.verdict == Verdict::kFits},
       {"margin_bytes", or_null(prediction.margin)},
@@ -131,6 +137,7 @@ Json answer_json(const Answer& answer, const TraceSummary& summary) {
       {"worst_step", to_json(prediction.worst_step)},
       {"steps", summary.steps},
       {"validation", summary.has_validation},
+      {"coverage", coverage_json(summary)},
       {"step_ms", time ? Json(time->step * 1e3) : Json()},
       {"step_range_ms", time ? range_of(*time) : Json()},
       {"samples_per_second", time && time->samples > 0 ? Json(time->samples / time->step) : Json()},
@@ -138,6 +145,7 @@ Json answer_json(const Answer& answer, const TraceSummary& summary) {
       {"time", to_json(time)},
       {"max_batch", answer.limits ? Json(answer.limits->max_batch) : Json()},
       {"safe_batch", answer.limits ? Json(answer.limits->safe_batch) : Json()},
+      {"max", to_json(answer.size_limits)},
       {"oom", to_json(prediction.oom)},
       {"assumptions", assumptions_json(prediction)},
       {"doubts", doubts_json(prediction)},

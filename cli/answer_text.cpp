@@ -159,6 +159,12 @@ void print_failure(const OutOfMemory& oom, bool has_steps) {
 void print_single(const Answer& answer, bool has_steps) {
   print_verdict(answer.prediction);
   if (answer.limits) print_limits(*answer.limits);
+  if (const auto& limits = answer.size_limits) {
+    print_line(limits->largest == 0
+                   ? fmt::format("No value of {} fits, not even 1.", limits->name)
+                   : fmt::format("Largest {}: {}. Largest that is sure to fit: {}.", limits->name,
+                                 limits->largest, limits->safe > 0 ? std::to_string(limits->safe) : "none"));
+  }
   print_line();
   if (answer.prediction.oom) {
     print_failure(*answer.prediction.oom, has_steps);
@@ -183,6 +189,10 @@ Row sweep_row(const Answer& answer) {
     row.push_back(std::to_string(answer.limits->max_batch));
     row.push_back(std::to_string(answer.limits->safe_batch));
   }
+  if (answer.size_limits) {
+    row.push_back(std::to_string(answer.size_limits->largest));
+    row.push_back(std::to_string(answer.size_limits->safe));
+  }
   if (answer.verified) {
     row.push_back(answer.verified->fits ? "fits in " + to_string(answer.verified->peak_reserved)
                                         : "oom");
@@ -194,6 +204,9 @@ void print_sweep(const std::vector<Answer>& list) {
   std::vector<Row> rows = {
       {"gpu", "capacity", "batch", "verdict", "margin", "allocated", "reserved", "device"}};
   if (list.front().limits) rows[0].insert(rows[0].end(), {"max batch", "safe batch"});
+  if (const auto& limits = list.front().size_limits) {
+    rows[0].insert(rows[0].end(), {"max " + limits->name, "safe " + limits->name});
+  }
   if (std::ranges::any_of(list, [](const Answer& one) { return one.verified.has_value(); })) {
     rows[0].emplace_back("verified");
   }
@@ -218,6 +231,7 @@ void print_sweep(const std::vector<Answer>& list) {
                of_time([](const StepTime& time) { return bound_name(time.bound); }));
   }
   print_table(rows, alignment);
+  print_line(fmt::format("The verdicts are for {}.", list.front().prediction.covers));
 }
 
 }  // namespace
@@ -280,7 +294,8 @@ std::vector<Row> failure_rows(const OutOfMemory& oom) {
 
 void print_verdict(const Prediction& prediction) {
   const Scenario& scenario = prediction.scenario;
-  const std::string batch = scenario.batch > 0 ? fmt::format("batch {} ", scenario.batch) : "";
+  std::string batch = scenario.batch > 0 ? fmt::format("batch {} ", scenario.batch) : "";
+  for (const auto& [name, value] : scenario.sizes) batch += fmt::format("at {}={} ", name, value);
   const std::string taken =
       scenario.taken > Bytes() ? fmt::format(", {} taken", to_string(scenario.taken)) : "";
   if (!prediction.margin) {
@@ -292,9 +307,9 @@ void print_verdict(const Prediction& prediction) {
   const std::string margin = *prediction.margin >= Bytes()
                                  ? to_string(*prediction.margin) + " to spare"
                                  : to_string(-*prediction.margin) + " short";
-  print_line(fmt::format("{}: {}on {} ({}{}), margin {}", verdict_name(prediction.verdict), batch,
+  print_line(fmt::format("{}: {}on {} ({}{}), margin {}, for {}", verdict_name(prediction.verdict), batch,
                          scenario.gpu->id.empty() ? "a card" : scenario.gpu->card.name,
-                         to_string(scenario.capacity), taken, margin));
+                         to_string(scenario.capacity), taken, margin, prediction.covers));
   if (prediction.spilled > Bytes() && !prediction.oom) {
     print_line(
         fmt::format("  It does not fit the card itself: {} spills to host memory, which is slow.",

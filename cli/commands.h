@@ -21,6 +21,8 @@ struct TraceRunFlags {
   Flag output, host_memory;
   std::vector<std::string> keep;
   bool allow_uploads = false;
+  bool allow_commands = false;
+  bool once = false;
   bool enforce = false;
   bool shareable = false;
   bool json = false;
@@ -62,6 +64,7 @@ struct QuestionFlags {
 
 struct SimulateFlags : QuestionFlags {
   bool max_batch = false;
+  Flag max;
   bool verify = false;
   bool retrace = false;
 };

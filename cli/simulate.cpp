@@ -1,5 +1,6 @@
 #include <mutex>
 
+#include "base/input_error.h"
 #include "cli/answer.h"
 #include "cli/memory_sketch.h"
 #include "cli/question.h"
@@ -16,11 +17,19 @@ std::vector<Answer> answer_all(const SimulateFlags& flags, Question& question) {
     const std::lock_guard lock(mutex);
     progress.show(fmt::format("simulating {} ({} of {})", card, i + 1, question.jobs.size()));
   };
+  const bool is_of_batch = flags.max == kBatchName;
+  if (flags.max && !is_of_batch && flags.max_batch) {
+    throw InputError("--max and --max-batch each search one size; give only one of them");
+  }
   return answer_jobs(question.engine, question.jobs,
-                     {flags.max_batch, flags.verify, flags.retrace, say, show});
+                     {flags.max_batch || is_of_batch, is_of_batch ? std::nullopt : flags.max, flags.verify, flags.retrace, say, show});
 }
 
 bool is_good(const Answer& answer, const Job& job, const TraceSummary& summary) {
+  if (const auto& limits = answer.size_limits;
+      limits && !job.sizes.by_name.contains(limits->name) && summary.idle_optimizers.empty()) {
+    return limits->largest > 0;
+  }
   // The largest batch of a run that never trained is no answer.
   return answer.limits && !job.sizes.batch && summary.idle_optimizers.empty()
              ? answer.limits->max_batch > 0

@@ -6,6 +6,7 @@
 #include "cli/terminal.h"
 #include "cli/trace_view.h"
 #include "engine/runner.h"
+#include "job/recipe.h"
 #include "job/values.h"
 #include "program/model_inputs.h"
 #include "program/stated_batch.h"
@@ -24,6 +25,7 @@ TraceRequest trace_request(const TraceRunFlags& flags) {
   request.is_shareable = flags.shareable;
   request.kept.assign(flags.keep.begin(), flags.keep.end());
   request.allows_uploads = flags.allow_uploads;
+  request.allows_commands = flags.allow_commands;
   if (flags.json) request.program_output = STDERR_FILENO;
   return request;
 }
@@ -62,7 +64,8 @@ void report_inputs(const pb::Trace& trace) {
                         : "; --bs states another"));
   }
   if (const auto mismatch = batch_mismatch(program, inputs)) say(*mismatch);
-  if (inputs.vary() && trace.outcome().ending() != pb::Outcome::PROGRAM_ENDED) {
+  if (inputs.vary() && trace.provenance().recipe().steps() > 0 &&
+      trace.outcome().ending() != pb::Outcome::PROGRAM_ENDED) {
     say("the inputs differ from step to step; `--steps all` would see the largest");
   }
 }
@@ -90,13 +93,27 @@ void report(const TraceRequest& request, const TraceResult& result) {
     return;
   }
   if (request.recipe.workload().empty()) report_inputs(*result.trace);
-  say(fmt::format("wrote {}: {}; {} allocated and {} reserved at the peak", request.output.string(),
-                  counted(summary.steps, "step"), to_string(Bytes(outcome.peak_allocated_bytes())),
+  say(fmt::format("wrote {}: {}{}; {} allocated and {} reserved at the peak", request.output.string(),
+                  counted(summary.steps, "step"), passed_over_text(summary), to_string(Bytes(outcome.peak_allocated_bytes())),
                   to_string(Bytes(outcome.peak_reserved_bytes()))));
+  if (!summary.unseen.empty()) {
+    say(fmt::format("did not reach {}; a higher --time-limit, or --steps all, reaches it",
+                    joined(summary.unseen, ", nor ")));
+  }
   if (!summary.idle_optimizers.empty()) {
     say(idle_optimizers_text(summary));
   } else if (summary.steps == 0 && summary.has_backward && !summary.has_update) {
     say("no optimizer took a step");
+  }
+}
+
+void report_further_runs(const TraceRequest& request, const pb::Trace& trace) {
+  if (const std::string text = further_runs_text(trace.further_runs()); !text.empty()) {
+    say("ran it again " + text);
+  }
+  if (!takes_batch(request.recipe) && ran_to_its_end(trace.outcome())) {
+    say("other batch sizes are inferred; to have them measured, put {bs} where the command takes "
+        "its batch size, as in `trace run --bs 32 -- python train.py -b {bs}`");
   }
 }
 
@@ -109,8 +126,16 @@ ExitCode trace_run(const TraceRunFlags& flags) {
         "tracing {} on {}", recipe_line(request.recipe),
         request.is_virtual ? "a virtual " + request.gpu_id : "the " + request.card.name));
   }
-  const TraceResult result = run_first(request);
-  report(request, result);
+  const auto on_first = [&](const TraceResult& first) {
+    report(request, first);
+    if (!first.skipped_commands.empty()) {
+      say(fmt::format("did not start {}, since training had begun; --allow-commands lets any start",
+                      joined(first.skipped_commands, ", ")));
+    }
+  };
+  const TraceResult result = flags.once ? run_first(request) : run_and_measure(request, on_first);
+  if (flags.once) on_first(result);
+  if (!flags.once) report_further_runs(request, *result.trace);
   if (const std::string line = describe(result.held_back); !line.empty()) say(line);
   if (flags.json) print_trace_json(request.output, *result.trace);
   return ran_to_its_end(result.trace->outcome()) ? kAnswered : kProgramFailed;

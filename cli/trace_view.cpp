@@ -42,13 +42,38 @@ const char* what_it_answers(const TraceSummary& summary) {
 
 }  // namespace
 
+std::string passed_over_text(const TraceSummary& summary) {
+  if (summary.steps_passed_over == 0) return {};
+  return fmt::format(" run and {} passed over", summary.steps_passed_over);
+}
+
+std::string further_runs_text(const pb::FurtherRuns& runs) {
+  std::vector<std::string> parts;
+  for (const pb::FurtherRuns::Size& size : runs.sizes()) {
+    std::vector<std::string> values;
+    for (const std::int64_t value : size.others()) values.push_back(std::to_string(value));
+    parts.push_back(fmt::format("at {}={}", size.name(), joined(values, ",")));
+  }
+  if (!runs.cards().empty()) parts.push_back("on " + counted(runs.cards_size(), "other architecture"));
+  if (!runs.guesses().empty()) parts.emplace_back("with other guesses");
+  return joined(parts, "; ");
+}
+
+Json coverage_json(const TraceSummary& summary) {
+  return {{"reached_end", summary.reached_end},
+          {"steps_run", summary.steps},
+          {"steps_passed_over", summary.steps_passed_over},
+          {"validation", summary.has_validation},
+          {"unseen", summary.unseen}};
+}
+
 std::string what_was_seen(const pb::Provenance& provenance, const TraceSummary& summary) {
   if (provenance.source() == pb::Provenance::SNAPSHOT) {
     return fmt::format("{}, and {} alive at the start",
                        counted(summary.allocations - summary.starting_allocations, "allocation"),
                        summary.starting_allocations);
   }
-  return fmt::format("{}, {} validation", counted(summary.steps, "optimizer step"),
+  return fmt::format("{}{}, {} validation", counted(summary.steps, "optimizer step"), passed_over_text(summary),
                      summary.has_validation ? "with" : "no");
 }
 
@@ -69,6 +94,8 @@ void print_trace_text(const std::filesystem::path& path, const pb::Trace& trace)
        fmt::format("{}, {}, {}, {}", counted(summary.allocations, "allocation"),
                    counted(summary.operators, "operator"), counted(summary.kernels, "kernel"),
                    counted(summary.saved_tensors, "saved tensor"))}};
+  for (const std::string& what : summary.unseen) rows.push_back({"not reached", what});
+  rows.push_back({"ran again", further_runs_text(trace.further_runs())});
   rows.push_back({"software", software_line(trace.provenance().software())});
   if (outcome.has_peak_reserved_bytes()) {
     rows.push_back({"peaks", peaks_line(allocated_peak(trace, outcome.peak_allocated_bytes()),
@@ -114,6 +141,8 @@ void print_trace_json(const std::filesystem::path& path, const pb::Trace& trace)
                        {"count", guess.count},
                        {"decides_shape", guess.decides_shape}});
   }
+  Json laws = Json::array();
+  for (const pb::FurtherRuns::Size& size : trace.further_runs().sizes()) laws.push_back(size.name());
   Json devices = Json::array();
   for (const pb::Outcome::Peaks& peaks : outcome.devices()) {
     devices.push_back(
@@ -134,6 +163,8 @@ void print_trace_json(const std::filesystem::path& path, const pb::Trace& trace)
        {"settings", settings_of(provenance)},
        {"steps", summary.steps},
        {"validation", summary.has_validation},
+       {"coverage", coverage_json(summary)},
+       {"laws", laws},
        {"ending", ending_name(outcome)},
        {"error", or_null(outcome.error())},
        {"parameters", Program(trace).models().parameter_count()},

@@ -1,7 +1,15 @@
 add_library(vramcast_engine STATIC
   answers.cpp
   doubt_finder.cpp
+  doubts/card_doubts.cpp
+  doubts/coverage_doubts.cpp
+  doubts/size_doubts.cpp
   engine.cpp
+  further/further_runs.cpp
+  further/law_fit.cpp
+  further/size_runs.cpp
+  further/storage_sites.cpp
+  further/variant_runs.cpp
   hindrances.cpp
   import_doubts.cpp
   predictor.cpp

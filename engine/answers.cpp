@@ -95,6 +95,13 @@ class Answerer {
     return scenario;
   }
 
+  // For a new run, which had the job's other sizes.
+  [[nodiscard]] Scenario at_own_sizes(std::int64_t batch) const {
+    Scenario scenario = at(batch);
+    scenario.sizes.clear();
+    return scenario;
+  }
+
   // Only when it is needed, since a new run can make changes that no rewrite can.
   Predictor& stored() {
     if (!stored_) stored_ = engine_.predictor_for(job_.changes, *asked_.gpu);
@@ -164,14 +171,16 @@ class Answerer {
   }
 
   Prediction predict_afresh(std::int64_t batch) {
-    Prediction made = afresh(batch, [&](Predictor& fresh) { return fresh.predict(at(batch)); });
+    Prediction made =
+        afresh(batch, [&](Predictor& fresh) { return fresh.predict(at_own_sizes(batch)); });
+    made.scenario.sizes = asked_.sizes;
     if (why_unmade_) add_unverified(made, {.why_not = *why_unmade_, .was_refused = was_refused_});
     return made;
   }
 
   BatchLimits limits_by_retracing() {
     const auto limits = [&](Predictor& from) {
-      return from.simulator().can_change_batch() ? std::optional(from.batch_limits(asked_))
+      return from.simulator().can_change_batch() ? std::optional(from.batch_limits(at_own_sizes(asked_.batch)))
                                                  : std::nullopt;
     };
     if (const auto rough = is_changed() ? afresh(asked_.batch, limits) : rough_limits()) {
@@ -261,7 +270,14 @@ void add_with_runs(const Part& part, std::span<Answerer> answerers, SharedRuns& 
 
 }  // namespace
 
-std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> jobs, const Inquiry& inquiry) {
+std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> asked, const Inquiry& inquiry) {
+  std::vector<Job> jobs(asked.begin(), asked.end());
+  std::vector<std::optional<SizeLimits>> size_limits(jobs.size());
+  for_each_in_parallel(inquiry.max_size ? jobs.size() : 0, [&](size_t i) {
+    const SizeLimits& found = size_limits[i].emplace(engine.predictor_for(jobs[i])->size_limits(
+        engine.scenario_of(jobs[i]), inquiry.max_size.value()));
+    jobs[i].sizes.by_name.try_emplace(found.name, std::to_string(std::max<std::int64_t>(found.largest, 1)));
+  });
   if (inquiry.verify) require_program(engine.traced(), "--verify");
   if (inquiry.retrace) require_program(engine.traced(), "--retrace");
   std::optional<SharedRuns> runs;
@@ -273,9 +289,6 @@ std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> jobs, const
   std::vector<Answerer> answerers;
   answerers.reserve(jobs.size());
   for (const Job& job : jobs) {
-    if (!job.sizes.by_name.empty() && !inquiry.retrace) {
-      throw InputError("--scale changes what a trace cannot predict, so it needs --retrace");
-    }
     answerers.emplace_back(engine, job, inquiry, runs ? &*runs : nullptr);
   }
   if (runs) {
@@ -288,6 +301,7 @@ std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> jobs, const
   }
   std::vector<Answer> answers(jobs.size());
   std::ranges::transform(answerers, answers.begin(), &Answerer::take);
+  for (size_t i = 0; i < jobs.size(); ++i) answers[i].size_limits = size_limits[i];
   return answers;
 }
 

@@ -14,6 +14,7 @@ namespace vramcast {
 
 struct Inquiry {
   bool max_batch = false;
+  std::optional<std::string> max_size;  // its name
   bool verify = false;   // also run the program, on a card that can run out
   bool retrace = false;  // answer from a new run
   Say say;
@@ -24,10 +25,11 @@ struct Answer {
   Prediction prediction;
   std::optional<BatchLimits> limits;
   std::optional<Verified> verified;
+  std::optional<SizeLimits> size_limits;
 };
 
 // Throws RerunFailed, and InputError.
-std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> jobs, const Inquiry& inquiry);
+std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> asked, const Inquiry& inquiry);
 
 // One of the two is set.
 struct Verification {

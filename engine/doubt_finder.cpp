@@ -7,9 +7,10 @@
 #include <map>
 
 #include "base/text.h"
+#include "engine/doubts/size_doubts.h"
 #include "program/stated_batch.h"
+#include "simulator/laws/activations.h"
 #include "simulator/rules.h"
-#include "simulator/step_growth.h"
 
 namespace vramcast {
 namespace {
@@ -18,25 +19,6 @@ Bytes largest_of(const std::map<std::uint32_t, Bytes>& by_step) {
   Bytes largest;
   for (const auto& [step, bytes] : by_step) largest = std::max(largest, bytes);
   return largest;
-}
-
-// The most bytes that are alive together, as the trace recorded them, of the storages that are
-// guessed to grow with the batch, or else of those guessed not to.
-Bytes guessed_at_once(const Program& program, const MemoryProgram& lowered,
-                      const BatchAnalysis& growth, bool growing) {
-  Bytes alive;
-  Bytes most;
-  for (const Instruction& instruction : lowered.instructions) {
-    const bool allocates = instruction.kind == Instruction::Kind::kAllocate;
-    if (!allocates && instruction.kind != Instruction::Kind::kFree) continue;
-    const auto storage = static_cast<StorageId>(instruction.operand);
-    if (!growth.is_guess(storage) || (growth.degree(storage) > 0) != growing ||
-        lowered.cublas_workspaces.contains(storage))
-      continue;
-    alive += allocates ? program.allocation(storage).bytes : -program.allocation(storage).bytes;
-    most = std::max(most, alive);
-  }
-  return most;
 }
 
 std::vector<StorageId> made_by_recurrent_layers(const Program& program,
@@ -133,8 +115,9 @@ std::vector<Doubt> about_setup(const Scenario& scenario) {
 
 }  // namespace
 
-DoubtFinder::DoubtFinder(const Simulator& simulator)
-    : program_(simulator.program()),
+DoubtFinder::DoubtFinder(Simulator& simulator)
+    : simulator_(simulator),
+      program_(simulator.program()),
       lowered_(simulator.lowered()),
       trace_(program_.trace()),
       summary_(simulator.summary()),
@@ -142,72 +125,45 @@ DoubtFinder::DoubtFinder(const Simulator& simulator)
       changes_(simulator.changes()),
       replayed_reserved_(simulator.replayed_reserved()),
       imports_(trace_, lowered_, summary_),
-      spread_(program_, inputs_),
+      coverage_(simulator),
+      cards_(simulator),
       batch_mismatch_(batch_mismatch(program_, inputs_)),
-      recurrent_storages_(made_by_recurrent_layers(program_, summary_)) {
-  for (const Call& call : program_.calls()) {
-    has_fused_attention_ |= call.is(Trait::kFusedAttention);
-    if (call.is(Trait::kMathAttention)) math_attention_.push_back(&call);
-  }
-}
+      recurrent_storages_(made_by_recurrent_layers(program_, summary_)) {}
 
 std::vector<Doubt> DoubtFinder::find(const Trial& trial, const ReplayResult& result) const {
   const Scenario& scenario = trial.scenario();
   const SizedRequests& sized = trial.sized();
   const DevicePeaks& peaks = result.fullest;
-  const Bytes used = peaks.taken;
-  const Gpu& gpu = *scenario.gpu;
+  // An error only decides a verdict for a job that needs about what the card has.
+  const Bytes used = scenario.knows_capacity()
+                         ? std::min(peaks.taken, std::max(scenario.available(), Bytes()))
+                         : peaks.taken;
   List list = about_setup(scenario);
   if (trace_.provenance().device().is_virtual()) {
     list.push_back({DoubtId::kVirtualDevice, "traced on the virtual device, not on hardware",
-                    ErrorBound::either_way(used.times(rules().virtual_device_error))});
+                    ErrorBound::either_way(used.times(rules().capacity_error))});
   }
-  if (trial.growth() != nullptr) about_batch(sized, *trial.growth(), used, list);
+  add_size_doubts(simulator_, sized, used, list);
   about_workspaces(sized, list);
-  about_attention(gpu, sized.batch_ratio, list);
+  cards_.add(scenario, sized, list);
   about_training(sized, list);
   about_failures(list);
-  about_coverage(sized, list);
-  about_inputs(sized, peaks, list);
+  coverage_.add(sized, peaks, list);
+  if (batch_mismatch_) {
+    list.push_back({DoubtId::kBatchUnseen, *batch_mismatch_, ErrorBound::moves_nothing(),
+                    /*is_warning=*/true});
+  }
   about_allocator(trial.allocator(), used, list);
   if (trace_.provenance().source() != pb::Provenance::TRACED) {
     imports_.add(scenario, result, trial.inherits(), list);
   } else {
-    about_device(peaks, list);
+    about_device(sized, peaks, used, list);
   }
   for (const ChangeNote& note : changes_.notes) {
     Doubt& doubt = list.emplace_back(note.doubt);
     doubt.bound = doubt.bound + ErrorBound::either_way(used.times(note.error));
   }
   return list;
-}
-
-void DoubtFinder::about_batch(const SizedRequests& sized, const BatchAnalysis& growth, Bytes used,
-                              List& list) const {
-  const std::int64_t traced = trace_.provenance().batch();
-  const double error = traced == 1 ? rules().batch_of_one_error : rules().other_batch_error;
-  list.push_back(
-      {DoubtId::kBatch,
-       fmt::format("scaled from the trace at batch {}{}", traced,
-                   traced == 1 ? ", where a batch is hard to tell from a broadcast" : ""),
-       ErrorBound::either_way(used.times(error))});
-  if (trace_.provenance().batch_inferred()) {
-    list.push_back(
-        {DoubtId::kBatchInferred,
-         fmt::format("the batch size, {}, was taken from the model's first input", traced),
-         ErrorBound::moves_nothing()});
-  }
-  const Bytes growing = guessed_at_once(program_, lowered_, growth, true);
-  const Bytes fixed = guessed_at_once(program_, lowered_, growth, false);
-  const double change = std::abs(sized.batch_ratio - 1);
-  // Less than this is lost in the error of scaling, which was measured with such guesses in it.
-  if ((growing + fixed).times(change) <= used.times(error)) return;
-  const bool larger = sized.batch_ratio > 1;
-  list.push_back({DoubtId::kBatchGuesses,
-                  fmt::format("whether {} of the trace follows the batch size is a guess",
-                              to_string(growing + fixed)),
-                  ErrorBound((larger ? fixed : growing).times(change),
-                             (larger ? growing : fixed).times(change))});
 }
 
 void DoubtFinder::about_workspaces(const SizedRequests& sized, List& list) const {
@@ -248,42 +204,6 @@ void DoubtFinder::about_workspaces(const SizedRequests& sized, List& list) const
   }
 }
 
-// The math backend keeps for each score a float, its dropout mask and the dropped float, and needs
-// three more floats while it works.
-void DoubtFinder::about_attention(const Gpu& gpu, double batch_ratio, List& list) const {
-  const std::int64_t traced = trace_.provenance().device().compute_capability();
-  const std::int64_t asked = gpu.card.compute_capability;
-  if (traced == asked || trace_.provenance().source() != pb::Provenance::TRACED) return;
-  if (has_fused_attention_) {
-    list.push_back({DoubtId::kAttention, "attention keeps the traced card's kernel",
-                    ErrorBound::moves_nothing()});
-  }
-  if (traced >= kAmpere || asked < kAmpere) return;
-  std::map<std::uint32_t, Bytes> kept_by_step;
-  Bytes working;
-  for (const Call* call : math_attention_) {
-    const std::vector<TensorUse> operands = program_.tensors(call->begin->arguments());
-    if (operands.size() < 2 || operands[0].tensor->sizes_size() < 2 ||
-        operands[1].tensor->sizes_size() < 2) {
-      continue;
-    }
-    const pb::Tensor& query = *operands[0].tensor;
-    const pb::Tensor& key = *operands[1].tensor;
-    const auto width = static_cast<double>(std::max<std::int64_t>(*query.sizes().rbegin(), 1));
-    const Bytes queries = Bytes(element_count(query)).times(batch_ratio);
-    const Bytes scores =
-        queries.times(static_cast<double>(key.sizes(key.sizes_size() - 2)) / width);
-    Bytes& kept = kept_by_step[call->place.step];
-    kept = std::min(kept + scores.times(9) + queries.times(3 * sizeof(float)), kLargestSize);
-    working = std::max(working, scores.times(3 * sizeof(float)));
-  }
-  if (working == Bytes()) return;
-  list.push_back({DoubtId::kAttention,
-                  "the traced card ran attention on the math backend, and a newer one may need far "
-                  "less than shown",
-                  ErrorBound(Bytes(), largest_of(kept_by_step) + working)});
-}
-
 void DoubtFinder::about_training(const SizedRequests& sized, List& list) const {
   const pb::Outcome& outcome = trace_.outcome();
   const bool is_idle = !summary_.idle_optimizers.empty();
@@ -293,7 +213,7 @@ void DoubtFinder::about_training(const SizedRequests& sized, List& list) const {
                     /*is_warning=*/true});
   }
   if (!ran_to_its_end(outcome)) {
-    const bool saw_enough = summary_.steps >= 2 && outcome.ending() != pb::Outcome::OUT_OF_MEMORY;
+    const bool saw_enough = !summary_.is_auto && summary_.steps >= 2 && outcome.ending() != pb::Outcome::OUT_OF_MEMORY;
     list.push_back(
         {DoubtId::kIncomplete,
          fmt::format(
@@ -335,48 +255,6 @@ void DoubtFinder::about_failures(List& list) const {
                   ErrorBound(was_probing ? std::optional(Bytes()) : std::nullopt, Bytes())});
 }
 
-void DoubtFinder::about_coverage(const SizedRequests& sized, List& list) const {
-  const pb::Outcome& outcome = trace_.outcome();
-  const Bytes growth = growth_per_step(program_, sized.sizes.storages);
-  if (outcome.ending() != pb::Outcome::PROGRAM_ENDED && growth > Bytes()) {
-    list.push_back(
-        {DoubtId::kGrowth,
-         fmt::format("{} more stays alive after each step; the verdict allows for {} steps",
-                     to_string(growth), rules().growth_steps),
-         ErrorBound::up_to(growth.times(static_cast<double>(rules().growth_steps)))});
-  }
-  if (summary_.repeated_passes > 0) {
-    list.push_back({DoubtId::kRepeats,
-                    fmt::format("{} of the passes repeated earlier ones, and are not replayed",
-                                summary_.repeated_passes),
-                    ErrorBound::moves_nothing()});
-  }
-  if (outcome.other_process_bytes() > 0) {
-    const Bytes others(outcome.other_process_bytes());
-    list.push_back({DoubtId::kOtherProcesses,
-                    fmt::format("other processes of the command reserved {}, which is not counted",
-                                to_string(others)),
-                    ErrorBound::up_to(others)});
-  }
-}
-
-void DoubtFinder::about_inputs(const SizedRequests& sized, const DevicePeaks& peaks,
-                               List& list) const {
-  if (batch_mismatch_) {
-    list.push_back({DoubtId::kBatchUnseen, *batch_mismatch_, ErrorBound::moves_nothing(),
-                    /*is_warning=*/true});
-  }
-  if (trace_.outcome().ending() == pb::Outcome::PROGRAM_ENDED || !inputs_.vary()) return;
-  const std::optional<double> excess = spread_.unseen_excess(sized.sizes.storages);
-  const Bytes varying = std::max(peaks.allocated - spread_.lasting(sized.sizes.storages), Bytes());
-  const std::optional<Bytes> more = excess ? std::optional(varying.times(*excess)) : std::nullopt;
-  const bool matters = !more || *more > peaks.allocated.times(rules().other_batch_error);
-  std::string text = "the inputs differ from step to step, and a later one may be larger";
-  if (!more) text = "each step's inputs were larger than the last, as if sorted by length";
-  if (more && matters) text += fmt::format("; the verdict allows {} for that", to_string(*more));
-  list.push_back({DoubtId::kShapesVary, text, ErrorBound(more, Bytes()), /*is_warning=*/matters});
-}
-
 void DoubtFinder::about_allocator(const AllocatorPlan& plan, Bytes used, List& list) const {
   if (!plan.unread.empty()) {
     list.push_back({DoubtId::kAllocatorSettings,
@@ -414,7 +292,27 @@ void DoubtFinder::about_allocator(const AllocatorPlan& plan, Bytes used, List& l
                   ErrorBound::moves_nothing()});
 }
 
-void DoubtFinder::about_device(const DevicePeaks& peaks, List& list) const {
+// Runs in which values were guessed high, and low, show what the guesses decide.
+Doubt DoubtFinder::with_other_guesses(Doubt doubt, const SizedRequests& sized) const {
+  ErrorBound bound = ErrorBound::moves_nothing();
+  for (const pb::FurtherRuns::Variant& run : trace_.further_runs().guesses()) {
+    const Bytes moved = most_at_once(program_, sized.sizes.storages, simulator_.sizer().activations(),
+                                     trace_.events_size())
+                            .times(std::abs(run.activations() - 1));
+    const bool is_more = run.activations() > 1;
+    bound.more = std::max({bound.more.value(), is_more ? moved : Bytes(), Bytes(run.more_bytes())});
+    bound.less = std::max(bound.less, is_more ? Bytes() : moved);
+  }
+  if (bound.more.value() + bound.less == Bytes()) return doubt;
+  doubt.text += fmt::format("; with other guesses the program needs {}",
+                            bound.more > Bytes() ? "more" : "less");
+  doubt.bound = doubt.bound + bound;
+  doubt.is_warning = bound.more > Bytes();
+  return doubt;
+}
+
+void DoubtFinder::about_device(const SizedRequests& sized, const DevicePeaks& peaks, Bytes used,
+                               List& list) const {
   if (!trace_.provenance().device().is_virtual()) {
     if (summary_.unmodelled.empty()) return;
     list.push_back({DoubtId::kUnmodelled,
@@ -436,7 +334,9 @@ void DoubtFinder::about_device(const DevicePeaks& peaks, List& list) const {
                     usual.times(static_cast<double>(communicators)))});
   }
   if (trace_.provenance().world() > 1) list.push_back(about_ranks(program_));
-  if (!summary_.guesses.empty()) list.push_back(about_guesses(program_, summary_, peaks.taken));
+  if (!summary_.guesses.empty()) {
+list.push_back(with_other_guesses(about_guesses(program_, summary_, used), sized));
+}
   if (!summary_.unmodelled.empty()) {
     list.push_back({DoubtId::kUnmodelled,
                     "the virtual device refused " + joined(summary_.unmodelled, ", ") +

@@ -11,15 +11,16 @@
 // The bounds are added up, which assumes that all could go the same way at once. What does not
 // depend on the scenario is worked out once, since a search asks at every size that it tries.
 
+#include "engine/doubts/card_doubts.h"
+#include "engine/doubts/coverage_doubts.h"
 #include "engine/import_doubts.h"
-#include "engine/step_spread.h"
 #include "simulator/trial.h"
 
 namespace vramcast {
 
 class DoubtFinder {
  public:
-  explicit DoubtFinder(const Simulator& simulator);
+  explicit DoubtFinder(Simulator& simulator);
 
   // Relative errors act on the peaks of the result's fullest device.
   [[nodiscard]] std::vector<Doubt> find(const Trial& trial, const ReplayResult& result) const;
@@ -27,17 +28,14 @@ class DoubtFinder {
  private:
   using List = std::vector<Doubt>;
 
-  void about_batch(const SizedRequests& sized, const BatchAnalysis& growth, Bytes used,
-                   List& list) const;
   void about_workspaces(const SizedRequests& sized, List& list) const;
-  void about_attention(const Gpu& gpu, double batch_ratio, List& list) const;
   void about_training(const SizedRequests& sized, List& list) const;
   void about_failures(List& list) const;
-  void about_coverage(const SizedRequests& sized, List& list) const;
-  void about_inputs(const SizedRequests& sized, const DevicePeaks& peaks, List& list) const;
   void about_allocator(const AllocatorPlan& plan, Bytes used, List& list) const;
-  void about_device(const DevicePeaks& peaks, List& list) const;
+  void about_device(const SizedRequests& sized, const DevicePeaks& peaks, Bytes used, List& list) const;
+  [[nodiscard]] Doubt with_other_guesses(Doubt doubt, const SizedRequests& sized) const;
 
+  Simulator& simulator_;
   const Program& program_;
   const MemoryProgram& lowered_;
   const pb::Trace& trace_;
@@ -46,11 +44,10 @@ class DoubtFinder {
   const ChangeNotes& changes_;
   Bytes replayed_reserved_;
   ImportDoubts imports_;
-  StepSpread spread_;
+  CoverageDoubts coverage_;
+  CardDoubts cards_;
   std::optional<std::string> batch_mismatch_;
   std::vector<StorageId> recurrent_storages_;
-  bool has_fused_attention_ = false;
-  std::vector<const Call*> math_attention_;
 };
 
 }  // namespace vramcast

@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "engine/hindrances.h"
+#include "simulator/laws/activations.h"
+#include "simulator/step_growth.h"
 #include "simulator/traced_gpu.h"
 #include "simulator/what_if/change.h"
 
@@ -30,6 +32,7 @@ Scenario Engine::scenario_of(const Job& job) {
   const Machine& machine = job.machine;
   Scenario scenario = {.gpu = machine.gpu,
                        .batch = job.sizes.batch.value_or(traced().batch()),
+                       .sizes = job.sizes.by_name,
                        .allocator_settings = machine.allocator_settings,
                        .loaded = loaded_code_for({machine.cuda, machine.loads_eagerly}),
                        .has_display = machine.has_display,
@@ -70,6 +73,8 @@ void Engine::rewrite(const Changes& changes, const Gpu& gpu, Rewritten& into) co
           ErrorBound::moves_nothing()},
          std::abs(gap)});
   }
+  // A rewrite's last steps may differ from each other, since the trace ends there.
+  changed.notes.may_leak = growth_per_step(recorded.program(), traced_sizes(recorded.program())) > Bytes();
   into.trace = std::move(changed.trace);
   into.predictor.emplace(into.trace ? **into.trace : *trace_, *oracle_, changed.notes)
       .stands_for(traced(), changes);

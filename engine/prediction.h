@@ -44,6 +44,7 @@ struct Prediction {
   Scenario scenario;
   Verdict verdict = Verdict::kOom;
   std::optional<Bytes> margin;  // nothing if the capacity is not known
+  std::string covers;  // "the whole run"
   std::string allocator_settings;
   // Of the run on this card; for one that fails, of the run with no limit. With several devices,
   // of the fullest.
@@ -74,6 +75,12 @@ struct Prediction {
 struct BatchLimits {
   std::int64_t max_batch = 0;   // the best estimate; 0 if not even one sample fits
   std::int64_t safe_batch = 0;  // the largest whose verdict is `fits`
+};
+
+// The same, of a size with a name.
+struct SizeLimits {
+  std::string name;
+  std::int64_t largest = 0, safe = 0;
 };
 
 }  // namespace vramcast

@@ -30,20 +30,37 @@ bool Predictor::surely_fits(const Scenario& scenario) {
 }
 
 // Estimated workspaces find the neighbourhood, so that cuDNN is asked about few sizes.
-BatchLimits Predictor::batch_limits(Scenario scenario) {
+std::pair<std::int64_t, std::int64_t> Predictor::limits(
+    const Scenario& scenario, std::int64_t traced, const std::function<void(std::int64_t)>& set) {
   const auto largest = [&](std::int64_t start, std::int64_t limit, bool (Verdicts::*test)() const) {
     for (const Effort effort : {Effort::kEstimate, Effort::kAskCudnn}) {
-      start = largest_near(start, limit, [&](std::int64_t batch) {
-        scenario.batch = batch;
+      start = largest_near(start, limit, [&](std::int64_t value) {
+        set(value);
         return (Verdicts(simulator_, finder_, Trial(simulator_, scenario, effort)).*test)();
       });
     }
     return start;
   };
+  const std::int64_t most = largest(traced, kLargestBatch, &Verdicts::succeeds);
+  return {most, largest(most, most, &Verdicts::surely_fits)};
+}
+
+BatchLimits Predictor::batch_limits(Scenario scenario) {
   simulator_.require_batch();
   const std::int64_t traced = simulator_.traced().batch() * simulator_.changes().batch_parts;
-  const std::int64_t max_batch = largest(traced, kLargestBatch, &Verdicts::succeeds);
-  return {max_batch, largest(max_batch, max_batch, &Verdicts::surely_fits)};
+  const auto [most, safe] =
+      limits(scenario, traced, [&](std::int64_t batch) { scenario.batch = batch; });
+  return {most, safe};
+}
+
+SizeLimits Predictor::size_limits(Scenario scenario, const std::string& name) {
+  const pb::Trace& trace = simulator_.program().trace();
+  // Without laws, the first trial says so.
+  const std::optional<int> index = size_index(trace, name);
+  const std::int64_t traced = index ? trace.further_runs().sizes(*index).value() : 1;
+  const auto [most, safe] = limits(
+      scenario, traced, [&](std::int64_t value) { scenario.sizes[name] = std::to_string(value); });
+  return {name, most, safe};
 }
 
 }  // namespace vramcast

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "engine/doubt_finder.h"
 #include "engine/prediction.h"
 #include "job/changes.h"
@@ -19,6 +21,7 @@ class Predictor {
   Prediction predict(const Scenario& scenario);
   bool surely_fits(const Scenario& scenario);
   BatchLimits batch_limits(Scenario scenario);
+  SizeLimits size_limits(Scenario scenario, const std::string& name);
 
   // So that a doubt proposes --retrace only where that would make these changes for real.
   void stands_for(const pb::Provenance& traced, Changes asked) {
@@ -27,6 +30,10 @@ class Predictor {
   }
 
  private:
+  // `set` gives the scenario each value that is tried.
+  std::pair<std::int64_t, std::int64_t> limits(const Scenario& scenario, std::int64_t traced,
+                                               const std::function<void(std::int64_t)>& set);
+
   Simulator simulator_;
   DoubtFinder finder_{simulator_};
   const pb::Provenance* origin_ = &simulator_.traced();

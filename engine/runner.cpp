@@ -4,9 +4,11 @@
 #include "base/input_error.h"
 #include "base/installation.h"
 #include "base/text.h"
+#include "engine/further/further_runs.h"
 #include "job/recipe.h"
 #include "proto/shown_recipe.h"
 #include "proto/trace_summary.h"
+#include "proto/trace_writer.h"
 #include "simulator/replay/allocator_plan.h"
 #include "tracer/launcher/environment.h"
 #include "tracer/launcher/shareable.h"
@@ -56,6 +58,24 @@ TraceRequest request_for(const Job& job, bool enforced) {
 }
 
 TraceResult run_first(const TraceRequest& request) { return run_traced(request); }
+
+TraceResult run_and_measure(TraceRequest request,
+                            const std::function<void(const TraceResult&)>& on_first) {
+  std::optional<ForkServers> servers;
+  if (foresees_further_runs(request)) request.servers = servers.emplace().folder();
+  TraceResult result = run_traced(request);
+  on_first(result);
+  TraceDraft draft;
+  *draft = *result.trace;
+  add_further_runs(request, {}, usual_budget(), *draft);
+  if (draft->further_runs().ByteSizeLong() == 0) return result;
+  if (request.is_shareable) make_shareable(*draft);
+  OutputFile output(request.output, kTraceOutput);
+  write_trace(output.partial(), *draft);
+  std::filesystem::rename(output.partial(), std::filesystem::weakly_canonical(request.output));
+  result.trace = LoadedTrace(std::move(draft), request.output);
+  return result;
+}
 
 void require_program(const pb::Provenance& traced, std::string_view flag) {
   require_full_trace(traced, flag);

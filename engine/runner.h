@@ -19,6 +19,11 @@ TraceRequest request_for(const Job& job, bool enforced);
 // As run_traced().
 TraceResult run_first(const TraceRequest& request);
 
+// The same, and then the further runs, whose measurements go into the file. `on_first` is told of
+// the first run as soon as that has ended.
+TraceResult run_and_measure(TraceRequest request,
+                            const std::function<void(const TraceResult&)>& on_first);
+
 // The program failed for some reason other than memory. Exit code 3.
 struct RerunFailed : std::runtime_error {
   using std::runtime_error::runtime_error;

@@ -46,7 +46,8 @@ std::string bytes_of(const pb::Recipe& recipe) {
 bool is_same_run(const TraceRequest& one, const TraceRequest& other) {
   return bytes_of(one.recipe) == bytes_of(other.recipe) && one.batch == other.batch &&
          one.gpu_id == other.gpu_id && encode_card(one.card) == encode_card(other.card) &&
-         one.settings == other.settings;
+         one.settings == other.settings && one.is_brief == other.is_brief &&
+ one.leaning == other.leaning;
 }
 
 }  // namespace
@@ -57,7 +58,7 @@ bool is_conclusive(const TraceRequest& request, const pb::Outcome& outcome) {
 }
 
 SharedRuns::SharedRuns(Say say, bool are_several) : say_(std::move(say)) {
-  if (are_several) servers_.emplace();
+  if (are_several) servers_folder_ = servers_.emplace().folder();
 }
 
 size_t SharedRuns::number_of(const TraceRequest& request) {
@@ -79,8 +80,9 @@ SharedRuns::Run SharedRuns::start(size_t number, std::optional<Bytes> host_memor
   TraceRequest request = requests_[number];
   request.output = file_of(number, "new.vtrace");
   request.program_output = log.descriptor();
+  request.has_own_log = true;
   request.host_memory = host_memory;
-  if (servers_) request.servers = servers_->folder();
+  request.servers = servers_folder_;
   LoadedTrace trace = run_traced(request).trace;
   if (is_conclusive(request, trace->outcome())) {
     rename(request.output, file_of(number, "vtrace"));

@@ -41,6 +41,9 @@ class SharedRuns {
 
   // A lone run gains nothing from a server.
   SharedRuns(Say say, bool are_several);
+  // With servers that the caller keeps, if any.
+  SharedRuns(Say say, std::optional<std::filesystem::path> servers)
+      : say_(std::move(say)), servers_folder_(std::move(servers)) {}
 
   // Throws as run_traced() does.
   Run run(const TraceRequest& request);
@@ -59,6 +62,7 @@ class SharedRuns {
   Say say_;
   RunFolder folder_;
   std::optional<ForkServers> servers_;
+  std::optional<std::filesystem::path> servers_folder_;
   std::vector<TraceRequest> requests_;
 };
 

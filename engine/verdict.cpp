@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/search.h"
+#include "simulator/rules.h"
 
 namespace vramcast {
 namespace {
@@ -65,6 +66,7 @@ Prediction Verdicts::describe(const ReplayResult& actual) const {
   const ModelInputs& inputs = simulator_.inputs();
   const int worst = whole.fullest.allocated_event;
   Prediction prediction = {.scenario = scenario_,
+                           .covers = coverage_text(simulator_.traced(), simulator_.summary()),
                            .allocator_settings = trial_.allocator().text,
                            .peaks = whole.fullest,
                            .devices = whole.devices,
@@ -82,7 +84,11 @@ Prediction Verdicts::describe(const ReplayResult& actual) const {
   }
   std::vector<Doubt> own = prediction.doubts;
   std::erase_if(own, [](const Doubt& one) { return one.kind().trait == DoubtKind::kOfRoom; });
-  const ErrorBound error = total_bound(own);
+  // The reserved peak of a roomy card is less sure than the capacity that the job needs.
+  const double wider = rules().virtual_device_error - rules().capacity_error;
+  const bool is_virtual = simulator_.traced().device().is_virtual();
+  const ErrorBound error =
+      total_bound(own) + ErrorBound::either_way(whole.fullest.taken.times(is_virtual ? wider : 0));
   const Bytes device = prediction.on_device(whole.fullest);
   prediction.device_low = std::max(device - error.less, Bytes());
   if (error.more) prediction.device_high = device + *error.more;
@@ -122,7 +128,7 @@ bool Verdicts::was_seen_to_fail() const {
   const Bytes room(traced.device().capacity_bytes() - traced.device().unavailable_bytes());
   return !simulator_.is_imported() &&
          simulator_.program().trace().outcome().ending() == pb::Outcome::OUT_OF_MEMORY &&
-         scenario_.available() <= room && scenario_.batch >= traced.batch() &&
+         scenario_.available() <= room && scenario_.batch >= traced.batch() && scenario_.sizes.empty() &&
          trial_.has_traced_settings() && simulator_.changes().notes.empty();
 }
 

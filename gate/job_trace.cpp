@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "engine/further/further_runs.h"
 #include "engine/runner.h"
 #include "importers/open_recording.h"
 #include "proto/trace_summary.h"
@@ -56,7 +57,7 @@ class Alarm {
   timer_t timer_ = {};
 };
 
-LoadedTrace run_program(const Source& source, const fs::path& output,
+pb::Trace run_program(const Source& source, const fs::path& output,
                         const std::optional<fs::path>& servers) {
   Job job = source.run;
   if (!fs::is_directory(job.recipe.folder)) {
@@ -66,6 +67,7 @@ LoadedTrace run_program(const Source& source, const fs::path& output,
   TraceRequest request = request_for(job, /*enforced=*/false);
   request.output = output;
   request.program_output = STDOUT_FILENO;  // the worker's log
+  request.has_own_log = true;
   request.servers = servers;
   request.host_memory = source.host_memory;
   request.settings = source.environment;
@@ -77,7 +79,13 @@ LoadedTrace run_program(const Source& source, const fs::path& output,
   const Alarm alarm(source.timeout);
   LoadedTrace trace = run_first(request).trace;
   const pb::Outcome& outcome = trace->outcome();
-  if (ran_to_its_end(outcome)) return trace;
+  if (ran_to_its_end(outcome)) {
+    pb::Trace measured = *trace;
+    const FurtherWishes wishes = {source.asks_other_sizes, source.asks_other_cards};
+    if (add_further_runs(request, wishes, {1, source.host_memory}, measured) && !alarm.has_rung()) {
+      return measured;
+    }
+  }
   if (alarm.has_rung()) {
     throw JobFault(fmt::format("timeout: the program was stopped after {}; 'timeout' allows more",
                                counted(source.timeout, "second")));
@@ -110,7 +118,7 @@ std::string portable_name(const fs::path& file, std::span<const fs::path> roots)
 void make_job_trace(const Source& source, const fs::path& suite_folder, const fs::path& output,
                     const std::optional<fs::path>& servers) {
   pb::Trace trace = source.trace ? *open_trace_file(*source.trace)
-                                 : *run_program(source, output.string() + ".recorded", servers);
+                                 : run_program(source, output.string() + ".recorded", servers);
   // A file was recorded somewhere else, so where the suite lies now must not count.
   std::vector<fs::path> roots = {trace.provenance().recipe().folder()};
   if (!source.trace) roots.insert(roots.begin(), suite_folder);

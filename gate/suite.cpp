@@ -34,6 +34,7 @@ class SuiteReader {
       : path_(path), file_(read_toml_file(path, kLargestSuite)) {
     defaults_.suite_folder = path.parent_path();
     defaults_.run["seed"] = {"0"};
+    defaults_.source.run.recipe.counts_work = true;
     suite_.folder = canonical(absolute(path).parent_path());
     defaults_.source.run.recipe.folder = suite_.folder;
     suite_.baseline = std::filesystem::path(path).replace_extension(".baseline.toml");
@@ -106,6 +107,12 @@ class SuiteReader {
     }
     if (!job.source.trace) {
       job.source.run = run_of(table, settings, job.configurations.front().gpus.front());
+      for (const Configuration& one : job.configurations) {
+        const Job& run = job.source.run;
+        job.source.asks_other_sizes |= one.job.changes.parts() > 1 ||
+                                       (one.job.sizes.batch && one.job.sizes.batch != run.sizes.batch);
+        job.source.asks_other_cards |= one.gpus != std::vector{run.machine.gpu};
+      }
     }
     suite_.jobs.push_back(std::move(job));
   }

@@ -20,14 +20,18 @@
 
 namespace vramcast {
 
-inline constexpr std::int64_t kDefaultSteps = 3;
+inline constexpr std::int64_t kAutoSteps = -1;
+inline constexpr std::int64_t kWorkloadSteps = 3;  // under `auto`, since its steps are all alike
+inline constexpr std::int64_t kDefaultTimeLimit = 60;
 
 // A built-in workload, or else a command.
 struct Recipe {
   std::string workload;
   std::vector<std::string> words;      // may hold {bs} and other placeholders
   std::string folder;                  // of a command
-  std::int64_t steps = kDefaultSteps;  // 0: until the program ends
+  std::int64_t steps = kAutoSteps;     // 0: until the program ends
+  std::int64_t time_limit = kDefaultTimeLimit;  // in seconds
+  bool counts_work = false;                     // in their place
   std::optional<std::int64_t> devices;
   std::optional<std::uint32_t> seed;
   bool computes = false;

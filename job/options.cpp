@@ -71,10 +71,12 @@ Codec<OptimizerChoice> optimizer() {
 }
 
 Codec<std::int64_t> steps() {
-  return {
-      "N|all", R"(int | Literal["all"])",
-      [](Text text, Name flag) { return text == "all" ? 0 : parse_count(text, flag, kMostSteps); },
-      [](std::int64_t count) { return count == 0 ? "all" : std::to_string(count); }};
+  return {"N|auto|all", R"(int | Literal["auto", "all"])",
+          [](Text text, Name flag) -> std::int64_t {
+            if (text == "auto") return kAutoSteps;
+            return text == "all" ? 0 : parse_count(text, flag, kMostSteps);
+          },
+          [](std::int64_t count) { return count == 0 ? "all" : std::to_string(count); }};
 }
 
 Codec<std::uint32_t> seed() {
@@ -129,6 +131,7 @@ std::vector<JobOption> all_options() {
   constexpr Places kEverywhere = kOfBoth | kInEvents;
   constexpr std::int64_t kLargestImage = 99'999;
   constexpr std::int64_t kLongestSequence = 9'999'999;
+  constexpr std::int64_t kLongestTimeLimit = 86'400;
   return {
       {.name = "gpu",
        .field = value(&Machine::gpu, card()),
@@ -247,13 +250,18 @@ std::vector<JobOption> all_options() {
       {.name = "scale",
        .field = scales(),
        .places = kInRun | kInSimulate,
-       .help = "With --retrace: another size, seq or {NAME} of the command",
+       .help = "Another value of a {NAME} of the command, or of a workload's size or seq",
        .help_in_run = "A size that replaces {NAME} in a command"},
 
       {.name = "steps",
        .field = value(&Recipe::steps, steps()),
        .places = kOfRun,
-       .help = "Stop after this many optimizer steps (default: 3)"},
+       .help = "Stop after this many optimizer steps, or run them all (default: auto, which goes "
+               "to the end and passes over what repeats)"},
+      {.name = "time-limit",
+       .field = value(&Recipe::time_limit, count("SECONDS", kLongestTimeLimit)),
+       .places = kOfRun,
+       .help = "How long --steps auto may go on after the first step (default: 60)"},
       {.name = "devices",
        .field = value(&Recipe::devices, count("N", kMostDevices)),
        .places = kOfRun,

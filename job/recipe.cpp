@@ -132,7 +132,12 @@ pb::Recipe stored_recipe(const Job& job) {
   for (const std::string& word : own.words) recipe.add_command(word);
   if (!own.words.empty()) recipe.set_folder(own.folder);
   add_to_recipe(job, recipe);
-  recipe.set_steps(static_cast<std::int32_t>(own.steps));
+  if (own.steps != kAutoSteps || !own.workload.empty()) {
+    recipe.set_steps(static_cast<std::int32_t>(own.steps == kAutoSteps ? kWorkloadSteps : own.steps));
+  } else {
+    recipe.set_time_limit(static_cast<std::int32_t>(own.time_limit));
+    recipe.set_counts_work(own.counts_work);
+  }
   if (own.devices) recipe.set_devices(static_cast<std::int32_t>(*own.devices));
   recipe.set_compute(own.computes);
   if (own.seed) recipe.set_seed(*own.seed);
@@ -213,6 +218,14 @@ void check_recipe(const pb::Recipe& recipe) {
 
 bool takes_batch(const pb::Recipe& recipe) {
   return !recipe.workload().empty() || has_placeholder(recipe, kBatchPlaceholder);
+}
+
+std::map<std::string, std::string> named_sizes(const pb::Recipe& recipe) {
+  const Sizes sizes = named_options_of(recipe).sizes;
+  std::map<std::string, std::string> values = sizes.by_name;
+  if (sizes.image) values["size"] = std::to_string(*sizes.image);
+  if (sizes.sequence) values["seq"] = std::to_string(*sizes.sequence);
+  return values;
 }
 
 int devices_of(const pb::Recipe& recipe) {

@@ -37,6 +37,9 @@ void check_recipe(const pb::Recipe& recipe);
 // Whether the recipe can be run at any batch size.
 bool takes_batch(const pb::Recipe& recipe);
 
+// Those that it states, other than the batch: each {NAME}, or a workload's size and seq.
+std::map<std::string, std::string> named_sizes(const pb::Recipe& recipe);
+
 // How many devices the virtual machine has: one node's share of the ranks.
 int devices_of(const pb::Recipe& recipe);
 

@@ -120,6 +120,14 @@ TraceSummary summarize(const pb::Trace& trace) {
     summary.has_update |= event.notice().kind() == pb::Notice::OPTIMIZER_USED;
     if (event.has_notice() && !is_about_optimizer(event)) add_notice(event.notice(), summary);
   }
+  summary.steps_passed_over = trace.coverage().steps_passed_over();
+  summary.reached_end = trace.outcome().ending() == pb::Outcome::PROGRAM_ENDED;
+  summary.is_auto = trace.provenance().recipe().time_limit() > 0;
+  summary.unseen.assign(trace.coverage().unseen().begin(), trace.coverage().unseen().end());
+  if (summary.is_auto && !ran_to_its_end(trace.outcome())) {
+    summary.unseen.push_back("all that follows where the program " +
+                             how_it_broke_off(trace.outcome()));
+  }
   summary.idle_optimizers = idle_optimizers(trace);
   summary.steps += counts[pb::Event::kStepEnd];
   if (has_times) summary.step_kernel_ms = last_step_kernel_ms(trace);
@@ -135,6 +143,16 @@ TraceSummary summarize(const pb::Trace& trace) {
 bool ran_to_its_end(const pb::Outcome& outcome) {
   return outcome.ending() == pb::Outcome::STEP_LIMIT ||
          outcome.ending() == pb::Outcome::PROGRAM_ENDED;
+}
+
+std::string coverage_text(const pb::Provenance& provenance, const TraceSummary& summary) {
+  if (provenance.source() != pb::Provenance::TRACED) return "what was recorded";
+  if (summary.reached_end && summary.unseen.empty()) return "the whole run";
+  if (summary.is_auto && summary.unseen.empty()) return "a run that has no end";
+  const std::int64_t steps = summary.steps + summary.steps_passed_over;
+  if (!provenance.recipe().workload().empty() && steps > 1) return "any number of steps";
+  if (steps == 0 || summary.reached_end) return "a part of the run only";
+  return steps == 1 ? "the first step only" : fmt::format("the first {} steps only", steps);
 }
 
 std::string ending_name(const pb::Outcome& outcome) {

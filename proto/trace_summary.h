@@ -22,6 +22,10 @@ struct GuessSite {
 // What a trace holds, in counts.
 struct TraceSummary {
   std::int64_t steps = 0;
+  std::int64_t steps_passed_over = 0;  // by --steps auto; they are not among `steps`
+  bool reached_end = false;
+  bool is_auto = false;
+  std::vector<std::string> unseen;
   bool has_backward = false;
   bool has_validation = false;
   bool has_update = false;  // some optimizer stepped, though perhaps no step ended
@@ -55,6 +59,9 @@ std::string idle_optimizers_text(const TraceSummary& summary);
 
 // Whether the program ran as far as it was meant to.
 bool ran_to_its_end(const pb::Outcome& outcome);
+
+// What a verdict from the trace speaks of: "the whole run", or "the first 3 steps only".
+std::string coverage_text(const pb::Provenance& provenance, const TraceSummary& summary);
 
 // "out-of-memory" and the like.
 std::string ending_name(const pb::Outcome& outcome);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <stdexcept>
 #include <unordered_map>
@@ -96,6 +97,8 @@ class Validator {
     }
     for (const pb::Values& values : trace_.values()) tensor_counts_.push_back(check(values));
     for (const pb::Convolution& convolution : trace_.convolutions()) check(convolution);
+    check(trace_.coverage());
+    check(trace_.further_runs());
     std::int64_t reserved = 0;
     for (const pb::StartingSegment& segment : trace_.starting_segments()) {
       check_device(segment.device());
@@ -216,7 +219,41 @@ class Validator {
     require(in(trace_.frames(), stack), "it names an unknown stack");
   }
 
+  static void check(const pb::Coverage& coverage) {
+    const auto is_tail = [](const pb::Coverage::Tail& tail) {
+      return is_size(tail.seen()) && is_size(tail.unseen()) &&
+             std::ranges::all_of(tail.largest(), is_size);
+    };
+    require(is_size(coverage.steps_passed_over()) && is_size(coverage.piled_bytes()) &&
+                std::ranges::all_of(coverage.collected_bytes(), is_size) &&
+                std::ranges::all_of(coverage.tails(), is_tail),
+            "its coverage is impossible");
+  }
+
+  static void check(const pb::FurtherRuns& runs) {
+    constexpr int kMostCoefficients = 8;
+    const auto is_factor = [](double number) { return std::abs(number) < 1e18; };
+    bool valid = std::ranges::all_of(
+        runs.sizes(), [](const auto& size) { return size.value() > 0 && is_size(size.value()); });
+    for (const pb::FurtherRuns::Growth& growth : runs.growths()) {
+      valid = valid && growth.laws_size() == runs.sizes_size();
+      for (const pb::FurtherRuns::Law& law : growth.laws()) {
+        valid = valid && law.coefficients_size() <= kMostCoefficients && is_fraction(law.error()) &&
+                std::ranges::all_of(law.coefficients(), is_factor);
+      }
+    }
+    for (const auto* variants : {&runs.cards(), &runs.guesses()}) {
+      for (const pb::FurtherRuns::Variant& one : *variants) {
+        valid = valid && one.activations() >= 0 && is_factor(one.activations()) &&
+                one.more_bytes() >= -kLargestSize.count() &&
+                one.more_bytes() <= kLargestSize.count();
+      }
+    }
+    require(valid, "what its further runs measured is impossible");
+  }
+
   void check(const pb::Allocate& request) const {
+    require(in(trace_.further_runs().growths(), request.growth()), "it names an unknown law");
     check_device(request.device());
     check_storage(request.like());
     require(in(trace_.frames(), request.stack()), "it names an unknown stack");

@@ -92,6 +92,8 @@ void write_trace(const std::filesystem::path& path, const pb::Trace& trace) {
   chunks.add(Trace::kStartingSegmentsFieldNumber, trace.starting_segments());
   chunks.add(Trace::kEventsFieldNumber, trace.events());
   chunks.add(Trace::kKernelTimesFieldNumber, trace.kernel_times());
+  if (trace.has_coverage()) chunks.add(Trace::kCoverageFieldNumber, trace.coverage());
+  if (trace.has_further_runs()) chunks.add(Trace::kFurtherRunsFieldNumber, trace.further_runs());
   chunks.flush();
   writer.seal();
 }

@@ -27,7 +27,7 @@ FACTS = [
 REPLAY = [
     *MODEL,
     *FACTS,
-    *(f"simulator/{one}/" for one in ("allocator", "batch", "imported", "replay", "workspaces")),
+    *(f"simulator/{one}/" for one in ("allocator", "batch", "imported", "laws", "replay", "workspaces")),
 ]
 ANSWERS = [*MODEL, "job/", "simulator/", "engine/"]
 MAY_USE = {
@@ -38,6 +38,7 @@ MAY_USE = {
     CATALOGUE: ["base/"],
     "simulator/allocator/": ["base/", "simulator/rules_toml.h"],
     "simulator/batch/": MODEL,
+    "simulator/laws/": [*MODEL, "job/"],
     "simulator/workspaces/": MODEL,
     # An imported recording is lowered in a way of its own, so these two use each other.
     "simulator/replay/": REPLAY,

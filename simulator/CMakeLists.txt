@@ -31,6 +31,8 @@ add_library(vramcast_simulator STATIC
   imported/peak_holders.cpp
   imported/recorded_flushes.cpp
   imported/recorded_start.cpp
+  laws/activations.cpp
+  laws/laws.cpp
   loaded_code.cpp
   replay/allocator_plan.cpp
   replay/memory_program.cpp

@@ -23,6 +23,9 @@ struct ChangeNotes {
   std::int64_t accumulated = 1;
   std::optional<std::int64_t> world;  // processes, where that is not what the trace says
   bool changes_kernels = false;       // so the times that were measured no longer hold
+  bool changes_program = false;       // and not only what the card makes of it
+  bool changes_attention = false;
+  bool may_leak = true;               // only if the trace itself does
   bool has_new_convolutions = false;  // whose workspaces cuDNN must be asked for
 };
 

@@ -46,7 +46,15 @@ enum class DoubtId : std::uint8_t {
   kGrowth,
   kShapesVary,
   kRepeats,
-  // The batch
+  kUnseen,
+  kCollector,
+  // Other cards
+  kArchitecture,
+  kAsksCard,
+  kCannotRun,
+  // The sizes
+  kScale,
+  kLaws,
   kBatch,
   kBatchInferred,
   kBatchGuesses,

@@ -13,6 +13,9 @@ struct Rules {
   Bytes large_cublas_workspace;
   std::int64_t large_cublas_from;
   double virtual_device_error;
+  double capacity_error;
+  double measured_batch_error, measured_size_error;
+  double other_architecture_error;
   double other_batch_error;
   double batch_of_one_error;
   double other_card_error;

@@ -31,7 +31,7 @@ Simulator::Simulator(const pb::Trace& trace, CudnnOracle& oracle, ChangeNotes ch
       program_(with_allocations(trace, summary_)),
       inputs_(program_),
       lowered_(lower(program_)),
-      sizer_(program_, lowered_, oracle, changes_.has_new_convolutions),
+      sizer_(program_, lowered_, oracle, changes_),
       plan_(plan_allocator(trace, allocator_release(traced().software().pytorch()), std::nullopt)),
       as_recorded_(settle_release()) {}
 
@@ -95,13 +95,13 @@ void Simulator::require_batch() {
         batch);
   throw InputError(
       "the trace cannot be scaled to another batch size, because {}. Check --bs of `trace run`, or "
-      "put {{bs}} in its command and use --retrace",
+      "put {{bs}} in its command, as in `trace run --bs 32 -- python train.py -b {{bs}}`",
       cause);
 }
 
 SizedRequests Simulator::sized_for(const Scenario& scenario, Effort effort) {
   growth_for(scenario);
-  return sizer_.size(*scenario.gpu, part_of(scenario.batch), effort);
+  return sizer_.size(*scenario.gpu, part_of(scenario.batch), other_sizes(program_.trace(), scenario.sizes), effort);
 }
 
 JobSize Simulator::size_of(const Scenario& scenario) {
@@ -112,6 +112,9 @@ JobSize Simulator::size_of(const Scenario& scenario) {
 
 TimedStep Simulator::time_step(const Scenario& scenario, double spilled) {
   JobSize size = size_of(scenario);
+  // Laws tell how large the storages are, and not the shapes that a kernel's time depends on.
+  const bool has_shapes = size.growth == nullptr || size.growth->found_batch();
+  if (!has_shapes || !other_sizes(program_.trace(), scenario.sizes).empty()) return {};
   size.world = changes_.world.value_or(std::max(traced().world(), 1));
   return timer_.time_step(scenario, size, spilled);
 }

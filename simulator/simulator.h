@@ -43,7 +43,13 @@ class Simulator {
   [[nodiscard]] double replay_gap() const;
 
   const BatchAnalysis& batch_analysis() { return sizer_.batch_analysis(); }
-  bool can_change_batch() { return sizer_.batch_analysis().found_batch() && !batch_may_be_length_; }
+  RequestSizer& sizer() { return sizer_; }
+  [[nodiscard]] bool has_batch_laws() const {
+    return size_index(program_.trace(), kBatchName).has_value();
+  }
+  bool can_change_batch() {
+    return has_batch_laws() || (sizer_.batch_analysis().found_batch() && !batch_may_be_length_);
+  }
   // Throws InputError, with the cause, unless it can.
   void require_batch();
   // Of one pass on one device.

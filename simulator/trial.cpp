@@ -16,7 +16,6 @@ Trial::Trial(Simulator& simulator, const Scenario& scenario, Effort effort)
                 : simulator.traced_allocator()),
       has_traced_settings_(plan_.settings == simulator.traced_allocator().settings),
       timing_(simulator.is_imported() ? Timing::kLate : Timing::kEarly),
-      growth_(simulator.growth_for(scenario)),
       sized_(simulator.sized_for(scenario, effort)) {
   if (!has_traced_settings_) sized_.sizes.segment_addresses.clear();
 }

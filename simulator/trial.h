@@ -18,7 +18,6 @@ class Trial {
 
   [[nodiscard]] const Scenario& scenario() const { return scenario_; }
   [[nodiscard]] const SizedRequests& sized() const { return sized_; }
-  [[nodiscard]] const BatchAnalysis* growth() const { return growth_; }  // null at the traced size
   [[nodiscard]] const AllocatorPlan& allocator() const { return plan_; }
   [[nodiscard]] bool has_traced_settings() const { return has_traced_settings_; }
   // Whether its replays begin with the segments that an imported recording began with.
@@ -50,7 +49,6 @@ class Trial {
   AllocatorPlan plan_;
   bool has_traced_settings_;
   Timing timing_;
-  const BatchAnalysis* growth_;
   SizedRequests sized_;
 };
 

@@ -56,8 +56,17 @@ def environment(changes=None):
     return own | (changes or {})
 
 
-def run(command, *arguments, expect=0, env=None, cwd=None):
-    """`expect` is an exit code, or a tuple of them."""
+def briefly(arguments):
+    """Most tests are about three steps of one run, whatever the program does after that."""
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    steps = [] if "--steps" in own else ["--steps", 3]
+    return ["run", *steps, *([] if "--once" in own else ["--once"]), *arguments[1:]]
+
+
+def run(command, *arguments, expect=0, env=None, cwd=None, whole=False):
+    """`expect` is an exit code, or a tuple of them. With `whole`, `trace run` has its defaults."""
+    if command == "trace" and arguments[:1] == ("run",) and not whole:
+        arguments = briefly(arguments)
     result = subprocess.run(
         [BIN / command, *map(str, arguments)],
         capture_output=True,

@@ -18,6 +18,8 @@ void add_simulate(CLI::App& root, CommandSet& commands) {
   add_trace(app, flags.trace);
   add_question(app, flags, kInQuestion | kInSimulate);
   app.add_flag("--max-batch", flags.max_batch, "Find the largest batch that fits");
+  app.add_option("--max", flags.max, "Find the largest value that fits, of bs or of a --scale")
+      ->type_name("NAME");
   app.add_flag("--verify", flags.verify,
                "Also run the traced program again, on a virtual card that can run out");
   app.add_flag("--retrace", flags.retrace, "Answer from a new run of the traced program");

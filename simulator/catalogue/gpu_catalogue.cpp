@@ -88,16 +88,18 @@ const Gpu& find_gpu(std::string_view name) {
 }
 
 const Gpu* catalogued(const Card& card) {
+  const auto gap = [&](const Gpu& gpu) {
+    return std::abs(gpu.card.capacity_bytes - card.capacity_bytes);
+  };
+  const Gpu* nearest = nullptr;
   for (const Gpu& gpu : gpu_catalogue()) {
     // Drivers and error correction move a card's capacity by a few percent.
-    const bool same_size =
-        std::abs(gpu.card.capacity_bytes - card.capacity_bytes) * 8 < card.capacity_bytes;
-    if (same_size && gpu.card.multiprocessors == card.multiprocessors &&
-        distance(gpu, essence(card.name)) == 0) {
-      return &gpu;
+    if (gap(gpu) * 8 < card.capacity_bytes && gpu.card.multiprocessors == card.multiprocessors &&
+        distance(gpu, essence(card.name)) == 0 && (nearest == nullptr || gap(gpu) < gap(*nearest))) {
+      nearest = &gpu;
     }
   }
-  return nullptr;
+  return nearest;
 }
 
 Gpu unknown_gpu() {

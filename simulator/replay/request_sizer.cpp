@@ -5,6 +5,7 @@
 #include <map>
 
 #include "proto/trace_summary.h"
+#include "simulator/laws/activations.h"
 #include "simulator/rules.h"
 #include "simulator/workspaces/attention_layout.h"
 #include "simulator/workspaces/reduction_scratch.h"
@@ -44,8 +45,46 @@ const BatchAnalysis& RequestSizer::batch_analysis() {
   return *batch_analysis_;
 }
 
+const std::vector<bool>& RequestSizer::activations() {
+  std::call_once(classified_, [&] { activations_ = find_activations(program_); });
+  return activations_;
+}
+
+// What a what-if has made takes the law of a storage that it is only like, so there the operators
+// have the first word, unless the law is steeper than they can tell.
+const Law* RequestSizer::batch_law(StorageId storage) {
+  if (storage == StorageId::kNone) return nullptr;
+  const pb::Allocate& request = program_.trace().events(program_.allocation(storage).event).allocate();
+  const Law* law = law_of(program_.trace(), request, batch_index_);
+  if (law == nullptr || !request.is_made_up() || !batch_analysis().found_batch()) return law;
+  const int degree = batch_analysis().degree(storage);
+  return degree > 0 && degree_of(*law) > degree ? law : nullptr;
+}
+
+double RequestSizer::factor_of(StorageId storage, const SizedRequests& sized) {
+  const pb::Trace& trace = program_.trace();
+  double factor = sized.card_factor != 1 && activations()[index_of(storage)] ? sized.card_factor : 1;
+  if (sized.batch_ratio != 1) {
+    const Law* law = batch_law(storage);
+    factor *= law == nullptr
+                  ? std::pow(sized.batch_ratio, batch_analysis().degree(storage))
+                  : factor_at(*law, sized.batch_ratio * static_cast<double>(
+                                        trace.further_runs().sizes(batch_index_.value()).value()));
+  }
+  for (const OtherSize& size : sized.other_sizes) {
+    const pb::Allocate& request = trace.events(program_.allocation(storage).event).allocate();
+    if (const Law* law = law_of(trace, request, size.index)) {
+      factor *= factor_at(*law, static_cast<double>(size.value));
+    } else if (activations()[index_of(storage)]) {
+      factor *= size.ratio;
+    }
+  }
+  return factor;
+}
+
 SizedRequests RequestSizer::as_recorded() {
-  SizedRequests sized = size(nullptr, 1);
+  SizedRequests sized;
+  size(nullptr, sized);
   for (const pb::ConvolutionProblem& problem : size_convolutions(sized)) {
     if (sized.cudnn_lacks_card) allow_for_estimate(problem, sized);
   }
@@ -61,35 +100,59 @@ SizedRequests RequestSizer::as_recorded() {
   return sized;
 }
 
-SizedRequests RequestSizer::size(const Gpu& gpu, std::int64_t batch, Effort effort) {
+SizedRequests RequestSizer::size(const Gpu& gpu, std::int64_t batch, std::vector<OtherSize> others,
+                                 Effort effort) {
   const pb::Provenance& traced = program_.trace().provenance();
   const bool same_gpu = gpu.id == gpu_label(traced.device());
   if (traced.source() != pb::Provenance::TRACED) return as_recorded();
-  if (same_gpu && batch == traced.batch() && !has_new_convolutions_) return as_recorded();
-  const double ratio = batch == traced.batch()
-                           ? 1
-                           : static_cast<double>(batch) / static_cast<double>(traced.batch());
-  SizedRequests sized = size(same_gpu ? nullptr : &gpu, ratio);
+  const bool same_sizes = batch == traced.batch() && others.empty();
+  if (same_gpu && same_sizes && !changes_.has_new_convolutions) return as_recorded();
+  SizedRequests sized = {.other_sizes = std::move(others)};
+  if (batch != traced.batch()) {
+    sized.batch_ratio = static_cast<double>(batch) / static_cast<double>(traced.batch());
+  }
+  const auto* variant = variant_for(program_.trace(), gpu.card.compute_capability);
+  if (variant != nullptr && variant->failure().empty() && !changes_.changes_attention &&
+      !changes_.changes_kernels) {
+    sized.card_factor = variant->activations();
+  }
+  size(same_gpu ? nullptr : &gpu, sized);
   ask_cudnn(gpu, size_convolutions(sized), effort, sized);
+  scale_ladders(sized);
   return sized;
 }
 
-SizedRequests RequestSizer::size(const Gpu* other_gpu, double ratio) {
-  SizedRequests sized = {.batch_ratio = ratio};
+void RequestSizer::size(const Gpu* other_gpu, SizedRequests& sized) {
   size_storages(other_gpu, sized);
   size_reductions(other_gpu, sized);
-  return sized;
+}
+
+// cuDNN is asked about another batch size, where the operators show it. With any other size, a
+// workspace is taken to grow as the convolution's first operand does.
+void RequestSizer::scale_ladders(SizedRequests& sized) {
+  if (sized.other_sizes.empty() && (sized.batch_ratio == 1 || !batch_index_)) return;
+  std::vector<bool> is_done(sized.sizes.ladders.size());
+  for (size_t i = 0; i < lowered_.convolutions.size(); ++i) {
+    const Call& call = program_.call(lowered_.convolutions[i].call);
+    const size_t ladder = sized.sizes.ladder_of[i];
+    const auto& operands = call.begin->arguments().storages();
+    if (is_done[ladder] || operands.empty() || operands[0] == 0) continue;
+    is_done[ladder] = true;
+    const bool was_asked = sized.batch_ratio != 1 && batch_analysis().takes_batch(call);
+    const SizedRequests rest = {.batch_ratio = was_asked ? 1 : sized.batch_ratio,
+                                .other_sizes = sized.other_sizes};
+    const double factor = factor_of(StorageId{operands[0]}, rest);
+    for (Bytes& workspace : sized.sizes.ladders[ladder]) workspace = workspace.times(factor);
+  }
 }
 
 void RequestSizer::size_storages(const Gpu* other_gpu, SizedRequests& sized) {
-  std::vector<Bytes>& sizes = sized.sizes.storages;
-  for (const Allocation& allocation : program_.allocations()) {
-    const auto storage = static_cast<StorageId>(sizes.size());
-    const int degree = sized.batch_ratio == 1 ? 0 : batch_analysis().degree(storage);
-    sizes.push_back(
-        std::max(allocation.bytes.times(std::pow(sized.batch_ratio, degree)), Bytes(1)));
+  std::vector<Bytes>& sizes = sized.sizes.storages = {Bytes(1)};
+  for (const Allocation& allocation : std::span(program_.allocations()).subspan(1)) {
+    const double factor = factor_of(static_cast<StorageId>(sizes.size()), sized);
+    sizes.push_back(std::max(allocation.bytes.times(factor), Bytes(1)));
   }
-  if (other_gpu != nullptr && other_gpu->card.compute_capability < kAmpere) {
+  if (other_gpu != nullptr && other_gpu->card.compute_capability < kAmpere && sized.card_factor == 1) {
     for (const StorageId output : outputs_copied_from_efficient_attention(program_)) {
       sizes[index_of(output)] = sizes[index_of(output)].times(2);
     }

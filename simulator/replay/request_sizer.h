@@ -5,6 +5,8 @@
 
 #include "simulator/batch/batch_analysis.h"
 #include "simulator/catalogue/gpu_catalogue.h"
+#include "simulator/change_notes.h"
+#include "simulator/laws/laws.h"
 #include "simulator/replay/replay.h"
 #include "simulator/workspaces/cudnn_oracle.h"
 
@@ -16,31 +18,40 @@ enum class Effort { kEstimate, kAskCudnn };
 struct SizedRequests {
   RequestSizes sizes;
   double batch_ratio = 1;
+  std::vector<OtherSize> other_sizes;
+  double card_factor = 1;  // by which the activations were scaled, after a run on such a card
   // The most that an estimated convolution workspace may be short by. Nothing if none is estimated.
   std::optional<Bytes> estimated_workspace;
   bool cudnn_lacks_card = false;
   std::int64_t cudnn_version = 0;  // of the one that was asked, if any was
 };
 
-// Sizes a program's requests for a card and a batch size. Threads can share it.
+// Sizes a program's requests for a card, a batch size and any other sizes. A storage follows its
+// measured law where it has one, and BatchAnalysis where not. Threads can share it.
 class RequestSizer {
  public:
   RequestSizer(const Program& program, const MemoryProgram& lowered, CudnnOracle& oracle,
-               bool has_new_convolutions)
+               const ChangeNotes& changes)
       : program_(program),
         lowered_(lowered),
         oracle_(oracle),
-        has_new_convolutions_(has_new_convolutions) {}
+        changes_(changes) {}
 
-  SizedRequests size(const Gpu& gpu, std::int64_t batch, Effort effort);
+  SizedRequests size(const Gpu& gpu, std::int64_t batch, std::vector<OtherSize> others, Effort effort);
   SizedRequests as_recorded();
 
   // Made on first use: a replay at the traced batch size does not need it.
   const BatchAnalysis& batch_analysis();
+  const std::vector<bool>& activations();
+
+  // Null if the storage follows BatchAnalysis.
+  const Law* batch_law(StorageId storage);
 
  private:
   // With no `other_gpu`, for the traced one.
-  SizedRequests size(const Gpu* other_gpu, double ratio);
+  void size(const Gpu* other_gpu, SizedRequests& sized);
+  double factor_of(StorageId storage, const SizedRequests& sized);
+  void scale_ladders(SizedRequests& sized);
   void size_storages(const Gpu* other_gpu, SizedRequests& sized);
   void size_reductions(const Gpu* other_gpu, SizedRequests& sized);
   std::vector<pb::ConvolutionProblem> size_convolutions(SizedRequests& sized);
@@ -50,8 +61,10 @@ class RequestSizer {
   const Program& program_;
   const MemoryProgram& lowered_;
   CudnnOracle& oracle_;
-  bool has_new_convolutions_;
-  std::once_flag analyzed_;
+  const ChangeNotes& changes_;
+  std::optional<int> batch_index_ = size_index(program_.trace(), kBatchName);
+  std::once_flag analyzed_, classified_;
+  std::vector<bool> activations_;
   std::unique_ptr<BatchAnalysis> batch_analysis_;
 };
 

@@ -44,6 +44,8 @@ ChangedTrace apply_what_ifs(const Program& traced, const Changes& asked, const G
         accumulate_gradients, capture_graphs}) {
     Change change(program ? *program : traced, asked, gpu, changed.notes);
     if (!make(change)) continue;
+    changed.notes.changes_attention |= make == change_attention;
+    changed.notes.changes_program |= make != change_attention;
     changed.notes.changes_kernels |= make == change_precision;
     changed.notes.has_new_convolutions |= change.out().has_new_convolutions();
     changed.trace = std::move(change.out()).finish();

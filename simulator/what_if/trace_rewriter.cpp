@@ -33,6 +33,8 @@ TraceRewriter::TraceRewriter(const Program& source)
   draft_->mutable_outcome()->clear_peak_allocated_bytes();
   draft_->mutable_outcome()->clear_peak_reserved_bytes();
   draft_->mutable_outcome()->clear_devices();
+  *draft_->mutable_coverage() = source_.coverage();
+  *draft_->mutable_further_runs() = source_.further_runs();
   *draft_->mutable_strings() = source_.strings();
   *draft_->mutable_frames() = source_.frames();
   *draft_->mutable_values() = source_.values();
@@ -140,6 +142,7 @@ NewStorage TraceRewriter::allocate(Bytes bytes, NewStorage like) {
   pb::Allocate& request = *add().mutable_allocate() = request_of(like);
   request.set_bytes(std::max(bytes, Bytes(1)).count());
   request.set_like(static_cast<std::uint32_t>(like));
+  request.set_is_made_up(true);
   return note_allocation(request);
 }
 

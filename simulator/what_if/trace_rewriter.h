@@ -51,7 +51,7 @@ class TraceRewriter {
   // The old storage that an Allocate event made.
   [[nodiscard]] StorageId made_by(int event) const { return made_by_[event]; }
 
-  // It goes where `like` is, and follows the batch size as `like` does unless operators show how.
+  // It goes where `like` is, and follows a size as `like` does unless operators show how.
   NewStorage allocate(Bytes bytes, NewStorage like);
   void free(NewStorage storage);  // if it is alive
   [[nodiscard]] bool is_alive(NewStorage storage) const {

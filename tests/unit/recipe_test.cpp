@@ -16,7 +16,7 @@ pb::Recipe command(const std::vector<std::string>& words) {
 pb::Recipe workload(const std::string& name) {
   pb::Recipe recipe;
   recipe.set_workload(name);
-  recipe.set_steps(kDefaultSteps);
+  recipe.set_steps(kWorkloadSteps);
   return recipe;
 }
 

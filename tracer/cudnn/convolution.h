@@ -17,6 +17,7 @@ struct Convolution {
     Numbers strides{};
     std::int64_t alignment = 0;
     std::int32_t type = 0;
+    bool operator==(const Operand&) const = default;
   };
 
   // torch.backends.cudnn
@@ -24,6 +25,7 @@ struct Convolution {
     bool allow_tf32 = false;
     bool deterministic = false;
     bool benchmark = false;
+    bool operator==(const Settings&) const = default;
   };
 
   Direction direction = Direction::kForward;
@@ -33,6 +35,8 @@ struct Convolution {
   std::int32_t compute_type = 0;
   std::int32_t heuristic_mode = 0;
   Settings settings;
+
+  bool operator==(const Convolution&) const = default;
 };
 
 }  // namespace vramcast

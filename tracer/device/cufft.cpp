@@ -5,14 +5,20 @@
 #include <map>
 
 #include "tracer/device/device.h"
+#include "tracer/device/memory.h"
 #include "tracer/device/streams.h"
 
 using namespace vramcast::device;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
+// What a plan keeps for itself. pytorch/pytorch#94893 measured 212 MB with 32 plans and 2,222 MB
+// with 4,096.
+constexpr size_t kPlanBytes = size_t{512} << 10U;
+
 struct FftPlans {
   std::map<cufftHandle, cudaStream_t> streams;
+  std::map<cufftHandle, int> devices;  // of those that have been made
   cufftHandle last = 0;
 };
 
@@ -38,6 +44,8 @@ cufftResult cufftCreate(cufftHandle* plan) {
 }
 
 cufftResult cufftDestroy(cufftHandle plan) {
+  const auto made = Locked<FftPlans>()->devices.extract(plan);
+  if (!made.empty()) return_capacity(made.mapped(), kPlanBytes);
   return Locked<FftPlans>()->streams.erase(plan) == 1 ? CUFFT_SUCCESS : CUFFT_INVALID_PLAN;
 }
 
@@ -51,11 +59,13 @@ cufftResult cufftSetAutoAllocation(cufftHandle, int) { return CUFFT_SUCCESS; }
 cufftResult cufftSetWorkArea(cufftHandle, void*) { return CUFFT_SUCCESS; }
 
 // cuFFT's manual gives the work area as one complex copy of the data, and eight at worst.
-cufftResult cufftXtMakePlanMany(cufftHandle, int rank, long long* lengths, long long*, long long,
+cufftResult cufftXtMakePlanMany(cufftHandle plan, int rank, long long* lengths, long long*, long long,
                                 long long, cudaDataType, long long*, long long, long long,
                                 cudaDataType, long long batch, size_t* bytes, cudaDataType type) {
   if (lengths == nullptr || bytes == nullptr) return CUFFT_INVALID_VALUE;
   notice(vramcast::NoticeKind::kApproximated, "cufftXtMakePlanMany");
+  if (!take_capacity(current_device(), kPlanBytes)) return CUFFT_ALLOC_FAILED;
+  Locked<FftPlans>()->devices[plan] = current_device();
   long long elements = batch;
   bool is_direct = true;
   for (int i = 0; i < rank; ++i) {

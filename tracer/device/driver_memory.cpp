@@ -1,6 +1,8 @@
 // The CUDA driver: memory, including the calls behind PyTorch's expandable segments.
 
 #include <map>
+#include <memory>
+#include <vector>
 
 #include "tracer/device/device.h"
 #include "tracer/device/driver_status.h"
@@ -10,8 +12,22 @@ using namespace vramcast::device;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-struct PhysicalMemory {
-  std::map<CUmemGenericAllocationHandle, std::pair<int, size_t>> by_handle;  // device and bytes
+// It goes back to the device once its handle is released and it is mapped nowhere.
+class PhysicalMemory {
+ public:
+  PhysicalMemory(int device, size_t bytes) : device_(device), bytes_(bytes) {}
+  PhysicalMemory(const PhysicalMemory&) = delete;
+  PhysicalMemory& operator=(const PhysicalMemory&) = delete;
+  ~PhysicalMemory() { return_capacity(device_, bytes_); }
+
+ private:
+  int device_;
+  size_t bytes_;
+};
+
+struct Holders {
+  std::map<CUmemGenericAllocationHandle, std::shared_ptr<PhysicalMemory>> by_handle;
+  std::map<CUdeviceptr, std::shared_ptr<PhysicalMemory>> by_address;
 };
 
 void* pointer(CUdeviceptr address) {
@@ -95,21 +111,24 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
     return CUDA_ERROR_INVALID_VALUE;
   if (!take_capacity(kind->location.id, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
   *handle = new_handle_value();
-  Locked<PhysicalMemory>()->by_handle[*handle] = {kind->location.id, bytes};
+  Locked<Holders>()->by_handle[*handle] = std::make_shared<PhysicalMemory>(kind->location.id, bytes);
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
-  const auto released = Locked<PhysicalMemory>()->by_handle.extract(handle);
-  if (released.empty()) return CUDA_ERROR_INVALID_VALUE;
-  return_capacity(released.mapped().first, released.mapped().second);
-  return CUDA_SUCCESS;
+  const auto released = Locked<Holders>()->by_handle.extract(handle);
+  return released.empty() ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
-// Reserved addresses can already be read and written, so there is nothing to map or allow.
+// Reserved addresses can already be read and written, so there is nothing to allow.
 CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t /*offset*/,
-                  CUmemGenericAllocationHandle /*handle*/, unsigned long long /*flags*/) {
-  return check_range(address, bytes);
+                  CUmemGenericAllocationHandle handle, unsigned long long /*flags*/) {
+  if (const CUresult status = check_range(address, bytes); status != CUDA_SUCCESS) return status;
+  const Locked<Holders> holders;
+  const auto held = holders->by_handle.find(handle);
+  const bool is_mapped = held != holders->by_handle.end() &&
+                         holders->by_address.emplace(address, held->second).second;
+  return is_mapped ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc* /*access*/,
@@ -118,9 +137,16 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc
 }
 
 CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
-  const CUresult status = check_range(address, bytes);
-  if (status == CUDA_SUCCESS) discard_contents(pointer(address), bytes);
-  return status;
+  if (const CUresult status = check_range(address, bytes); status != CUDA_SUCCESS) return status;
+  discard_contents(pointer(address), bytes);
+  std::vector<std::shared_ptr<PhysicalMemory>> unmapped;  // until the lock is let go
+  const Locked<Holders> holders;
+  auto& mapped = holders->by_address;
+  for (auto one = mapped.lower_bound(address); one != mapped.end() && one->first < address + bytes;
+       one = mapped.erase(one)) {
+    unmapped.push_back(one->second);
+  }
+  return CUDA_SUCCESS;
 }
 
 }  // extern "C"

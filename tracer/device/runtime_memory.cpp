@@ -22,6 +22,13 @@ cudaError_t cudaFree(void* address) {
   return succeed_if(address == nullptr || deallocate(address), cudaErrorInvalidValue);
 }
 
+// By default a stream's pool keeps nothing that is freed.
+cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t /*stream*/) {
+  return cudaMalloc(address, bytes);
+}
+
+cudaError_t cudaFreeAsync(void* address, cudaStream_t /*stream*/) { return cudaFree(address); }
+
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   if (card() == nullptr) return fail(cudaErrorNoDevice);
   if (free != nullptr) *free = static_cast<size_t>(free_bytes(current_device()));

@@ -7,7 +7,7 @@ namespace vramcast {
 
 // A whole run on a real GPU is the real thing, and its results are the user's to keep.
 inline bool is_real_run(const TraceRequest& request) {
-  return !request.is_virtual && request.recipe.steps() == 0;
+  return !request.is_virtual && request.recipe.steps() == 0 && request.recipe.time_limit() == 0;
 }
 
 // vramcast's cache, with no link in its path, and the folders in it that the command writes to.
@@ -19,6 +19,7 @@ std::optional<std::filesystem::path> servers_for(const TraceRequest& request);
 
 // The command, and the variables that put the tracer into it and nothing else. Throws InputError
 // if the tracer is not installed.
-ProcessOptions traced_process(const TraceRequest& request, const std::filesystem::path& run_folder);
+ProcessOptions traced_process(const TraceRequest& request, const std::filesystem::path& run_folder,
+ bool moves_loops);
 
 }  // namespace vramcast

@@ -95,25 +95,47 @@ layer::Exceptions exceptions_for(const TraceRequest& request, const PendingTrace
   return exceptions;
 }
 
-// Nothing if it must start afresh. Then `signals` stay blocked, so that none is lost in between.
-std::optional<TraceResult> attempt(const TraceRequest& request, bool may_fork,
+// What an attempt may do to save time. Neither is allowed to cause a failure that the user sees.
+struct Shortcuts {
+  bool forks = true;
+  bool moves_loops = true;
+};
+
+void tell(const TraceRequest& request, std::string_view message) {
+  const std::string line = fmt::format("vramcast: {}\n", message);
+  std::ignore = ::write(request.program_output.value_or(STDERR_FILENO), line.data(), line.size());
+}
+
+// Under --steps auto, a run that is stopped for our own sake has only not reached the end.
+void settle_limits(const TraceRequest& request, bool has_trained, pb::Trace& last) {
+  if (request.recipe.time_limit() == 0 || !has_trained) return;
+  if (last.outcome().ending() != pb::Outcome::SIZE_LIMIT) return;
+  last.mutable_outcome()->set_ending(pb::Outcome::STEP_LIMIT);
+  last.mutable_coverage()->add_unseen("all that follows the limit of a trace's size");
+}
+
+// Nothing if it must start again, with what is left of `may`. Then `signals` stay blocked, so that
+// none is lost in between.
+std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
                                    std::optional<BlockedSignals>& signals) {
   const RunFolder run_folder;
-  ProcessOptions process = traced_process(request, run_folder.path());
-  process.environment[kAfreshVariable] = may_fork ? "" : "1";
+  ProcessOptions process = traced_process(request, run_folder.path(), may.moves_loops);
+  process.environment[kAfreshVariable] = may.forks ? "" : "1";
   PendingTrace pending(request.output, provenance_of(request));
   std::filesystem::create_symlink(pending.beginning(), run_folder.path() / "trace");
 
   std::optional<layer::Layer> files;
   if (!is_real_run(request)) files.emplace(run_folder.path(), exceptions_for(request, pending));
+  if (files && !request.allows_commands) files->commands().guard_from(run_folder.path() / "training");
   const CompiledCache compiled(cache_for_command() / "compiled");
   const DiskRoom layers_disk(run_folder.path());
   const Supervised run = supervise(process, files ? &*files : nullptr, request.host_memory,
                                    layers_disk, signals ? *signals : signals.emplace());
-  if (run.must_start_afresh && may_fork) return std::nullopt;
+  if (run.must_start_afresh && std::exchange(may.forks, false)) return std::nullopt;
   // The user is shown no failure that forking may have caused. The tests' servers hide none.
   const bool doubts_failure = run.was_forked && request.servers;
-  if (!doubts_failure) signals.reset();
+  const bool has_moved_loops = exists(run_folder.path() / "passed-over");
+  if (!doubts_failure && !has_moved_loops) signals.reset();
   report_unsent(process, run_folder.path());
   if (run.disk_ran_low || (files && files->ran_out_of_room())) layers_disk.refuse_as_full();
   layer::HeldBack held_back = files ? files->held_back() : layer::HeldBack();
@@ -130,8 +152,18 @@ std::optional<TraceResult> attempt(const TraceRequest& request, bool may_fork,
   const pb::Trace& known = recorded ? *recorded : pb::Trace::default_instance();
   pb::Trace last;
   *last.mutable_outcome() = final_outcome(known.outcome(), run);
+  settle_limits(request, exists(run_folder.path() / "training"), last);
   if (last.outcome().ending() == pb::Outcome::FAILED) {
-    if (doubts_failure) return std::nullopt;
+    if (has_moved_loops && !request.is_brief) {
+      tell(request, "the program failed after steps were passed over, so it is run again with none");
+      may = {.forks = false, .moves_loops = false};
+      return std::nullopt;
+    }
+    if (doubts_failure && !request.is_brief) {
+      tell(request, "the program failed in a forked process, so it is run again afresh");
+      may.forks = false;
+      return std::nullopt;
+    }
     refuse_if_room_ran_out(last.outcome().error(), layers_disk, request.program_output);
   }
   signals.reset();
@@ -142,7 +174,7 @@ std::optional<TraceResult> attempt(const TraceRequest& request, bool may_fork,
   }
   auto earlier = pending.finish(last, request.is_shareable);
   return TraceResult{LoadedTrace(request.output), std::move(earlier), std::move(held_back),
-                     compiled.was_damaged()};
+ files ? files->commands().skipped() : std::vector<std::string>(), compiled.was_damaged()};
 }
 
 }  // namespace
@@ -150,10 +182,10 @@ std::optional<TraceResult> attempt(const TraceRequest& request, bool may_fork,
 TraceResult run_traced(const TraceRequest& request) {
   check_recipe(request.recipe);
   std::optional<BlockedSignals> signals;
-  if (auto result = attempt(request, /*may_fork=*/true, signals)) return std::move(*result);
-  if (request.servers && request.program_output)
-    std::ignore = ::ftruncate(*request.program_output, 0);
-  return attempt(request, /*may_fork=*/false, signals).value();
+  for (Shortcuts may;;) {
+    if (auto result = attempt(request, may, signals)) return std::move(*result);
+    if (request.has_own_log) std::ignore = ::ftruncate(request.program_output.value(), 0);
+  }
 }
 
 Card virtual_card(const Gpu& gpu, Bytes capacity, Bytes taken, bool enforced) {

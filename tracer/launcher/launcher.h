@@ -28,13 +28,17 @@ struct TraceRequest {
   std::map<std::string, std::string> settings;  // variables, on top of our own environment
   std::filesystem::path output;
   bool is_shareable = false;
-  // These two are not in the recipe, since a trace from elsewhere must not lift a protection.
+  // For a further run: under --steps auto it only has to meet what the first one met; and it may
+  // guess values high (1) or low (-1).
+  bool is_brief = false;
+  int leaning = 0;
+  // These three are not in the recipe, since a trace from elsewhere must not lift a protection.
+  bool allows_commands = false;
   std::vector<std::filesystem::path> kept;
   bool allows_uploads = false;
   std::optional<int> program_output;  // a descriptor for what it prints; unset: passes through
+  bool has_own_log = false;  // that is a file, open for appending, which a new attempt empties
   // The folder of a ForkServers, for one of several runs. Whether it is used changes only the time.
-  // `program_output` must then be a file of its own, open for appending, since a run that has to
-  // begin again empties it.
   std::optional<std::filesystem::path> servers;
 };
 
@@ -42,6 +46,7 @@ struct TraceResult {
   LoadedTrace trace;
   std::optional<std::filesystem::path> earlier_trace;  // where one that was in the way now is
   layer::HeldBack held_back;
+  std::vector<std::string> skipped_commands;
   bool cache_was_damaged = false;  // that of compiled kernels, which has been rebuilt
 };
 

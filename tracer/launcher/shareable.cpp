@@ -59,6 +59,10 @@ void make_shareable(pb::Trace& trace) {
   if (trace.outcome().ending() != pb::Outcome::STUCK) error = error.substr(0, error.find(':'));
   remove_paths(error);
 
+  for (auto& variant : *trace.mutable_further_runs()->mutable_cards()) {
+    variant.set_failure(variant.failure().substr(0, variant.failure().find(':')));
+  }
+
   for (std::string& text : *trace.mutable_strings()) remove_paths(text);
   for (pb::Operator& op : *trace.mutable_operators()) remove_paths(*op.mutable_name());
   for (pb::Module& module : *trace.mutable_modules()) {

@@ -8,6 +8,7 @@ add_library(vramcast_layer STATIC
   calls/reading_paths.cpp
   calls/tracee.cpp
   calls/watched_descriptors.cpp
+  command_guard.cpp
   files/landing.cpp
   files/layer.cpp
   files/store.cpp

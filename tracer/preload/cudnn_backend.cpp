@@ -43,6 +43,8 @@ struct Plan {
 
 struct Plans {
   std::unordered_map<cudnnBackendDescriptor_t, std::shared_ptr<const Plan>> examined;
+  // cudnn.benchmark runs every plan of a problem, one after another.
+  std::shared_ptr<const Plan> latest;
 };
 
 std::shared_ptr<const Plan> examine(const CudnnLibrary& cudnn, cudnnHandle_t handle,
@@ -56,9 +58,12 @@ std::shared_ptr<const Plan> examine(const CudnnLibrary& cudnn, cudnnHandle_t han
   if (auto problem = problem_of(descriptor); problem && framework() != nullptr) {
     plan->workspace_bytes = workspace_on_gpu(cudnn, *problem, plan->workspace_bytes);
     problem->settings = framework()->convolution_settings();
-    plan->ladder = workspace_ladder(cudnn, *problem, handle);
+    const std::shared_ptr<const Plan> latest = Locked<Plans>()->latest;
+    const bool is_known = latest && latest->convolution && latest->convolution->problem == *problem;
+    plan->ladder = is_known ? latest->ladder : workspace_ladder(cudnn, *problem, handle);
     plan->convolution = {new_handle_value(), *problem, plan->ladder.data(), plan->ladder.size(),
                          cudnn.answers_for_neighbour};
+    Locked<Plans>()->latest = plan;
   }
   return Locked<Plans>()->examined[descriptor] = plan;
 }

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <set>
 
+#include "tracer/probe/activity.h"
 #include "tracer/probe/foreign_writes.h"
 #include "tracer/probe/phase.h"
 #include "tracer/probe/virtual_table.h"
@@ -59,10 +60,12 @@ void on_allocator_event(const TraceEntry& entry) {
                                      entry.stream_, pool_of(entry), entry.device_};
       if (follows_blocks && request.address != nullptr) block_allocated({address, address + bytes});
       if (request.address == nullptr) was_refused = true;
+      if (request.address != nullptr) activity.allocated(bytes);
       return vramcast_allocate(&request);
     }
     case TraceEntry::FREE_REQUESTED:
       if (follows_blocks) block_freed({address, address + bytes});
+      activity.freed(bytes);
       return vramcast_free(address);
     case TraceEntry::SEGMENT_ALLOC:
     case TraceEntry::SEGMENT_MAP:

@@ -69,10 +69,15 @@ void write_block(char* to, at::IntArrayRef sizes, at::IntArrayRef to_strides,
   }
 }
 
+int guess_leaning = 0;
+
 // From 1 down to about 0.6 after a million.
 double next_lone_value() {
+  constexpr double kHigh = 32;
+  constexpr double kLow = 1e-3;
   static std::atomic<std::int64_t> made = 0;
-  return 1 / (1 + std::log1p(static_cast<double>(made++)) / 20);
+  const double leaned = guess_leaning > 0 ? kHigh : kLow;
+  return (guess_leaning == 0 ? 1 : leaned) / (1 + std::log1p(static_cast<double>(made++)) / 20);
 }
 
 // The tensor with that dimension last, and its length.
@@ -83,6 +88,8 @@ std::pair<at::Tensor, std::int64_t> by_rows(const at::Tensor& host,
 }
 
 }  // namespace
+
+void lean_guesses(int leaning) { guess_leaning = leaning; }
 
 void make_up(const at::Tensor& tensor) {
   const c10::ScalarType type = tensor.scalar_type();
@@ -115,9 +122,9 @@ at::Tensor made_up_sample(c10::ScalarType type) {
 void spread_indices(const at::Tensor& host, std::int64_t choices,
                     std::optional<std::int64_t> dimension) {
   static std::atomic<std::int64_t> calls = 0;
-  const at::Tensor rows = by_rows(host, dimension).first;
-  const std::int64_t width =
-      std::clamp<std::int64_t>(std::max(host.numel(), choices / 2), 1, choices);
+  const auto [rows, length] = by_rows(host, dimension);
+  const std::int64_t width = std::clamp<std::int64_t>(
+      guess_leaning > 0 ? length : std::max(host.numel(), choices / 2), 1, choices);
   const auto turn = static_cast<std::int64_t>(scattered(calls++) * static_cast<double>(width));
   rows.copy_(at::arange(turn, turn + host.numel(), at::kLong)
                  .remainder_(width)

@@ -8,6 +8,11 @@
 
 namespace vramcast::probe {
 
+// For a run that tries the other side of the guesses. Leaning high (1), a lone float is as large as
+// an untrained model's loss gets, and every choice falls on the same indices. Leaning low (-1), it
+// is next to nothing.
+void lean_guesses(int leaning);
+
 // Writes the parts of a CUDA tensor that hold no values. A value depends only on its place in the
 // storage, so every route to the host gives the same. A lone float, such as a loss, is instead a
 // little lower each time, so that nothing stops for want of progress.

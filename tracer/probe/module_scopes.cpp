@@ -19,6 +19,7 @@ std::atomic<std::int64_t> batch_size = 0;
 std::atomic<bool> batch_is_stated = false;
 thread_local int module_depth = 0;
 thread_local bool seeking_batch = false;
+thread_local bool is_in_pass = false;
 
 // The call of a model that the batch size was taken from.
 struct BatchSource {
@@ -100,7 +101,7 @@ bool looks_like_validation(const ModuleCall& call, const std::vector<at::Tensor>
 }
 
 void begin_pass(const ModuleCall& call, const std::vector<at::Tensor>& arguments) {
-  seeking_batch = true;
+  seeking_batch = is_in_pass = true;
   latest_model = call;
   if (call.trainable && !has_stepped && !batch_is_stated) {
     const std::lock_guard lock(source_mutex);
@@ -141,10 +142,11 @@ void enter_module(const ModuleCall& call, const std::vector<at::Tensor>& argumen
   vramcast_module_begin(call.module, call.training, encode_all(arguments));
 }
 
-void exit_module(const std::vector<at::Tensor>& results) {
+bool exit_module(const std::vector<at::Tensor>& results) {
   if (--module_depth == 0) seeking_batch = false;
   report_unheld();
   vramcast_module_end(encode_all(results));
+  return module_depth == 0 && std::exchange(is_in_pass, false);
 }
 
 }  // namespace vramcast::probe

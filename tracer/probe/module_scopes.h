@@ -16,7 +16,8 @@ struct ModuleCall {
 };
 
 void enter_module(const ModuleCall& call, const std::vector<at::Tensor>& arguments);
-void exit_module(const std::vector<at::Tensor>& results);
+// Returns whether it ends a pass through a model on the GPU.
+bool exit_module(const std::vector<at::Tensor>& results);
 // It has been destroyed.
 void forget_module(std::uint32_t module);
 

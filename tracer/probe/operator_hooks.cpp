@@ -7,6 +7,7 @@
 #include <torch/version.h>
 
 #include "tracer/preload/observer.h"
+#include "tracer/probe/activity.h"
 #include "tracer/probe/foreign_writes.h"
 #include "tracer/probe/graph_edges.h"
 #include "tracer/probe/holders.h"
@@ -112,6 +113,7 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& call) {
       outermost_stack = op.kind == OperatorKind::kBackwardNode ? 0 : capture_python_stack();
     }
     record_begin(call, op);
+    activity.operators.fetch_add(1, std::memory_order_relaxed);
     open->recorded = true;
   }
   if (op.kind != OperatorKind::kDispatched) return open;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "tracer/probe/activity.h"
 #include "tracer/recorder/recorder.h"
 
 namespace vramcast::probe {
@@ -19,7 +20,9 @@ inline bool is_updating() {
 }
 
 inline void enter_phase(Phase phase) {
-  if (current_phase.exchange(phase) != phase) vramcast_phase(phase);
+  if (current_phase.exchange(phase) == phase) return;
+  if (phase == Phase::kBackward) ++activity.backward_passes;
+  vramcast_phase(phase);
 }
 
 }  // namespace vramcast::probe

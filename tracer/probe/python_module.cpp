@@ -3,10 +3,12 @@
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "tracer/probe/activity.h"
 #include "tracer/probe/allocator_hooks.h"
 #include "tracer/probe/graph_edges.h"
 #include "tracer/probe/guess_log.h"
 #include "tracer/probe/holders.h"
+#include "tracer/probe/made_up_values.h"
 #include "tracer/probe/module_scopes.h"
 #include "tracer/probe/operands.h"
 #include "tracer/probe/operator_hooks.h"
@@ -97,7 +99,7 @@ void define(py::module_& module) {
     enter_module({id, training, trainable}, tensors_within({args, keywords}));
   });
   module.def("forget_module", forget_module);
-  module.def("exit_module", [](py::handle result) { exit_module(tensors_within({result})); });
+  module.def("exit_module", [](py::handle result) { return exit_module(tensors_within({result})); });
 
   module.def("declare_parameter", [](const py::bytes& name, py::handle tensor) {
     declare(RoleKind::kParameter, name, tensor, py::none());
@@ -108,6 +110,15 @@ void define(py::module_& module) {
   module.def("declare_state", [](const py::bytes& key, py::handle tensor, py::handle parameter) {
     declare(RoleKind::kOptimizerState, key, tensor, parameter);
   });
+
+  module.def("lean_guesses", lean_guesses);
+  module.def("activity", [] {
+    return py::make_tuple(activity.operators.load(), activity.backward_passes.load(),
+                          activity.lines.load(), activity.signature.load(),
+                          activity.live_bytes.load(), activity.live_count.load());
+  });
+  module.def("take_peak", [] { return activity.peak.exchange(activity.live_bytes); });
+  module.def("is_awaiting_backward", is_awaiting_backward);
 
   module.def("is_in_forward", [] { return current_phase == Phase::kForward; });
   module.def("is_validating", [] { return current_phase == Phase::kValidation; });

@@ -4,6 +4,7 @@
 #include <c10/util/flat_hash_map.h>
 #include <frameobject.h>
 
+#include "tracer/probe/activity.h"
 #include "tracer/recorder/recorder.h"
 
 namespace vramcast::probe {
@@ -82,6 +83,7 @@ std::uint32_t frame_id(PyFrameObject* frame, std::uint32_t caller) {
   if (info.origin < 0) return frame_ids[key] = caller;
   const std::uint32_t id =
       vramcast_frame(caller, info.file, info.function, PyFrame_GetLineNumber(frame), info.origin);
+  ++activity.lines;
   return frame_ids[key] = id;
 }
 

@@ -77,7 +77,7 @@ void vramcast_close(const char* ending, const char* error) {
       outcome.set_peak_allocated_bytes(peaks.allocated_bytes());
       outcome.set_peak_reserved_bytes(peaks.reserved_bytes());
     }
-    recording.settle_unclaimed();
+    recording.settle_all_unclaimed();
   });
   Recording::close();
 }
@@ -193,6 +193,7 @@ void vramcast_optimizer(const char* name, bool is_used) {
 void vramcast_allocate(const vramcast::MemoryRequest* request) {
   Recording::later([request = *request](Recording& recording) {
     const bool failed = request.address == nullptr;
+    recording.note_request();
     pb::Event& event = recording.event();
     pb::Allocate& allocate =
         failed ? *event.mutable_failed_allocation() : *event.mutable_allocate();

@@ -96,6 +96,14 @@ void vramcast_set_world(int world);
 void vramcast_set_setting(const char* name, const char* value);
 void vramcast_set_inferred_batch(std::int64_t batch);
 
+// These fill in trace.proto's Coverage.
+void vramcast_passed_over(std::int64_t steps, std::int64_t piled_bytes, bool has_passed_over);
+void vramcast_unseen(const char* what);
+void vramcast_tail(const char* source, std::int64_t seen, std::int64_t unseen, std::int64_t count,
+                   const std::int64_t* largest);
+void vramcast_collected(std::int64_t bytes);
+void vramcast_card_question(const char* source, bool is_users, bool is_of_model);
+
 // Each returns an id for use in events. Only strings and pools are looked up before being added.
 std::uint32_t vramcast_string(const char* text, size_t length);
 std::uint32_t vramcast_pool(std::uint64_t first, std::uint64_t second);

@@ -116,13 +116,29 @@ pb::Event& Recording::event_before_settling() {
 }
 
 void Recording::add_unclaimed(int device, std::int64_t bytes) {
-  unclaimed_[thread_][device] += bytes;
+  Unclaimed& own = unclaimed_[thread_];
+  own.by_device[device] += bytes;
+  own.since = requests_;
 }
 
-void Recording::settle_unclaimed() {
-  const auto unclaimed = unclaimed_.extract(thread_);
+// The allocator works under a lock, and reports a segment before its thread goes on. So if another
+// thread has since made two requests, what a thread has left unclaimed is no segment.
+void Recording::note_request() {
+  ++requests_;
+  for (auto one = unclaimed_.begin(); one != unclaimed_.end();) {
+    const auto& [thread, unclaimed] = *one++;
+    if (requests_ > unclaimed.since + 1) settle_unclaimed(thread);
+  }
+}
+
+void Recording::settle_all_unclaimed() {
+  while (!unclaimed_.empty()) settle_unclaimed(unclaimed_.begin()->first);
+}
+
+void Recording::settle_unclaimed(std::uint32_t thread) {
+  const auto unclaimed = unclaimed_.extract(thread);
   if (unclaimed.empty()) return;
-  for (auto [device, bytes] : unclaimed.mapped()) {
+  for (auto [device, bytes] : unclaimed.mapped().by_device) {
     // The program's own profiler can end CUPTI's reports, and leave segments unmatched.
     bytes = std::max(bytes, -external_[device]);
     if (bytes == 0) continue;

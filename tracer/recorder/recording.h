@@ -67,7 +67,7 @@ class Recording {
 
   // A new event of the thread whose call is being made.
   pb::Event& event() {
-    settle_unclaimed();
+    settle_unclaimed(thread_);
     return event_before_settling();
   }
   pb::Event& event_before_settling();
@@ -86,7 +86,8 @@ class Recording {
   // The device reports all memory that changes hands, and the allocator, just before or after, its
   // own segments. What is left over by the thread's next other event was someone else's.
   void add_unclaimed(int device, std::int64_t bytes);
-  void settle_unclaimed();
+  void note_request();  // of the allocator, before its event
+  void settle_all_unclaimed();
   std::int64_t external_bytes(int device) { return external_[device]; }
 
   std::set<std::string> approximated;
@@ -132,6 +133,7 @@ class Recording {
   static Recording* current();
   std::uint32_t calling_thread();  // under waiting_mutex_
   void catch_up();
+  void settle_unclaimed(std::uint32_t thread);
 
   static constexpr size_t kBytesToWake = size_t{4} << 20U;
   static constexpr size_t kMostWaitingBytes = size_t{64} << 20U;
@@ -154,7 +156,12 @@ class Recording {
   std::uint32_t storage_count_ = 0;
   AddressTable streams_{{nullptr, 0}};
   std::map<std::pair<std::uint64_t, std::uint64_t>, std::uint32_t> pools_{{{0, 0}, 0}};
-  std::map<std::uint32_t, std::map<int, std::int64_t>> unclaimed_;  // by thread and device
+  struct Unclaimed {
+    std::map<int, std::int64_t> by_device;
+    std::int64_t since = 0;  // a count of requests
+  };
+  std::map<std::uint32_t, Unclaimed> unclaimed_;  // by thread
+  std::int64_t requests_ = 0;
   std::map<int, std::int64_t> external_;
   std::uint32_t last_thread_ = 0;
   ChunkStream stream_;

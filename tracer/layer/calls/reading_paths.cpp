@@ -117,8 +117,14 @@ void on_get_folder(const Call& call) {
 void on_execute(const Call& call) {
   Tracee& tracee = call.tracee;
   const int path = call.shape.name.path;
-  if (tracee.text_at(tracee.argument(path)).empty()) return;
+  const std::string named = tracee.text_at(tracee.argument(path));
+  if (named.empty()) return;
   const Place program = call.locate();
+  // It seems to succeed, since a failure would end many a program.
+  if (program.absence() == 0 && program.type == S_IFREG && ::access(program.at.c_str(), X_OK) == 0 &&
+      !call.layer().commands().allows(named)) {
+    tracee.call(SYS_exit_group, {});
+  }
   const std::vector<std::string> words =
       program.absence() == 0 ? interpreter_of(program) : std::vector<std::string>();
   if (words.empty() || words[0].empty()) return call.divert(program);

@@ -9,6 +9,7 @@
 #include <memory>
 #include <utility>
 
+#include "tracer/layer/command_guard.h"
 #include "tracer/layer/files/store.h"
 #include "tracer/layer/files/tree.h"
 #include "tracer/layer/held_back.h"
@@ -37,6 +38,7 @@ class Layer {
   static std::filesystem::path shared_file(const std::filesystem::path& run_folder);
 
   [[nodiscard]] Tree& tree() { return tree_; }
+  [[nodiscard]] CommandGuard& commands() { return commands_; }
   [[nodiscard]] const Store& store() const { return store_; }
 
   // `make` is given the real location for something new, and returns 0 or an errno.
@@ -84,6 +86,7 @@ class Layer {
   Store store_;
   std::unique_ptr<TouchedPaths, Unmap> touched_;
   Tree tree_;
+  CommandGuard commands_;
   std::map<std::string, Loan> loans_;
   std::function<void()> on_copy_;
   std::set<pid_t> downloading_;

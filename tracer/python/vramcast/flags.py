@@ -19,6 +19,8 @@ class TraceFlags(RunOptions, total=False):
     shareable: bool
     keep: File | Sequence[File]
     allow_uploads: bool
+    allow_commands: bool
+    once: bool
 
 
 class QuestionFlags(QuestionOptions, total=False):
@@ -32,6 +34,8 @@ class SimulateFlags(QuestionFlags, total=False):
     """Those of `simulate`."""
 
     max_batch: bool
+    max: str
+    scale: str | Sequence[str]
     retrace: bool
 
 

@@ -32,6 +32,26 @@ def step_limit() -> int:
     return int(os.environ.get("VRAMCAST_STEPS", "0"))
 
 
+def time_limit() -> int:
+    """In seconds, under --steps auto; otherwise 0."""
+    return int(os.environ.get("VRAMCAST_TIME_LIMIT", "0"))
+
+
+def tour_style() -> list[str]:
+    """How --steps auto is to go about it: any of "brief", "counts-work" and "every-turn"."""
+    return os.environ.get("VRAMCAST_TOUR", "").split()
+
+
+def leaning() -> int:
+    """Whether values are to be guessed high (1), low (-1) or as usual."""
+    return int(os.environ.get("VRAMCAST_LEANING", "0"))
+
+
+def note(fact: str) -> None:
+    """Tells the launcher something that it needs to know even if this process dies."""
+    (run_folder() / fact).touch()
+
+
 def is_virtual() -> bool:
     """Whether the device is the virtual one."""
     return os.environ.get("VRAMCAST_VIRTUAL") == "1"

@@ -46,6 +46,7 @@ class ModuleScopes:
         self.active = False
         self.has_stepped = False
         self.on_call: Callable[[nn.Module, bool], None] | None = None  # and if it is trainable
+        self.on_pass: Callable[[], None] | None = None  # after a call of a whole model
         self._probe = probe
         self._known: dict[int, _Known] = {}
         nn.Module._call_impl = self._scoped(nn.Module._call_impl)  # type: ignore[method-assign]
@@ -73,9 +74,11 @@ class ModuleScopes:
                 if self.on_call is not None:
                     self.on_call(module, trainable)
                 result = original(module, *args, **keywords)
-                return result
             finally:
-                leave(result)
+                ends_pass = leave(result)
+            if ends_pass and self.on_pass is not None:
+                self.on_pass()
+            return result
 
         return call
 

@@ -55,6 +55,10 @@ class OptimizerScopes:
             lambda step: self._scoped(with_hooks(step))
         )
 
+    def has_any(self) -> bool:
+        """Whether the program has an optimizer."""
+        return bool(self._counts)
+
     def _watch_construction(self) -> None:
         construct = Optimizer.__init__
 

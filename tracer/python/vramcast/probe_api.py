@@ -24,6 +24,19 @@ class Probe(Protocol):
     ) -> None:
         """Lifts the limits on what is computed. Call it before starting."""
 
+    def lean_guesses(self, leaning: int, /) -> None:
+        """Has values guessed high (1), low (-1) or as usual."""
+
+    def activity(self) -> tuple[int, int, int, int, int, int]:
+        """The operators, backward passes and lines so far; the sum of a hash of each request; and
+        the bytes and the number of the live ones."""
+
+    def take_peak(self) -> int:
+        """The most bytes that were alive since the last call."""
+
+    def is_awaiting_backward(self) -> bool:
+        """Whether autograd holds the activations of the forward pass that is under way."""
+
     def on_endless_guessing(self, handler: Callable[[int], None], /) -> None:
         """Has `handler` told how often a line has guessed, once that is too often."""
 
@@ -38,8 +51,8 @@ class Probe(Protocol):
     ) -> None:
         """Opens a module's call."""
 
-    def exit_module(self, result: object, /) -> None:
-        """Closes the innermost call."""
+    def exit_module(self, result: object, /) -> bool:
+        """Closes the innermost call. Returns whether that was a pass through a model on the GPU."""
 
     def forget_module(self, module: int, /) -> None:
         """Says that it has been destroyed."""

@@ -16,12 +16,15 @@ import torch
 
 from vramcast import launcher, model_changes, probe_build
 from vramcast.allocator_settings import AllocatorSettings
+from vramcast.coverage import Coverage
 from vramcast.forking.listening import listeners
 from vramcast.loop_changes import LoopChanges
 from vramcast.module_scopes import ModuleScopes
 from vramcast.optimizer_scopes import OptimizerScopes
 from vramcast.optimizer_use import OptimizerUse
 from vramcast.source_files import calling_line, describe_file
+from vramcast.whole_run import loaders
+from vramcast.whole_run.tour import Tour
 
 # With the allocator's settings, the only part of the environment that a trace holds.
 RECORDED_VARIABLES = (
@@ -51,6 +54,10 @@ class Recording:
         self._optimizer_use = OptimizerUse()
         self._optimizers = OptimizerScopes(self._probe, self._optimizer_use, self._on_step)
         self._loop_changes = LoopChanges(self._probe)
+        self._coverage = Coverage(self._probe, self._recorder)
+        self._tour: Tour | None = None
+        self._steps = 0
+        loaders.install()
         # Registered this early, it runs after the exit handlers of the program.
         atexit.register(self._on_exit)
 
@@ -84,13 +91,22 @@ class Recording:
             from vramcast.cpu_substitutes import substitute
 
             self._probe.compute_everything(substitute)
+        self._probe.lean_guesses(launcher.leaning())
         self._probe.on_endless_guessing(self._on_endless_guessing)
         self._probe.start_recording(launcher.stated_batch(), describe_file, launcher.is_virtual())
         self._owner = os.getpid()
         self._modules.active = self._optimizers.active = True
         self._optimizer_use.report_to(self._note_optimizer)
         self._modules.on_call = self._loop_changes.start()
+        self._coverage.start()
+        if launcher.time_limit():
+            self._tour = Tour(self._probe, self._coverage, self._stop, self._optimizers.has_any)
+            self._modules.on_pass = self._tour.on_pass
         self._close_before_hard_exit()
+
+    def _stop(self) -> NoReturn:
+        self._close("STEP_LIMIT")
+        launcher.end_run()
 
     def _close_before_hard_exit(self) -> None:
         hard_exit = os._exit
@@ -102,14 +118,19 @@ class Recording:
         os._exit = close_then_exit
 
     def _on_step(self, step: int) -> None:
-        self._modules.has_stepped = True
+        if not self._steps:
+            launcher.note("training")
+        self._steps = step
+        self._modules.has_stepped = self._coverage.has_stepped = True
         model_changes.require_plan_applied()
         self._note_world()  # the group may be gone by the end
         limit = launcher.step_limit()
-        launcher.show_progress(f"traced step {step}" + (f" of {limit}" if limit else ""))
+        if self._tour is None or step.bit_count() == 1:
+            launcher.show_progress(f"traced step {step}" + (f" of {limit}" if limit else ""))
         if limit and step >= limit:
-            self._close("STEP_LIMIT")
-            launcher.end_run()
+            self._stop()
+        if self._tour is not None:
+            self._tour.on_step(step)
 
     def _note_optimizer(self, name: str, is_used: bool) -> None:
         self._recorder.vramcast_optimizer(name.encode(errors="backslashreplace"), is_used)
@@ -119,6 +140,9 @@ class Recording:
             self._recorder.vramcast_set_world(torch.distributed.get_world_size())
 
     def _on_endless_guessing(self, guesses: int) -> None:
+        if self._tour is not None and self._steps > 1:
+            line = os.path.basename(calling_line())
+            self._tour.stop(f"all that follows the loop on a guessed value at {line}")
         self._close("STUCK", f"read {guesses} times at {calling_line()}")
         launcher.end_run()
 
@@ -149,6 +173,8 @@ class Recording:
         self._owner = None
         self._modules.active = self._optimizers.active = False
         self._optimizer_use.conclude()
+        if self._tour is not None:
+            self._tour.conclude()
         self._note_world()
         if _multiplies_in_tf32():
             self._recorder.vramcast_set_setting(b"torch.backends.cuda.matmul", b"tf32")

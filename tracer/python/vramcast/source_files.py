@@ -8,6 +8,7 @@ import re
 import sys
 import sysconfig
 import traceback
+from types import FrameType
 
 from vramcast.installation import LIBRARY_FOLDER
 
@@ -28,6 +29,18 @@ def is_installed(path: str) -> bool:
 
 
 @functools.cache
+def is_plumbing(path: str) -> bool:
+    """Whether it is Python's, PyTorch's or vramcast's own, and so holds no training loop."""
+    real = os.path.realpath(path)
+    if path.startswith("<frozen") or (installed := _INSTALLED.fullmatch(real)) is None:
+        return path.startswith("<frozen")
+    is_standard = real == f"{_STANDARD}/{installed[1]}"
+    return is_standard or installed[1].startswith(("torch/", "vramcast/whole_run/")) or (
+        os.path.dirname(installed[1]) == "vramcast"
+    )
+
+
+@functools.cache
 def describe_file(path: str) -> tuple[bytes, int] | None:
     """The name and origin. None for the plumbing that every stack would repeat.
 
@@ -41,14 +54,16 @@ def describe_file(path: str) -> tuple[bytes, int] | None:
     name = installed[1]
     if name == "torch/nn/modules/module.py" or os.path.dirname(name) == "vramcast":
         return None
+    if name.startswith("vramcast/whole_run/") and not name.endswith("piles.py"):
+        return None
     return os.fsencode(name), PYTORCH if name.startswith("torch/") else LIBRARY
 
 
-def calling_line() -> str:
+def calling_line(within: FrameType | None = None) -> str:
     """The innermost line of the stack that is the user's, or else a library's: "train.py:41"."""
     lines = [
         (described[1], depth, f"{os.fsdecode(described[0])}:{line}")
-        for depth, (frame, line) in enumerate(traceback.walk_stack(sys._getframe()))
+        for depth, (frame, line) in enumerate(traceback.walk_stack(within or sys._getframe()))
         if (described := describe_file(frame.f_code.co_filename))
     ]
     return min(lines)[2] if lines else "an unknown line"

@@ -8,6 +8,7 @@ program before its last step, or start the client's retries.
     credentials  knows the requests for them, which are sent
     hub          gives the answers that the Hugging Face Hub's client insists on
     mlflow       does the same for MLflow's
+    mail         takes e-mail
     native       switches off the uploaders that do not go through a Python client
     unsent       lists what was not sent, for `trace run` to say
 
@@ -36,6 +37,7 @@ _CHANGES = {
     "httpcore": "clients.divert_httpcore",
     "httpcore2": "clients.divert_httpcore",
     "aiohttp": "clients.divert_aiohttp",
+    "smtplib": "mail.divert_smtplib",
     "hf_xet": "native.switch_off_xet",
     "hf_transfer": "native.switch_off_hf_transfer",
     "wandb": "native.switch_off_wandb",

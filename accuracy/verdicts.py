@@ -1,0 +1,187 @@
+"""Judges default verdicts on the programs in corpus/, by `--enforce --steps all`.
+
+    python accuracy/verdicts.py [design|held_out|NAME ...]
+
+Each program is traced once, as its docstring says, and asked about three cards at three sizes: well
+under its largest, near it, and well over. The truth is PyTorch's own allocator on the virtual
+device, which is not hardware. Truths are kept in build/accuracy/truths; delete that to start afresh.
+"""
+
+import concurrent.futures
+import contextlib
+import hashlib
+import json
+import math
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+BIN = ROOT / ".venv/bin"
+CORPUS = ROOT / "accuracy/corpus"
+TRUTHS = ROOT / "build/accuracy/truths"
+
+# Of the largest size that is predicted to fit.
+SHARES = {"t4": (0.75, 0.95, 1.3), "4090": (0.85, 1.05, 1.6), "h100": (0.5, 0.88, 1.15)}
+FAR = 0.1  # from the limit, as a share of the card
+GRID = 2 ** (1 / 16)  # sizes lie on it, so that truths outlast small changes to the prediction
+
+
+class Job(NamedTuple):
+    """A program on a card, with one of its sizes changed."""
+
+    program: Path
+    gpu: str
+    name: str
+    value: int
+
+    def flags(self) -> list[str]:
+        size = f"--bs {self.value}" if self.name == "bs" else f"--scale {self.name}={self.value}"
+        return ["--gpu", self.gpu, *size.split()]
+
+
+class Judged(NamedTuple):
+    """`truth` is how the run ended."""
+
+    job: Job
+    verdict: str
+    truth: str
+    is_far: bool
+    doubt: str
+
+    @property
+    def is_wrong(self) -> bool:
+        runs = self.truth == "program-ended"
+        return self.verdict == ("oom" if runs else "fits")
+
+
+def _answer(folder: Path, *words: object) -> Any:
+    variables = {name: one for name, one in os.environ.items() if not name.startswith("PYTEST_")}
+    result = subprocess.run(
+        [str(one) for one in words],
+        cwd=folder,
+        env=variables | {"PATH": f"{BIN}:{os.environ['PATH']}", "VRAMCAST_GPU": "a100-40gb"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if not result.stdout:
+        raise RuntimeError(f"{words}: {result.stderr[-2000:]}")
+    return json.loads(result.stdout)
+
+
+def _stated(program: Path) -> tuple[list[str], list[str]]:
+    """The flags and the command in its docstring."""
+    line = re.findall(r"trace run (.*?)(?:\"\"\")?$", program.read_text(), re.MULTILINE)[0]
+    flags, _, command = line.partition(" -- ")
+    return flags.split(), shlex.split(command)
+
+
+def trace(program: Path, output: Path, *flags: str) -> Any:
+    """`flags` take the place of the docstring's of the same name."""
+    own, command = _stated(program)
+    kept = [one for pair in zip(own[::2], own[1::2], strict=True) if pair[0] not in flags for one in pair]
+    words = [BIN / "trace", "run", "--json", "-o", output, *kept, *flags, "--", *command]
+    return _answer(program.parent, *words)
+
+
+def truth(job: Job, capacity: int | None = None) -> str:
+    """How the whole run ends on that card."""
+    flags = [*job.flags(), *(["--memory", f"{capacity}B"] if capacity else [])]
+    kept = TRUTHS / hashlib.sha256(job.program.read_bytes() + repr(flags).encode()).hexdigest()
+    if not kept.exists():
+        with tempfile.TemporaryDirectory() as folder:
+            run = trace(job.program, Path(folder) / "t.vtrace", "--enforce", "--steps", "all", *flags)
+        TRUTHS.mkdir(parents=True, exist_ok=True)
+        kept.write_text(run["ending"])
+    return kept.read_text()
+
+
+def _simulate(path: Path, *flags: str) -> Any:
+    return _answer(path.parent, BIN / "simulate", path, "--json", *flags)["results"][0]
+
+
+def _jobs(program: Path, path: Path, cards: Sequence[str]) -> Iterator[Job]:
+    own = _stated(program)[0]
+    names = [one.partition("=")[0] for one in own if "=" in one]
+    for gpu in cards:
+        name = names[0] if names and gpu != "4090" else "bs"
+        found = _simulate(path, "--gpu", gpu, "--max", name)
+        largest = found["max_batch"] if name == "bs" else found["max"]["largest"]
+        unit = 1 if name == "bs" else 32
+        values: list[int] = []
+        for share in SHARES[gpu]:
+            on_grid = GRID ** round(math.log(max(largest * share, 1), GRID))
+            values.append(max(round(on_grid / unit) * unit, max(values, default=0) + unit))
+        yield from (Job(program, gpu, name, value) for value in values)
+
+
+def _judged(job: Job, path: Path) -> Judged:
+    result = _simulate(path, *job.flags())
+    ending, capacity = truth(job), result["capacity_bytes"]
+    is_far = abs(result["margin_bytes"]) > FAR * capacity
+    if result["verdict"] == "close" and ending in ("program-ended", "out-of-memory"):
+        factor = 1 - FAR if ending == "program-ended" else 1 + FAR
+        is_far = truth(job, round(capacity * factor)) == ending
+    widest = max(result["doubts"], key=lambda one: math.inf if one["more_bytes"] is None else one["more_bytes"] + one["less_bytes"])
+    return Judged(job, result["verdict"], ending, is_far, widest["id"])
+
+
+def judge(program: Path, cards: Sequence[str] = tuple(SHARES)) -> list[Judged]:
+    """All the verdicts of one program."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "t.vtrace"
+        if trace(program, path)["ending"] == "failed":
+            trace(program, path, "--gpu", "h100")  # it needs a newer card than the default
+        return [_judged(job, path) for job in _jobs(program, path, cards)]
+
+
+@contextlib.contextmanager
+def _shared_imports() -> Iterator[None]:
+    keeper = [ROOT / ".venv/lib/vramcast/vramcast-servers"]
+    with subprocess.Popen(keeper, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as one:
+        assert one.stdout is not None
+        os.environ["VRAMCAST_SERVERS"] = one.stdout.readline().strip()
+        yield
+
+
+def _report(name: str, judged: Sequence[Judged]) -> None:
+    # A job that cannot run at all has no limit to be far from.
+    far = [one for one in judged if one.is_far and one.truth != "failed"]
+    close = sum(one.verdict == "close" for one in far)
+    wrong = [one.verdict for one in judged if one.is_wrong]
+    print(
+        f"{name}: {len({one.job.program for one in judged})} programs, {len(judged)} verdicts; "
+        f"wrong fits {wrong.count('fits')}, wrong oom {wrong.count('oom')}; "
+        f"close {close} of the {len(far)} far from the limit ({close / max(len(far), 1):.1%})"
+    )
+
+
+def main() -> int:
+    """Returns 1 if a verdict was wrong."""
+    wanted = sys.argv[1:] or ["design", "held_out"]
+    programs = [
+        one for one in sorted(CORPUS.glob("*/*.py")) if one.parent.name in wanted or one.stem in wanted
+    ]
+    judged: list[Judged] = []
+    workers = int(os.environ.get("JOBS", "2"))
+    with _shared_imports(), concurrent.futures.ThreadPoolExecutor(workers) as pool:
+        for some in pool.map(judge, programs):
+            judged += some
+            for one in some:
+                if one.is_wrong or (one.verdict == "close" and one.is_far):
+                    flags = " ".join(one.job.flags())
+                    print(f"{one.job.program.stem} {flags}: {one.verdict} ({one.doubt}); {one.truth}", flush=True)
+    for part in sorted({one.job.program.parent.name for one in judged}):
+        _report(part, [one for one in judged if one.job.program.parent.name == part])
+    return int(any(one.is_wrong for one in judged))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

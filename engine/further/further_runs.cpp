@@ -1,0 +1,74 @@
+#include "engine/further/further_runs.h"
+
+#include "engine/further/size_runs.h"
+#include "engine/further/variant_runs.h"
+#include "job/recipe.h"
+#include "proto/trace_summary.h"
+#include "tracer/launcher/environment.h"
+
+namespace vramcast {
+namespace {
+
+// A run on a card that can run out is a test of that one job, and one that computes is slow.
+bool may_run_further(const TraceRequest& first) {
+  return !is_real_run(first) && !first.recipe.compute() && !(first.is_virtual && first.card.enforced != 0);
+}
+
+TraceRequest further_request(const TraceRequest& first, const pb::Trace& trace) {
+  TraceRequest request = {.recipe = first.recipe,
+                          .batch = first.batch,
+                          .gpu_id = first.gpu_id,
+                          .card = first.card,
+                          .settings = first.settings,
+                          .is_brief = true};
+  if (!first.is_virtual) {
+    const std::string& id = trace.provenance().device().gpu();
+    const Gpu& gpu = find_gpu(id.empty() ? kDefaultGpu : id);
+    request.gpu_id = gpu.id;
+    request.card = virtual_card(gpu, gpu.capacity(), Bytes(), false);
+    if (trace.provenance().world() > 1) request.recipe.set_world(trace.provenance().world());
+  }
+  if (!trace.coverage().unseen().empty()) {
+    // Each would use up the time limit again.
+    request.recipe.set_steps(kWorkloadSteps);
+    request.recipe.clear_time_limit();
+  } else if (request.recipe.steps() == 0 && request.recipe.time_limit() == 0) {
+    request.recipe.set_time_limit(kDefaultTimeLimit);
+  }
+  return request;
+}
+
+}  // namespace
+
+bool foresees_further_runs(const TraceRequest& first) {
+  return may_run_further(first) && (takes_batch(first.recipe) || !named_sizes(first.recipe).empty());
+}
+
+bool add_further_runs(const TraceRequest& first, FurtherWishes wishes, const WorkerBudget& budget,
+                      pb::Trace& trace) {
+  if (!may_run_further(first) || !ran_to_its_end(trace.outcome())) return true;
+  std::optional<SharedRuns> runs;
+  bool is_interrupted = false;
+  const FurtherRunner runner = [&](std::span<const TraceRequest> requests, const auto& take) {
+    const Say quietly = [](std::string_view /*text*/) {};
+    if (!runs && first.servers) runs.emplace(quietly, first.servers);
+    if (!runs) runs.emplace(quietly, /*are_several=*/true);
+    is_interrupted = is_interrupted || !runs->run_ahead(requests, budget);
+    for (size_t i = 0; i < requests.size() && !is_interrupted; ++i) {
+      try {
+        const LoadedTrace made = runs->run(requests[i]).trace;
+        is_interrupted = made->outcome().ending() == pb::Outcome::INTERRUPTED;
+        if (!is_interrupted) take(i, *made);
+      } catch (const InputError&) {  // as when the program does not take that size
+      }
+    }
+  };
+  const TraceRequest base = further_request(first, trace);
+  const bool is_command = first.recipe.workload().empty();
+  if (wishes.sizes) measure_laws(base, runner, trace);
+  if (wishes.cards && is_command) try_other_cards(base, runner, trace);
+  if (wishes.guesses && is_command) try_other_guesses(base, runner, trace);
+  return !is_interrupted;
+}
+
+}  // namespace vramcast

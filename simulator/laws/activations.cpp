@@ -1,0 +1,42 @@
+#include "simulator/laws/activations.h"
+
+#include <set>
+
+#include "program/storages.h"
+
+namespace vramcast {
+
+std::vector<bool> find_activations(const Program& program) {
+  std::set<std::int64_t> weight_sizes;
+  for (const Declaration& one : program.declarations()) {
+    if (one.kind == pb::Role::PARAMETER) weight_sizes.insert(element_count(*one.tensor.tensor));
+  }
+  std::vector<bool> found(program.allocations().size());
+  for (const StorageId id : program.storages().ids()) {
+    const StorageFacts& facts = program.storages()[id];
+    const Place& place = program.place(facts.born);
+    const bool is_like_weight = facts.shape != nullptr && facts.shape->sizes_size() != 3 &&
+                                !facts.role && weight_sizes.contains(element_count(*facts.shape)) &&
+                                (facts.is_cached_cast() || place.phase != pb::FORWARD);
+    const bool is_workspace =
+        !facts.is_operand && place.call != CallId::kNone &&
+        !program.call(place.call).is(Trait::kOfAttention) && !program.call(place.call).is(Trait::kCompiled);
+    found[index_of(id)] = !facts.is_state() && !is_like_weight && !is_workspace &&
+                          place.phase != pb::SETUP && place.phase != pb::OPTIMIZER;
+  }
+  return found;
+}
+
+std::vector<Bytes> traced_sizes(const Program& program) {
+  std::vector<Bytes> sizes;
+  sizes.reserve(program.allocations().size());
+  for (const Allocation& one : program.allocations()) sizes.push_back(one.bytes);
+  return sizes;
+}
+
+Bytes most_at_once(const Program& program, std::span<const Bytes> sizes,
+                   const std::vector<bool>& chosen, int end) {
+  return most_at_once(program, end, [&](size_t id) { return chosen[id] ? sizes[id] : Bytes(); });
+}
+
+}  // namespace vramcast

@@ -1,0 +1,319 @@
+"""`--steps auto` reaches what a long run does late, whatever its loops are like.
+
+Each program takes a large block at one moment, so the trace's peak says whether that was reached.
+"""
+
+import textwrap
+
+import pytest
+
+from harness import GIB, MIB, info, printed, run, simulate
+
+START = """
+import itertools, random
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+model = nn.Sequential(*[nn.Linear(64, 64) for _ in range(4)]).cuda()
+optimizer = torch.optim.SGD(model.parameters())
+def train(rows=8):
+    model(torch.empty(rows, 64, device="cuda")).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+def late():
+    torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
+class Lengths(Dataset):
+    def __init__(self, count, longest_at=-1):
+        self.count, self.longest_at = count, longest_at
+    def __len__(self):
+        return self.count
+    def __getitem__(self, index):
+        return torch.zeros(4096 if index == self.longest_at else 8 + index % 5)
+def padded(rows):
+    return nn.utils.rnn.pad_sequence(rows, batch_first=True)
+"""
+
+# With the number of steps that each takes.
+LATE = {
+    "equality": (200_000, "for step in range(200_000):\n train()\n if step == 123_457: late()"),
+    "period": (90_000, "for step in range(1, 90_001):\n train()\n if not step % 40_001: late()"),
+    "guarded": (
+        50_000,
+        "for step in range(50_000):\n train()\n if step % 1000 == 0 and step > 31_500: late()",
+    ),
+    "window": (
+        50_000,
+        "for step in range(50_000):\n train()\n if 0.41 < step / 50_000 < 0.42: late()",
+    ),
+    "set": (50_000, "for step in range(50_000):\n train()\n if step in {7777, 99_999}: late()"),
+    "since": (
+        50_000,
+        """
+        last = 0
+        for step in range(50_000):
+            train()
+            if step - last >= 20_011:
+                last = step
+                late()
+        """,
+    ),
+    "while": (
+        70_000,
+        """
+        def main():
+            step = 0
+            while True:
+                train()
+                step += 1
+                if step == 45_678: late()
+                if step >= 70_000: break
+        main()
+        """,
+    ),
+    "epochs": (
+        300 * 97,
+        """
+        class Trainer:
+            def fit(self):
+                self.state = {"step": 0}
+                for self.epoch in range(300):
+                    for _ in range(97):
+                        train()
+                        self.state["step"] += 1
+                        if self.state["step"] % 12_345 == 0: late()
+        Trainer().fit()
+        """,
+    ),
+    "schedule": (
+        200 * 50,
+        """
+        rows = [8] * 200
+        rows[77] = 1 << 22
+        for epoch in range(200):
+            for _ in range(50): train(rows[epoch])
+        """,
+    ),
+    "accumulation": (
+        20_000,
+        """
+        updates = 0
+        for i, _ in enumerate(range(80_000)):
+            model(torch.empty(8, 64, device="cuda")).sum().backward()
+            if (i + 1) % 4 == 0:
+                optimizer.step()
+                updates += 1
+                if updates == 13_001: late()
+        """,
+    ),
+    "cycled loader": (
+        40_000,
+        """
+        def forever():
+            while True: yield from DataLoader(Lengths(400), 4, collate_fn=padded)
+        for step, batch in zip(range(40_000), forever()):
+            train()
+            if step == 29_999: late()
+        """,
+    ),
+    "end of a pulled loader": (
+        60_000,
+        """
+        loader = DataLoader(Lengths(100_000), 4, collate_fn=padded)
+        batches = iter(loader)
+        for step in range(60_000):
+            try:
+                next(batches)
+            except StopIteration:
+                late()
+                batches = iter(loader)
+            train()
+        """,
+    ),
+    "longest sample": (
+        5000,
+        """
+        data = Lengths(20_000, longest_at=12_345)
+        for batch in DataLoader(data, 4, shuffle=True, num_workers=1, collate_fn=padded):
+            train(batch.shape[1] * 1024)
+        """,
+    ),
+    "listed labels": (
+        25_000,
+        """
+        import time
+        class Slow(Dataset):
+            def __init__(self):
+                self.labels = [[0] * (4096 if i == 66_666 else 1 + i % 7) for i in range(100_000)]
+            def __len__(self): return len(self.labels)
+            def __getitem__(self, index):
+                time.sleep(0.0005)
+                return torch.tensor(self.labels[index])
+        for batch in DataLoader(Slow(), 4, shuffle=True, collate_fn=padded):
+            train(batch.shape[1] * 1024)
+        """,
+    ),
+    "list of batches": (
+        30_000,
+        """
+        batches = [torch.zeros(1, 4096 if i == 17_171 else 8) for i in range(30_000)]
+        for batch in batches: train(batch.shape[1] * 1024)
+        """,
+    ),
+    "drawn size": (
+        100_000,
+        """
+        random.seed(0)
+        rows = 8
+        for step in range(100_000):
+            if step % 1000 == 999: rows = random.choice([8, 16, 24, 32, 40, 48, 1 << 22])
+            train(rows)
+        """,
+    ),
+}
+
+
+def traced(script, source, *flags, **options):
+    program = script(START + textwrap.dedent(source))
+    program.result = program.run("--once", *flags, whole=True, **options)
+    return program
+
+
+@pytest.mark.parametrize("kind", LATE)
+def test_what_happens_late_is_reached(script, kind):
+    steps, source = LATE[kind]
+    found = info(traced(script, source).trace)
+    coverage = found["coverage"]
+    assert found["peak_allocated_bytes"] >= GIB
+    assert coverage["steps_run"] + coverage["steps_passed_over"] == steps
+    assert coverage["steps_run"] < steps / 4
+    assert coverage["reached_end"]
+    assert not coverage["unseen"]
+
+
+def test_the_program_sees_its_counters_as_after_a_whole_run(script):
+    program = traced(
+        script,
+        """
+        schedule, losses, seen, place = torch.optim.lr_scheduler.StepLR(optimizer, 10**9), [], 0, 0
+        for epoch in range(50):
+            for step in range(2000):
+                train()
+                schedule.step()
+                losses.append(0.5)
+                seen += 8
+                place = (place + 8) % 1001
+        print(json.dumps([epoch, step, schedule.last_epoch, len(losses), seen]))
+        """,
+    )
+    assert printed(program.result) == [49, 1999, 100_000, 100_000, 800_000]
+
+
+@pytest.mark.parametrize(
+    "keep",
+    ["kept.append(scores)", "kept = scores if kept == [] else torch.cat([kept, scores])"],
+)
+def test_a_pile_is_carried_to_the_length_of_the_data(script, keep):
+    source = f"""
+        for _ in range(3): train()
+        kept = []
+        with torch.no_grad():
+            for _ in range(30_000):
+                scores = model(torch.empty(1024, 64, device="cuda"))
+                {keep.replace("kept == []", "isinstance(kept, list)")}
+        """
+    peak = info(traced(script, source, "--time-limit", 10).trace)["peak_allocated_bytes"]
+    whole = 30_000 * 256 * 1024 * (2 if "cat" in keep else 1)
+    assert whole - MIB <= peak <= whole + 64 * MIB
+
+
+def test_a_queue_is_not_taken_for_a_pile(script):
+    source = """
+        queue = []
+        for _ in range(100_000):
+            train()
+            queue.append(torch.empty(1 << 18, device="cuda"))
+            if len(queue) > 200: queue.pop(0)
+        """
+    result = simulate(traced(script, source).trace, "--memory", "1GiB", "--gpu", "t4")
+    assert 200 * MIB <= result["peak_allocated_bytes"] < 230 * MIB
+    assert result["verdict"] == "fits"
+
+
+def test_what_the_time_limit_leaves_unseen_never_fits(script):
+    source = """
+        import time
+        validation = DataLoader(Lengths(8))
+        began = time.time()
+        while time.time() - began < 3600:
+            train()
+        late()
+        """
+    program = traced(script, source, "--time-limit", 1)
+    result = simulate(program.trace)
+    assert result["verdict"] == "close"
+    assert not result["coverage"]["reached_end"]
+    assert len(result["coverage"]["unseen"]) == 2
+    assert "--time-limit" in program.result.stderr
+    assert "steps only" in run("simulate", program.trace, expect=1).stdout
+
+
+def test_a_program_that_only_waits_is_stopped(script):
+    source = "for _ in range(5): train()\nimport time\ntime.sleep(600)"
+    coverage = info(traced(script, source, "--time-limit", 1).trace)["coverage"]
+    assert coverage["unseen"][0].startswith("all that follows step 5, at train.py:")
+
+
+@pytest.mark.parametrize("loop", ["while True:", "for step in itertools.count():"])
+def test_a_steady_loop_with_no_end_is_left(script, loop):
+    result = simulate(traced(script, loop + " train()").trace)
+    assert result["verdict"] == "fits"
+    assert result["coverage"]["steps_run"] < 1000
+
+
+def test_a_program_that_fails_for_the_steps_passed_over_is_run_without(script):
+    source = """
+        done = set()
+        for step in range(1500):
+            train()
+            done.add(str(step))
+        assert len(done) == 1500
+        """
+    program = traced(script, source)
+    assert info(program.trace)["steps"] == 1500
+    assert "run again" in program.result.stderr
+
+
+def test_a_tail_that_was_not_seen_is_a_doubt_that_narrows(script):
+    source = """
+        class Drawn(Dataset):
+            def __len__(self): return 3_000_000
+            def __getitem__(self, index):
+                return torch.zeros(int(random.Random(index).lognormvariate(4, 0.5)) + 1)
+        for batch in DataLoader(Drawn(), 8, collate_fn=padded): train(batch.shape[1] * 256)
+        """
+
+    def doubt(limit):
+        result = simulate(traced(script, source, "--time-limit", limit).trace)
+        (found,) = (one for one in result["doubts"] if one["id"] == "shapes-vary")
+        return found["more_bytes"] / result["peak_allocated_bytes"]
+
+    assert doubt(2) > doubt(12) > 0
+
+
+@pytest.mark.parametrize(("collects", "verdict"), [("", "close"), ("gc.collect(1)", "fits")])
+def test_memory_that_waits_for_the_collector_is_a_doubt(script, collects, verdict):
+    source = f"""
+        import gc
+        for _ in range(20_000):
+            train()
+            record = [torch.empty(1 << 20, device="cuda")]
+            record.append(record)
+            del record
+            {collects}
+        """
+    result = simulate(traced(script, source, "--time-limit", 10).trace, "--gpu", "h200")
+    assert result["verdict"] == verdict
+    assert any(one["id"] == "collector" for one in result["doubts"]) == (verdict == "close")
+
+
+def test_a_stated_number_of_steps_is_all_that_the_verdict_speaks_of(script):
+    program = traced(script, LATE["equality"][1], "--steps", 5)
+    assert "for the first 5 steps only" in run("simulate", program.trace).stdout

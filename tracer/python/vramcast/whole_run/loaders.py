@@ -1,0 +1,161 @@
+"""Lets a DataLoader be moved on without loading anything, and has it give its largest batches.
+
+Once a loop is about to be passed over, its loaders are made *steady*: they give each of the largest
+batches once, and from then on the largest of all. So whatever happens later meets that batch too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+from torch.utils.data import DataLoader
+from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
+
+from vramcast.whole_run.budget import Budget
+from vramcast.whole_run.outlines import undrawn
+from vramcast.whole_run.survey import Survey, load
+
+_NOTHING: Any = object()
+
+
+class Feed:
+    """One pass over a loader. Its iterator owns it."""
+
+    def __init__(self, iterator: Any) -> None:
+        self.position = 0
+        self.can_be_indexed = iterator._dataset_kind == _DatasetKind.Map
+        self.key = (id(iterator._dataset), id(iterator._collate_fn))
+        self.name = type(iterator._dataset).__name__
+        self.length: int | None = None
+        with contextlib.suppress(TypeError):
+            self.length = len(iterator)
+        self._iterator = weakref.ref(iterator)
+        self._has_passed_over = False
+        self._survey: Survey | None = None
+        self._due: list[Callable[[Any], Any]] = []
+
+    @property
+    def left(self) -> int | None:
+        """Batches, if the loader has a length."""
+        return None if self.length is None else self.length - self.position
+
+    @property
+    def owes_batches(self) -> bool:
+        """Whether one of the largest has yet to be given."""
+        return bool(self._due)
+
+    def pass_over(self, count: int) -> None:
+        """As if so many batches had been taken."""
+        self.position += count
+        self._has_passed_over = True
+
+    def make_steady(self, budget: Budget) -> None:
+        """The first time, or if the data may have changed, this looks through it."""
+        if self._survey is not None or not self.can_be_indexed:
+            return
+        known = surveys.get(self.key, (None,))[0]
+        if known is None or known.is_outdated or (known.is_cheap and known.largest.varies):
+            known = Survey(self._iterator(), self.left, budget)
+            surveys[self.key] = (known, self.name)
+        self._survey = known
+        self._due = known.largest.batches() if known.largest.varies else []
+
+    def give(self, iterator: Any, take: Callable[[Any], Any]) -> Any:
+        """In place of the iterator's own `__next__`, which is `take`."""
+        if self._has_passed_over and self.left is not None and self.left <= 0:
+            raise StopIteration
+        if _stand_ins is not None and self.can_be_indexed:
+            batch = self._stand_in(iterator, take, _stand_ins)
+        elif self._survey is None:
+            batch = take(iterator)
+        else:
+            with undrawn():
+                batch = self._steady_batch(iterator, take(iterator), self._survey)
+        self.position += 1
+        return batch
+
+    def _stand_in(self, iterator: Any, take: Callable[[Any], Any], known: dict[Any, Any]) -> Any:
+        if self.key not in known:
+            known[self.key] = take(iterator)
+        elif self.left is not None:
+            self._has_passed_over = True
+        elif next(iterator._sampler_iter, _NOTHING) is _NOTHING:
+            return take(iterator)  # what its workers have loaded ahead
+        return known[self.key]
+
+    def _steady_batch(self, iterator: Any, own: Any, survey: Survey) -> Any:
+        if survey.add(own, None):
+            survey.is_outdated = survey.seen > 0
+            return own
+        if self._due:
+            return self._due.pop()(iterator)
+        if self.left == 1 and survey.last is not None:
+            return load(iterator, survey.last) if self._has_passed_over else own
+        largest = survey.largest.batches()
+        return largest[0](iterator) if survey.largest.varies and largest else own
+
+
+feeds: weakref.WeakValueDictionary[Hashable, Feed] = weakref.WeakValueDictionary()  # the latest
+surveys: dict[Hashable, tuple[Survey, str]] = {}  # each with its data set's name
+unread: dict[int, str] = {}  # the data sets of the loaders that were built, by id()
+_read: set[int] = set()
+_stand_ins: dict[Hashable, Any] | None = None
+
+
+def feed_of(iterator: Any) -> Feed:
+    """Of a DataLoader's iterator."""
+    if (feed := vars(iterator).get("_vramcast_feed")) is None:
+        feed = iterator._vramcast_feed = Feed(iterator)
+        feeds[feed.key] = feed
+        _read.add(id(iterator._dataset))
+        unread.pop(id(iterator._dataset), None)
+    own: Feed = feed
+    return own
+
+
+@contextlib.contextmanager
+def standing_in() -> Iterator[None]:
+    """Meanwhile each loader gives one batch again and again, to whatever wraps it."""
+    global _stand_ins
+    _stand_ins = {}
+    try:
+        yield
+    finally:
+        _stand_ins = None
+
+
+def install() -> None:
+    """Before the program builds a loader."""
+    kind: Any = _BaseDataLoaderIter
+    loader_kind: Any = DataLoader
+    take, reset = kind.__next__, kind._reset
+    build, start = loader_kind.__init__, loader_kind._get_iterator
+
+    def reset_feed(iterator: Any, /, *args: Any, **keywords: Any) -> None:
+        vars(iterator).pop("_vramcast_feed", None)
+        reset(iterator, *args, **keywords)
+
+    @functools.wraps(build)
+    def build_and_note(loader: Any, /, *args: Any, **keywords: Any) -> None:
+        build(loader, *args, **keywords)
+        if id(loader.dataset) not in _read:
+            unread[id(loader.dataset)] = type(loader.dataset).__name__
+
+    def start_cheaply(loader: Any) -> Any:
+        """An epoch that is passed over needs no workers."""
+        if _stand_ins is None or loader.persistent_workers or loader.timeout:
+            return start(loader)
+        workers, loader.num_workers = loader.num_workers, 0
+        try:
+            return start(loader)
+        finally:
+            loader.num_workers = workers
+
+    kind.__next__ = lambda iterator: feed_of(iterator).give(iterator, take)
+    kind._reset = reset_feed
+    loader_kind.__init__ = build_and_note
+    loader_kind._get_iterator = start_cheaply

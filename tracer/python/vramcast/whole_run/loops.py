@@ -1,0 +1,310 @@
+"""When one run of a loop is moved on, and how far."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, Protocol
+
+from vramcast.whole_run import loaders
+from vramcast.whole_run.budget import Budget
+from vramcast.whole_run.calendar import Calendar
+from vramcast.whole_run.counters import Counters, Known
+from vramcast.whole_run.frames import SourceLoop
+from vramcast.whole_run.pace import Mark, Pace
+from vramcast.whole_run.turns import Items
+from vramcast.whole_run.watching import Watch, answers
+
+# In operators.
+_WORTH_PASSING = 3_000
+_WORTH_RUNNING = 60_000  # of rounds that differ, since that is exact
+_CURIOSITY = 150_000  # after the last new size, where sizes are drawn
+
+_CURIOUS_ROUNDS = 64
+_LANDINGS = 8  # at the least, along a loop, for schedules that ask nothing of a counter
+_MOST_TURNS = 4_000_000  # of a loop whose end cannot be told
+_SMALL_PILE = 16 << 20
+_HOPELESS_PILE = 512 << 30
+_MOST_TENSORS = 50_000  # that are added to piles at once
+
+
+class Guide(Protocol):
+    """What a loop needs of the tour."""
+
+    budget: Budget
+    beats: int
+    has_optimizer: Callable[[], bool]
+
+    def mark(self) -> Mark:
+        """Where the run stands."""
+
+    def may_pass_over(self) -> bool:
+        """Whether any loop may be moved now."""
+
+    def passed_over(self, steps: int) -> None:
+        """One has been."""
+
+    def stop(self, unseen: str | None) -> None:
+        """Ends the run."""
+
+
+class Site:
+    """A loop in the source, and what all its runs have shown."""
+
+    def __init__(self, frame: FrameType, loop: SourceLoop) -> None:
+        code = frame.f_code
+        self.name = f"{os.path.basename(code.co_filename)}:{loop.line}"
+        self.has_exit = loop.has_exit
+        self.reads_clock = not {"time", "monotonic", "perf_counter", "now"}.isdisjoint(code.co_names)
+        self.known = Known()
+        self.runs = 0
+        self.turns = self.steps = 0  # of its latest run
+        self.last_total: int | None = None
+        self.is_within_step = False  # it adds up the gradients of one step
+        self.has_drawn = False
+        self.new_sizes = 0  # rounds that had some, and that no data explains
+        self.curious_from = (0, 0)  # the work, and its rounds that were run
+        self.rounds_run = 0
+        self.was_passed_over = False
+        self.piled_bytes = 0  # in rounds that were passed over, and not in the trace
+        self.seen = self.unseen = 0  # where sizes vary
+        self.top: list[int] = []
+
+    def begin_run(self) -> None:
+        """Its last one has ended."""
+        if self.runs:
+            self.last_total = self.turns
+            self.is_within_step = self.steps <= 1 < self.turns
+        self.runs += 1
+        self.turns = self.steps = 0
+
+
+class Loop:
+    """It is told of each turn, at the same place in it. `items` is None for a `while`."""
+
+    def __init__(self, site: Site, guide: Guide, items: Items | None) -> None:
+        site.begin_run()
+        self.site, self.items = site, items
+        self.turn = 0
+        self.pace = Pace(guide.mark())
+        self.watch: Watch | None = None
+        self.holds_beats = False  # its iterator runs the model
+        self._guide = guide
+        self._calendar = Calendar()
+        self._counters: Counters | None = None
+        self._first_step = self.pace.mark.steps
+        self._round_began = self._landed = 0  # a turn, and a round
+        self._total: int | None = None
+        self._positions: dict[Any, int] = {}
+        self._steady_from: int | None = None  # a round
+        self._thresholds_passed = answers.thresholds_passed
+        self._piled_bytes = 0
+
+    def __del__(self) -> None:
+        self._calendar.end_watch()
+
+    @property
+    def stride(self) -> int:
+        """The turns in a round."""
+        return self._calendar.stride
+
+    def begin_turn(self, frame: FrameType) -> int:
+        """Returns how many turns were passed over before it."""
+        self.turn += 1
+        mark, before, site = self._guide.mark(), self.pace.mark, self.site
+        site.turns, site.steps = self.turn, mark.steps - self._first_step
+        has_gradients = mark.backward_passes != before.backward_passes
+        is_mid_step = mark.steps == before.steps and has_gradients and not site.is_within_step
+        if is_mid_step and self._guide.has_optimizer():
+            return 0
+        self._calendar.stride = self.turn - self._round_began
+        self.pace.end_round(mark, self.stride)
+        site.rounds_run += 1
+        passed = self._consider(frame) if self._is_worth_following() else 0
+        self._round_began = self.turn
+        if self._counters is not None:
+            self.watch = self._calendar.begin_watch(self.turn)
+            self._counters.watch(frame, self.watch)
+        return passed
+
+    def _rounds_left(self) -> int | None:
+        if self._total is not None and self.turn > self._total + 2 and self.items:
+            self.items.trusts_generators = False
+        left = self.items.left() if self.items else None
+        self._total = None if left is None else self.turn + left
+        return None if left is None else left // self.stride
+
+    def _is_worth_following(self) -> bool:
+        if self._counters is not None:
+            return True
+        if self.holds_beats or not self._guide.may_pass_over():
+            return False
+        left = self._rounds_left()
+        rounds = self.pace.rounds if left is None else left - 4
+        return rounds * max(self.pace.work, 20) >= _WORTH_PASSING
+
+    def _consider(self, frame: FrameType) -> int:
+        site, pace, budget = self.site, self.pace, self._guide.budget
+        left = self._rounds_left()
+        if self._counters is None:
+            self._counters = Counters(site.known, most_resets=3 if self.items else 64)
+        elif pace.has_new_lines and self._counters.are_known:
+            self._counters.look_again()
+        self._counters.read(frame, self._total)
+        feeds = [one for one in loaders.feeds.values() if self._is_taken_from(one)]
+        self._follow_sizes(feeds, self._counters)
+        if not self._guide.may_pass_over() or self._is_piling_up(left):
+            return 0
+        if not pace.is_epochs:
+            is_short = left is not None and left * pace.work < _WORTH_RUNNING
+            differs = pace.is_uneven and pace.rounds > 2 and self._steady_from is None
+            if is_short and differs and site.runs == 1 and budget.is_curious():
+                return 0
+            self._make_steady(feeds)
+        if any(one.owes_batches for one in feeds) or self._must_wait(self._counters):
+            return 0
+        rounds = self._rounds_to_pass(frame, left, self._counters)
+        return self._pass_over(frame, rounds, self._counters) if rounds > 0 else 0
+
+    def _is_taken_from(self, feed: loaders.Feed) -> bool:
+        before, self._positions[feed.key] = self._positions.get(feed.key), feed.position
+        return before is not None and before != feed.position and feed.left != 0
+
+    def _make_steady(self, feeds: list[loaders.Feed]) -> None:
+        for feed in feeds:
+            feed.make_steady(self._guide.budget)
+        if self.items:
+            self.items.make_steady()
+        if self._steady_from is None or any(one.owes_batches for one in feeds):
+            self._steady_from = self.pace.rounds + 2
+
+    def _follow_sizes(self, feeds: list[loaders.Feed], counters: Counters) -> None:
+        site, pace = self.site, self.pace
+        is_steady = self._steady_from is not None and pace.rounds > self._steady_from
+        is_explained = not pace.is_epochs and (not is_steady or pace.has_risen)
+        is_new = pace.has_new_sizes and not is_explained and pace.rounds > 1
+        first_draw = counters.has_drawn and not site.has_drawn and (is_steady or not feeds)
+        site.new_sizes += is_new
+        site.has_drawn |= first_draw
+        if is_new or first_draw:
+            site.curious_from = (pace.mark.work, site.rounds_run)
+        # What comes round again may now meet something that it did not before.
+        has_passed = self._thresholds_passed != answers.thresholds_passed
+        self._thresholds_passed = answers.thresholds_passed
+        if has_passed or ((is_new or pace.has_risen) and self._guide.budget.is_curious()):
+            answers.changes.clear()
+
+    def _is_piling_up(self, left: int | None) -> bool:
+        """Such a loop is run, since it may let go of the pile at any size."""
+        pace = self.pace
+        if pace.mark.live_bytes > _HOPELESS_PILE and pace.growth:
+            self._guide.stop(f"the rest of the loop at {self.site.name}, whose memory piles up")
+        is_small = pace.growth * (left or _MOST_TURNS // 400) < _SMALL_PILE or pace.growth <= 4096
+        return not is_small and self._guide.budget.can_wait()
+
+    def _is_curious(self) -> bool:
+        site = self.site
+        if not (site.has_drawn or site.new_sizes > 1) or not self._guide.budget.is_curious():
+            return False
+        work, rounds = site.curious_from
+        is_early = not self.pace.is_epochs and site.rounds_run - rounds < _CURIOUS_ROUNDS
+        return is_early or self.pace.mark.work - work < _CURIOSITY
+
+    def _must_wait(self, counters: Counters) -> bool:
+        pace = self.pace
+        since_landing = pace.rounds - self._landed
+        if not counters.are_known or not pace.is_regular or self.watch is None:
+            return True
+        if self.items is None and since_landing < 2:
+            return True  # its turns begin in the middle, so one may have been decided before
+        if pace.quiet < (1 if pace.is_epochs else min(2, since_landing)):
+            return self._guide.budget.is_curious() or since_landing < 3
+        is_irregular = counters.has_drawn or pace.is_epochs or (pace.is_uneven and since_landing > 2)
+        return is_irregular and self._is_curious()
+
+    def _rounds_to_pass(self, frame: FrameType, left: int | None, counters: Counters) -> int:
+        site, pace, calendar = self.site, self.pace, self._calendar
+        is_curious = self._guide.budget.is_curious()
+        most_changes = math.inf if self._is_curious() else 4 if is_curious else 2
+        calendar.answer_questions(self._total or site.last_total, most_changes)
+        for schedule in site.known.schedules:
+            calendar.add(schedule.index(max(schedule)))
+        limits: list[int] = []
+        if (turn := calendar.next_turn(self.turn)) is not None:
+            limits.append((turn - self.turn) // self.stride)
+        last_rounds = 1 if pace.is_epochs else 2
+        streams = None if pace.is_epochs else counters.rounds_in_streams(frame)
+        limits += [one - last_rounds for one in (left, streams) if one is not None]
+        end = self._total or calendar.last_threshold()
+        if end is None and streams is None:
+            limits += self._without_end(has_appointment=bool(limits))
+        if end is not None and site.runs == 1 and pace.steps and is_curious:
+            landings = _LANDINGS // 4 if pace.is_epochs else _LANDINGS
+            limits.append(max(end // self.stride // landings, _LANDINGS))
+        if pace.growth > 4096:
+            limits.append(self.turn // self.stride)  # it may be a queue, which is about to be full
+        return min(limits)
+
+    def _without_end(self, *, has_appointment: bool) -> list[int]:
+        """Nothing tells where it ends. It may be by its iterator, by a value or by the clock."""
+        is_endless = not self.site.has_exit and (self.items is None or self.items.is_endless)
+        if self.pace.steps and not has_appointment and (is_endless or self.turn > _MOST_TURNS):
+            self._guide.stop(None if is_endless else f"the end of the loop at {self.site.name}")
+        if self.items is None or self.turn > _MOST_TURNS:
+            return [] if has_appointment else [0]
+        return [max(4 * self.turn // self.stride, 256)]
+
+    def _pass_over(self, frame: FrameType, rounds: int, counters: Counters) -> int:
+        site, pace, guide = self.site, self.pace, self._guide
+        piled = counters.piled(frame) if pace.growth > 4096 else []
+        allocates = bool(piled) and 0.8 < sum(piled) / pace.growth < 1.25
+        allocates &= pace.growth * rounds < _HOPELESS_PILE
+        if allocates:
+            rounds = min(rounds, max(_MOST_TENSORS // len(piled), 1))
+        turns = rounds * self.stride
+        if self.items is not None:
+            has_end = self._calendar.last_threshold() is not None and site.has_exit
+            turns = self.items.pass_over(turns, self.stride, guide.budget, has_end=has_end)
+            if self.items.unseen:
+                site.seen, site.unseen, site.top = self.items.seen, self.items.unseen, self.items.top
+        if turns == 0:
+            return 0
+        rounds = turns // self.stride
+        counters.move(frame, rounds, self.watch, allocates=allocates)
+        if not allocates:
+            self._piled_bytes += pace.growth_over(rounds, self.turn // self.stride)
+            site.piled_bytes = max(site.piled_bytes, self._piled_bytes)
+        if site.new_sizes > 2 and pace.is_uneven and not pace.growth:
+            if not site.top:
+                site.seen, site.top = pace.rounds, pace.top
+            site.unseen += rounds
+        site.was_passed_over = True
+        guide.passed_over(rounds * pace.steps)
+        self.turn += turns
+        self._landed = pace.rounds
+        self._positions = {one.key: one.position for one in loaders.feeds.values()}
+        pace.mark = guide.mark()
+        return turns
+
+
+class Turns:
+    """Takes the place of a `for` loop's iterator, on its frame's stack."""
+
+    def __init__(self, iterator: Iterator[Any], site: Site, guide: Guide) -> None:
+        self._items = Items(iterator, lambda: guide.mark().work)
+        self._guide = guide
+        self.loop = Loop(site, guide, self._items)
+
+    def __iter__(self) -> Turns:
+        return self
+
+    def __next__(self) -> Any:
+        loop = self.loop
+        passed = loop.begin_turn(sys._getframe(1))
+        before = self._guide.beats
+        item = self._items.take(loop.watch, loop.stride, passed)
+        loop.holds_beats |= self._guide.beats != before
+        return item

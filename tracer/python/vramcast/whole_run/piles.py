@@ -1,0 +1,42 @@
+"""Makes what a program keeps on the GPU as large as the rounds that were passed over would have."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+Pile = list[Any] | collections.deque[Any]
+
+
+def _is_kept(value: Any) -> bool:
+    return type(value) is torch.Tensor and value.is_cuda
+
+
+def _latest(pile: Pile, count: int) -> list[Any]:
+    return list(itertools.islice(reversed(pile), count))[::-1]
+
+
+def tensors_in_round(pile: Pile, count: int) -> list[int]:
+    """The bytes of each on the GPU, among the last `count` items."""
+    return [one.nbytes for one in tree_leaves(_latest(pile, count)) if _is_kept(one)]
+
+
+def extend(pile: Pile, count: int, rounds: int, *, allocates: bool) -> None:
+    """Repeats its last `count` items. Unless it `allocates`, they are the very same tensors."""
+    latest = _latest(pile, count)
+    if isinstance(pile, collections.deque) and pile.maxlen is not None:
+        rounds = min(rounds, pile.maxlen)
+    if not allocates:
+        pile.extend(latest * rounds)
+        return
+    for _ in range(rounds):
+        pile.extend(tree_map_only(_is_kept, torch.zeros_like, latest))
+
+
+def lengthened(tensor: torch.Tensor, rows: int) -> torch.Tensor:
+    """One with so many more."""
+    return tensor.new_zeros(len(tensor) + rows, *tensor.shape[1:])
