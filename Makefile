@@ -2,7 +2,7 @@
 JOBS ?= $(shell nproc | awk '{print ($$1 > 8 ? 8 : $$1)}')
 BIN := .venv/bin
 
-.PHONY: setup bundle wheel demo test test-all unit-tests accuracy hardware fit what-ifs planners bench lint format clean
+.PHONY: setup bundle wheel demo test test-all unit-tests accuracy hardware fit verdicts what-ifs planners bench lint format clean
 
 setup:
 	JOBS=$(JOBS) scripts/setup
@@ -46,6 +46,10 @@ fit: setup
 	rm -rf build/accuracy/traces
 	JOBS=$(JOBS) $(BIN)/python accuracy/fit.py
 	JOBS=$(JOBS) scripts/setup
+
+verdicts: setup
+	rm -rf build/accuracy/truths
+	JOBS=$(JOBS) $(BIN)/python accuracy/verdicts.py
 
 what-ifs: setup
 	$(BIN)/python -m pytest -n $(JOBS) tests/what_if --full

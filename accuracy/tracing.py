@@ -54,8 +54,9 @@ def trace_once(name: str, arguments: list[str]) -> Path:
     unfinished = path.with_suffix(".part")
     # PyTorch kept cuBLAS's workspace between calls when all of these were measured.
     environment = {**os.environ, "TORCH_CUBLAS_WORKSPACE_CACHE": "1", "OMP_NUM_THREADS": "1"}
+    steps = [] if "--steps" in arguments else ["--steps", "3"]
     run = subprocess.run(
-        [BIN / "trace", "run", "-o", unfinished, *arguments],
+        [BIN / "trace", "run", "--once", *steps, "-o", unfinished, *arguments],
         capture_output=True,
         text=True,
         env=environment,

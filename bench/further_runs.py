@@ -11,7 +11,7 @@ WORKLOADS = {"torchvision:resnet50": 16, "hf:gpt2": 2}  # and the least batch si
 def _compare(workload: str, least: int, folder: str) -> bool:
     """The start of the servers is charged to the further runs."""
     trace = Path(folder, "further.vtrace")
-    first: list[str | Path] = ["run", workload, "--bs", str(least), "--gpu", "a100-80gb"]
+    first: list[str | Path] = ["run", "--once", workload, "--bs", str(least), "--gpu", "a100-80gb"]
     measure([BIN / "trace", *first, "-o", trace], folder)
 
     def retrace(runs: int, **env: str) -> tuple[float, str]:

@@ -25,6 +25,7 @@ def _trace(folder: str, gpu: str, arguments: list[str | Path]) -> float:
     command: list[str | Path] = [
         BIN / "trace",
         "run",
+        "--once",
         "--gpu",
         gpu,
         "-o",

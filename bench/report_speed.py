@@ -93,7 +93,7 @@ def one_report(name: str, trace: Path, flags: list[str], folder: str) -> list[bo
 def report_speed(folder: str) -> list[bool]:
     """Where the job does not fit, the search for advice is part of the time."""
     deep, long, snapshot = (Path(folder, name) for name in ("a.vtrace", "b.vtrace", "b.pickle"))
-    launch: list[str | Path] = [BIN / "trace", "run", "--gpu", "a100-40gb", "--bs", "16"]
+    launch: list[str | Path] = [BIN / "trace", "run", "--once", "--gpu", "a100-40gb", "--bs", "16"]
     measure([*launch, "--steps", "all", "-o", deep, "--", BIN / "python", "-c", DEEP_MODEL], folder)
     making: list[str | Path] = [sys.executable, ROOT / "bench/large_snapshot.py"]
     measure([*making, snapshot, str(SNAPSHOT_MEGABYTES)], folder)

@@ -86,6 +86,24 @@ std::optional<double> StepSpread::unseen_excess(std::span<const Bytes> sizes) co
   return std::max(*in_training, *elsewhere);
 }
 
+pb::Coverage::Tail StepSpread::as_tail(std::span<const Bytes> sizes) const {
+  constexpr size_t kLargestKept = 8;
+  std::map<std::uint32_t, std::int64_t> by_step;
+  for (const Pass& pass : passes_) {
+    if (!pass.is_trained_on) continue;
+    by_step[pass.step] = std::max(by_step[pass.step], total_of(pass.saved, sizes).count());
+  }
+  std::vector<std::int64_t> steps;
+  for (const auto& [step, saved] : by_step) steps.push_back(saved);
+  std::ranges::sort(steps, std::greater());
+  pb::Coverage::Tail tail;
+  tail.set_seen(std::ssize(steps));
+  // Of few steps, the upper half.
+  steps.resize(std::min(kLargestKept, (steps.size() + 1) / 2));
+  tail.mutable_largest()->Add(steps.begin(), steps.end());
+  return tail;
+}
+
 Bytes StepSpread::lasting(std::span<const Bytes> sizes) const { return total_of(lasting_, sizes); }
 
 }  // namespace vramcast

@@ -18,6 +18,9 @@ class StepSpread {
   // data that is sorted by length.
   [[nodiscard]] std::optional<double> unseen_excess(std::span<const Bytes> sizes) const;
 
+  // The steps, by what their largest pass saves. None is unseen.
+  [[nodiscard]] pb::Coverage::Tail as_tail(std::span<const Bytes> sizes) const;
+
   // What no input's size changes: all that is still alive when the last step ends.
   [[nodiscard]] Bytes lasting(std::span<const Bytes> sizes) const;
 

@@ -41,6 +41,7 @@ constexpr auto kDoubtKinds = std::to_array<DoubtKind>({
     {DoubtId::kCannotRun, "cannot-run"},
     {DoubtId::kScale, "scale", kRetraceRemedy},
     {DoubtId::kLaws, "laws", kRetraceRemedy},
+    {DoubtId::kFragmentation, "fragmentation", kRetraceRemedy},
     {DoubtId::kBatch, "batch", kRetraceRemedy},
     {DoubtId::kBatchInferred, "batch-inferred", "`trace run --bs` states it", DoubtKind::kGuess},
     {DoubtId::kBatchGuesses, "batch-guesses", kRetraceRemedy, DoubtKind::kGuess},

@@ -55,6 +55,7 @@ enum class DoubtId : std::uint8_t {
   // The sizes
   kScale,
   kLaws,
+  kFragmentation,
   kBatch,
   kBatchInferred,
   kBatchGuesses,

@@ -113,11 +113,14 @@ void CardDoubts::about_variant(const pb::FurtherRuns::Variant& variant, const Si
   const Bytes error = moved.times(changes.changes_program ? 1 : rules().other_architecture_error);
   const Bytes rest = Bytes(variant.more_bytes()) -
                      activations(traced_sizes(program_)).times(std::max(change, 0.0));
+  // The requests there come in another order, which may strand one more block.
+  const Bytes stranded =
+      std::min(moved, largest_chosen(sized.sizes.storages, simulator_.sizer().activations()));
   list.push_back({DoubtId::kArchitecture,
                   fmt::format("on a virtual {} the activations were {:.2f} times the traced ones, "
                               "and are scaled so",
                               variant.gpu(), variant.activations()),
-                  ErrorBound(error + std::max(rest, Bytes()), error)});
+                  ErrorBound(std::max(error, stranded) + std::max(rest, Bytes()), error)});
 }
 
 // Libraries ask all the time, mostly to print the answer. So their questions count only where runs

@@ -45,7 +45,7 @@ void CoverageDoubts::add(const SizedRequests& sized, const DevicePeaks& peaks,
                     ErrorBound::unknown(), /*is_warning=*/true});
   }
   for (const auto& doubt : {about_growth(sized), about_collector(sized, peaks),
-                            about_tails(sized, peaks), about_later_inputs(sized, peaks)}) {
+                            about_tails(sized, peaks), about_later_inputs(sized, peaks), about_other_draws(sized)}) {
     if (doubt) list.push_back(*doubt);
   }
   if (summary.repeated_passes > 0) {
@@ -111,6 +111,35 @@ std::optional<Doubt> CoverageDoubts::about_tails(const SizedRequests& sized,
                ErrorBound::up_to(more),
                /*is_warning=*/more > peaks.allocated.times(rules().capacity_error),
                "a higher --time-limit of `trace run` sees more"};
+}
+
+// Where every batch size meets the same longest sample, the further runs show an exact law. Where
+// they do not, another batch size draws other samples.
+std::optional<Doubt> CoverageDoubts::about_other_draws(const SizedRequests& sized) const {
+  if (sized.batch_ratio == 1 || !simulator_.has_batch_laws() || !simulator_.inputs().vary()) {
+    return std::nullopt;
+  }
+  const auto activations = [&](auto share) {
+    return most_at_once(program_, [&](size_t id) {
+      const bool counts = simulator_.sizer().activations()[id];
+      return counts ? sized.sizes.storages[id].times(share(static_cast<StorageId>(id))) : Bytes();
+    });
+  };
+  const Bytes all = activations([](StorageId /*id*/) { return 1.0; });
+  const Bytes missed = activations([&](StorageId id) {
+    const Law* law = simulator_.sizer().batch_law(id);
+    return law == nullptr ? 1 : law->error();
+  });
+  if (missed <= all.times(rules().capacity_error)) return std::nullopt;
+  pb::Coverage::Tail tail = spread_.as_tail(sized.sizes.storages);
+  // A size that comes twice is one of a few, or a limit.
+  if (tail.largest_size() < 2 || tail.largest(0) == tail.largest(1)) return std::nullopt;
+  tail.set_unseen(Bytes(tail.seen()).times(std::max(sized.batch_ratio, 1.0)).count());
+  const Bytes more = all.times(tail_excess(tail));
+  if (more == Bytes()) return std::nullopt;
+  return Doubt{DoubtId::kShapesVary,
+               "the largest input differs from run to run, as other samples are drawn",
+               ErrorBound::up_to(more), false, std::string(kRetraceRemedy)};
 }
 
 std::optional<Doubt> CoverageDoubts::about_later_inputs(const SizedRequests& sized,

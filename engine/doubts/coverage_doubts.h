@@ -23,6 +23,8 @@ class CoverageDoubts {
   [[nodiscard]] std::optional<Doubt> about_later_inputs(const SizedRequests& sized,
                                                         const DevicePeaks& peaks) const;
 
+  [[nodiscard]] std::optional<Doubt> about_other_draws(const SizedRequests& sized) const;
+
   Simulator& simulator_;
   const Program& program_ = simulator_.program();
   const pb::Coverage& coverage_ = program_.trace().coverage();

@@ -36,6 +36,7 @@ class SizeDoubts {
     }
     about_guessed_growth(used_.times(std::max(error, rules().other_batch_error) / 2));
     if (!is_measured) return;
+    about_piles();
     about_misses("the batch size", [&](StorageId id) {
       const Law* law = simulator_.sizer().batch_law(id);
       // Sizes that the data decides are never the same twice, though the operators show their law.
@@ -68,6 +69,25 @@ class SizeDoubts {
 
  private:
   const BatchAnalysis& growth() { return simulator_.batch_analysis(); }
+
+  // A pile is replayed with its traced number of pieces. Larger ones split other blocks, and may
+  // keep a segment from being used again.
+  void about_piles() {
+    constexpr Bytes kSmallRequest = mebibytes(1);  // these have segments of their own
+    for (const StorageId id : program_.storages().ids()) {
+      const Law* law = simulator_.sizer().batch_law(id);
+      if (law == nullptr || !law->is_of_total() ||
+          program_.allocation(id).bytes.times(sized_.batch_ratio) <= kSmallRequest) {
+        continue;
+      }
+      const Bytes largest = largest_chosen(sized_.sizes.storages, simulator_.sizer().activations());
+      list_.push_back({DoubtId::kFragmentation,
+                       "what piles up comes in other pieces at this batch size, which may strand "
+                       "one more block",
+                       ErrorBound::up_to(largest)});
+      return;
+    }
+  }
 
   template <typename Share>
   void about_misses(std::string_view name, Share share) {
@@ -126,10 +146,10 @@ class SizeDoubts {
     }
   }
 
-  // Of a convolution, which is sized by asking cuDNN.
+  // Of a convolution or a reduction, which are sized by rules of their own.
   [[nodiscard]] bool is_workspace(StorageId id) const {
-    return !program_.storages()[id].is_operand &&
-           program_.call(program_.producer(id)).is(Trait::kOfConvolution);
+    const Call& call = program_.call(program_.producer(id));
+    return !program_.storages()[id].is_operand && (call.is(Trait::kOfConvolution) || call.is(Trait::kSums));
   }
 
   Simulator& simulator_;

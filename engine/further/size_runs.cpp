@@ -80,7 +80,8 @@ class SizeRuns {
     double largest = 0;
     double largest_inexact = 0;
     for (const auto& [group, measured] : groups) {
-      const Law& law = by_group_[group] = fit_law(measured);
+      Law& law = by_group_[group] = fit_law(measured);
+      law.set_is_of_total(grouping.is_counted_otherwise(group));
       const double bytes = std::ranges::max(measured, {}, &Measurement::bytes).bytes;
       largest = std::max(largest, bytes);
       const bool is_exact = !law.coefficients().empty() && law.error() == 0;

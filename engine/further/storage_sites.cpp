@@ -80,7 +80,7 @@ StorageSites::StorageSites(const Program& program) {
       own.order = count;
       counts_[own.site] = std::max(counts_[own.site], count);
       if (has_filled_piles_ && hashes.fills_pile(program.origin(allocation.event).stack)) {
-        piles_.insert(own.site);
+        piles_.try_emplace(own.site);
       }
     }
     storages_.push_back(own);
@@ -93,17 +93,22 @@ void StorageSites::find_piles() {
   std::unordered_map<SiteHash, int> alive;
   for (const std::int64_t change : history_) {
     const Storage& own = storages_[static_cast<size_t>(std::abs(change))];
-    if ((alive[hash_of(own.site, own.order)] += change > 0 ? 1 : -1) == kFewestInPile) {
-      piles_.insert(own.site);
-    }
+    const int count = alive[hash_of(own.site, own.order)] += change > 0 ? 1 : -1;
+    if (count >= kFewestInPile) piles_[own.site] = std::max(piles_[own.site], count);
   }
 }
 
 StorageSites::Grouping::Grouping(std::span<const StorageSites* const> runs) {
   const bool are_filled = std::ranges::any_of(runs, &StorageSites::has_filled_piles_);
   for (const StorageSites* run : runs) {
-    pooled_.insert(run->piles_.begin(), run->piles_.end());
-    if (are_filled) as_one_.insert(run->piles_.begin(), run->piles_.end());
+    for (const auto& [site, count] : run->piles_) {
+      pooled_.insert(site);
+      if (are_filled) as_one_.insert(site);
+      const auto has_as_many = [&, &own = site, &most = count](const StorageSites* other) {
+        return other->piles_.contains(own) && other->piles_.at(own) == most;
+      };
+      if (!std::ranges::all_of(runs, has_as_many)) uneven_.insert(group(site, 0));
+    }
     for (const auto& [site, count] : run->counts_) {
       const auto traced = runs[0]->counts_.find(site);
       if (traced != runs[0]->counts_.end() && traced->second != count) pooled_.insert(site);

@@ -116,7 +116,7 @@ class RuleBuilder {
     if (along == result_rank) return;
     const bool picks = call_.is(Trait::kPicks);
     const bool joins = call_.is(Trait::kJoins);
-    std::optional<size_t> longest;
+    std::int64_t longest = 0;
     for (size_t i = 0; i < tensors_.size(); ++i) {
       const bool is_index = is_parameter(i, "index");
       if (is_index && picks && rank(i) == 1) link({i, 0}, {first_result_, along});
@@ -126,12 +126,12 @@ class RuleBuilder {
       for (int d = 0; d < result_rank; ++d) {
         if (d != along || follows_along) link({i, d}, {first_result_, d});
       }
-      if (joins && i < first_result_ &&
-          (!longest || tensor(i).sizes(along) > tensor(*longest).sizes(along))) {
-        longest = i;
-      }
+      if (joins && i < first_result_) longest = std::max(longest, tensor(i).sizes(along));
     }
-    if (longest) rules_.links.push_back({{*longest, along}, {first_result_, along}, true});
+    for (size_t i = 0; i < first_result_ && longest > 0; ++i) {
+      if (rank(i) != result_rank || tensor(i).sizes(along) != longest) continue;
+      rules_.links.push_back({{i, along}, {first_result_, along}, true});
+    }
   }
 
   void link_equal_shapes() {

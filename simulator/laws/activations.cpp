@@ -34,6 +34,14 @@ std::vector<Bytes> traced_sizes(const Program& program) {
   return sizes;
 }
 
+Bytes largest_chosen(std::span<const Bytes> sizes, const std::vector<bool>& chosen) {
+  Bytes largest;
+  for (size_t id = 0; id < sizes.size(); ++id) {
+    if (chosen[id]) largest = std::max(largest, sizes[id]);
+  }
+  return largest;
+}
+
 Bytes most_at_once(const Program& program, std::span<const Bytes> sizes,
                    const std::vector<bool>& chosen, int end) {
   return most_at_once(program, end, [&](size_t id) { return chosen[id] ? sizes[id] : Bytes(); });

@@ -16,6 +16,8 @@ std::vector<bool> find_activations(const Program& program);
 
 std::vector<Bytes> traced_sizes(const Program& program);
 
+Bytes largest_chosen(std::span<const Bytes> sizes, const std::vector<bool>& chosen);
+
 // The most that is alive together before the event `end`, if each storage has `size(its index)`.
 template <typename Size>
 Bytes most_at_once(const Program& program, int end, Size size) {

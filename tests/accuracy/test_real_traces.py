@@ -53,7 +53,7 @@ def test_a_fresh_trace_needs_the_card_that_the_real_one_did(name, tmp_path):
     ours, theirs = (simulate(one, "--gpu", "h200") for one in (fresh, real))
     error = STATED_ERRORS["virtual_device"]
     needs = [one["capacity_bytes"] - one["margin_bytes"] for one in (ours, theirs)]
-    assert needs[0] == pytest.approx(needs[1], rel=error)
+    assert needs[0] == pytest.approx(needs[1], rel=STATED_ERRORS["smallest_capacity"])
 
     # On a roomy card, a workspace that is a few MiB larger can miss a cached block of gigabytes.
     write_trace(tmp_path / "t.vtrace", with_workspaces_of(read_trace(real), read_trace(fresh)))

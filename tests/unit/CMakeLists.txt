@@ -10,6 +10,7 @@ add_executable(unit_tests EXCLUDE_FROM_ALL
   gpu_catalogue_test.cpp
   job_test.cpp
   kernel_time_test.cpp
+  laws_test.cpp
   program_test.cpp
   recipe_test.cpp
   search_test.cpp

@@ -38,7 +38,7 @@ class OneAllocation : public testing::Test {
 
   static constexpr Bytes kNeeded = mebibytes(1000), kPage = mebibytes(2);
   const Gpu& gpu = find_gpu("t4");
-  const Bytes error = gpu.error + kNeeded.times(rules().virtual_device_error);
+  const Bytes error = gpu.error + kNeeded.times(rules().capacity_error);
   pb::Trace trace;
   CudnnOracle oracle;
 };

@@ -94,7 +94,7 @@ def test_a_card_that_cannot_run_the_job_never_fits(trace, flags):
     assert simulate(path, "--gpu", "h200")["verdict"] == "fits"
 
 
-@pytest.mark.parametrize("kind", ["curriculum", "unfreeze", "gather", "by_card", "tail"])
+@pytest.mark.parametrize("kind", ["curriculum", "unfreeze", "by_card", "tail"])
 def test_the_safe_batch_really_runs(trace, kind):
     command = f"later_steps {kind} {{bs}}"
     safe = simulate(trace("--bs 16", command), "--gpu", "t4", "--max-batch")["safe_batch"]
@@ -104,7 +104,7 @@ def test_the_safe_batch_really_runs(trace, kind):
 
 @pytest.mark.parametrize(
     ("flags", "command", "gpu"),
-    [("--bs 100000", "graphs_after_warmup", "2080ti"), ("--bs 40", "multiscale_late", "2070super")],
+    [("--bs 100000", "graphs_after_warmup", "2080ti"), ("--bs 40", "multiscale_late", "2070super"), ("--bs 1", "later_steps gather {bs}", "t4")],
 )
 def test_what_comes_after_three_steps_counts(trace, flags, command, gpu):
     assert simulate(trace(flags, command), "--gpu", gpu)["verdict"] == "oom"

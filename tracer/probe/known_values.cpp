@@ -118,10 +118,15 @@ Region::Region(const at::Tensor& tensor)
   }
 }
 
-bool Region::for_each_run(c10::function_ref<void(Span)> visit) const {
-  constexpr std::int64_t kMostRuns = std::int64_t{1} << 20U;
+std::int64_t Region::run_count() const {
   std::int64_t runs = 1;
   for (const auto& step : steps_) runs *= step.first;
+  return runs;
+}
+
+bool Region::for_each_run(c10::function_ref<void(Span)> visit) const {
+  constexpr std::int64_t kMostRuns = std::int64_t{1} << 20U;
+  const std::int64_t runs = run_count();
   if (runs > kMostRuns) return false;
   for (std::int64_t run = 0; run < runs; ++run) {
     char* begin = hull_.begin;
@@ -151,7 +156,10 @@ void Region::now_holds(Contents contents) const {
   if (steps_.empty()) return stretches.assign(hull_, contents, integral_);
   const auto [best, worst] = stretches.extremes(hull_);
   if (best == contents && worst == contents) return;
-  if (!for_each_run([&](Span run) { stretches.assign(run, contents, integral_); })) {
+  // Each run becomes a stretch, and the gaps between a large activation's are not worth that.
+  constexpr std::int64_t kMostUnknownRuns = 4096;
+  const bool is_coarse = !integral_ && !has_values(contents) && run_count() > kMostUnknownRuns;
+  if (is_coarse || !for_each_run([&](Span run) { stretches.assign(run, contents, integral_); })) {
     const Contents both = std::max(worst, contents);
     stretches.assign(hull_, has_values(both) ? both : Contents::kUnknown, integral_);
   }

@@ -46,6 +46,7 @@ class Region {
   [[nodiscard]] Span hull() const { return hull_; }
 
  private:
+  [[nodiscard]] std::int64_t run_count() const;
   // False if there are too many to be worth telling apart.
   bool for_each_run(c10::function_ref<void(Span)> visit) const;
 

@@ -30,6 +30,7 @@ class Coverage:
 
     def __init__(self, probe: Probe, recorder: ctypes.CDLL) -> None:
         self.has_stepped = False
+        self.most_collected = 0  # bytes
         self._probe = probe
         self._recorder = recorder
         self._before_collection: int | None = None
@@ -63,11 +64,12 @@ class Coverage:
     def _on_collection(self, phase: str, _: object) -> None:
         if phase == "start":
             # One that the program asks for comes at the same place in every run.
-            is_automatic = gc.get_count()[0] > gc.get_threshold()[0]
+            is_automatic = gc.isenabled() and gc.get_count()[0] > gc.get_threshold()[0]
             live = self._probe.activity()[4]
             self._before_collection = live if is_automatic and self.has_stepped else None
         elif self._before_collection is not None:
             if (freed := self._before_collection - self._probe.activity()[4]) > 0:
+                self.most_collected = max(self.most_collected, freed)
                 self._recorder.vramcast_collected(ctypes.c_int64(freed))
 
     def _noting(self, ask: Any) -> Any:

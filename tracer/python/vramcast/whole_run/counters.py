@@ -22,7 +22,7 @@ import torch
 from vramcast.source_files import is_installed, is_plumbing
 from vramcast.whole_run import loaders, piles
 from vramcast.whole_run.frames import Slots
-from vramcast.whole_run.watching import NUMBERS, Watch, answers, plain, term_of, watched
+from vramcast.whole_run.watching import NUMBERS, Watch, plain, term_of, watched
 
 Path = tuple[Hashable, ...]
 
@@ -31,7 +31,8 @@ _DEEPEST = 9
 _MOST_ITEMS = 32  # of a list that is looked into; a dict may have 16 times as many
 _MOST_REPEATED = 5_000_000  # items that are added to a list at once
 _ATTRIBUTES = "vramcast: its attributes"  # of a dict that has some
-_SKIPPED = frozenset(("param_groups", "_parameters", "__builtins__"))
+# The last two are tqdm's, and follow the clock.
+_SKIPPED = frozenset(("param_groups", "_parameters", "__builtins__", "last_print_n", "miniters"))
 _PLAIN_PACKAGES = frozenset(("argparse", "types", "collections", "__main__"))
 SIZED_ITERATORS = frozenset(type(iter(one)) for one in (range(0), range(2**64), [], ()))
 
@@ -160,11 +161,11 @@ def _reachable(frame: FrameType) -> Iterator[tuple[Path, Any]]:
     while waiting and len(seen) < _MOST_OBJECTS:
         path, members = waiting.popleft()
         for key, value in _items(members):
+            if value is None or type(value) in (str, bool) or key in _SKIPPED:
+                continue
             if type(value) in NUMBERS:
                 yield (*path, key), value
-            elif value is not None and id(value) not in seen and key not in _SKIPPED:
-                if type(value) in (str, bool):
-                    continue
+            elif id(value) not in seen:
                 yield (*path, key), value
                 inner = _members(value) if len(path) < _DEEPEST else None
                 if inner is not None or type(value) is not torch.Tensor:
@@ -188,7 +189,7 @@ class Counter:
     def __init__(self, reading: float, change: float | None = None) -> None:
         self.reading = reading
         self.changes = [] if change is None else [change]
-        self.resets = 0
+        self.resets = self.lapses = 0
         self.is_stream = False
 
     def read(self, reading: float) -> None:
@@ -259,7 +260,8 @@ class Counters:
                 counter.reading = reading
                 continue
             counter.read(reading)
-            if had_slope and not counter.slope and counter.resets < self._limit(counter):
+            counter.lapses += bool(had_slope and not counter.slope)
+            if had_slope and not counter.slope and counter.lapses <= self._limit(counter):
                 self._rounds_to_wait = max(self._rounds_to_wait, 2)
         if self._known.paths is None:
             self._scan(frame, total)
@@ -278,11 +280,7 @@ class Counters:
                 now[path] = reading
             elif _draw_state(value) is not None:
                 known.generators.append(path)
-            kind = type(value)
-            if issubclass(kind, dict | set | frozenset) and kind.__len__(value) <= 8 * _MOST_ITEMS:
-                keys = dict.keys(value) if issubclass(kind, dict) else value
-                answers.keys.update(one for one in keys if type(one) is int)
-            if kind in (list, tuple) and len(value) == total and type(value[0]) is int:
+            if type(value) in (list, tuple) and len(value) == total and type(value[0]) is int:
                 known.schedules.append([one if type(one) is int else 0 for one in value])
         before, self._scanned = self._scanned, now
         if before is None:

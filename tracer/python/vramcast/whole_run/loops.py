@@ -93,14 +93,13 @@ class Loop:
         self.watch: Watch | None = None
         self.holds_beats = False  # its iterator runs the model
         self._guide = guide
-        self._calendar = Calendar()
+        self._calendar = Calendar(has_iterator=items is not None)
         self._counters: Counters | None = None
         self._first_step = self.pace.mark.steps
         self._round_began = self._landed = 0  # a turn, and a round
         self._total: int | None = None
         self._positions: dict[Any, int] = {}
         self._steady_from: int | None = None  # a round
-        self._thresholds_passed = answers.thresholds_passed
         self._piled_bytes = 0
 
     def __del__(self) -> None:
@@ -131,9 +130,10 @@ class Loop:
         return passed
 
     def _rounds_left(self) -> int | None:
-        if self._total is not None and self.turn > self._total + 2 and self.items:
-            self.items.trusts_generators = False
         left = self.items.left() if self.items else None
+        if self.items and left is not None and self.turn + left > (self._total or math.inf) + 2:
+            self.items.trusts_generators = False  # one has begun anew
+            left = self.items.left()
         self._total = None if left is None else self.turn + left
         return None if left is None else left // self.stride
 
@@ -191,10 +191,7 @@ class Loop:
         site.has_drawn |= first_draw
         if is_new or first_draw:
             site.curious_from = (pace.mark.work, site.rounds_run)
-        # What comes round again may now meet something that it did not before.
-        has_passed = self._thresholds_passed != answers.thresholds_passed
-        self._thresholds_passed = answers.thresholds_passed
-        if has_passed or ((is_new or pace.has_risen) and self._guide.budget.is_curious()):
+        if (is_new or pace.has_risen) and self._guide.budget.is_curious():
             answers.changes.clear()
 
     def _is_piling_up(self, left: int | None) -> bool:
@@ -229,7 +226,7 @@ class Loop:
         site, pace, calendar = self.site, self.pace, self._calendar
         is_curious = self._guide.budget.is_curious()
         most_changes = math.inf if self._is_curious() else 4 if is_curious else 2
-        calendar.answer_questions(self._total or site.last_total, most_changes)
+        calendar.answer_questions(self.turn, self._total or site.last_total, most_changes)
         for schedule in site.known.schedules:
             calendar.add(schedule.index(max(schedule)))
         limits: list[int] = []
@@ -277,7 +274,8 @@ class Loop:
         if not allocates:
             self._piled_bytes += pace.growth_over(rounds, self.turn // self.stride)
             site.piled_bytes = max(site.piled_bytes, self._piled_bytes)
-        if site.new_sizes > 2 and pace.is_uneven and not pace.growth:
+        is_open_ended = pace.top[0] not in pace.top[1:]  # and not one of a few sizes
+        if site.new_sizes > 2 and pace.is_uneven and is_open_ended and not pace.growth:
             if not site.top:
                 site.seen, site.top = pace.rounds, pace.top
             site.unseen += rounds

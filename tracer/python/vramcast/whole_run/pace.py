@@ -18,7 +18,7 @@ class Mark(NamedTuple):
     steps: int = 0  # with those that were passed over
     backward_passes: int = 0
     lines: int = 0  # that have used the GPU
-    patterns: int = 0  # different sets of requests that a beat has had
+    patterns: int = 0  # different amounts that a beat has taken
     records: int = 0  # times that the peak has risen
     signature: int = 0  # the sum of a hash of each request
     live_bytes: int = 0
@@ -78,8 +78,9 @@ class Pace:
         self._last_rise: int = rise
         self._rises = [*self._rises[-2:], rise if piles else 0]
         self.has_risen = piles and rise >= _NOTABLE_RISE
-        self._risen += rise if piles else 0
-        self._rounds_with_rise += piles
+        if self._rises[-3:-2] == [0] and self._rises[-2] and not piles:  # one rise, by itself
+            self._risen += self._rises[-2]
+            self._rounds_with_rise += 1
         if is_more:
             self._highest = mark
 

@@ -16,6 +16,11 @@ def _is_kept(value: Any) -> bool:
     return type(value) is torch.Tensor and value.is_cuda
 
 
+def _like(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """Whole numbers may be used as indices. Floats are left unknown, and so cost the host nothing."""
+    return tensor.new_empty(shape) if tensor.is_floating_point() else tensor.new_zeros(shape)
+
+
 def _latest(pile: Pile, count: int) -> list[Any]:
     return list(itertools.islice(reversed(pile), count))[::-1]
 
@@ -34,9 +39,9 @@ def extend(pile: Pile, count: int, rounds: int, *, allocates: bool) -> None:
         pile.extend(latest * rounds)
         return
     for _ in range(rounds):
-        pile.extend(tree_map_only(_is_kept, torch.zeros_like, latest))
+        pile.extend(tree_map_only(_is_kept, lambda one: _like(one, one.shape), latest))
 
 
 def lengthened(tensor: torch.Tensor, rows: int) -> torch.Tensor:
     """One with so many more."""
-    return tensor.new_zeros(len(tensor) + rows, *tensor.shape[1:])
+    return _like(tensor, (len(tensor) + rows, *tensor.shape[1:]))

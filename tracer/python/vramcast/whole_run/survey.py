@@ -42,7 +42,7 @@ def _listed_sizes(data: Any, has_time: Callable[[], bool]) -> Iterator[Sequence[
         for sizes in _listed_sizes(data.dataset, has_time):
             yield [sizes[index] for index in data.indices]
         return
-    members = {"": data} if isinstance(data, list) else getattr(data, "__dict__", {})
+    members = {"": data} if isinstance(data, list | tuple) else getattr(data, "__dict__", {})
     for name, member in members.items():
         is_vector = getattr(member, "ndim", 0) == 1 and not getattr(member, "is_cuda", False)
         if not (is_vector or isinstance(member, list | tuple)) or len(member) != len(data):

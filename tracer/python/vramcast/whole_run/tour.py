@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import sys
 import threading
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 _LEAST_STEPS = 3  # whatever the time
 _LEAST_BEATS = 64  # the same, where steps are replayed from a graph
+_ALIKE = 1.01  # beats whose peaks are within this factor
 _GRACE = 1.1  # of the limit, for a program that has stopped beating
 
 
@@ -79,8 +81,8 @@ class Tour:
         self._probe, self._coverage, self._end = probe, coverage, end
         self._moves_loops = frames.IS_SUPPORTED and "every-turn" not in style
         self._sites: dict[tuple[int, int], Site] = {}
-        self._patterns: set[int] = set()
-        self._steps = self._steps_passed_over = self._records = self._peak = self._signature = 0
+        self._patterns: set[tuple[bool, int]] = set()
+        self._steps = self._steps_passed_over = self._records = self._peak = self._live = 0
         self._last_beat = time.monotonic()
         self._thread = threading.get_ident()
         self._has_passed_over = False
@@ -107,6 +109,9 @@ class Tour:
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         if distributed and not launcher.is_virtual() and torch.distributed.get_world_size() > 1:
             return False
+        # No counter tells when the collector will run.
+        if self._coverage.most_collected > self._peak / 50 and self.budget.can_wait():
+            return False
         return (
             self._moves_loops
             and self.budget.has_begun_to_matter()
@@ -120,7 +125,7 @@ class Tour:
             launcher.note("passed-over")
         self._has_passed_over = True
         self._steps_passed_over += steps
-        self._signature = self.mark().signature
+        self._live = self.mark().live_bytes
 
     def stop(self, unseen: str | None) -> None:
         """`unseen` is what the program would have done next, unless that is only more of the same."""
@@ -164,9 +169,10 @@ class Tour:
         has_trained = self._steps >= _LEAST_STEPS or (self._steps and self.beats > _LEAST_BEATS)
         if has_trained and self.budget.spent() > self.budget.limit:
             self.stop(self._out_of_time(sys._getframe()))
-        signature, peak = self.mark().signature, self._probe.take_peak()
-        self._patterns.add((signature - self._signature) % 2**64)
-        self._signature = signature
+        live, peak = self.mark().live_bytes, self._probe.take_peak()
+        taken = max(peak - min(live, self._live), 1)
+        self._patterns.add((is_step, round(math.log(taken, _ALIKE))))
+        self._live = live
         if peak > self._peak * 1.005:
             self._peak, self._records = peak, self._records + 1
         if self._moves_loops and sys.gettrace() is None:

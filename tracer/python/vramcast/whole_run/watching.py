@@ -7,18 +7,22 @@ whole number, the Watch is given the term. After its round it acts as a plain nu
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from types import CellType, FrameType
 from typing import Any, NamedTuple
 
 from vramcast.import_hooks import after_import
+from vramcast.whole_run.frames import Slots
 
 _DEEPEST = 24  # a number that feeds on itself would grow without end
 _LARGEST = 2**53  # past this, floats do not count
 _SHORTEST_CYCLE = 16  # a remainder with more values than this is not taken to choose anything
 _MOST_QUESTIONS = 512
+_MOST_KEYS = 256
 _MOST_REPEATS = 32  # of one question, in one round
 
 
@@ -71,8 +75,6 @@ class Answers:
 
     def __init__(self) -> None:
         self.changes: dict[Hashable, int] = {}
-        self.thresholds_passed = 0
-        self.keys: set[int] = set()  # of the program's dicts and sets, where a counter may be sought
         self._last: dict[Hashable, Any] = {}
         self._passed: set[Hashable] = set()
 
@@ -84,7 +86,11 @@ class Answers:
         self.changes[key] = self.changes.get(key, 0) + 1
         if is_threshold(term) and key not in self._passed:
             self._passed.add(key)
-            self.thresholds_passed += 1
+            self.changes.clear()  # what comes round again may now meet something else
+
+    def has_passed(self, key: Hashable) -> bool:
+        """Whether the answer at that threshold has ever changed."""
+        return key in self._passed
 
 
 answers = Answers()
@@ -149,9 +155,18 @@ def _applied(function: Callable[..., Any], left: Term, right: Term, value: Any =
     return Term(value, left.watches | right.watches, function, (left, right), periods, depth)
 
 
+@functools.cache
+def _only_shows(module: object) -> bool:
+    """Whether it is one that asks about a number only to print it, or to check it."""
+    package = str(module).partition(".")[0]
+    return package in ("tqdm", "rich", "json", "logging", "datetime", "vramcast")
+
+
 def _ask(term: Term, *constants: Any) -> None:
     """Call it from the method that the program called."""
     caller = sys._getframe(2)
+    if _only_shows(caller.f_globals.get("__name__")):
+        return
     key = (id(caller.f_code), caller.f_lasti, term.periods, *constants)
     answers.note(key, term)
     for watch in term.watches:
@@ -222,12 +237,25 @@ def _truth(own: Any) -> bool:
     return bool(plain(own))
 
 
+def _keys_at_hand(frame: FrameType) -> Iterator[int]:
+    """Of the dicts and sets that the frame has, or that its objects have under a name it uses."""
+    code, slots = frame.f_code, Slots(frame)
+    level = [*code.co_consts, *map(frame.f_globals.get, code.co_names)]
+    level += [slots[i] for i in range(len(slots))]
+    for _ in range(3):
+        for one in level:
+            if issubclass(type(one), dict | set | frozenset) and len(one) <= _MOST_KEYS:
+                yield from (key for key in one if type(key) is int)
+        owners = [one for one in level if type(one).__dictoffset__ and not isinstance(one, type)]
+        attributes = [object.__getattribute__(one, "__dict__") for one in owners]
+        cells = [one.cell_contents for one in level if type(one) is CellType and one != CellType()]
+        level = cells + [own[name] for own in attributes for name in code.co_names if name in own]
+
+
 def _hash(own: Any) -> int:
-    """A lookup in a dict or a set, which does not say what it holds."""
-    if (term := term_of(own)).watches:
-        constants = sys._getframe(1).f_code.co_consts
-        groups = (one for one in constants if isinstance(one, frozenset | tuple))
-        keys = answers.keys.union(key for group in groups for key in group if type(key) is int)
+    """A lookup in a dict or a set, which does not say which."""
+    if (term := term_of(own)).watches and type(term.value) is int:
+        keys = _keys_at_hand(sys._getframe(1))
         if later := [key for key in keys if term.value < key < _LARGEST]:
             _ask(_applied(operator.ge, term, Term(min(later), {})), min(later))
     return hash(plain(own))
