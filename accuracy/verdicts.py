@@ -4,7 +4,7 @@
 
 Each program is traced once, as its docstring says, and asked about three cards at three sizes: well
 under its largest, near it, and well over. The truth is PyTorch's own allocator on the virtual
-device, which is not hardware. Truths are kept in build/accuracy/truths; delete that to start afresh.
+device, which is not hardware. Truths are kept in build/accuracy/truths until that is deleted.
 """
 
 import concurrent.futures
@@ -86,7 +86,12 @@ def _stated(program: Path) -> tuple[list[str], list[str]]:
 def trace(program: Path, output: Path, *flags: str) -> Any:
     """`flags` take the place of the docstring's of the same name."""
     own, command = _stated(program)
-    kept = [one for pair in zip(own[::2], own[1::2], strict=True) if pair[0] not in flags for one in pair]
+    kept = [
+        one
+        for pair in zip(own[::2], own[1::2], strict=True)
+        if pair[0] not in flags
+        for one in pair
+    ]
     words = [BIN / "trace", "run", "--json", "-o", output, *kept, *flags, "--", *command]
     return _answer(program.parent, *words)
 
@@ -97,7 +102,9 @@ def truth(job: Job, capacity: int | None = None) -> str:
     kept = TRUTHS / hashlib.sha256(job.program.read_bytes() + repr(flags).encode()).hexdigest()
     if not kept.exists():
         with tempfile.TemporaryDirectory() as folder:
-            run = trace(job.program, Path(folder) / "t.vtrace", "--enforce", "--steps", "all", *flags)
+            run = trace(
+                job.program, Path(folder) / "t.vtrace", "--enforce", "--steps", "all", *flags
+            )
         TRUTHS.mkdir(parents=True, exist_ok=True)
         kept.write_text(run["ending"])
     return kept.read_text()
@@ -129,7 +136,12 @@ def _judged(job: Job, path: Path) -> Judged:
     if result["verdict"] == "close" and ending in ("program-ended", "out-of-memory"):
         factor = 1 - FAR if ending == "program-ended" else 1 + FAR
         is_far = truth(job, round(capacity * factor)) == ending
-    widest = max(result["doubts"], key=lambda one: math.inf if one["more_bytes"] is None else one["more_bytes"] + one["less_bytes"])
+    widest = max(
+        result["doubts"],
+        key=lambda one: (
+            math.inf if one["more_bytes"] is None else one["more_bytes"] + one["less_bytes"]
+        ),
+    )
     return Judged(job, result["verdict"], ending, is_far, widest["id"])
 
 
@@ -167,7 +179,9 @@ def main() -> int:
     """Returns 1 if a verdict was wrong."""
     wanted = sys.argv[1:] or ["design", "held_out"]
     programs = [
-        one for one in sorted(CORPUS.glob("*/*.py")) if one.parent.name in wanted or one.stem in wanted
+        one
+        for one in sorted(CORPUS.glob("*/*.py"))
+        if one.parent.name in wanted or one.stem in wanted
     ]
     judged: list[Judged] = []
     workers = int(os.environ.get("JOBS", "2"))
@@ -177,7 +191,10 @@ def main() -> int:
             for one in some:
                 if one.is_wrong or (one.verdict == "close" and one.is_far):
                     flags = " ".join(one.job.flags())
-                    print(f"{one.job.program.stem} {flags}: {one.verdict} ({one.doubt}); {one.truth}", flush=True)
+                    print(
+                        f"{one.job.program.stem} {flags}: {one.verdict} ({one.doubt}); {one.truth}",
+                        flush=True,
+                    )
     for part in sorted({one.job.program.parent.name for one in judged}):
         _report(part, [one for one in judged if one.job.program.parent.name == part])
     return int(any(one.is_wrong for one in judged))

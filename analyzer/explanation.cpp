@@ -30,8 +30,8 @@ std::vector<bool> growing_storages(const Analysis& analysis) {
   std::vector<bool> grows = {false};
   for (const StorageId storage : analysis.flow.storages()) {
     const Law* law = analysis.simulator.sizer().batch_law(storage);
-    grows.push_back(
-        (law != nullptr ? degree_of(*law) : analysis.simulator.batch_analysis().degree(storage)) > 0);
+    grows.push_back((law != nullptr ? degree_of(*law)
+                                    : analysis.simulator.batch_analysis().degree(storage)) > 0);
   }
   for (const int event : analysis.program.events_of(pb::Event::kLibraryCall)) {
     const pb::LibraryCall& call = analysis.program.trace().events(event).library_call();

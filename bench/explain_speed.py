@@ -18,7 +18,9 @@ def _explaining(shape: str, operators: int, folder: str) -> tuple[int, float, in
     program: list[str | Path] = [BIN / "python", ROOT / "bench/long_program.py", shape]
     count = str(operators // SHAPES[shape])
     flags = ["--gpu", "a100-40gb", "--bs", "64", "--json", "-o", trace]
-    traced = measure([BIN / "trace", "run", "--once", "--steps", "3", *flags, "--", *program, count], folder)
+    traced = measure(
+        [BIN / "trace", "run", "--once", "--steps", "3", *flags, "--", *program, count], folder
+    )
     runs = [measure([BIN / "vramcast", "explain", trace], folder) for _ in range(ROUNDS)]
     seconds = statistics.median(run.cpu_seconds for run in runs)
     return json.loads(traced.output)["operators"], seconds, runs[0].peak_bytes

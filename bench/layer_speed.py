@@ -47,7 +47,10 @@ def layer_speed(folder: str) -> list[bool]:
         pipe = subprocess.PIPE
         processes = [
             subprocess.Popen(one, cwd=folder, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-            for one in ([BIN / "trace", "run", "--steps", "3", "--once", "--gpu", "t4", "--", *program], program)
+            for one in (
+                [BIN / "trace", "run", "--steps", "3", "--once", "--gpu", "t4", "--", *program],
+                program,
+            )
         ]
         rounds = [[take_turn(one) for one in processes] for _ in range(1 + TURNS)][1:]
         for process in processes:

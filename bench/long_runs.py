@@ -26,7 +26,11 @@ def trainer(batch: int) -> None:
     import transformers
 
     config = transformers.LlamaConfig(
-        vocab_size=8000, hidden_size=512, intermediate_size=1376, num_hidden_layers=4, num_attention_heads=8
+        vocab_size=8000,
+        hidden_size=512,
+        intermediate_size=1376,
+        num_hidden_layers=4,
+        num_attention_heads=8,
     )
     arguments = transformers.TrainingArguments(
         tempfile.mkdtemp(),

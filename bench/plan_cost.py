@@ -53,7 +53,16 @@ def plan_cost(folder: str) -> list[bool]:
     """One line for each model."""
     met = []
     for name in BLOCKS:
-        command: list[str | Path] = [BIN / "trace", "run", "--steps", "3", "--once", "--gpu", "a100-40gb", "--"]
+        command: list[str | Path] = [
+            BIN / "trace",
+            "run",
+            "--steps",
+            "3",
+            "--once",
+            "--gpu",
+            "a100-40gb",
+            "--",
+        ]
         command += ["env", "-u", "VRAMCAST_RUN", BIN / "python", __file__, name]
         seconds = json.loads(measure(command, folder, expect=2).output)  # 2: nothing was recorded
         plain, checkpoint, plan = (1000 * one for one in seconds.values())

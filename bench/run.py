@@ -31,7 +31,16 @@ BUILD_MODEL = "import torch; from vramcast.workloads.darknet import YoloV3; Yolo
 
 def step_against_memtracker(name: str, folder: str) -> bool:
     """Both run on the virtual device, since fake CUDA tensors need one for their backward pass."""
-    launch: list[str | Path] = [BIN / "trace", "run", "--gpu", "a100-40gb", "--steps", "all", "--once", "--"]
+    launch: list[str | Path] = [
+        BIN / "trace",
+        "run",
+        "--gpu",
+        "a100-40gb",
+        "--steps",
+        "all",
+        "--once",
+        "--",
+    ]
     program: list[str | Path] = [BIN / "python", ROOT / "bench/step_time.py"]
     traced = float(measure([*launch, *program, "traced", name, "16"], folder).output)
     unrecorded = [*launch, "env", "-u", "VRAMCAST_RUN", *program, "memtracker", name, "16"]
@@ -44,7 +53,16 @@ def step_against_memtracker(name: str, folder: str) -> bool:
 
 def probe_against_profiler(name: str, folder: str) -> bool:
     """All on the virtual device, so the probe's cost includes shadow execution and the recorder."""
-    launch: list[str | Path] = [BIN / "trace", "run", "--gpu", "a100-40gb", "--steps", "all", "--once", "--"]
+    launch: list[str | Path] = [
+        BIN / "trace",
+        "run",
+        "--gpu",
+        "a100-40gb",
+        "--steps",
+        "all",
+        "--once",
+        "--",
+    ]
     unrecorded = [*launch, "env", "-u", "VRAMCAST_RUN"]
     program: list[str | Path] = [BIN / "python", ROOT / "bench/operator_cost.py"]
     commands = [
@@ -70,7 +88,9 @@ def ranks(folder: str) -> list[bool]:
     """Llama 2 with fp32 parameters and AdamW, on 1,024 tokens."""
 
     def trace(*arguments: str) -> Run:
-        return measure([BIN / "trace", "run", "--once", "--bs", "1", "--gpu", "h100", *arguments], folder)
+        return measure(
+            [BIN / "trace", "run", "--once", "--bs", "1", "--gpu", "h100", *arguments], folder
+        )
 
     single = trace("hf:llama2-7b")
     few, many = (trace("hf:llama2-70b", "--parallel", "fsdp", "--world", n) for n in ("2", "1024"))

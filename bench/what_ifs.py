@@ -22,7 +22,16 @@ CHANGES = (
 
 
 def _trace(folder: str, *arguments: str) -> float:
-    command: list[str | Path] = [BIN / "trace", "run", "--once", "--bs", "16", "--gpu", "h200", *arguments]
+    command: list[str | Path] = [
+        BIN / "trace",
+        "run",
+        "--once",
+        "--bs",
+        "16",
+        "--gpu",
+        "h200",
+        *arguments,
+    ]
     return measure(command, folder).seconds
 
 

@@ -40,7 +40,10 @@ def _against_three_steps(kind: str, most: float, folder: str) -> list[bool]:
     few = _trace(folder, *FEW, *_long_run(kind))[0]
     whole, coverage, size = _trace(folder, *_long_run(kind))
     is_whole = coverage["reached_end"] and (coverage["validation"] or kind != "trainer")
-    return [_ratio(f"whole run / three steps, {kind}", whole, few, most, is_whole), _size(kind, size)]
+    return [
+        _ratio(f"whole run / three steps, {kind}", whole, few, most, is_whole),
+        _size(kind, size),
+    ]
 
 
 def _benchmark(folder: str) -> bool:
@@ -51,11 +54,20 @@ def _benchmark(folder: str) -> bool:
 
 def _ultralytics(folder: str) -> list[bool]:
     write = f"import detection_data; detection_data.write_data_set({folder + '/boxes'!r}, 256, 320)"
-    subprocess.run([BIN / "python", "-c", write], cwd=ROOT / "tests/frameworks/programs", check=True)
+    subprocess.run(
+        [BIN / "python", "-c", write], cwd=ROOT / "tests/frameworks/programs", check=True
+    )
     Path(folder, "Ultralytics").mkdir()
     Path(folder, "Ultralytics/Arial.ttf").touch()  # or it is downloaded
     settings = f"model=yolo11n.yaml data={folder}/boxes/data.yaml epochs=100 batch=16 imgsz=320"
-    command: list[str | Path] = [BIN / "yolo", "train", *settings.split(), "workers=2", "plots=False", "amp=False"]
+    command: list[str | Path] = [
+        BIN / "yolo",
+        "train",
+        *settings.split(),
+        "workers=2",
+        "plots=False",
+        "amp=False",
+    ]
     run, coverage, size = _trace(
         folder, "--bs", "16", "--once", "--", *command, YOLO_CONFIG_DIR=folder, YOLO_OFFLINE="true"
     )

@@ -163,7 +163,8 @@ void print_single(const Answer& answer, bool has_steps) {
     print_line(limits->largest == 0
                    ? fmt::format("No value of {} fits, not even 1.", limits->name)
                    : fmt::format("Largest {}: {}. Largest that is sure to fit: {}.", limits->name,
-                                 limits->largest, limits->safe > 0 ? std::to_string(limits->safe) : "none"));
+                                 limits->largest,
+                                 limits->safe > 0 ? std::to_string(limits->safe) : "none"));
   }
   print_line();
   if (answer.prediction.oom) {
@@ -307,8 +308,8 @@ void print_verdict(const Prediction& prediction) {
   const std::string margin = *prediction.margin >= Bytes()
                                  ? to_string(*prediction.margin) + " to spare"
                                  : to_string(-*prediction.margin) + " short";
-  print_line(fmt::format("{}: {}on {} ({}{}), margin {}, for {}", verdict_name(prediction.verdict), batch,
-                         scenario.gpu->id.empty() ? "a card" : scenario.gpu->card.name,
+  print_line(fmt::format("{}: {}on {} ({}{}), margin {}, for {}", verdict_name(prediction.verdict),
+                         batch, scenario.gpu->id.empty() ? "a card" : scenario.gpu->card.name,
                          to_string(scenario.capacity), taken, margin, prediction.covers));
   if (prediction.spilled > Bytes() && !prediction.oom) {
     print_line(

@@ -22,7 +22,8 @@ std::vector<Answer> answer_all(const SimulateFlags& flags, Question& question) {
     throw InputError("--max and --max-batch each search one size; give only one of them");
   }
   return answer_jobs(question.engine, question.jobs,
-                     {flags.max_batch || is_of_batch, is_of_batch ? std::nullopt : flags.max, flags.verify, flags.retrace, say, show});
+                     {flags.max_batch || is_of_batch, is_of_batch ? std::nullopt : flags.max,
+                      flags.verify, flags.retrace, say, show});
 }
 
 bool is_good(const Answer& answer, const Job& job, const TraceSummary& summary) {

@@ -93,8 +93,9 @@ void report(const TraceRequest& request, const TraceResult& result) {
     return;
   }
   if (request.recipe.workload().empty()) report_inputs(*result.trace);
-  say(fmt::format("wrote {}: {}{}; {} allocated and {} reserved at the peak", request.output.string(),
-                  counted(summary.steps, "step"), passed_over_text(summary), to_string(Bytes(outcome.peak_allocated_bytes())),
+  say(fmt::format("wrote {}: {}{}; {} allocated and {} reserved at the peak",
+                  request.output.string(), counted(summary.steps, "step"),
+                  passed_over_text(summary), to_string(Bytes(outcome.peak_allocated_bytes())),
                   to_string(Bytes(outcome.peak_reserved_bytes()))));
   if (!summary.unseen.empty()) {
     say(fmt::format("did not reach {}; a higher --time-limit, or --steps all, reaches it",

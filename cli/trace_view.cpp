@@ -54,7 +54,8 @@ std::string further_runs_text(const pb::FurtherRuns& runs) {
     for (const std::int64_t value : size.others()) values.push_back(std::to_string(value));
     parts.push_back(fmt::format("at {}={}", size.name(), joined(values, ",")));
   }
-  if (!runs.cards().empty()) parts.push_back("on " + counted(runs.cards_size(), "other architecture"));
+  if (!runs.cards().empty())
+    parts.push_back("on " + counted(runs.cards_size(), "other architecture"));
   if (!runs.guesses().empty()) parts.emplace_back("with other guesses");
   return joined(parts, "; ");
 }
@@ -73,8 +74,8 @@ std::string what_was_seen(const pb::Provenance& provenance, const TraceSummary& 
                        counted(summary.allocations - summary.starting_allocations, "allocation"),
                        summary.starting_allocations);
   }
-  return fmt::format("{}{}, {} validation", counted(summary.steps, "optimizer step"), passed_over_text(summary),
-                     summary.has_validation ? "with" : "no");
+  return fmt::format("{}{}, {} validation", counted(summary.steps, "optimizer step"),
+                     passed_over_text(summary), summary.has_validation ? "with" : "no");
 }
 
 void print_trace_text(const std::filesystem::path& path, const pb::Trace& trace) {
@@ -142,7 +143,8 @@ void print_trace_json(const std::filesystem::path& path, const pb::Trace& trace)
                        {"decides_shape", guess.decides_shape}});
   }
   Json laws = Json::array();
-  for (const pb::FurtherRuns::Size& size : trace.further_runs().sizes()) laws.push_back(size.name());
+  for (const pb::FurtherRuns::Size& size : trace.further_runs().sizes())
+    laws.push_back(size.name());
   Json devices = Json::array();
   for (const pb::Outcome::Peaks& peaks : outcome.devices()) {
     devices.push_back(

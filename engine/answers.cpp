@@ -180,8 +180,9 @@ class Answerer {
 
   BatchLimits limits_by_retracing() {
     const auto limits = [&](Predictor& from) {
-      return from.simulator().can_change_batch() ? std::optional(from.batch_limits(at_own_sizes(asked_.batch)))
-                                                 : std::nullopt;
+      return from.simulator().can_change_batch()
+                 ? std::optional(from.batch_limits(at_own_sizes(asked_.batch)))
+                 : std::nullopt;
     };
     if (const auto rough = is_changed() ? afresh(asked_.batch, limits) : rough_limits()) {
       // From a trace this near the limit, on this card, there is next to nothing left to scale.
@@ -270,13 +271,15 @@ void add_with_runs(const Part& part, std::span<Answerer> answerers, SharedRuns& 
 
 }  // namespace
 
-std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> asked, const Inquiry& inquiry) {
+std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> asked,
+                                const Inquiry& inquiry) {
   std::vector<Job> jobs(asked.begin(), asked.end());
   std::vector<std::optional<SizeLimits>> size_limits(jobs.size());
   for_each_in_parallel(inquiry.max_size ? jobs.size() : 0, [&](size_t i) {
     const SizeLimits& found = size_limits[i].emplace(engine.predictor_for(jobs[i])->size_limits(
         engine.scenario_of(jobs[i]), inquiry.max_size.value()));
-    jobs[i].sizes.by_name.try_emplace(found.name, std::to_string(std::max<std::int64_t>(found.largest, 1)));
+    jobs[i].sizes.by_name.try_emplace(found.name,
+                                      std::to_string(std::max<std::int64_t>(found.largest, 1)));
   });
   if (inquiry.verify) require_program(engine.traced(), "--verify");
   if (inquiry.retrace) require_program(engine.traced(), "--retrace");

@@ -15,8 +15,8 @@ namespace vramcast {
 struct Inquiry {
   bool max_batch = false;
   std::optional<std::string> max_size;  // its name
-  bool verify = false;   // also run the program, on a card that can run out
-  bool retrace = false;  // answer from a new run
+  bool verify = false;                  // also run the program, on a card that can run out
+  bool retrace = false;                 // answer from a new run
   Say say;
   std::function<void(size_t job)> on_start;  // of each job that needs no run; from any thread
 };

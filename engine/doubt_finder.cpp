@@ -213,7 +213,8 @@ void DoubtFinder::about_training(const SizedRequests& sized, List& list) const {
                     /*is_warning=*/true});
   }
   if (!ran_to_its_end(outcome)) {
-    const bool saw_enough = !summary_.is_auto && summary_.steps >= 2 && outcome.ending() != pb::Outcome::OUT_OF_MEMORY;
+    const bool saw_enough =
+        !summary_.is_auto && summary_.steps >= 2 && outcome.ending() != pb::Outcome::OUT_OF_MEMORY;
     list.push_back(
         {DoubtId::kIncomplete,
          fmt::format(
@@ -296,8 +297,8 @@ void DoubtFinder::about_allocator(const AllocatorPlan& plan, Bytes used, List& l
 Doubt DoubtFinder::with_other_guesses(Doubt doubt, const SizedRequests& sized) const {
   ErrorBound bound = ErrorBound::moves_nothing();
   for (const pb::FurtherRuns::Variant& run : trace_.further_runs().guesses()) {
-    const Bytes moved = most_at_once(program_, sized.sizes.storages, simulator_.sizer().activations(),
-                                     trace_.events_size())
+    const Bytes moved = most_at_once(program_, sized.sizes.storages,
+                                     simulator_.sizer().activations(), trace_.events_size())
                             .times(std::abs(run.activations() - 1));
     const bool is_more = run.activations() > 1;
     bound.more = std::max({bound.more.value(), is_more ? moved : Bytes(), Bytes(run.more_bytes())});
@@ -335,8 +336,8 @@ void DoubtFinder::about_device(const SizedRequests& sized, const DevicePeaks& pe
   }
   if (trace_.provenance().world() > 1) list.push_back(about_ranks(program_));
   if (!summary_.guesses.empty()) {
-list.push_back(with_other_guesses(about_guesses(program_, summary_, used), sized));
-}
+    list.push_back(with_other_guesses(about_guesses(program_, summary_, used), sized));
+  }
   if (!summary_.unmodelled.empty()) {
     list.push_back({DoubtId::kUnmodelled,
                     "the virtual device refused " + joined(summary_.unmodelled, ", ") +

@@ -74,7 +74,8 @@ void Engine::rewrite(const Changes& changes, const Gpu& gpu, Rewritten& into) co
          std::abs(gap)});
   }
   // A rewrite's last steps may differ from each other, since the trace ends there.
-  changed.notes.may_leak = growth_per_step(recorded.program(), traced_sizes(recorded.program())) > Bytes();
+  changed.notes.may_leak =
+      growth_per_step(recorded.program(), traced_sizes(recorded.program())) > Bytes();
   into.trace = std::move(changed.trace);
   into.predictor.emplace(into.trace ? **into.trace : *trace_, *oracle_, changed.notes)
       .stands_for(traced(), changes);

@@ -44,7 +44,7 @@ struct Prediction {
   Scenario scenario;
   Verdict verdict = Verdict::kOom;
   std::optional<Bytes> margin;  // nothing if the capacity is not known
-  std::string covers;  // "the whole run"
+  std::string covers;           // "the whole run"
   std::string allocator_settings;
   // Of the run on this card; for one that fails, of the run with no limit. With several devices,
   // of the fullest.

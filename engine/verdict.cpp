@@ -128,8 +128,9 @@ bool Verdicts::was_seen_to_fail() const {
   const Bytes room(traced.device().capacity_bytes() - traced.device().unavailable_bytes());
   return !simulator_.is_imported() &&
          simulator_.program().trace().outcome().ending() == pb::Outcome::OUT_OF_MEMORY &&
-         scenario_.available() <= room && scenario_.batch >= traced.batch() && scenario_.sizes.empty() &&
-         trial_.has_traced_settings() && simulator_.changes().notes.empty();
+         scenario_.available() <= room && scenario_.batch >= traced.batch() &&
+         scenario_.sizes.empty() && trial_.has_traced_settings() &&
+         simulator_.changes().notes.empty();
 }
 
 bool Verdicts::always_succeeds(Bytes change) const {

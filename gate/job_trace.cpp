@@ -58,7 +58,7 @@ class Alarm {
 };
 
 pb::Trace run_program(const Source& source, const fs::path& output,
-                        const std::optional<fs::path>& servers) {
+                      const std::optional<fs::path>& servers) {
   Job job = source.run;
   if (!fs::is_directory(job.recipe.folder)) {
     throw InputError("its folder, {}, is not there", job.recipe.folder);

@@ -109,8 +109,9 @@ class SuiteReader {
       job.source.run = run_of(table, settings, job.configurations.front().gpus.front());
       for (const Configuration& one : job.configurations) {
         const Job& run = job.source.run;
-        job.source.asks_other_sizes |= one.job.changes.parts() > 1 ||
-                                       (one.job.sizes.batch && one.job.sizes.batch != run.sizes.batch);
+        job.source.asks_other_sizes |=
+            one.job.changes.parts() > 1 ||
+            (one.job.sizes.batch && one.job.sizes.batch != run.sizes.batch);
         job.source.asks_other_cards |= one.gpus != std::vector{run.machine.gpu};
       }
     }

@@ -44,7 +44,7 @@ struct Source {
   std::optional<std::filesystem::path> trace;  // then nothing is run
   std::map<std::string, std::string> environment;
   bool asks_other_sizes = false, asks_other_cards = false;  // some configuration does
-  std::int64_t timeout = 900;  // seconds
+  std::int64_t timeout = 900;                               // seconds
   Bytes host_memory = mebibytes(4096);
 };
 

@@ -27,9 +27,9 @@ inline constexpr std::int64_t kDefaultTimeLimit = 60;
 // A built-in workload, or else a command.
 struct Recipe {
   std::string workload;
-  std::vector<std::string> words;      // may hold {bs} and other placeholders
-  std::string folder;                  // of a command
-  std::int64_t steps = kAutoSteps;     // 0: until the program ends
+  std::vector<std::string> words;               // may hold {bs} and other placeholders
+  std::string folder;                           // of a command
+  std::int64_t steps = kAutoSteps;              // 0: until the program ends
   std::int64_t time_limit = kDefaultTimeLimit;  // in seconds
   bool counts_work = false;                     // in their place
   std::optional<std::int64_t> devices;

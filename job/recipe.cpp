@@ -133,7 +133,8 @@ pb::Recipe stored_recipe(const Job& job) {
   if (!own.words.empty()) recipe.set_folder(own.folder);
   add_to_recipe(job, recipe);
   if (own.steps != kAutoSteps || !own.workload.empty()) {
-    recipe.set_steps(static_cast<std::int32_t>(own.steps == kAutoSteps ? kWorkloadSteps : own.steps));
+    recipe.set_steps(
+        static_cast<std::int32_t>(own.steps == kAutoSteps ? kWorkloadSteps : own.steps));
   } else {
     recipe.set_time_limit(static_cast<std::int32_t>(own.time_limit));
     recipe.set_counts_work(own.counts_work);

@@ -98,6 +98,7 @@ constexpr auto kTraits = std::to_array<Row<Trait>>({
     {Trait::kCollectiveInPlace, "*c10d*allreduce_ *c10d*broadcast_ *c10d*barrier"},
     {Trait::kCommunicates, "c10d::* _c10d_functional::* ddp::* fsdp::*"},
     {Trait::kWithPeer, "c10d::send c10d::recv*"},
+    {Trait::kMultipliesInFp8, "_scaled_mm* _scaled_grouped_mm*"},
     {Trait::kGathersWeights, "fsdp::split_with_sizes_copy"},
 });
 

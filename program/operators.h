@@ -92,6 +92,7 @@ enum class Trait : std::uint8_t {
   kCollectiveInPlace,
   kCommunicates,
   kWithPeer,
+  kMultipliesInFp8,
   kGathersWeights,
   kCount,
 };

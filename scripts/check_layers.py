@@ -27,7 +27,10 @@ FACTS = [
 REPLAY = [
     *MODEL,
     *FACTS,
-    *(f"simulator/{one}/" for one in ("allocator", "batch", "imported", "laws", "replay", "workspaces")),
+    *(
+        f"simulator/{one}/"
+        for one in ("allocator", "batch", "imported", "laws", "replay", "workspaces")
+    ),
 ]
 ANSWERS = [*MODEL, "job/", "simulator/", "engine/"]
 MAY_USE = {

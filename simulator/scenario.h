@@ -15,7 +15,7 @@ struct Scenario {
   Bytes capacity;
   Bytes taken;                                    // by other processes
   std::int64_t batch = 0;                         // 0 only for a trace that does not know its own
-  std::map<std::string, std::string> sizes;  // by name, as they were typed
+  std::map<std::string, std::string> sizes;       // by name, as they were typed
   std::optional<std::string> allocator_settings;  // in place of the traced ones
   LoadedCode loaded;
   bool has_display = false;    // whose usual share is part of `taken`

@@ -101,7 +101,8 @@ void Simulator::require_batch() {
 
 SizedRequests Simulator::sized_for(const Scenario& scenario, Effort effort) {
   growth_for(scenario);
-  return sizer_.size(*scenario.gpu, part_of(scenario.batch), other_sizes(program_.trace(), scenario.sizes), effort);
+  return sizer_.size(*scenario.gpu, part_of(scenario.batch),
+                     other_sizes(program_.trace(), scenario.sizes), effort);
 }
 
 JobSize Simulator::size_of(const Scenario& scenario) {

@@ -20,7 +20,8 @@ struct Attention {
   std::int64_t width = 1, tokens = 1;
 };
 
-std::optional<Attention> attention_of(const Program& program, const Call& call, double batch_ratio) {
+std::optional<Attention> attention_of(const Program& program, const Call& call,
+                                      double batch_ratio) {
   const std::vector<TensorUse> operands = program.tensors(call.begin->arguments());
   if (operands.size() < 2 || operands[0].tensor->sizes_size() < 2 ||
       operands[1].tensor->sizes_size() < 2) {
@@ -46,7 +47,8 @@ Bytes on_math_backend(const Program& program, std::span<const Call* const> calls
     if (!one) continue;
     Bytes& kept = kept_by_step[call->place.step];
     if (call->place.phase != pb::VALIDATION) {
-      kept = std::min(kept + one->scores.times(9) + one->queries.times(3 * sizeof(float)), kLargestSize);
+      kept = std::min(kept + one->scores.times(9) + one->queries.times(3 * sizeof(float)),
+                      kLargestSize);
     }
     most_kept = std::max(most_kept, kept);
     working = std::max(working, one->scores.times(3 * sizeof(float)));
@@ -60,14 +62,8 @@ bool differs(const pb::FurtherRuns::Variant& variant) {
 
 }  // namespace
 
-bool multiplies_in_fp8(const pb::Trace& trace) {
-  return std::ranges::any_of(trace.operators(), [](const pb::Operator& op) {
-    return op.name().starts_with("aten::_scaled_mm") || op.name().starts_with("aten::_scaled_grouped_mm");
-  });
-}
-
 CardDoubts::CardDoubts(Simulator& simulator)
-    : simulator_(simulator), has_fp8_(multiplies_in_fp8(trace_)) {
+    : simulator_(simulator), has_fp8_(program_.has_operator(Trait::kMultipliesInFp8)) {
   for (const Call& call : program_.calls()) {
     // Flash attention is given padded heads, so their width is taken from the program's own call.
     const Call& around = program_.call(call.place.call);
@@ -96,9 +92,10 @@ void CardDoubts::add(const Scenario& scenario, const SizedRequests& sized, List&
 void CardDoubts::about_variant(const pb::FurtherRuns::Variant& variant, const SizedRequests& sized,
                                List& list) const {
   if (!variant.failure().empty()) {
-    list.push_back({DoubtId::kCannotRun,
-                    fmt::format("on a virtual {} the program fails: {}", variant.gpu(), variant.failure()),
-                    ErrorBound::unknown(), /*is_warning=*/true});
+    list.push_back(
+        {DoubtId::kCannotRun,
+         fmt::format("on a virtual {} the program fails: {}", variant.gpu(), variant.failure()),
+         ErrorBound::unknown(), /*is_warning=*/true});
     return;
   }
   const ChangeNotes& changes = simulator_.changes();
@@ -129,21 +126,23 @@ void CardDoubts::about_questions(const Scenario& scenario, List& list) const {
   const pb::Device& device = trace_.provenance().device();
   const auto& cards = trace_.further_runs().cards();
   const auto* variant = variant_for(trace_, scenario.gpu->card.compute_capability);
-  const bool is_traced_card = scenario.gpu->id == gpu_label(device) &&
-                              scenario.capacity == Bytes(device.capacity_bytes());
+  const bool is_traced_card =
+      scenario.gpu->id == gpu_label(device) && scenario.capacity == Bytes(device.capacity_bytes());
   const bool was_run = variant != nullptr && variant->gpu() == scenario.gpu->id &&
                        scenario.capacity == scenario.gpu->capacity();
   if (is_traced_card || was_run) return;
-  const bool is_same_architecture = scenario.gpu->card.compute_capability == device.compute_capability();
+  const bool is_same_architecture =
+      scenario.gpu->card.compute_capability == device.compute_capability();
   // Attention's kernels account for small differences.
   const double noise = fused_.empty() && math_.empty() ? 0 : rules().other_architecture_error;
   const bool has_branched = std::ranges::any_of(cards, [&](const auto& one) {
     return differs(one) && (!one.failure().empty() || std::abs(one.activations() - 1) > noise);
   });
   for (const pb::Coverage::CardQuestion& question : trace_.coverage().card_questions()) {
-    const bool is_open = cards.empty()
-                             ? question.is_users() && (question.is_of_model() || !is_same_architecture)
-                             : question.is_of_model() && has_branched && (question.is_users() || noise == 0);
+    const bool is_open =
+        cards.empty()
+            ? question.is_users() && (question.is_of_model() || !is_same_architecture)
+            : question.is_of_model() && has_branched && (question.is_users() || noise == 0);
     if (!is_open) continue;
     list.push_back({DoubtId::kAsksCard,
                     fmt::format("the program asks about its card at {}, and may act otherwise on "

@@ -29,6 +29,4 @@ class CardDoubts {
   bool has_fp8_ = false;
 };
 
-bool multiplies_in_fp8(const pb::Trace& trace);
-
 }  // namespace vramcast

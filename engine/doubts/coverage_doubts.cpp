@@ -30,7 +30,9 @@ double tail_excess(const pb::Coverage::Tail& tail) {
   if (count < 1 || tail.largest(count) == 0) return 0;
   double index = 0;
   for (const std::int64_t size : tail.largest()) {
-    index += std::log(std::max(static_cast<double>(size) / static_cast<double>(tail.largest(count)), 1.0)) / count;
+    index += std::log(std::max(static_cast<double>(size) / static_cast<double>(tail.largest(count)),
+                               1.0)) /
+             count;
   }
   const double share = static_cast<double>(tail.unseen()) / static_cast<double>(tail.seen() + 1);
   return std::pow(1 + kOdds * share, index) - 1;
@@ -44,8 +46,9 @@ void CoverageDoubts::add(const SizedRequests& sized, const DevicePeaks& peaks,
     list.push_back({DoubtId::kUnseen, "the run did not reach " + joined(unseen, ", nor "),
                     ErrorBound::unknown(), /*is_warning=*/true});
   }
-  for (const auto& doubt : {about_growth(sized), about_collector(sized, peaks),
-                            about_tails(sized, peaks), about_later_inputs(sized, peaks), about_other_draws(sized)}) {
+  for (const auto& doubt :
+       {about_growth(sized), about_collector(sized, peaks), about_tails(sized, peaks),
+        about_later_inputs(sized, peaks), about_other_draws(sized)}) {
     if (doubt) list.push_back(*doubt);
   }
   if (summary.repeated_passes > 0) {
@@ -65,10 +68,10 @@ void CoverageDoubts::add(const SizedRequests& sized, const DevicePeaks& peaks,
 std::optional<Doubt> CoverageDoubts::about_growth(const SizedRequests& sized) const {
   if (coverage_.piled_bytes() > 0 && simulator_.summary().reached_end) {
     const Bytes piled = Bytes(coverage_.piled_bytes()).times(most_growth(sized));
-    return Doubt{DoubtId::kGrowth,
-                 fmt::format("the steps that were passed over would have kept another {}",
-                             to_string(piled)),
-                 ErrorBound::up_to(piled)};
+    return Doubt{
+        DoubtId::kGrowth,
+        fmt::format("the steps that were passed over would have kept another {}", to_string(piled)),
+        ErrorBound::up_to(piled)};
   }
   if (simulator_.summary().reached_end || !simulator_.changes().may_leak) return std::nullopt;
   const Bytes growth = growth_per_step(program_, sized.sizes.storages);
@@ -88,12 +91,13 @@ std::optional<Doubt> CoverageDoubts::about_collector(const SizedRequests& sized,
   const Bytes most = Bytes(*std::ranges::max_element(freed)).times(most_growth(sized));
   const bool matters = most > peaks.allocated.times(rules().capacity_error);
   const bool saw_all = simulator_.summary().reached_end && !coverage_.has_passed_over();
-  return Doubt{DoubtId::kCollector,
-               fmt::format("tensors in reference cycles wait for Python's collector, which freed up "
-                           "to {} at a time, and runs at other moments in each run",
-                           to_string(most)),
-               ErrorBound(matters && !saw_all ? std::nullopt : std::optional(most), Bytes()),
-               /*is_warning=*/matters};
+  return Doubt{
+      DoubtId::kCollector,
+      fmt::format("tensors in reference cycles wait for Python's collector, which freed up "
+                  "to {} at a time, and runs at other moments in each run",
+                  to_string(most)),
+      ErrorBound(matters && !saw_all ? std::nullopt : std::optional(most), Bytes()),
+      /*is_warning=*/matters};
 }
 
 std::optional<Doubt> CoverageDoubts::about_tails(const SizedRequests& sized,

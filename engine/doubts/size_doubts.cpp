@@ -40,8 +40,8 @@ class SizeDoubts {
     about_misses("the batch size", [&](StorageId id) {
       const Law* law = simulator_.sizer().batch_law(id);
       // Sizes that the data decides are never the same twice, though the operators show their law.
-      const bool is_confirmed = law == nullptr || (degree_of(*law) == growth().degree(id) &&
-                                                   simulator_.inputs().vary());
+      const bool is_confirmed =
+          law == nullptr || (degree_of(*law) == growth().degree(id) && simulator_.inputs().vary());
       return is_confirmed ? 0 : law->error();
     });
   }
@@ -50,12 +50,14 @@ class SizeDoubts {
     const pb::Trace& trace = program_.trace();
     const std::int64_t traced = trace.further_runs().sizes(size.index).value();
     ErrorBound bound = ErrorBound::either_way(used_.times(rules().measured_size_error));
-    std::string text = fmt::format("scaled from the trace at {}={}, by measured laws", size.name, traced);
+    std::string text =
+        fmt::format("scaled from the trace at {}={}, by measured laws", size.name, traced);
     const bool has_other_kernel = simulator_.changes().changes_attention ||
                                   sized_.card_factor > 1 + rules().other_architecture_error;
     if (has_other_kernel) {
       text += ", which are not those of this card's attention";
-      bound = size.ratio > 1 ? ErrorBound::unknown() : ErrorBound(bound.more, used_.times(1 - size.ratio));
+      bound = size.ratio > 1 ? ErrorBound::unknown()
+                             : ErrorBound(bound.more, used_.times(1 - size.ratio));
     }
     list_.push_back({DoubtId::kScale, text, bound});
     about_misses(size.name, [&](StorageId id) {
@@ -95,8 +97,7 @@ class SizeDoubts {
       return sized_.sizes.storages[id].times(share(static_cast<StorageId>(id)));
     });
     if (missed <= used_.times(rules().measured_batch_error)) return;
-    list_.push_back({DoubtId::kLaws,
-                     fmt::format("some storages follow no exact law in {}", name),
+    list_.push_back({DoubtId::kLaws, fmt::format("some storages follow no exact law in {}", name),
                      ErrorBound::either_way(missed)});
   }
 
@@ -137,8 +138,9 @@ class SizeDoubts {
     };
     const ErrorBound bound(difference(true), difference(false));
     if (bound.more.value() + bound.less <= least + least) return;
-    Doubt& doubt = list_.emplace_back(Doubt{
-        DoubtId::kBatchGuesses, "how a part of the trace follows the batch size is a guess", bound});
+    Doubt& doubt = list_.emplace_back(
+        Doubt{DoubtId::kBatchGuesses, "how a part of the trace follows the batch size is a guess",
+              bound});
     if (is_command_ && !takes_batch(simulator_.traced().recipe())) {
       doubt.own_remedy =
           "with {bs} in the command, as in `trace run --bs 32 -- python train.py -b {bs}`, it is "
@@ -149,7 +151,8 @@ class SizeDoubts {
   // Of a convolution or a reduction, which are sized by rules of their own.
   [[nodiscard]] bool is_workspace(StorageId id) const {
     const Call& call = program_.call(program_.producer(id));
-    return !program_.storages()[id].is_operand && (call.is(Trait::kOfConvolution) || call.is(Trait::kSums));
+    return !program_.storages()[id].is_operand &&
+           (call.is(Trait::kOfConvolution) || call.is(Trait::kSums));
   }
 
   Simulator& simulator_;

@@ -11,7 +11,8 @@ namespace {
 
 // A run on a card that can run out is a test of that one job, and one that computes is slow.
 bool may_run_further(const TraceRequest& first) {
-  return !is_real_run(first) && !first.recipe.compute() && !(first.is_virtual && first.card.enforced != 0);
+  return !is_real_run(first) && !first.recipe.compute() &&
+         !(first.is_virtual && first.card.enforced != 0);
 }
 
 TraceRequest further_request(const TraceRequest& first, const pb::Trace& trace) {
@@ -41,7 +42,8 @@ TraceRequest further_request(const TraceRequest& first, const pb::Trace& trace) 
 }  // namespace
 
 bool foresees_further_runs(const TraceRequest& first) {
-  return may_run_further(first) && (takes_batch(first.recipe) || !named_sizes(first.recipe).empty());
+  return may_run_further(first) &&
+         (takes_batch(first.recipe) || !named_sizes(first.recipe).empty());
 }
 
 bool add_further_runs(const TraceRequest& first, FurtherWishes wishes, const WorkerBudget& budget,

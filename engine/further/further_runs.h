@@ -19,8 +19,8 @@ struct FurtherWishes {
 };
 
 // Makes the runs, and gives each one's trace to the function, in order.
-using FurtherRunner = std::function<void(
-    std::span<const TraceRequest>, const std::function<void(size_t, const pb::Trace&)>&)>;
+using FurtherRunner = std::function<void(std::span<const TraceRequest>,
+                                         const std::function<void(size_t, const pb::Trace&)>&)>;
 
 // Whether any are to be expected after that run, so that it had better share its imports too.
 bool foresees_further_runs(const TraceRequest& first);

@@ -115,14 +115,18 @@ std::map<std::string, std::int64_t> sizes_to_measure(const TraceRequest& base) {
 
 std::vector<std::int64_t> other_values(std::int64_t traced, bool is_batch) {
   constexpr std::int64_t kLargestUnit = 32;
-  const std::int64_t unit = std::clamp<std::int64_t>(traced / 4, 1, std::min(traced & -traced, kLargestUnit));
-  const std::int64_t step = std::int64_t{1} << (std::bit_width(static_cast<std::uint64_t>(unit)) - 1);
+  const std::int64_t unit =
+      std::clamp<std::int64_t>(traced / 4, 1, std::min(traced & -traced, kLargestUnit));
+  const std::int64_t step = std::int64_t{1}
+                            << (std::bit_width(static_cast<std::uint64_t>(unit)) - 1);
   std::vector<std::int64_t> values;
   // In quarters. A far one shows a size that is padded; a length has a limit in many a model.
-  for (const std::int64_t quarters : is_batch ? std::array{16, 2, 6, 8, 12} : std::array{8, 2, 3, 1, 12}) {
+  for (const std::int64_t quarters :
+       is_batch ? std::array{16, 2, 6, 8, 12} : std::array{8, 2, 3, 1, 12}) {
     const std::int64_t value = (traced * quarters / 4 + step / 2) / step * step;
     // At 1, operators take other paths.
-    if (value > 1 && value != traced && value <= kLargestBatch && std::ranges::count(values, value) == 0) {
+    if (value > 1 && value != traced && value <= kLargestBatch &&
+        std::ranges::count(values, value) == 0) {
       values.push_back(value);
     }
   }
@@ -137,7 +141,8 @@ void measure_laws(const TraceRequest& base, const FurtherRunner& runner, pb::Tra
   std::deque<SizeRuns> measured;
   for (const auto& [name, value] : sizes) {
     SizeRuns& runs = measured.emplace_back(base, runner, traced, name, value);
-    if (!runs.measure(program.allocations().size(), std::ssize(program.step_ends()))) measured.pop_back();
+    if (!runs.measure(program.allocations().size(), std::ssize(program.step_ends())))
+      measured.pop_back();
   }
   pb::FurtherRuns& further = *trace.mutable_further_runs();
   for (const SizeRuns& runs : measured) *further.add_sizes() = runs.size;
@@ -147,7 +152,9 @@ void measure_laws(const TraceRequest& base, const FurtherRunner& runner, pb::Tra
     for (const SizeRuns& runs : measured) *growth.add_laws() = *runs.laws[id];
     const auto [place, is_new] = known.try_emplace(growth.SerializeAsString(), known.size() + 1);
     if (is_new) *further.add_growths() = growth;
-    trace.mutable_events(program.allocations()[id].event)->mutable_allocate()->set_growth(place->second);
+    trace.mutable_events(program.allocations()[id].event)
+        ->mutable_allocate()
+        ->set_growth(place->second);
   }
 }
 

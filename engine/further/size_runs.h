@@ -9,8 +9,8 @@ namespace vramcast {
 // `base` is the run whose sizes are changed.
 void measure_laws(const TraceRequest& base, const FurtherRunner& runner, pb::Trace& trace);
 
-// The values at which a size is run, in the order that they are tried. They keep what the traced one
-// is a multiple of, within reason, since a model may need that.
+// The values at which a size is run, in the order that they are tried. They keep what the traced
+// one is a multiple of, within reason, since a model may need that.
 std::vector<std::int64_t> other_values(std::int64_t traced, bool is_batch);
 
 }  // namespace vramcast

@@ -20,7 +20,8 @@ class Hashes {
     const pb::Trace& trace = program.trace();
     for (const pb::Frame& frame : trace.frames()) {
       const std::string& file = entry(trace.strings(), frame.file());
-      frames_.push_back(hash_of(frames_[frame.caller()], file.substr(file.rfind('/') + 1), frame.line()));
+      frames_.push_back(
+          hash_of(frames_[frame.caller()], file.substr(file.rfind('/') + 1), frame.line()));
       fills_pile_.push_back(fills_pile_[frame.caller()] || file == "vramcast/whole_run/piles.py");
     }
     for (const pb::Module& module : trace.modules()) {

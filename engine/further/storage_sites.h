@@ -31,7 +31,9 @@ class StorageSites {
     explicit Grouping(std::span<const StorageSites* const> runs);
     [[nodiscard]] bool is_pooled(SiteHash site) const { return pooled_.contains(site); }
     // Whether the runs differ in how many of its storages are alive at most.
-    [[nodiscard]] bool is_counted_otherwise(SiteHash group) const { return uneven_.contains(group); }
+    [[nodiscard]] bool is_counted_otherwise(SiteHash group) const {
+      return uneven_.contains(group);
+    }
     [[nodiscard]] SiteHash group(SiteHash site, std::uint32_t order) const;
 
    private:
@@ -55,7 +57,7 @@ class StorageSites {
   std::vector<Storage> storages_{1};
   std::vector<std::int64_t> history_;  // a storage as it is made, and its negative as it is freed
   std::unordered_map<SiteHash, std::uint32_t> counts_;  // the most in any pass
-  std::unordered_map<SiteHash, int> piles_;  // the most that are alive
+  std::unordered_map<SiteHash, int> piles_;             // the most that are alive
   bool has_filled_piles_ = false;  // --steps auto added to one, from a site of its own
 };
 

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <set>
 
-#include "engine/doubts/card_doubts.h"
 #include "program/model_inputs.h"
 #include "program/storages.h"
 #include "proto/trace_summary.h"
@@ -94,7 +93,7 @@ void try_other_cards(const TraceRequest& base, const FurtherRunner& runner, pb::
     }
   }
   const auto& questions = trace.coverage().card_questions();
-  if (heads.empty() && questions.empty() && !multiplies_in_fp8(trace)) return;
+  if (heads.empty() && questions.empty() && !program.has_operator(Trait::kMultipliesInFp8)) return;
   // What the program itself does with the answer may come at any time.
   const bool is_late = has_late(program, heads) ||
                        std::ranges::any_of(questions, &pb::Coverage::CardQuestion::is_users);

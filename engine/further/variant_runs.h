@@ -2,8 +2,8 @@
 
 // Runs a traced program on other architectures, and with other guesses, and notes what changes.
 //
-// Three steps show the difference, unless what may cause it first happens later. Then the runs go to
-// the end, and are held against one more that differs in nothing.
+// Three steps show the difference, unless what may cause it first happens later. Then the runs go
+// to the end, and are held against one more that differs in nothing.
 
 #include "engine/further/further_runs.h"
 

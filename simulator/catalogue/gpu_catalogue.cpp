@@ -95,7 +95,8 @@ const Gpu* catalogued(const Card& card) {
   for (const Gpu& gpu : gpu_catalogue()) {
     // Drivers and error correction move a card's capacity by a few percent.
     if (gap(gpu) * 8 < card.capacity_bytes && gpu.card.multiprocessors == card.multiprocessors &&
-        distance(gpu, essence(card.name)) == 0 && (nearest == nullptr || gap(gpu) < gap(*nearest))) {
+        distance(gpu, essence(card.name)) == 0 &&
+        (nearest == nullptr || gap(gpu) < gap(*nearest))) {
       nearest = &gpu;
     }
   }

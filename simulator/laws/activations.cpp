@@ -18,9 +18,9 @@ std::vector<bool> find_activations(const Program& program) {
     const bool is_like_weight = facts.shape != nullptr && facts.shape->sizes_size() != 3 &&
                                 !facts.role && weight_sizes.contains(element_count(*facts.shape)) &&
                                 (facts.is_cached_cast() || place.phase != pb::FORWARD);
-    const bool is_workspace =
-        !facts.is_operand && place.call != CallId::kNone &&
-        !program.call(place.call).is(Trait::kOfAttention) && !program.call(place.call).is(Trait::kCompiled);
+    const bool is_workspace = !facts.is_operand && place.call != CallId::kNone &&
+                              !program.call(place.call).is(Trait::kOfAttention) &&
+                              !program.call(place.call).is(Trait::kCompiled);
     found[index_of(id)] = !facts.is_state() && !is_like_weight && !is_workspace &&
                           place.phase != pb::SETUP && place.phase != pb::OPTIMIZER;
   }

@@ -45,7 +45,8 @@ std::vector<OtherSize> other_sizes(const pb::Trace& trace,
     const std::int64_t value = parse_count(text, "--scale " + name, kLargestBatch);
     const std::int64_t traced = trace.further_runs().sizes(*index).value();
     if (value == traced) continue;
-    sizes.push_back({name, *index, value, static_cast<double>(value) / static_cast<double>(traced)});
+    sizes.push_back(
+        {name, *index, value, static_cast<double>(value) / static_cast<double>(traced)});
   }
   return sizes;
 }
@@ -63,13 +64,15 @@ std::span<const Architecture> architectures() {
 
 const Architecture& architecture_of_card(std::int64_t compute_capability) {
   const auto all = architectures();
-  return *(std::ranges::upper_bound(all.subspan(1), compute_capability, {}, &Architecture::from) - 1);
+  return *(std::ranges::upper_bound(all.subspan(1), compute_capability, {}, &Architecture::from) -
+           1);
 }
 
 const pb::FurtherRuns::Variant* variant_for(const pb::Trace& trace,
                                             std::int64_t compute_capability) {
   for (const pb::FurtherRuns::Variant& one : trace.further_runs().cards()) {
-    if (&architecture_of_card(one.compute_capability()) == &architecture_of_card(compute_capability))
+    if (&architecture_of_card(one.compute_capability()) ==
+        &architecture_of_card(compute_capability))
       return &one;
   }
   return nullptr;

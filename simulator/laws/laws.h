@@ -46,6 +46,7 @@ std::span<const Architecture> architectures();
 const Architecture& architecture_of_card(std::int64_t compute_capability);
 
 // The run on that architecture. Null if there was none, or if it is the traced one.
-const pb::FurtherRuns::Variant* variant_for(const pb::Trace& trace, std::int64_t compute_capability);
+const pb::FurtherRuns::Variant* variant_for(const pb::Trace& trace,
+                                            std::int64_t compute_capability);
 
 }  // namespace vramcast

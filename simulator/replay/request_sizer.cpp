@@ -54,7 +54,8 @@ const std::vector<bool>& RequestSizer::activations() {
 // have the first word, unless the law is steeper than they can tell.
 const Law* RequestSizer::batch_law(StorageId storage) {
   if (storage == StorageId::kNone) return nullptr;
-  const pb::Allocate& request = program_.trace().events(program_.allocation(storage).event).allocate();
+  const pb::Allocate& request =
+      program_.trace().events(program_.allocation(storage).event).allocate();
   const Law* law = law_of(program_.trace(), request, batch_index_);
   if (law == nullptr || !request.is_made_up() || !batch_analysis().found_batch()) return law;
   const int degree = batch_analysis().degree(storage);
@@ -63,13 +64,16 @@ const Law* RequestSizer::batch_law(StorageId storage) {
 
 double RequestSizer::factor_of(StorageId storage, const SizedRequests& sized) {
   const pb::Trace& trace = program_.trace();
-  double factor = sized.card_factor != 1 && activations()[index_of(storage)] ? sized.card_factor : 1;
+  double factor =
+      sized.card_factor != 1 && activations()[index_of(storage)] ? sized.card_factor : 1;
   if (sized.batch_ratio != 1) {
     const Law* law = batch_law(storage);
-    factor *= law == nullptr
-                  ? std::pow(sized.batch_ratio, batch_analysis().degree(storage))
-                  : factor_at(*law, sized.batch_ratio * static_cast<double>(
-                                        trace.further_runs().sizes(batch_index_.value()).value()));
+    factor *=
+        law == nullptr
+            ? std::pow(sized.batch_ratio, batch_analysis().degree(storage))
+            : factor_at(*law, sized.batch_ratio *
+                                  static_cast<double>(
+                                      trace.further_runs().sizes(batch_index_.value()).value()));
   }
   for (const OtherSize& size : sized.other_sizes) {
     const pb::Allocate& request = trace.events(program_.allocation(storage).event).allocate();
@@ -152,7 +156,8 @@ void RequestSizer::size_storages(const Gpu* other_gpu, SizedRequests& sized) {
     const double factor = factor_of(static_cast<StorageId>(sizes.size()), sized);
     sizes.push_back(std::max(allocation.bytes.times(factor), Bytes(1)));
   }
-  if (other_gpu != nullptr && other_gpu->card.compute_capability < kAmpere && sized.card_factor == 1) {
+  if (other_gpu != nullptr && other_gpu->card.compute_capability < kAmpere &&
+      sized.card_factor == 1) {
     for (const StorageId output : outputs_copied_from_efficient_attention(program_)) {
       sizes[index_of(output)] = sizes[index_of(output)].times(2);
     }

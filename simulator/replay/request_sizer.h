@@ -32,12 +32,10 @@ class RequestSizer {
  public:
   RequestSizer(const Program& program, const MemoryProgram& lowered, CudnnOracle& oracle,
                const ChangeNotes& changes)
-      : program_(program),
-        lowered_(lowered),
-        oracle_(oracle),
-        changes_(changes) {}
+      : program_(program), lowered_(lowered), oracle_(oracle), changes_(changes) {}
 
-  SizedRequests size(const Gpu& gpu, std::int64_t batch, std::vector<OtherSize> others, Effort effort);
+  SizedRequests size(const Gpu& gpu, std::int64_t batch, std::vector<OtherSize> others,
+                     Effort effort);
   SizedRequests as_recorded();
 
   // Made on first use: a replay at the traced batch size does not need it.

@@ -8,9 +8,20 @@ import re
 from pathlib import Path
 
 import pytest
-import verdicts
 
-from harness import GIB, MIB, PYTHON, SESSION_SERVERS, answer, assumption_names, info, refusal, run, simulate
+import verdicts
+from harness import (
+    GIB,
+    MIB,
+    PYTHON,
+    SESSION_SERVERS,
+    answer,
+    assumption_names,
+    info,
+    refusal,
+    run,
+    simulate,
+)
 
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -27,7 +38,14 @@ def trace(tmp_path):
     return make
 
 
-SCALING = {"triplet": 2048, "pdist": 65536, "triu": 4096, "repeat": 4096, "graph": 11000, "cdist": 4096}
+SCALING = {
+    "triplet": 2048,
+    "pdist": 65536,
+    "triu": 4096,
+    "repeat": 4096,
+    "graph": 11000,
+    "cdist": 4096,
+}
 
 
 @pytest.mark.parametrize("kind", SCALING)
@@ -65,12 +83,16 @@ def test_a_named_size_is_answered_from_the_file(script):
     program.run("--bs", 4, "--scale", "seq=128", arguments=["{bs}", "{seq}"], whole=True)
     asked = [program.trace, "--gpu", "t4", "--bs", 6, "--scale", "seq=5000"]
     predicted, fresh = simulate(*asked), simulate(*asked, "--retrace")
-    assert predicted["peak_allocated_bytes"] == pytest.approx(fresh["peak_allocated_bytes"], rel=0.005)
+    assert predicted["peak_allocated_bytes"] == pytest.approx(
+        fresh["peak_allocated_bytes"], rel=0.005
+    )
     limits = simulate(program.trace, "--gpu", "t4", "--max", "seq", "--verify")
     assert limits["verified"]["fits"]
     assert 0.95 * limits["max"]["largest"] <= limits["max"]["safe"] <= limits["max"]["largest"]
     beyond = f"seq={round(limits['max']['largest'] * 1.03)}"
-    assert not simulate(program.trace, "--gpu", "t4", "--scale", beyond, "--verify")["verified"]["fits"]
+    assert not simulate(program.trace, "--gpu", "t4", "--scale", beyond, "--verify")["verified"][
+        "fits"
+    ]
     assert "no laws for width" in refusal("simulate", program.trace, "--max", "width")
 
 
@@ -104,7 +126,11 @@ def test_the_safe_batch_really_runs(trace, kind):
 
 @pytest.mark.parametrize(
     ("flags", "command", "gpu"),
-    [("--bs 100000", "graphs_after_warmup", "2080ti"), ("--bs 40", "multiscale_late", "2070super"), ("--bs 1", "later_steps gather {bs}", "t4")],
+    [
+        ("--bs 100000", "graphs_after_warmup", "2080ti"),
+        ("--bs 40", "multiscale_late", "2070super"),
+        ("--bs 1", "later_steps gather {bs}", "t4"),
+    ],
 )
 def test_what_comes_after_three_steps_counts(trace, flags, command, gpu):
     assert simulate(trace(flags, command), "--gpu", gpu)["verdict"] == "oom"
@@ -182,7 +208,9 @@ def test_a_cost_of_labels_by_candidates_is_quadratic(trace):
     trace(card, f"ota_law_linear {round(failing * 1.25)}", expect=3)
 
 
-@pytest.mark.parametrize("name", ["teacher_after_burn_in", "worst_crowded_image", "named_image_size"])
+@pytest.mark.parametrize(
+    "name", ["teacher_after_burn_in", "worst_crowded_image", "named_image_size"]
+)
 def test_a_sample_of_the_corpus(name, tmp_path, monkeypatch):
     monkeypatch.setattr(verdicts, "TRUTHS", tmp_path)
     monkeypatch.setenv("VRAMCAST_SERVERS", os.environ[SESSION_SERVERS])

@@ -59,9 +59,10 @@ cufftResult cufftSetAutoAllocation(cufftHandle, int) { return CUFFT_SUCCESS; }
 cufftResult cufftSetWorkArea(cufftHandle, void*) { return CUFFT_SUCCESS; }
 
 // cuFFT's manual gives the work area as one complex copy of the data, and eight at worst.
-cufftResult cufftXtMakePlanMany(cufftHandle plan, int rank, long long* lengths, long long*, long long,
-                                long long, cudaDataType, long long*, long long, long long,
-                                cudaDataType, long long batch, size_t* bytes, cudaDataType type) {
+cufftResult cufftXtMakePlanMany(cufftHandle plan, int rank, long long* lengths, long long*,
+                                long long, long long, cudaDataType, long long*, long long,
+                                long long, cudaDataType, long long batch, size_t* bytes,
+                                cudaDataType type) {
   if (lengths == nullptr || bytes == nullptr) return CUFFT_INVALID_VALUE;
   notice(vramcast::NoticeKind::kApproximated, "cufftXtMakePlanMany");
   if (!take_capacity(current_device(), kPlanBytes)) return CUFFT_ALLOC_FAILED;

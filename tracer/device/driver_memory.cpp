@@ -111,7 +111,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
     return CUDA_ERROR_INVALID_VALUE;
   if (!take_capacity(kind->location.id, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
   *handle = new_handle_value();
-  Locked<Holders>()->by_handle[*handle] = std::make_shared<PhysicalMemory>(kind->location.id, bytes);
+  Locked<Holders>()->by_handle[*handle] =
+      std::make_shared<PhysicalMemory>(kind->location.id, bytes);
   return CUDA_SUCCESS;
 }
 
@@ -126,8 +127,8 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t /*offset*/,
   if (const CUresult status = check_range(address, bytes); status != CUDA_SUCCESS) return status;
   const Locked<Holders> holders;
   const auto held = holders->by_handle.find(handle);
-  const bool is_mapped = held != holders->by_handle.end() &&
-                         holders->by_address.emplace(address, held->second).second;
+  const bool is_mapped =
+      held != holders->by_handle.end() && holders->by_address.emplace(address, held->second).second;
   return is_mapped ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

@@ -53,14 +53,17 @@ std::vector<fs::path> cached_by_command() {
 
 std::optional<fs::path> servers_for(const TraceRequest& request) {
   // A run that is forked may have to begin again, so nothing that it does may be real.
-  if (!request.is_virtual || !request.kept.empty() || request.allows_uploads || request.allows_commands) return std::nullopt;
+  if (!request.is_virtual || !request.kept.empty() || request.allows_uploads ||
+      request.allows_commands)
+    return std::nullopt;
   if (environment_variable(kAfreshVariable)) return std::nullopt;
   // The tests name theirs, to share them between commands.
   return request.servers ? request.servers
                          : std::optional<fs::path>(environment_variable(kServersVariable));
 }
 
-ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_folder, bool moves_loops) {
+ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_folder,
+                              bool moves_loops) {
   if (!fs::exists(library_folder() / "libcuda.so.1")) {
     throw InputError("the virtual device is not in {}; run `make setup`",
                      library_folder().string());
@@ -108,9 +111,9 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
   process.environment["VRAMCAST_SEED"] =
       request.recipe.has_seed() ? std::to_string(request.recipe.seed()) : "";
   process.environment["VRAMCAST_TIME_LIMIT"] = std::to_string(request.recipe.time_limit());
-  process.environment["VRAMCAST_TOUR"] =
-      fmt::format("{} {} {}", request.is_brief ? "brief" : "",
-                  request.recipe.counts_work() ? "counts-work" : "", moves_loops ? "" : "every-turn");
+  process.environment["VRAMCAST_TOUR"] = fmt::format(
+      "{} {} {}", request.is_brief ? "brief" : "",
+      request.recipe.counts_work() ? "counts-work" : "", moves_loops ? "" : "every-turn");
   process.environment["VRAMCAST_LEANING"] = std::to_string(request.leaning);
   process.environment["VRAMCAST_VIRTUAL"] = request.is_virtual ? "1" : "0";
   process.environment.insert(request.settings.begin(), request.settings.end());

@@ -20,6 +20,6 @@ std::optional<std::filesystem::path> servers_for(const TraceRequest& request);
 // The command, and the variables that put the tracer into it and nothing else. Throws InputError
 // if the tracer is not installed.
 ProcessOptions traced_process(const TraceRequest& request, const std::filesystem::path& run_folder,
- bool moves_loops);
+                              bool moves_loops);
 
 }  // namespace vramcast

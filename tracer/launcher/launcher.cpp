@@ -126,7 +126,8 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
 
   std::optional<layer::Layer> files;
   if (!is_real_run(request)) files.emplace(run_folder.path(), exceptions_for(request, pending));
-  if (files && !request.allows_commands) files->commands().guard_from(run_folder.path() / "training");
+  if (files && !request.allows_commands)
+    files->commands().guard_from(run_folder.path() / "training");
   const CompiledCache compiled(cache_for_command() / "compiled");
   const DiskRoom layers_disk(run_folder.path());
   const Supervised run = supervise(process, files ? &*files : nullptr, request.host_memory,
@@ -155,7 +156,8 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
   settle_limits(request, exists(run_folder.path() / "training"), last);
   if (last.outcome().ending() == pb::Outcome::FAILED) {
     if (has_moved_loops && !request.is_brief) {
-      tell(request, "the program failed after steps were passed over, so it is run again with none");
+      tell(request,
+           "the program failed after steps were passed over, so it is run again with none");
       may = {.forks = false, .moves_loops = false};
       return std::nullopt;
     }
@@ -174,7 +176,8 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
   }
   auto earlier = pending.finish(last, request.is_shareable);
   return TraceResult{LoadedTrace(request.output), std::move(earlier), std::move(held_back),
- files ? files->commands().skipped() : std::vector<std::string>(), compiled.was_damaged()};
+                     files ? files->commands().skipped() : std::vector<std::string>(),
+                     compiled.was_damaged()};
 }
 
 }  // namespace

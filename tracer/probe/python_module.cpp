@@ -99,7 +99,8 @@ void define(py::module_& module) {
     enter_module({id, training, trainable}, tensors_within({args, keywords}));
   });
   module.def("forget_module", forget_module);
-  module.def("exit_module", [](py::handle result) { return exit_module(tensors_within({result})); });
+  module.def("exit_module",
+             [](py::handle result) { return exit_module(tensors_within({result})); });
 
   module.def("declare_parameter", [](const py::bytes& name, py::handle tensor) {
     declare(RoleKind::kParameter, name, tensor, py::none());

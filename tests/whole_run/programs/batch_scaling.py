@@ -1,11 +1,14 @@
 """Losses whose tensors grow faster than the batch. Arguments: the kind, and the batch size."""
+
 import sys
 
 import torch
 import torch.nn.functional as F
 
 case, n = sys.argv[1], int(sys.argv[2])
-model = torch.nn.Sequential(torch.nn.Linear(384, 1000), torch.nn.ReLU(), torch.nn.Linear(1000, 200)).cuda()
+model = torch.nn.Sequential(
+    torch.nn.Linear(384, 1000), torch.nn.ReLU(), torch.nn.Linear(1000, 200)
+).cuda()
 optimizer = torch.optim.AdamW(model.parameters())
 
 

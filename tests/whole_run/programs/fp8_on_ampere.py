@@ -1,5 +1,7 @@
 """A product in FP8, which older cards cannot do."""
+
 import torch
+
 model = torch.nn.Linear(256, 256).cuda()
 optimizer, one = torch.optim.SGD(model.parameters()), torch.ones((), device="cuda")
 for _ in range(3):

@@ -1,9 +1,12 @@
 """Five eager steps, then graphed and eager steps in turn."""
+
 import copy
 
 import torch
 
-eager = torch.nn.Sequential(*(m for _ in range(16) for m in (torch.nn.Linear(1024, 1024), torch.nn.ReLU()))).cuda()
+eager = torch.nn.Sequential(
+    *(m for _ in range(16) for m in (torch.nn.Linear(1024, 1024), torch.nn.ReLU()))
+).cuda()
 data = torch.empty(100_000, 1024, device="cuda")
 optimizer = torch.optim.SGD(eager.parameters(), lr=0.1)
 

@@ -1,4 +1,5 @@
 """A size, or a branch, that values decide. Arguments: the kind, and the batch size."""
+
 import sys
 
 import torch
@@ -17,11 +18,17 @@ class Experts(nn.Module):
     def forward(self, x):
         share, expert = self.router(x).softmax(-1).max(-1)
         place = (F.one_hot(expert, 8).cumsum(0) - 1).gather(1, expert[:, None])[:, 0]
-        padded = x.new_zeros(8, int(torch.bincount(expert).max()), 128).index_put((expert, place), x)
+        padded = x.new_zeros(8, int(torch.bincount(expert).max()), 128).index_put(
+            (expert, place), x
+        )
         return x + (F.gelu(padded @ self.weight) @ self.weight.mT)[expert, place] * share[:, None]
 
 
-model = (Experts() if case == "router" else nn.Sequential(nn.Linear(128, 1024), nn.GELU(), nn.Linear(1024, 128))).cuda()
+model = (
+    Experts()
+    if case == "router"
+    else nn.Sequential(nn.Linear(128, 1024), nn.GELU(), nn.Linear(1024, 128))
+).cuda()
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 for _ in range(4):
     x = (torch.randn(n, 128, device="cuda") + 1).requires_grad_()

@@ -1,5 +1,7 @@
 """Validation that joins every batch's logits on the GPU. Argument: the batch size."""
+
 import sys
+
 import torch
 from torch import nn
 

@@ -1,4 +1,5 @@
 """A new image size with every tenth batch."""
+
 import random
 
 import torch

@@ -1,4 +1,5 @@
 """A cost of labels by candidates, as in YOLO losses. Argument: the labels."""
+
 import sys
 
 import torch
@@ -9,7 +10,9 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 torch.manual_seed(0)
 for _ in range(3):
     scores = model(torch.rand(1, 3, 640, 640).cuda())
-    table = (torch.rand(labels, 6) * torch.tensor([0, 1, 1, 1, 1, 1])).cuda()  # column 0: which image
+    table = (
+        torch.rand(labels, 6) * torch.tensor([0, 1, 1, 1, 1, 1])
+    ).cuda()  # column 0: which image
     boxes, levels = table[table[:, 0] == 0], []
     for limit in (0.5, 0.6, 0.7):
         anchor = torch.arange(3.0, device="cuda").view(3, 1, 1).repeat(1, len(table), 1)

@@ -1,9 +1,19 @@
 """Holds 20 GiB outside PyTorch's allocator. Argument: how."""
-import ctypes as c, sys, threading, torch
+
+import ctypes as c
+import sys
+import threading
+
+import torch
+
 model = torch.nn.Linear(8, 8).cuda()
 cuda, size, address = c.CDLL(None), c.c_size_t(20 << 30), c.c_void_p()
+
+
 def allocate():
     assert cuda.cudaMalloc(c.byref(address), size) == 0
+
+
 if sys.argv[1] == "main":
     allocate()
 elif sys.argv[1] == "thread":

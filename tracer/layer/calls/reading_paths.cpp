@@ -121,8 +121,8 @@ void on_execute(const Call& call) {
   if (named.empty()) return;
   const Place program = call.locate();
   // It seems to succeed, since a failure would end many a program.
-  if (program.absence() == 0 && program.type == S_IFREG && ::access(program.at.c_str(), X_OK) == 0 &&
-      !call.layer().commands().allows(named)) {
+  if (program.absence() == 0 && program.type == S_IFREG &&
+      ::access(program.at.c_str(), X_OK) == 0 && !call.layer().commands().allows(named)) {
     tracee.call(SYS_exit_group, {});
   }
   const std::vector<std::string> words =

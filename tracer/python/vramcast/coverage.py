@@ -33,7 +33,7 @@ class Coverage:
         self.most_collected = 0  # bytes
         self._probe = probe
         self._recorder = recorder
-        self._before_collection: int | None = None
+        self._before_collection = 0  # live bytes, if it is one that counts
         self._asking_lines: set[tuple[str, int]] = set()
 
     def start(self) -> None:
@@ -66,11 +66,10 @@ class Coverage:
             # One that the program asks for comes at the same place in every run.
             is_automatic = gc.isenabled() and gc.get_count()[0] > gc.get_threshold()[0]
             live = self._probe.activity()[4]
-            self._before_collection = live if is_automatic and self.has_stepped else None
-        elif self._before_collection is not None:
-            if (freed := self._before_collection - self._probe.activity()[4]) > 0:
-                self.most_collected = max(self.most_collected, freed)
-                self._recorder.vramcast_collected(ctypes.c_int64(freed))
+            self._before_collection = live if is_automatic and self.has_stepped else 0
+        elif (freed := self._before_collection - self._probe.activity()[4]) > 0:
+            self.most_collected = max(self.most_collected, freed)
+            self._recorder.vramcast_collected(ctypes.c_int64(freed))
 
     def _noting(self, ask: Any) -> Any:
         @functools.wraps(ask)
@@ -91,7 +90,8 @@ class Coverage:
             return
         self._asking_lines.add(line)
         is_of_model = name in ("mem_get_info", "get_device_name") or (
-            name == "get_device_properties" and not {"total_memory", "name"}.isdisjoint(code.co_names)
+            name == "get_device_properties"
+            and not {"total_memory", "name"}.isdisjoint(code.co_names)
         )
         source = os.path.basename(file) + b":%d" % frame.f_lineno
         self._recorder.vramcast_card_question(source, origin == USER, is_of_model)

@@ -29,7 +29,8 @@ class RunOptions(TypedDict, total=False):
     size: int
     seq: int
     scale: str | Sequence[str]
-    steps: int | Literal["all"]
+    steps: int | Literal["auto", "all"]
+    time_limit: int
     devices: int
     compute: bool
     seed: int

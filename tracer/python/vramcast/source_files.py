@@ -35,8 +35,10 @@ def is_plumbing(path: str) -> bool:
     if path.startswith("<frozen") or (installed := _INSTALLED.fullmatch(real)) is None:
         return path.startswith("<frozen")
     is_standard = real == f"{_STANDARD}/{installed[1]}"
-    return is_standard or installed[1].startswith(("torch/", "vramcast/whole_run/")) or (
-        os.path.dirname(installed[1]) == "vramcast"
+    return (
+        is_standard
+        or installed[1].startswith(("torch/", "vramcast/whole_run/"))
+        or (os.path.dirname(installed[1]) == "vramcast")
     )
 
 

@@ -34,7 +34,9 @@ class Replay:
         self._given: dict[str, ModuleType] = {}
         self._places = {name: place for place, name in enumerate(sys.modules)}
         # Whichever of Cython's modules comes first makes these, and all the others share them.
-        own = (name for name in journal.imports if not name.startswith(("cython_runtime", "_cython_")))
+        own = (
+            name for name in journal.imports if not name.startswith(("cython_runtime", "_cython_"))
+        )
         self._hidden = {name: sys.modules.pop(name) for name in own if name in sys.modules}
         for one in self._waiting:
             for namespace, key, _ in one.attributes:

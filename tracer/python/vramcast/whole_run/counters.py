@@ -1,4 +1,4 @@
-"""Finds what moves alike in each round of a loop, among all that its frames can reach, and moves it.
+"""Finds what moves alike in each round of a loop, among all that its frames reach, and moves it.
 
 A counter is known by its path from the frame, and nothing here refers to the program's objects,
 which would keep their tensors alive.
@@ -34,7 +34,7 @@ _ATTRIBUTES = "vramcast: its attributes"  # of a dict that has some
 # The last two are tqdm's, and follow the clock.
 _SKIPPED = frozenset(("param_groups", "_parameters", "__builtins__", "last_print_n", "miniters"))
 _PLAIN_PACKAGES = frozenset(("argparse", "types", "collections", "__main__"))
-SIZED_ITERATORS = frozenset(type(iter(one)) for one in (range(0), range(2**64), [], ()))
+SIZED_ITERATORS = frozenset(map(type, (iter(range(0)), iter(range(2**64)), iter([]), iter(()))))
 
 
 class _Cell:
@@ -59,13 +59,15 @@ def _is_open(kind: type) -> bool:
     if package in ("torch", "numpy", "vramcast"):
         return home.startswith(("torch.optim", "torch.nn.modules.container", "torch.nn.parallel"))
     is_own = package in _PLAIN_PACKAGES or package not in sys.stdlib_module_names
-    is_opaque = issubclass(kind, type | torch.Tensor | torch.utils.data.dataloader._BaseDataLoaderIter)
+    is_opaque = issubclass(
+        kind, type | torch.Tensor | torch.utils.data.dataloader._BaseDataLoaderIter
+    )
     return is_own and not is_opaque and bool(kind.__dictoffset__)
 
 
 def _members(value: Any) -> Any:
     """A dict, a sequence or None, without running any code of the value's own."""
-    kind = type(value)
+    kind: Any = type(value)
     if issubclass(kind, dict | list | tuple | Slots):
         return value
     if kind is CellType:
@@ -109,10 +111,11 @@ def _draw_state(value: Any) -> Hashable | None:
     """Of a generator of random numbers."""
     if type(value) is random.Random:
         return hash(value.getstate())
-    if type(value).__module__.startswith("numpy.random"):
-        if bits := getattr(value, "bit_generator", getattr(value, "_bit_generator", None)):
-            state = bits.state["state"]
-            return (state["pos"], int(state["key"][0])) if "key" in state else str(state)
+    is_numpys = type(value).__module__.startswith("numpy.random")
+    bits = is_numpys and getattr(value, "bit_generator", getattr(value, "_bit_generator", None))
+    if bits:
+        state = bits.state["state"]
+        return (state["pos"], int(state["key"][0])) if "key" in state else str(state)
     return None
 
 
@@ -139,7 +142,7 @@ def _roots(frame: FrameType) -> dict[Hashable, Any]:
     numpy = sys.modules.get("numpy.random")
     roots: dict[Hashable, Any] = {
         "feeds": dict(loaders.feeds),
-        "generators": (random._inst, numpy and numpy.mtrand._rand),  # type: ignore[attr-defined]
+        "generators": (random._inst, numpy and numpy.mtrand._rand),
     }
     caller: FrameType | None = frame
     for depth in itertools.count():
@@ -157,7 +160,7 @@ def _roots(frame: FrameType) -> dict[Hashable, Any]:
 def _reachable(frame: FrameType) -> Iterator[tuple[Path, Any]]:
     """The nearest first."""
     waiting: collections.deque[tuple[Path, Any]] = collections.deque([((), _roots(frame))])
-    seen = {}  # which holds them, so that no id() is used twice
+    seen: dict[int, Any] = {}  # which holds them, so that no id() is used twice
     while waiting and len(seen) < _MOST_OBJECTS:
         path, members = waiting.popleft()
         for key, value in _items(members):
@@ -307,7 +310,8 @@ class Counters:
     def rounds_in_streams(self, frame: FrameType) -> int | None:
         """Until the first of the loaders and iterators that the loop takes from has run out."""
         rounds = [
-            (value.left if type(value) is loaders.Feed else -counter.reading) // counter.slope
+            ((value.left or 0) if type(value) is loaders.Feed else -counter.reading)
+            // counter.slope
             for _, counter, value, _ in self._moving(frame)
             if counter.is_stream and counter.slope > 0 and value is not None
         ]

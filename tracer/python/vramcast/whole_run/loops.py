@@ -58,7 +58,9 @@ class Site:
         code = frame.f_code
         self.name = f"{os.path.basename(code.co_filename)}:{loop.line}"
         self.has_exit = loop.has_exit
-        self.reads_clock = not {"time", "monotonic", "perf_counter", "now"}.isdisjoint(code.co_names)
+        self.reads_clock = not {"time", "monotonic", "perf_counter", "now"}.isdisjoint(
+            code.co_names
+        )
         self.known = Known()
         self.runs = 0
         self.turns = self.steps = 0  # of its latest run
@@ -219,7 +221,9 @@ class Loop:
             return True  # its turns begin in the middle, so one may have been decided before
         if pace.quiet < (1 if pace.is_epochs else min(2, since_landing)):
             return self._guide.budget.is_curious() or since_landing < 3
-        is_irregular = counters.has_drawn or pace.is_epochs or (pace.is_uneven and since_landing > 2)
+        is_irregular = (
+            counters.has_drawn or pace.is_epochs or (pace.is_uneven and since_landing > 2)
+        )
         return is_irregular and self._is_curious()
 
     def _rounds_to_pass(self, frame: FrameType, left: int | None, counters: Counters) -> int:
@@ -266,7 +270,11 @@ class Loop:
             has_end = self._calendar.last_threshold() is not None and site.has_exit
             turns = self.items.pass_over(turns, self.stride, guide.budget, has_end=has_end)
             if self.items.unseen:
-                site.seen, site.unseen, site.top = self.items.seen, self.items.unseen, self.items.top
+                site.seen, site.unseen, site.top = (
+                    self.items.seen,
+                    self.items.unseen,
+                    self.items.top,
+                )
         if turns == 0:
             return 0
         rounds = turns // self.stride

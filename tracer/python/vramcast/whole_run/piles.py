@@ -17,7 +17,7 @@ def _is_kept(value: Any) -> bool:
 
 
 def _like(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
-    """Whole numbers may be used as indices. Floats are left unknown, and so cost the host nothing."""
+    """Whole numbers may be used as indices. Floats are left unknown, which costs nothing."""
     return tensor.new_empty(shape) if tensor.is_floating_point() else tensor.new_zeros(shape)
 
 

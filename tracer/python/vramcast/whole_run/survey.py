@@ -1,7 +1,7 @@
 """Looks through the batches that a DataLoader has yet to give, for the largest.
 
 Only batches that its own sampler makes are tried, so none is larger than a real one could be. Where
-the data set lists its samples' lengths or labels, the batches that rank highest by those come first.
+the data set lists its samples' lengths or labels, the highest batches by those come first.
 """
 
 from __future__ import annotations
@@ -42,6 +42,7 @@ def _listed_sizes(data: Any, has_time: Callable[[], bool]) -> Iterator[Sequence[
         for sizes in _listed_sizes(data.dataset, has_time):
             yield [sizes[index] for index in data.indices]
         return
+    members: dict[str, Any]
     members = {"": data} if isinstance(data, list | tuple) else getattr(data, "__dict__", {})
     for name, member in members.items():
         is_vector = getattr(member, "ndim", 0) == 1 and not getattr(member, "is_cuda", False)
@@ -98,7 +99,8 @@ class Survey:
             for measure in (max, sum, lambda some: max(some) * len(some)):
                 scores = list(map(measure, each))
                 likely.add(scores.index(max(scores)))
-        by_list, totals, full = 0, [], set()
+        by_list, totals = 0, []
+        full: set[tuple[float, ...]] = set()
         rest = (one for one in _scattered(len(batches)) if one not in likely)
         for number in itertools.chain(sorted(likely), rest):
             batch = load(iterator, batches[number])

@@ -128,7 +128,7 @@ class Tour:
         self._live = self.mark().live_bytes
 
     def stop(self, unseen: str | None) -> None:
-        """`unseen` is what the program would have done next, unless that is only more of the same."""
+        """`unseen` is what the program would have done next, unless it is more of the same."""
         if unseen is not None:
             self._coverage.add_unseen(unseen)
             self._note_unread_data()
@@ -231,7 +231,9 @@ class Tour:
         self._coverage.set_passed_over(self._steps_passed_over, piled, self._has_passed_over)
         for site in sites:
             if site.unseen:
-                self._coverage.add_tail(f"the loop at {site.name}", site.seen, site.unseen, site.top)
+                self._coverage.add_tail(
+                    f"the loop at {site.name}", site.seen, site.unseen, site.top
+                )
         for survey, name in loaders.surveys.values():
             if survey.unseen > 0 and self._has_passed_over:
                 self._coverage.add_tail(f"a {name}", survey.seen, survey.unseen, survey.top)

@@ -240,7 +240,7 @@ def _truth(own: Any) -> bool:
 def _keys_at_hand(frame: FrameType) -> Iterator[int]:
     """Of the dicts and sets that the frame has, or that its objects have under a name it uses."""
     code, slots = frame.f_code, Slots(frame)
-    level = [*code.co_consts, *map(frame.f_globals.get, code.co_names)]
+    level: list[Any] = [*code.co_consts, *map(frame.f_globals.get, code.co_names)]
     level += [slots[i] for i in range(len(slots))]
     for _ in range(3):
         for one in level:
