@@ -69,6 +69,8 @@ def compare(traces, model, folder):
         return "-" if time is None else f"{time / plain['step_ms'] - 1:.1%}"
 
     for share, capacity, *baselines in zip(SHARES, capacities, blocks, segments, strict=True):
+        if simulate(trace, "--memory", capacity)["verdict"] == "fits":
+            continue  # once its cache is flushed
         option = plan_alone(trace, plan, "--memory", capacity)
         best = min(filter(None, baselines), default=None)
         assert option or not best

@@ -1,8 +1,9 @@
 """Each doubt has its bytes, and one that has no bound rules `fits` out."""
 
 import pytest
+import tomllib
 
-from harness import SAMPLE, answer, run, simulate
+from harness import ROOT, SAMPLE, answer, run, simulate
 
 
 def doubts_of(result):
@@ -12,8 +13,12 @@ def doubts_of(result):
 def test_the_doubts_add_up_to_the_range():
     result = simulate(SAMPLE, "--bs", 8, "--amp", "fp16")
     doubts, (low, high) = result["doubts"], result["range_bytes"]
-    assert high == result["peak_device_bytes"] + sum(one["more_bytes"] for one in doubts)
-    assert low == result["peak_device_bytes"] - sum(one["less_bytes"] for one in doubts)
+    # The reserved peak of a roomy card is less sure than the capacity that the job needs.
+    stated = tomllib.loads((ROOT / "simulator/rules.toml").read_text())["error"]
+    wider = (stated["virtual_device"] - stated["smallest_capacity"]) * result["peak_reserved_bytes"]
+    more, less = (sum(one[side] for one in doubts) for side in ("more_bytes", "less_bytes"))
+    assert high == pytest.approx(result["peak_device_bytes"] + more + wider, abs=1)
+    assert low == pytest.approx(result["peak_device_bytes"] - less - wider, abs=1)
     assert [one["id"] for one in doubts] == [one.split(":")[0] for one in result["assumptions"]]
     assert doubts_of(result)["batch"]["remedy"] == "--retrace runs the program instead"
     assert answer("explain", SAMPLE, "--bs", 8, "--amp", "fp16")["doubts"] == doubts

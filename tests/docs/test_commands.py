@@ -111,6 +111,10 @@ class Reader:
         recipe = trace.provenance.recipe
         recipe.workload, recipe.folder = b"", bytes(self.folder)
         recipe.command.extend(one.encode() for one in ["true", *words[at:]])
+        for flag, value in itertools.pairwise(words[:at]):
+            if flag == "--scale":
+                size, _, traced = value.partition("=")
+                trace.further_runs.sizes.add(name=size.encode(), value=int(traced))
         name = words[words.index("-o") + 1] if "-o" in words[:at] else "own.vtrace"
         write_trace(self.folder / name, trace)
         self.has_program = False

@@ -22,7 +22,10 @@ TEST(GpuCatalogue, ForgivesCaseSpacesAndVendorWords) {
 TEST(GpuCatalogue, EveryNameLeadsToItsOwnCard) {
   for (const Gpu& gpu : gpu_catalogue()) {
     EXPECT_EQ(&find_gpu(gpu.id), &gpu);
-    EXPECT_EQ(&find_gpu(gpu.card.name), &gpu);
+    // A card whose ECC can be turned off has two entries, and its name means the smaller.
+    const std::string with_ecc = gpu.id.substr(0, gpu.id.find("-no-ecc"));
+    EXPECT_EQ(find_gpu(gpu.card.name).id, with_ecc);
+    EXPECT_LE(find_gpu(gpu.card.name).capacity(), gpu.capacity());
     for (const std::string& alias : gpu.aliases) EXPECT_EQ(&find_gpu(alias), &gpu);
     EXPECT_EQ(encode_card(decode_card(encode_card(gpu.card)).value()), encode_card(gpu.card));
   }

@@ -32,6 +32,7 @@ const TypedOptions kEveryOption = {
     {"seq", {"128"}},
     {"scale", {"b=2,a = 1"}},
     {"steps", {"all"}},
+    {"time-limit", {"90"}},
     {"devices", {"2"}},
     {"compute", {"true"}},
     {"seed", {"0"}}};

@@ -65,8 +65,9 @@ TEST_F(OneAllocation, TheMarginIsWhatIsSpareOrShort) {
 
 TEST_F(OneAllocation, TheRangeHoldsTheError) {
   const Prediction prediction = with_spare(mebibytes(600));
-  EXPECT_EQ(prediction.device_high, kNeeded + gpu.context + error);
-  EXPECT_LE(prediction.device_low, kNeeded + gpu.context - error);
+  const Bytes of_peak = gpu.error + kNeeded.times(rules().virtual_device_error);
+  EXPECT_EQ(prediction.device_high, kNeeded + gpu.context + of_peak);
+  EXPECT_LE(prediction.device_low, kNeeded + gpu.context - of_peak);
 }
 
 TEST_F(OneAllocation, ADoubtWithNoBoundNeverFits) {

@@ -150,6 +150,26 @@ LATE = {
             train(batch.shape[1] * 1024)
         """,
     ),
+    "drawn in collation": (
+        5000,
+        """
+        import time
+        class Scales(Dataset):
+            calls, rows = 0, 8
+            def __init__(self): self.names = [f"{i}.jpg" for i in range(20_000)]
+            def __len__(self): return len(self.names)
+            def __getitem__(self, index):
+                time.sleep(0.02)
+                return index
+            def collate(self, _):
+                self.calls += 1
+                if self.calls % 25 == 0: self.rows = random.choice([8, 16, 24, 32, 40, 4096])
+                return torch.zeros(self.rows)
+        random.seed(0)
+        data = Scales()
+        for batch in DataLoader(data, 4, collate_fn=data.collate): train(len(batch) * 1024)
+        """,
+    ),
     "list of batches": (
         30_000,
         """
@@ -253,6 +273,22 @@ def test_what_the_time_limit_leaves_unseen_never_fits(script):
     assert len(result["coverage"]["unseen"]) == 2
     assert "--time-limit" in program.result.stderr
     assert "steps only" in run("simulate", program.trace, expect=1).stdout
+
+
+def test_compiling_is_not_counted_against_the_time_limit(script):
+    source = """
+        import time
+        def slow_compiler(graph, _):
+            time.sleep(4)
+            return graph
+        for step in range(10):
+            train()
+            if step == 4: model = torch.compile(model, backend=slow_compiler)
+        late()
+    """
+    found = info(traced(script, "import torch._dynamo\n" + textwrap.dedent(source), "--time-limit", 2).trace)
+    assert found["coverage"]["reached_end"]
+    assert found["peak_allocated_bytes"] >= GIB
 
 
 def test_a_program_that_only_waits_is_stopped(script):

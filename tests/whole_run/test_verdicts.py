@@ -129,7 +129,7 @@ def test_the_safe_batch_really_runs(trace, kind):
     [
         ("--bs 100000", "graphs_after_warmup", "2080ti"),
         ("--bs 40", "multiscale_late", "2070super"),
-        ("--bs 1", "later_steps gather {bs}", "t4"),
+        ("--bs 8", "later_steps gather {bs}", "t4"),
     ],
 )
 def test_what_comes_after_three_steps_counts(trace, flags, command, gpu):

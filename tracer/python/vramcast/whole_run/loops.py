@@ -282,10 +282,10 @@ class Loop:
         if not allocates:
             self._piled_bytes += pace.growth_over(rounds, self.turn // self.stride)
             site.piled_bytes = max(site.piled_bytes, self._piled_bytes)
-        is_open_ended = pace.top[0] not in pace.top[1:]  # and not one of a few sizes
+        is_open_ended = pace.top[0] > 1.01 * pace.top[1]  # and not one of a few sizes, or a limit
         if site.new_sizes > 2 and pace.is_uneven and is_open_ended and not pace.growth:
             if not site.top:
-                site.seen, site.top = pace.rounds, pace.top
+                site.seen, site.top = pace.rounds, pace.top[: max(pace.rounds // 2, 2)]
             site.unseen += rounds
         site.was_passed_over = True
         guide.passed_over(rounds * pace.steps)

@@ -12,10 +12,11 @@ import heapq
 import itertools
 import math
 import re
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from torch.utils.data import Subset
+from torch.utils.data import Subset, default_collate, default_convert
 from torch.utils.data.dataloader import _DatasetKind
 
 from vramcast.whole_run.budget import Budget
@@ -24,6 +25,10 @@ from vramcast.whole_run.outlines import Largest, outline_of, undrawn
 # Shares of the time that is left.
 _WHILE_ALIKE = 1 / 80
 _ONCE_THEY_DIFFER = 1 / 4
+
+# Where a collate_fn draws sizes.
+_MOST_ALIKE = 32  # calls, before it is taken not to
+_CHANGES = 32  # of size, since the last record
 
 _MOST_LISTED = 500_000  # samples
 _SIZE_NAMES = re.compile("len|size|dur|frame|count|token|num", re.IGNORECASE)
@@ -55,6 +60,24 @@ def _listed_sizes(data: Any, has_time: Callable[[], bool]) -> Iterator[Sequence[
             sizes = [_size_of(one) for one in itertools.takewhile(lambda _: has_time(), samples)]
         if len(sizes) == len(data) and min(sizes) != max(sizes):
             yield sizes
+
+
+def _rankings(
+    iterator: Any, batches: list[Any], has_time: Callable[[], bool]
+) -> Iterator[list[float]]:
+    """Each is a score for every batch."""
+    for sizes in _listed_sizes(iterator._dataset, has_time):
+        each = [[sizes[one] for one in _samples_in(iterator, batch)] for batch in batches]
+        for measure in (max, sum, lambda some: max(some) * len(some)):
+            yield list(map(measure, each))
+
+
+def _agrees(scores: list[float], totals: dict[int, int]) -> bool:
+    """A list may be of something else, such as the names of files."""
+    try:
+        return statistics.correlation([scores[one] for one in totals], [*totals.values()]) > 0.9
+    except statistics.StatisticsError:  # all are alike
+        return False
 
 
 def _scattered(count: int) -> Iterator[int]:
@@ -93,32 +116,54 @@ class Survey:
 
     def _look(self, iterator: Any, batches: list[Any], budget: Budget) -> None:
         briefly, at_length = budget.until(_WHILE_ALIKE), budget.until(_ONCE_THEY_DIFFER)
-        likely = set()
-        for sizes in _listed_sizes(iterator._dataset, at_length):
-            each = [[sizes[one] for one in _samples_in(iterator, batch)] for batch in batches]
-            for measure in (max, sum, lambda some: max(some) * len(some)):
-                scores = list(map(measure, each))
-                likely.add(scores.index(max(scores)))
-        by_list, totals = 0, []
+        rankings = list(_rankings(iterator, batches, at_length))
+        likely = {scores.index(max(scores)) for scores in rankings}
+        draws = self._collate_again(iterator, batches[0], budget, has_time=at_length, times=1)
+        has_time = budget.until(_WHILE_ALIKE) if draws else at_length
+        totals: dict[int, int] = {}
         full: set[tuple[float, ...]] = set()
+        is_foretold = False
         rest = (one for one in _scattered(len(batches)) if one not in likely)
         for number in itertools.chain(sorted(likely), rest):
-            batch = load(iterator, batches[number])
-            outline = outline_of(batch)
+            samples = _fetch(iterator, batches[number])
+            uncollated = outline_of(samples) if draws else None
+            batch = iterator._collate_fn(samples)
+            outline = uncollated or outline_of(batch)
             self.add(batch, batches[number])
-            totals.append(outline.total)
-            count = len(_samples_in(iterator, batches[number]))
-            budget.samples += count
+            budget.samples += len(_samples_in(iterator, batches[number]))
             if number != len(batches) - 1 and len(full) < 2:
                 full.add(outline.sizes)
-            by_list = max(totals) if number in likely else by_list
-            is_foretold = by_list >= max(totals[-1], self.top[0] if self.top else 0)
+            totals[number] = outline.total
             self.top = heapq.nlargest(TAIL, [*self.top, outline.total])
             self.seen += 1
+            if self.seen == len(likely) + TAIL:
+                is_foretold = any(_agrees(scores, totals) for scores in rankings)
+            is_foretold = is_foretold and max(totals[one] for one in likely) == self.top[0]
             differs = len(full) > 1 and not is_foretold
-            if self.seen > len(likely) + TAIL and not (at_length() if differs else briefly()):
+            if self.seen > len(likely) + TAIL and not (has_time() if differs else briefly()):
                 break
-        self.unseen = 0 if by_list >= self.top[0] else self.unseen - self.seen
+        self.unseen = 0 if is_foretold else self.unseen - self.seen
+        if draws:
+            largest = batches[max(totals, key=totals.__getitem__)]
+            self._collate_again(iterator, largest, budget, has_time=at_length, times=_CHANGES)
+
+    def _collate_again(
+        self, iterator: Any, indices: Any, budget: Budget, has_time: Callable[[], bool], times: int
+    ) -> bool:
+        """A `collate_fn` may draw a size. Whether it changed so many `times` with no new record."""
+        if iterator._collate_fn in (default_collate, default_convert):
+            return False
+        samples, last = _fetch(iterator, indices), None
+        alike = changes = 0
+        while alike < _MOST_ALIKE and changes < times and has_time():
+            batch = iterator._collate_fn(copy.deepcopy(samples))
+            budget.samples += len(_samples_in(iterator, indices)) // 8
+            total = outline_of(batch).total
+            is_change = last not in (None, total)
+            alike, last = 0 if is_change else alike + 1, total
+            is_record = self.add(batch, None)
+            changes = 0 if is_record and times > 1 else changes + is_change
+        return changes >= times
 
     def add(self, batch: Any, indices: Any) -> bool:
         """Whether it is among the largest. One that is on the GPU is not held, but loaded again."""
@@ -134,7 +179,11 @@ def _samples_in(iterator: Any, indices: Any) -> Sequence[Any]:
 
 def load(iterator: Any, indices: Any) -> Any:
     """One batch, in this process."""
+    return iterator._collate_fn(_fetch(iterator, indices))
+
+
+def _fetch(iterator: Any, indices: Any) -> Any:
     fetcher = _DatasetKind.create_fetcher(  # type: ignore[no-untyped-call]
-        _DatasetKind.Map, iterator._dataset, iterator._auto_collation, iterator._collate_fn, False
+        _DatasetKind.Map, iterator._dataset, iterator._auto_collation, lambda some: some, False
     )
     return fetcher.fetch(indices)

@@ -150,7 +150,8 @@ class Tour:
         self._beat(is_step=False)
 
     def _stop_when_idle(self) -> None:
-        time.sleep(self.budget.limit * _GRACE)
+        while (left := self.budget.limit * _GRACE - self.budget.spent()) > 0:
+            time.sleep(left + 0.5)
         while self._steps < _LEAST_STEPS or time.monotonic() - self._last_beat < 2:
             time.sleep(0.5)
         frame = sys._current_frames().get(self._thread)
