@@ -68,6 +68,13 @@ IDLE = {
         waiting = Adam(second.parameters())  # idle
         train(first, Adam(first.parameters()), steps=100)
     """,
+    "the model of a twin": """
+        import copy
+        first = build().cuda()
+        second = copy.deepcopy(first)
+        waiting = Adam(first.parameters())  # idle
+        train(second, Adam(second.parameters()))
+    """,
     "only the head trains": """
         model = build().cuda()
         whole = AdamW(model.parameters())  # idle
@@ -93,6 +100,13 @@ TRAINED = {
         for _ in range(2):
             train(model, AdamW(model[2].parameters()), steps=2)
         optimizer = AdamW(model[2].parameters())
+    """,
+    "a harness trains a copy": """
+        import copy
+        model = build().cuda()
+        own = SGD(model.parameters())
+        twin = copy.deepcopy(copy.deepcopy(model))
+        train(twin, SGD(twin.parameters()))
     """,
     "resumed, with steps left": """
         from torch.distributed.checkpoint.state_dict import get_state_dict

@@ -286,7 +286,9 @@ def test_compiling_is_not_counted_against_the_time_limit(script):
             if step == 4: model = torch.compile(model, backend=slow_compiler)
         late()
     """
-    found = info(traced(script, "import torch._dynamo\n" + textwrap.dedent(source), "--time-limit", 2).trace)
+    found = info(
+        traced(script, "import torch._dynamo\n" + textwrap.dedent(source), "--time-limit", 2).trace
+    )
     assert found["coverage"]["reached_end"]
     assert found["peak_allocated_bytes"] >= GIB
 

@@ -2,7 +2,8 @@
 
 A run with such an optimizer has not shown what training needs. But many an optimizer is never
 stepped and hides nothing: a framework wraps it, or the program builds another in its place. So one
-counts as used once its parameters are updated, by whichever optimizer.
+counts as used once its parameters are updated, by whichever optimizer, or later copies of them are,
+as in a benchmark's harness.
 
 A step with gradients is an update only if a backward pass can have made them. Programs also step
 with zeros: to allocate the state that a checkpoint is loaded into, or when every batch is skipped.
@@ -18,11 +19,11 @@ import contextlib
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.parameter import is_lazy
+from torch.nn.parameter import Parameter, is_lazy
 from torch.optim import Optimizer
 
 from vramcast.backward_passes import count_backward_passes
@@ -39,8 +40,12 @@ def _parameters(optimizer: Optimizer) -> list[Tensor]:
     return [one for group in groups for one in group["params"] if not is_lazy(one)]
 
 
+def _key(parameter: Tensor) -> _Key:
+    return _Key(id(parameter), tuple(parameter.shape))
+
+
 def _keys(optimizer: Optimizer) -> set[_Key]:
-    return {_Key(id(one), tuple(one.shape)) for one in _parameters(optimizer) if one.requires_grad}
+    return {_key(one) for one in _parameters(optimizer) if one.requires_grad}
 
 
 def _has_gradients(optimizer: Optimizer) -> bool:
@@ -56,10 +61,12 @@ class _Built:
 
     def __init__(self, optimizer: Optimizer, name: str, passes: int) -> None:
         self.name = name
+        self.kind = type(optimizer)
         self.optimizer = weakref.ref(optimizer)
         self.keys: set[_Key] = set()  # as last seen; a GAN freezes each model in turn
         self.was_on_gpu = False
         self.updated: set[_Key] = set()
+        self.originals: dict[_Key, _Key] = {}  # of the deep copies made since it was built
         # The backward passes that gave it nothing.
         self.earlier_passes = 0 if _has_gradients(optimizer) else passes
         self.versions_when_compiled: int | None = None
@@ -71,9 +78,14 @@ class _Built:
             self.keys = _keys(optimizer) or self.keys
             self.was_on_gpu |= any(one.is_cuda for one in _parameters(optimizer))
 
-    def is_covered_with(self, updated: set[_Key]) -> bool:
-        """Whether others have done its work, now that these parameters are updated too."""
+    def note_copy(self, original: _Key, copy: _Key) -> None:
+        self.originals[copy] = self.originals.get(original, original)
+
+    def is_covered_with(self, updated: set[_Key], kind: type) -> bool:
+        """Whether others have done its work, now that a `kind` has updated these parameters too."""
         self.look()
+        if kind is self.kind:
+            updated = {self.originals.get(one, one) for one in updated}
         self.updated |= updated & self.keys
         if self.optimizer() is not None:
             return bool(self.keys) and self.keys <= self.updated
@@ -105,6 +117,7 @@ class OptimizerUse:
         """Call it from the constructor, whose caller's line names the optimizer."""
         if not self._names:
             self._follow_compiled_steps()
+            self._follow_copies()
         name = f"{type(optimizer).__name__} at {os.path.basename(calling_line())}"
         # To step in backward each parameter has its own. They are one, as some get no gradient.
         has_one_parameter = len(_parameters(optimizer)) == 1
@@ -119,7 +132,7 @@ class OptimizerUse:
         self._unused[name] = [built]
         self._report(name, False)
         # One that is built again, as for a new learning rate, needs no more than the last did.
-        if built.is_covered_with(self._updated_by.get(type(optimizer), set())):
+        if built.is_covered_with(self._updated_by.get(built.kind, set()), built.kind):
             self._settle(name)
 
     @contextlib.contextmanager
@@ -154,6 +167,17 @@ class OptimizerUse:
     def _follows_backward(self, built: _Built) -> bool:
         return self._passes.count > built.earlier_passes
 
+    def _follow_copies(self) -> None:
+        copy_deeply: Any = Parameter.__deepcopy__
+
+        def copy_and_note(parameter: Parameter, memo: dict[int, Any]) -> Any:
+            copy = copy_deeply(parameter, memo)
+            for parts in self._unused.values() if type(copy) is Parameter else ():
+                parts[0].note_copy(_key(parameter), _key(copy))
+            return copy
+
+        Parameter.__deepcopy__ = copy_and_note  # type: ignore[method-assign, assignment]
+
     def _follow_compiled_steps(self) -> None:
         """Not before an optimizer is built, which is what imports the compiler."""
 
@@ -178,7 +202,7 @@ class OptimizerUse:
         updated = _keys(optimizer)
         self._updated_by.setdefault(type(optimizer), set()).update(updated)
         for name, parts in list(self._unused.items()) if updated else ():
-            if any(one.is_covered_with(updated) for one in parts):
+            if any(one.is_covered_with(updated, type(optimizer)) for one in parts):
                 self._settle(name)
 
     def _settle(self, name: str) -> None:

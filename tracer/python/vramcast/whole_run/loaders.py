@@ -20,10 +20,13 @@ from vramcast.whole_run.outlines import undrawn
 from vramcast.whole_run.survey import Survey, load
 
 _NOTHING: Any = object()
+_CHECKED = 2  # batches from workers that are held against the survey
 
 
 class Feed:
     """One pass over a loader. Its iterator owns it."""
+
+    given = 0  # batches, by all that can be indexed
 
     def __init__(self, iterator: Any) -> None:
         self.position = 0
@@ -36,6 +39,7 @@ class Feed:
         self._iterator = weakref.ref(iterator)
         self._has_passed_over = False
         self._survey: Survey | None = None
+        self._steady_count = 0
         self._due: list[Callable[[Any], Any]] = []
 
     @property
@@ -74,29 +78,39 @@ class Feed:
             batch = take(iterator)
         else:
             with undrawn():
-                batch = self._steady_batch(iterator, take(iterator), self._survey)
+                batch = self._steady_batch(iterator, take, self._survey)
         self.position += 1
+        Feed.given += self.can_be_indexed
         return batch
+
+    def _skip(self, iterator: Any) -> bool:
+        """In place of taking a batch. False once only those are left that workers have loaded."""
+        self._has_passed_over = True
+        return self.left is not None or next(iterator._sampler_iter, _NOTHING) is not _NOTHING
 
     def _stand_in(self, iterator: Any, take: Callable[[Any], Any], known: dict[Any, Any]) -> Any:
         if self.key not in known:
             known[self.key] = take(iterator)
-        elif self.left is not None:
-            self._has_passed_over = True
-        elif next(iterator._sampler_iter, _NOTHING) is _NOTHING:
-            return take(iterator)  # what its workers have loaded ahead
+        elif not self._skip(iterator):
+            return take(iterator)
         return known[self.key]
 
-    def _steady_batch(self, iterator: Any, own: Any, survey: Survey) -> Any:
-        if survey.add(own, None):
+    def _steady_batch(self, iterator: Any, take: Callable[[Any], Any], survey: Survey) -> Any:
+        # Workers have their own copy of the data set, which the program cannot change.
+        self._steady_count += 1
+        largest = survey.largest.batches()
+        is_known = iterator._num_workers and self._steady_count > _CHECKED and survey.seen > 0
+        own = _NOTHING if is_known and largest and self._skip(iterator) else take(iterator)
+        if own is not _NOTHING and survey.add(own, None):
             survey.is_outdated = survey.seen > 0
             return own
         if self._due:
             return self._due.pop()(iterator)
         if self.left == 1 and survey.last is not None:
             return load(iterator, survey.last) if self._has_passed_over else own
-        largest = survey.largest.batches()
-        return largest[0](iterator) if survey.largest.varies and largest else own
+        return (
+            largest[0](iterator) if own is _NOTHING or (survey.largest.varies and largest) else own
+        )
 
 
 feeds: weakref.WeakValueDictionary[Hashable, Feed] = weakref.WeakValueDictionary()  # the latest

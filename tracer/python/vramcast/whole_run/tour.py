@@ -171,7 +171,7 @@ class Tour:
         if has_trained and self.budget.spent() > self.budget.limit:
             self.stop(self._out_of_time(sys._getframe()))
         live, peak = self.mark().live_bytes, self._probe.take_peak()
-        taken = max(peak - min(live, self._live), 1)
+        taken = max(peak - min(live, self._live), self._peak * (_ALIKE - 1), 1)
         self._patterns.add((is_step, round(math.log(taken, _ALIKE))))
         self._live = live
         if peak > self._peak * 1.005:

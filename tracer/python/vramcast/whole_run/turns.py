@@ -61,6 +61,10 @@ def _left_in(source: Any) -> int | None:
     return source.left if isinstance(source, loaders.Feed) else operator.length_hint(source)
 
 
+def _is_indexed_feed(source: Any) -> bool:
+    return isinstance(source, loaders.Feed) and source.can_be_indexed
+
+
 class Items:
     """Of one run of a loop. `work` is what the GPU has been given so far."""
 
@@ -72,7 +76,7 @@ class Items:
         self._iterator = iterator
         self._has_only_counts = False
         self._work = work
-        self._uses_gpu = False
+        self._uses_gpu = self._has_loader = False
         self._numbers: list[Any] = []
         self._changes: list[list[Any]] = []  # of those, in the last two turns
         self._owed = 0  # turns that were passed over without taking their items
@@ -111,16 +115,13 @@ class Items:
         each = zip(own, others, slopes, strict=True)
         return _with_numbers(other, (count if slope else data for count, data, slope in each))
 
-    def _has_loader(self) -> bool:
-        sources = _sources(self._iterator, looks_into_generators=True)
-        return any(isinstance(one, loaders.Feed) and one.can_be_indexed for one in sources)
-
     def take(self, watch: Watch | None, stride: int, passed: int) -> Any:
         """The next, after `passed` turns that were not run. Its counts are watched."""
         item, self._next = self._next, _NOTHING
         if item is _NOTHING:
-            before = self._work()
+            before, given = self._work(), loaders.Feed.given
             item = next(self._iterator)
+            self._has_loader |= loaders.Feed.given != given
             self._uses_gpu |= self._work() != before
         numbers, slopes = _numbers(item), self._slopes()
         if len(numbers) == len(self._numbers):
@@ -131,7 +132,7 @@ class Items:
         else:
             self._changes = []
         self._numbers = numbers
-        if self._is_steady and not self._has_loader():
+        if self._is_steady and not self._has_loader:
             item = self._steady(item)
         if watch is None or not any(slopes := self._slopes()):
             return item
@@ -153,7 +154,8 @@ class Items:
 
         `has_end`: the loop will end by a count, even if its iterator is left behind.
         """
-        has_loader = self._has_loader()
+        sources = _sources(self._iterator, looks_into_generators=True)
+        has_loader = self._has_loader or any(map(_is_indexed_feed, sources))
         if self._uses_gpu and has_loader and self._leave_behind(turns, has_end=False):
             return turns
         has_time = budget.until(_FOR_TAKING)

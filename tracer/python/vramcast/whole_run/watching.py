@@ -158,8 +158,8 @@ def _applied(function: Callable[..., Any], left: Term, right: Term, value: Any =
 @functools.cache
 def _only_shows(module: object) -> bool:
     """Whether it is one that asks about a number only to print it, or to check it."""
-    package = str(module).partition(".")[0]
-    return package in ("tqdm", "rich", "json", "logging", "datetime", "vramcast")
+    parts = str(module).split(".")
+    return "tqdm" in parts or parts[0] in ("rich", "json", "logging", "datetime", "vramcast")
 
 
 def _ask(term: Term, *constants: Any) -> None:
