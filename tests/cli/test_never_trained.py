@@ -106,7 +106,7 @@ TRAINED = {
         model = build().cuda()
         own = SGD(model.parameters())
         twin = copy.deepcopy(copy.deepcopy(model))
-        train(twin, SGD(twin.parameters()))
+        train(twin, Adam(twin.parameters()))
     """,
     "resumed, with steps left": """
         from torch.distributed.checkpoint.state_dict import get_state_dict

@@ -61,7 +61,6 @@ class _Built:
 
     def __init__(self, optimizer: Optimizer, name: str, passes: int) -> None:
         self.name = name
-        self.kind = type(optimizer)
         self.optimizer = weakref.ref(optimizer)
         self.keys: set[_Key] = set()  # as last seen; a GAN freezes each model in turn
         self.was_on_gpu = False
@@ -81,11 +80,10 @@ class _Built:
     def note_copy(self, original: _Key, copy: _Key) -> None:
         self.originals[copy] = self.originals.get(original, original)
 
-    def is_covered_with(self, updated: set[_Key], kind: type) -> bool:
-        """Whether others have done its work, now that a `kind` has updated these parameters too."""
+    def is_covered_with(self, updated: set[_Key]) -> bool:
+        """Whether others have done its work, now that these parameters are updated too."""
         self.look()
-        if kind is self.kind:
-            updated = {self.originals.get(one, one) for one in updated}
+        updated = {self.originals.get(one, one) for one in updated}
         self.updated |= updated & self.keys
         if self.optimizer() is not None:
             return bool(self.keys) and self.keys <= self.updated
@@ -132,7 +130,7 @@ class OptimizerUse:
         self._unused[name] = [built]
         self._report(name, False)
         # One that is built again, as for a new learning rate, needs no more than the last did.
-        if built.is_covered_with(self._updated_by.get(built.kind, set()), built.kind):
+        if built.is_covered_with(self._updated_by.get(type(optimizer), set())):
             self._settle(name)
 
     @contextlib.contextmanager
@@ -202,7 +200,7 @@ class OptimizerUse:
         updated = _keys(optimizer)
         self._updated_by.setdefault(type(optimizer), set()).update(updated)
         for name, parts in list(self._unused.items()) if updated else ():
-            if any(one.is_covered_with(updated, type(optimizer)) for one in parts):
+            if any(one.is_covered_with(updated) for one in parts):
                 self._settle(name)
 
     def _settle(self, name: str) -> None:
