@@ -59,6 +59,15 @@ class SizeDoubts {
       bound = size.ratio > 1 ? ErrorBound::unknown()
                              : ErrorBound(bound.more, used_.times(1 - size.ratio));
     }
+    const auto is_below = [&](std::int64_t measured) { return measured < size.value; };
+    if (size.ratio > 1 &&
+        std::ranges::all_of(trace.further_runs().sizes(size.index).others(), is_below) &&
+        !moves_anything(size)) {
+      text = fmt::format(
+          "{} changed next to nothing in the runs that measured it, and a larger one may",
+          size.name);
+      bound = ErrorBound::unknown();
+    }
     list_.push_back({DoubtId::kScale, text, bound});
     about_misses(size.name, [&](StorageId id) {
       const auto& request = trace.events(program_.allocation(id).event).allocate();
@@ -71,6 +80,22 @@ class SizeDoubts {
 
  private:
   const BatchAnalysis& growth() { return simulator_.batch_analysis(); }
+
+  // Its activations may be padded to a block that is larger than all the measured values.
+  [[nodiscard]] bool moves_anything(const OtherSize& size) const {
+    const pb::Trace& trace = program_.trace();
+    const std::vector<Bytes> traced = traced_sizes(program_);
+    const auto activations = [&](bool only_moving) {
+      return most_at_once(program_, [&](size_t id) {
+        const auto& request = trace.events(program_.allocations()[id].event).allocate();
+        const Law* law = law_of(trace, request, size.index);
+        const bool moves = law == nullptr || degree_of(*law) > 0;
+        return simulator_.sizer().activations()[id] && (moves || !only_moving) ? traced[id]
+                                                                               : Bytes();
+      });
+    };
+    return activations(true) > activations(false).times(rules().measured_size_error);
+  }
 
   // A pile is replayed with its traced number of pieces. Larger ones split other blocks, and may
   // keep a segment from being used again.

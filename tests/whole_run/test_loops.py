@@ -163,7 +163,7 @@ LATE = {
                 return index
             def collate(self, _):
                 self.calls += 1
-                if self.calls % 25 == 0: self.rows = random.choice([8, 16, 24, 32, 40, 4096])
+                if self.calls % 10 == 0: self.rows = random.choice([8, 16, 24, 32, 40, 4096])
                 return torch.zeros(self.rows)
         random.seed(0)
         data = Scales()
@@ -177,6 +177,62 @@ LATE = {
         for batch in batches: train(batch.shape[1] * 1024)
         """,
     ),
+    "stream": (
+        20_000,
+        """
+        class Stream(IterableDataset):
+            def __iter__(self):
+                return (torch.zeros(4096 if i == 27_001 else 8 + i % 5) for i in itertools.count())
+        batches, step = iter(DataLoader(Stream(), 2, collate_fn=padded)), 0
+        while step < 20_000:
+            train(next(batches).shape[1] * 1024)
+            step += 1
+        """,
+    ),
+    "slices of a shuffled list": (
+        20_000,
+        """
+        data = [[0] * (4096 if i == 55_555 else 8 + i % 5) for i in range(80_000)]
+        order = torch.randperm(len(data)).numpy()
+        for i in range(0, len(data), 4): train(max(len(data[j]) for j in order[i : i + 4]) * 1024)
+        """,
+    ),
+    "table of weights": (
+        30_000,
+        """
+        import numpy
+        weights = numpy.repeat([0.0, 0.5, 0.0], [18_500, 1000, 10_500])
+        for epoch in range(60):
+            for i in range(500):
+                train()
+                if weights[epoch * 500 + i] > 0: late()
+        """,
+    ),
+    **{
+        name: (50_000, f"import numpy\n{start}\nfor step in range(50_000):\n train()\n {turn}")
+        for name, (start, turn) in {
+            "array": ("marks = numpy.array([31_007])", "if step in marks: late()"),
+            "numpy's number": ("at = numpy.int64(31_007)", "if step == at: late()"),
+            "numpy's number first": ("at = numpy.int64(31_007)", "if at == step: late()"),
+            "fraction": ("", "if ((step + 1) / 31_007).is_integer(): late()"),
+            "class": (
+                "class Plan: at = {31_007: 1}\nplan = Plan()",
+                "if plan.at.get(step): late()",
+            ),
+            "buffer": (
+                "model.register_buffer('n', torch.zeros((), dtype=torch.long, device='cuda'))",
+                "if model.n.add_(1).item() % 20_000 == 0: late()",
+            ),
+            "optimizer's count": (
+                "optimizer = torch.optim.Adam(model.parameters())",
+                "if int(optimizer.state[model[0].bias]['step']) % 20_000 == 0: late()",
+            ),
+            "history": (
+                "history = {}",
+                "history[step] = 1\n if step == 49_999 and len(history) == 50_000: late()",
+            ),
+        }.items()
+    },
     "drawn size": (
         100_000,
         """
@@ -281,14 +337,13 @@ def test_compiling_is_not_counted_against_the_time_limit(script):
         def slow_compiler(graph, _):
             time.sleep(4)
             return graph
+        compiled = torch.compile(model, backend=slow_compiler)
         for step in range(10):
             train()
-            if step == 4: model = torch.compile(model, backend=slow_compiler)
+            if step == 4: model = compiled
         late()
     """
-    found = info(
-        traced(script, "import torch._dynamo\n" + textwrap.dedent(source), "--time-limit", 2).trace
-    )
+    found = info(traced(script, source, "--time-limit", 2).trace)
     assert found["coverage"]["reached_end"]
     assert found["peak_allocated_bytes"] >= GIB
 

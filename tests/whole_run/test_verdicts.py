@@ -151,6 +151,21 @@ def test_the_other_side_of_a_guess_bounds_its_doubt(trace, command, traced, aske
     assert doubt["more_bytes"] > GIB
 
 
+def test_a_size_that_changed_nothing_is_not_carried_far(script):
+    program = script("""
+        import sys
+        model = nn.Linear(16, 4096).cuda()
+        optimizer = torch.optim.SGD(model.parameters())
+        for _ in range(3):
+            rows = torch.empty(int(sys.argv[1]), 16, device="cuda")
+            model(nn.functional.pad(rows, (0, 0, 0, -len(rows) % 1024))).relu().sum().backward()
+            optimizer.step()
+        """)
+    program.run("--scale", "seq=128", arguments=["{seq}"], whole=True)
+    assert simulate(program.trace, "--scale", "seq=256")["verdict"] == "fits"
+    assert simulate(program.trace, "--scale", "seq=4096")["verdict"] == "close"
+
+
 def test_a_logged_loss_is_no_doubt(script):
     program = script("""
         model = nn.Linear(1024, 1024).cuda()

@@ -23,9 +23,10 @@ after its loops were moved, the launcher runs it again and moves none.
     loops       when one loop is moved, and how far; `pace` is what its rounds have shown
     turns       stands in for a `for` loop's iterator
     frames      the loops in a frame, and its variables
-    counters    finds and moves them; `piles` does so for tensors that are kept
+    counters    finds and moves them; `piles` does so for what is kept, `tallies` within tensors
     watching    the numbers that note questions; `calendar` says when the answers change
-    loaders     a DataLoader's position and its largest batches; `survey` finds those
+    loaders     a DataLoader's position and its largest batches; `survey` and `streams` find those
+    tables      the turns at which a list or an array that the loop reads is at its extreme
     outlines    the sizes of a batch
     budget      time, or work where the answer must repeat
 """

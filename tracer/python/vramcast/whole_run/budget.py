@@ -39,12 +39,11 @@ class Budget:
         self._start = time.monotonic()
         self._compiled = 0.0  # seconds
         self._compiling_from: tuple[float, int] | None = None  # the time, and the work
-        after_import("torch._dynamo.callback", self._leave_out_compiling)
 
     def restart(self) -> None:
         """At the first step."""
         self._start, self._work_before, self.samples = time.monotonic(), self._work(), 0
-        self._compiled = 0
+        after_import("torch._dynamo.callback", self._leave_out_compiling)
 
     def _leave_out_compiling(self, callbacks: Any) -> None:
         """Not by registering one, since `torch.compiler.reset` removes those."""

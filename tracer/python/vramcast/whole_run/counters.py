@@ -20,7 +20,7 @@ from typing import Any
 import torch
 
 from vramcast.source_files import is_installed, is_plumbing
-from vramcast.whole_run import loaders, piles
+from vramcast.whole_run import loaders, piles, tables, tallies
 from vramcast.whole_run.frames import Slots
 from vramcast.whole_run.watching import NUMBERS, Watch, plain, term_of, watched
 
@@ -130,12 +130,12 @@ def _measure(value: Any, path: Path) -> float | None:
         return -operator.length_hint(value)
     if kind is loaders.Feed:
         return value.position if value.length is not None else None
-    if kind is torch.Tensor and value.layout == torch.strided and not value.is_nested:
-        is_count = value.dtype == torch.int64 and value.numel() == 1 and "_buffers" in path
-        if is_count and not value.is_meta:
-            return int(value)
-        return len(value) if value.is_cuda and value.dim() > 0 else None
-    return None
+    if kind is dict and value and type(plain(next(reversed(value)))) is int:
+        return len(value)
+    if (count := tallies.count_in(value, path)) is not None:
+        return count
+    is_empty = kind is torch.Tensor and value.is_cuda and not value.is_nested and value.numel() == 0
+    return 0 if is_empty else len(value) if _is_pile(value, path) else None
 
 
 def _roots(frame: FrameType) -> dict[Hashable, Any]:
@@ -220,7 +220,7 @@ class Known:
     def __init__(self) -> None:
         self.paths: list[Path] | None = None
         self.generators: list[Path] = []
-        self.schedules: list[list[int]] = []
+        self.tables: list[Path] = []
 
 
 class Counters:
@@ -244,7 +244,7 @@ class Counters:
         """Others may have begun to move."""
         self._known.paths = None
 
-    def read(self, frame: FrameType, total: int | None) -> None:
+    def read(self, frame: FrameType) -> None:
         """At the end of each round, from the first for which they are wanted."""
         roots = _roots(frame)
         self._rounds_to_wait -= 1
@@ -267,7 +267,7 @@ class Counters:
             if had_slope and not counter.slope and counter.lapses <= self._limit(counter):
                 self._rounds_to_wait = max(self._rounds_to_wait, 2)
         if self._known.paths is None:
-            self._scan(frame, total)
+            self._scan(frame)
         draws = [_draw_state(_find(roots, path)[0]) for path in self._known.generators]
         self.has_drawn = len(draws) == len(self._draws) and draws != self._draws
         self._draws = draws
@@ -275,16 +275,16 @@ class Counters:
     def _limit(self, counter: Counter) -> int:
         return 3 if counter.is_stream else self._most_resets
 
-    def _scan(self, frame: FrameType, total: int | None) -> None:
+    def _scan(self, frame: FrameType) -> None:
         now, known = {}, self._known
-        known.generators, known.schedules = [], []
+        known.generators, known.tables = [], []
         for path, value in _reachable(frame):
             if (reading := _measure(value, path)) is not None:
                 now[path] = reading
             elif _draw_state(value) is not None:
                 known.generators.append(path)
-            if type(value) in (list, tuple) and len(value) == total and type(value[0]) is int:
-                known.schedules.append([one if type(one) is int else 0 for one in value])
+            if tables.is_table(value):
+                known.tables.append(path)
         before, self._scanned = self._scanned, now
         if before is None:
             return
@@ -306,6 +306,22 @@ class Counters:
         for path, counter, value, holder in self._moving(frame):
             if type(value) in NUMBERS:
                 _put(holder, path[-1], watched(value, watch, counter.slope))
+
+    def tables(self, frame: FrameType) -> list[Any]:
+        """Those that do not grow."""
+        roots = _roots(frame)
+        found = (_find(roots, path)[0] for path in self._known.tables if path not in self._counters)
+        return list(filter(tables.is_table, found))
+
+    def rounds_to_round_counts(self, frame: FrameType, left: int) -> list[int]:
+        """Until each count that cannot be watched is at its roundest."""
+        return [
+            rounds
+            for path, counter, value, _ in self._moving(frame)
+            if tallies.count_in(value, path) is not None
+            and tallies.may_be_asked(value, path, frame)
+            for rounds in tallies.rounds_to_roundest(counter.reading, counter.slope, left)
+        ]
 
     def rounds_in_streams(self, frame: FrameType) -> int | None:
         """Until the first of the loaders and iterators that the loop takes from has run out."""
@@ -345,8 +361,10 @@ class Counters:
 
 
 def _is_pile(value: Any, path: Path) -> bool:
-    is_count = "_buffers" in path and type(value) is torch.Tensor and value.numel() == 1
-    return type(value) is torch.Tensor and not is_count and value.dim() > 0 and len(value) > 0
+    if type(value) is not torch.Tensor or value.layout != torch.strided or value.is_nested:
+        return False
+    is_rows = value.is_cuda and value.dim() > 0 and len(value) > 0
+    return is_rows and tallies.count_in(value, path) is None
 
 
 def _move(
@@ -373,7 +391,9 @@ def _move(
         value.pass_over(count)
     elif type(value) in SIZED_ITERATORS:
         collections.deque(itertools.islice(value, count), maxlen=0)
-    elif not _is_pile(value, path):
-        value.add_(count)
+    elif type(value) is dict:
+        piles.extend_keys(value, int(slope), min(count, _MOST_REPEATED))
+    elif tallies.count_in(value, path) is not None:
+        tallies.add(value, count)
     elif allocates:
         put(piles.lengthened(value, count))

@@ -17,16 +17,16 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
 
 from vramcast.whole_run.budget import Budget
 from vramcast.whole_run.outlines import undrawn
+from vramcast.whole_run.streams import Stream
 from vramcast.whole_run.survey import Survey, load
 
 _NOTHING: Any = object()
+_take: Any = _BaseDataLoaderIter.__next__
 _CHECKED = 2  # batches from workers that are held against the survey
 
 
 class Feed:
     """One pass over a loader. Its iterator owns it."""
-
-    given = 0  # batches, by all that can be indexed
 
     def __init__(self, iterator: Any) -> None:
         self.position = 0
@@ -57,6 +57,15 @@ class Feed:
         self.position += count
         self._has_passed_over = True
 
+    def look_through(self, count: int, budget: Budget) -> int:
+        """Passes over as many of a stream's batches as it can, and returns how many."""
+        stream = streams.setdefault(self.key, (Stream(), self.name))[0]
+        iterator = self._iterator()
+        done, records = stream.look_through(lambda: _take(iterator), count, budget)
+        self._due = [lambda _, batch=one: batch for one in records]  # type: ignore[misc]
+        self.pass_over(done)
+        return done
+
     def make_steady(self, budget: Budget) -> None:
         """The first time, or if the data may have changed, this looks through it."""
         if self._survey is not None or not self.can_be_indexed:
@@ -68,19 +77,18 @@ class Feed:
         self._survey = known
         self._due = known.largest.batches() if known.largest.varies else []
 
-    def give(self, iterator: Any, take: Callable[[Any], Any]) -> Any:
-        """In place of the iterator's own `__next__`, which is `take`."""
+    def give(self, iterator: Any) -> Any:
+        """In place of the iterator's own `__next__`."""
         if self._has_passed_over and self.left is not None and self.left <= 0:
             raise StopIteration
         if _stand_ins is not None and self.can_be_indexed:
-            batch = self._stand_in(iterator, take, _stand_ins)
+            batch = self._stand_in(iterator, _stand_ins)
         elif self._survey is None:
-            batch = take(iterator)
+            batch = self._due.pop()(iterator) if self._due else _take(iterator)
         else:
             with undrawn():
-                batch = self._steady_batch(iterator, take, self._survey)
+                batch = self._steady_batch(iterator, self._survey)
         self.position += 1
-        Feed.given += self.can_be_indexed
         return batch
 
     def _skip(self, iterator: Any) -> bool:
@@ -88,19 +96,19 @@ class Feed:
         self._has_passed_over = True
         return self.left is not None or next(iterator._sampler_iter, _NOTHING) is not _NOTHING
 
-    def _stand_in(self, iterator: Any, take: Callable[[Any], Any], known: dict[Any, Any]) -> Any:
+    def _stand_in(self, iterator: Any, known: dict[Any, Any]) -> Any:
         if self.key not in known:
-            known[self.key] = take(iterator)
+            known[self.key] = _take(iterator)
         elif not self._skip(iterator):
-            return take(iterator)
+            return _take(iterator)
         return known[self.key]
 
-    def _steady_batch(self, iterator: Any, take: Callable[[Any], Any], survey: Survey) -> Any:
+    def _steady_batch(self, iterator: Any, survey: Survey) -> Any:
         # Workers have their own copy of the data set, which the program cannot change.
         self._steady_count += 1
         largest = survey.largest.batches()
         is_known = iterator._num_workers and self._steady_count > _CHECKED and survey.seen > 0
-        own = _NOTHING if is_known and largest and self._skip(iterator) else take(iterator)
+        own = _NOTHING if is_known and largest and self._skip(iterator) else _take(iterator)
         if own is not _NOTHING and survey.add(own, None):
             survey.is_outdated = survey.seen > 0
             return own
@@ -115,9 +123,15 @@ class Feed:
 
 feeds: weakref.WeakValueDictionary[Hashable, Feed] = weakref.WeakValueDictionary()  # the latest
 surveys: dict[Hashable, tuple[Survey, str]] = {}  # each with its data set's name
+streams: dict[Hashable, tuple[Stream, str]] = {}
 unread: dict[int, str] = {}  # the data sets of the loaders that were built, by id()
 _read: set[int] = set()
 _stand_ins: dict[Hashable, Any] | None = None
+
+
+def positions() -> dict[Feed, int]:
+    """Of the latest pass over each loader."""
+    return {one: one.position for one in feeds.values()}
 
 
 def feed_of(iterator: Any) -> Feed:
@@ -146,7 +160,7 @@ def install() -> None:
     """Before the program builds a loader."""
     kind: Any = _BaseDataLoaderIter
     loader_kind: Any = DataLoader
-    take, reset = kind.__next__, kind._reset
+    reset = kind._reset
     build, start = loader_kind.__init__, loader_kind._get_iterator
 
     def reset_feed(iterator: Any, /, *args: Any, **keywords: Any) -> None:
@@ -169,7 +183,7 @@ def install() -> None:
         finally:
             loader.num_workers = workers
 
-    kind.__next__ = lambda iterator: feed_of(iterator).give(iterator, take)
+    kind.__next__ = lambda iterator: feed_of(iterator).give(iterator)
     kind._reset = reset_feed
     loader_kind.__init__ = build_and_note
     loader_kind._get_iterator = start_cheaply

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, Protocol
 
-from vramcast.whole_run import loaders
+from vramcast.whole_run import loaders, tables
 from vramcast.whole_run.budget import Budget
 from vramcast.whole_run.calendar import Calendar
 from vramcast.whole_run.counters import Counters, Known
@@ -23,6 +23,7 @@ _WORTH_PASSING = 3_000
 _WORTH_RUNNING = 60_000  # of rounds that differ, since that is exact
 _CURIOSITY = 150_000  # after the last new size, where sizes are drawn
 
+_FOR_TABLES = 1 / 16  # of the time that is left
 _CURIOUS_ROUNDS = 64
 _LANDINGS = 8  # at the least, along a loop, for schedules that ask nothing of a counter
 _MOST_TURNS = 4_000_000  # of a loop whose end cannot be told
@@ -100,9 +101,11 @@ class Loop:
         self._first_step = self.pace.mark.steps
         self._round_began = self._landed = 0  # a turn, and a round
         self._total: int | None = None
-        self._positions: dict[Any, int] = {}
+        self._positions: dict[loaders.Feed, int] = {}
+        self._taken: dict[loaders.Feed, int] = {}  # batches, in the last round
         self._steady_from: int | None = None  # a round
         self._piled_bytes = 0
+        self._has_read_tables = False
 
     def __del__(self) -> None:
         self._calendar.end_watch()
@@ -155,8 +158,8 @@ class Loop:
             self._counters = Counters(site.known, most_resets=3 if self.items else 64)
         elif pace.has_new_lines and self._counters.are_known:
             self._counters.look_again()
-        self._counters.read(frame, self._total)
-        feeds = [one for one in loaders.feeds.values() if self._is_taken_from(one)]
+        self._counters.read(frame)
+        feeds = self._feeds_taken_from()
         self._follow_sizes(feeds, self._counters)
         if not self._guide.may_pass_over() or self._is_piling_up(left):
             return 0
@@ -171,9 +174,22 @@ class Loop:
         rounds = self._rounds_to_pass(frame, left, self._counters)
         return self._pass_over(frame, rounds, self._counters) if rounds > 0 else 0
 
-    def _is_taken_from(self, feed: loaders.Feed) -> bool:
-        before, self._positions[feed.key] = self._positions.get(feed.key), feed.position
-        return before is not None and before != feed.position and feed.left != 0
+    def _feeds_taken_from(self) -> list[loaders.Feed]:
+        before, self._positions = self._positions, loaders.positions()
+        self._taken = {
+            feed: position - before[feed]
+            for feed, position in self._positions.items()
+            if position > before.get(feed, position) and feed.left != 0
+        }
+        return list(self._taken)
+
+    def _look_through_streams(self, rounds: int) -> int:
+        """Those that the loop's body takes from. Returns how many rounds they let pass."""
+        for feed, count in self._taken.items():
+            if not feed.can_be_indexed and not (self.items and feed.key in self.items.feeds):
+                rounds = feed.look_through(rounds * count, self._guide.budget) // count
+                self._positions[feed] = feed.position
+        return rounds
 
     def _make_steady(self, feeds: list[loaders.Feed]) -> None:
         for feed in feeds:
@@ -231,15 +247,15 @@ class Loop:
         is_curious = self._guide.budget.is_curious()
         most_changes = math.inf if self._is_curious() else 4 if is_curious else 2
         calendar.answer_questions(self.turn, self._total or site.last_total, most_changes)
-        for schedule in site.known.schedules:
-            calendar.add(schedule.index(max(schedule)))
+        end = self._total or calendar.last_threshold()
+        if end and not self._has_read_tables:
+            self._read_tables(frame, end, counters)
         limits: list[int] = []
         if (turn := calendar.next_turn(self.turn)) is not None:
             limits.append((turn - self.turn) // self.stride)
         last_rounds = 1 if pace.is_epochs else 2
         streams = None if pace.is_epochs else counters.rounds_in_streams(frame)
         limits += [one - last_rounds for one in (left, streams) if one is not None]
-        end = self._total or calendar.last_threshold()
         if end is None and streams is None:
             limits += self._without_end(has_appointment=bool(limits))
         if end is not None and site.runs == 1 and pace.steps and is_curious:
@@ -248,6 +264,18 @@ class Loop:
         if pace.growth > 4096:
             limits.append(self.turn // self.stride)  # it may be a queue, which is about to be full
         return min(limits)
+
+    def _read_tables(self, frame: FrameType, end: int, counters: Counters) -> None:
+        self._has_read_tables = True
+        for rounds in counters.rounds_to_round_counts(frame, (end - self.turn) // self.stride):
+            self._calendar.add(self.turn - 1 + rounds * self.stride)
+        if self.site.was_passed_over:
+            return
+        takes_data = not self.pace.is_epochs and not self._taken
+        has_time = self._guide.budget.until(_FOR_TABLES)
+        steps = None if takes_data else max(self.pace.steps, 1)
+        for turn in tables.turns_to_run(counters.tables(frame), end, steps, has_time):
+            self._calendar.add(turn)
 
     def _without_end(self, *, has_appointment: bool) -> list[int]:
         """Nothing tells where it ends. It may be by its iterator, by a value or by the clock."""
@@ -265,8 +293,8 @@ class Loop:
         allocates &= pace.growth * rounds < _HOPELESS_PILE
         if allocates:
             rounds = min(rounds, max(_MOST_TENSORS // len(piled), 1))
-        turns = rounds * self.stride
-        if self.items is not None:
+        turns = self._look_through_streams(rounds) * self.stride
+        if self.items is not None and turns > 0:
             has_end = self._calendar.last_threshold() is not None and site.has_exit
             turns = self.items.pass_over(turns, self.stride, guide.budget, has_end=has_end)
             if self.items.unseen:
@@ -291,7 +319,7 @@ class Loop:
         guide.passed_over(rounds * pace.steps)
         self.turn += turns
         self._landed = pace.rounds
-        self._positions = {one.key: one.position for one in loaders.feeds.values()}
+        self._positions = loaders.positions()
         pace.mark = guide.mark()
         return turns
 

@@ -42,6 +42,18 @@ def extend(pile: Pile, count: int, rounds: int, *, allocates: bool) -> None:
         pile.extend(tree_map_only(_is_kept, lambda one: _like(one, one.shape), latest))
 
 
+def extend_keys(history: dict[Any, Any], in_round: int, count: int) -> None:
+    """One that has an entry for each step or epoch gets so many more."""
+    keys = list(itertools.islice(reversed(history), in_round + 1))
+    if len(keys) < 2 or not all(isinstance(one, int) for one in keys):
+        return
+    last, step = int(keys[0]), int(keys[0]) - int(keys[1])
+    if step > 0 and int(keys[0]) - int(keys[-1]) == step * in_round:
+        history.update(
+            dict.fromkeys(range(last + step, last + step * count + 1, step), history[last])
+        )
+
+
 def lengthened(tensor: torch.Tensor, rows: int) -> torch.Tensor:
     """One with so many more."""
     return _like(tensor, (len(tensor) + rows, *tensor.shape[1:]))

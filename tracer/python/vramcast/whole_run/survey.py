@@ -35,7 +35,8 @@ _SIZE_NAMES = re.compile("len|size|dur|frame|count|token|num", re.IGNORECASE)
 TAIL = 8  # the largest sizes, which tell how much larger an unseen one may be
 
 
-def _size_of(sample: Any) -> float:
+def size_of(sample: Any) -> float:
+    """To rank it among others of its kind."""
     if isinstance(sample, list | str):
         return len(sample)
     return outline_of(sample).total
@@ -57,7 +58,7 @@ def _listed_sizes(data: Any, has_time: Callable[[], bool]) -> Iterator[Sequence[
         if isinstance(samples[0], int | float):
             sizes = samples if _SIZE_NAMES.search(name) else []
         else:
-            sizes = [_size_of(one) for one in itertools.takewhile(lambda _: has_time(), samples)]
+            sizes = [size_of(one) for one in itertools.takewhile(lambda _: has_time(), samples)]
         if len(sizes) == len(data) and min(sizes) != max(sizes):
             yield sizes
 
@@ -155,7 +156,7 @@ class Survey:
             return False
         samples, last = _fetch(iterator, indices), None
         alike = changes = 0
-        while alike < _MOST_ALIKE and changes < times and has_time():
+        while alike < _MOST_ALIKE * min(times, 8) and changes < times and has_time():
             batch = iterator._collate_fn(copy.deepcopy(samples))
             budget.samples += len(_samples_in(iterator, indices)) // 8
             total = outline_of(batch).total

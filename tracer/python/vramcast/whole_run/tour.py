@@ -21,6 +21,8 @@ from vramcast.whole_run import frames, loaders
 from vramcast.whole_run.budget import Budget
 from vramcast.whole_run.loops import Loop, Site, Turns
 from vramcast.whole_run.pace import Mark
+from vramcast.whole_run.streams import Stream
+from vramcast.whole_run.survey import Survey
 
 if TYPE_CHECKING:
     from vramcast.coverage import Coverage
@@ -235,6 +237,7 @@ class Tour:
                 self._coverage.add_tail(
                     f"the loop at {site.name}", site.seen, site.unseen, site.top
                 )
-        for survey, name in loaders.surveys.values():
+        looked: list[tuple[Survey | Stream, str]] = [*loaders.surveys.values()]
+        for survey, name in looked + [*loaders.streams.values()]:
             if survey.unseen > 0 and self._has_passed_over:
                 self._coverage.add_tail(f"a {name}", survey.seen, survey.unseen, survey.top)

@@ -7,7 +7,7 @@ import gc
 import heapq
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import FrameType, GeneratorType
 from typing import Any
 
@@ -73,6 +73,7 @@ class Items:
         self.trusts_generators = True  # to end when what they take from does
         self.seen = self.unseen = 0  # items that were passed over, as they were looked at or not
         self.top: list[int] = []
+        self.feeds: set[Hashable] = set()  # the keys of those that it takes from
         self._iterator = iterator
         self._has_only_counts = False
         self._work = work
@@ -119,9 +120,12 @@ class Items:
         """The next, after `passed` turns that were not run. Its counts are watched."""
         item, self._next = self._next, _NOTHING
         if item is _NOTHING:
-            before, given = self._work(), loaders.Feed.given
+            before, positions = self._work(), loaders.positions()
             item = next(self._iterator)
-            self._has_loader |= loaders.Feed.given != given
+            for feed, position in loaders.positions().items():
+                if positions.get(feed) != position:
+                    self.feeds.add(feed.key)
+                    self._has_loader |= feed.can_be_indexed
             self._uses_gpu |= self._work() != before
         numbers, slopes = _numbers(item), self._slopes()
         if len(numbers) == len(self._numbers):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+import numbers
 import operator
 import sys
 from collections.abc import Callable, Hashable, Iterator
@@ -175,6 +176,8 @@ def _ask(term: Term, *constants: Any) -> None:
 
 def _operands(own: Any, other: Any) -> tuple[Term, Term] | None:
     """Nothing if the result is no concern of a watch."""
+    if type(other).__module__ == "numpy" and isinstance(other, numbers.Real):
+        other = int(other) if isinstance(other, numbers.Integral) else float(other)
     if type(other) not in (int, float, bool, *_WATCHED) or not abs(plain(other)) < _LARGEST:
         return None
     left, right = term_of(own), term_of(other)
@@ -248,6 +251,8 @@ def _keys_at_hand(frame: FrameType) -> Iterator[int]:
                 yield from (key for key in one if type(key) is int)
         owners = [one for one in level if type(one).__dictoffset__ and not isinstance(one, type)]
         attributes = [object.__getattribute__(one, "__dict__") for one in owners]
+        classes = [one if isinstance(one, type) else type(one) for one in level]
+        attributes += [vars(base) for base in {base for one in classes for base in one.__mro__}]
         cells = [one.cell_contents for one in level if type(one) is CellType and one != CellType()]
         level = cells + [own[name] for own in attributes for name in code.co_names if name in own]
 
@@ -259,6 +264,25 @@ def _hash(own: Any) -> int:
         if later := [key for key in keys if term.value < key < _LARGEST]:
             _ask(_applied(operator.ge, term, Term(min(later), {})), min(later))
     return hash(plain(own))
+
+
+def _is_whole(own: Any) -> bool:
+    if (term := term_of(own)).watches:
+        _ask(_applied(operator.floordiv, _applied(operator.add, term, Term(1e-9, {})), Term(1, {})))
+    return bool(plain(own).is_integer())
+
+
+def _in_numpy(own: Any, function: Any, method: str, *operands: Any, **keywords: Any) -> Any:
+    """NumPy asks this before it computes. Any number in an array may be a threshold."""
+    term = term_of(own)
+    if term.watches and function.__name__.startswith(("equal", "not_equal", "less", "greater")):
+        arrays = [one for one in operands if getattr(one, "size", math.inf) <= _MOST_KEYS]
+        marks = [one for array in arrays for one in array.ravel().tolist()]
+        if later := [
+            one for one in marks if type(one) in (int, float) and term.value < one < _LARGEST
+        ]:
+            _ask(_applied(operator.ge, term, Term(min(later), {})), min(later))
+    return getattr(function, method)(*map(plain, operands), **keywords)
 
 
 def _methods(base: type) -> dict[str, Any]:
@@ -275,7 +299,10 @@ def _methods(base: type) -> dict[str, Any]:
     for name, ahead in (("int", 0), ("floor", 0), ("round", 0.5), ("ceil", nearly_one)):
         if base is float:
             methods[f"__{name}__"] = _rounding(f"__{name}__", ahead)
+    if base is float:
+        methods["is_integer"] = _is_whole
     return methods | {
+        "__array_ufunc__": _in_numpy,
         "__bool__": _truth,
         "__hash__": _hash,
         "__neg__": lambda own: own * -1,
