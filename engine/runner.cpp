@@ -1,5 +1,7 @@
 #include "engine/runner.h"
 
+#include <chrono>
+
 #include "base/file.h"
 #include "base/input_error.h"
 #include "base/installation.h"
@@ -63,11 +65,13 @@ TraceResult run_and_measure(TraceRequest request,
                             const std::function<void(const TraceResult&)>& on_first) {
   std::optional<ForkServers> servers;
   if (foresees_further_runs(request)) request.servers = servers.emplace().folder();
+  const auto start = std::chrono::steady_clock::now();
   TraceResult result = run_traced(request);
+  const bool is_slow = std::chrono::steady_clock::now() - start > std::chrono::minutes(3);
   on_first(result);
   TraceDraft draft;
   *draft = *result.trace;
-  add_further_runs(request, {}, usual_budget(), *draft);
+  add_further_runs(request, {.is_slow = is_slow}, usual_budget(), *draft);
   if (draft->further_runs().ByteSizeLong() == 0) return result;
   if (request.is_shareable) make_shareable(*draft);
   OutputFile output(request.output, kTraceOutput);

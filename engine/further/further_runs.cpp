@@ -68,7 +68,7 @@ bool add_further_runs(const TraceRequest& first, FurtherWishes wishes, const Wor
   const TraceRequest base = further_request(first, trace);
   const bool is_command = first.recipe.workload().empty();
   if (wishes.sizes) measure_laws(base, runner, trace);
-  if (wishes.cards && is_command) try_other_cards(base, runner, trace);
+  if (wishes.cards && is_command) try_other_cards(base, runner, wishes.is_slow, trace);
   if (wishes.guesses && is_command) try_other_guesses(base, runner, trace);
   return !is_interrupted;
 }

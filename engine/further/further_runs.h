@@ -16,6 +16,7 @@ namespace vramcast {
 
 struct FurtherWishes {
   bool sizes = true, cards = true, guesses = true;
+  bool is_slow = false;  // each run takes minutes, as when it compiles anew
 };
 
 // Makes the runs, and gives each one's trace to the function, in order.

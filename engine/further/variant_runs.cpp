@@ -82,7 +82,8 @@ bool has_late(const Program& program, const std::vector<std::pair<int, Key>>& ke
 
 }  // namespace
 
-void try_other_cards(const TraceRequest& base, const FurtherRunner& runner, pb::Trace& trace) {
+void try_other_cards(const TraceRequest& base, const FurtherRunner& runner, bool is_slow,
+                     pb::Trace& trace) {
   const Program program(trace);
   std::vector<std::pair<int, std::pair<std::uint32_t, std::int64_t>>> heads;  // type and width
   for (const Call& call : program.calls()) {
@@ -93,7 +94,9 @@ void try_other_cards(const TraceRequest& base, const FurtherRunner& runner, pb::
     }
   }
   const auto& questions = trace.coverage().card_questions();
-  if (heads.empty() && questions.empty() && !program.has_operator(Trait::kMultipliesInFp8)) return;
+  if (heads.empty() && (questions.empty() || is_slow) &&
+      !program.has_operator(Trait::kMultipliesInFp8))
+    return;
   // What the program itself does with the answer may come at any time.
   const bool is_late = has_late(program, heads) ||
                        std::ranges::any_of(questions, &pb::Coverage::CardQuestion::is_users);

@@ -10,7 +10,8 @@
 namespace vramcast {
 
 // Each does nothing for a program that gives no reason to.
-void try_other_cards(const TraceRequest& base, const FurtherRunner& runner, pb::Trace& trace);
+void try_other_cards(const TraceRequest& base, const FurtherRunner& runner, bool is_slow,
+                     pb::Trace& trace);
 void try_other_guesses(const TraceRequest& base, const FurtherRunner& runner, pb::Trace& trace);
 
 }  // namespace vramcast
