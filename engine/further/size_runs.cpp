@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <charconv>
+#include <cmath>
 #include <deque>
 #include <map>
 
@@ -11,10 +12,13 @@
 #include "engine/further/law_fit.h"
 #include "engine/further/storage_sites.h"
 #include "job/recipe.h"
+#include "program/storages.h"
 #include "proto/trace_summary.h"
 
 namespace vramcast {
 namespace {
+
+bool is_exact(const Law& law) { return !law.coefficients().empty() && law.error() == 0; }
 
 // Of one size.
 class SizeRuns {
@@ -27,13 +31,13 @@ class SizeRuns {
   }
 
   // Two runs settle most laws. A third is made only for those that they do not.
-  bool measure(size_t storages, std::int64_t steps) {
+  bool measure(const Program& program) {
     const std::vector<std::int64_t> values = other_values(size.value(), size.name() == kBatchName);
     for (size_t next = 0; next < values.size() && runs_.size() < 3;) {
       const size_t count = std::min<size_t>(next == 0 ? 2 : 1, values.size() - next);
-      run(std::span(values).subspan(next, count), steps);
+      run(std::span(values).subspan(next, count), std::ssize(program.step_ends()));
       next += count;
-      if (runs_.size() >= 2 && fit(storages)) break;
+      if (runs_.size() >= 2 && fit(program)) break;
     }
     return runs_.size() >= 2;
   }
@@ -64,7 +68,7 @@ class SizeRuns {
   }
 
   // Whether all that matters has an exact law.
-  bool fit(size_t storages) {
+  bool fit(const Program& program) {
     constexpr double kNegligible = 1e-3;  // of the largest
     std::vector<const StorageSites*> all = {&traced_};
     for (const StorageSites& one : runs_) all.push_back(&one);
@@ -77,19 +81,47 @@ class SizeRuns {
         groups[group].push_back({static_cast<double>(value), static_cast<double>(bytes.count())});
       }
     }
-    double largest = 0;
-    double largest_inexact = 0;
     for (const auto& [group, measured] : groups) {
       Law& law = by_group_[group] = fit_law(measured);
       law.set_is_of_total(grouping.is_counted_otherwise(group));
-      const double bytes = std::ranges::max(measured, {}, &Measurement::bytes).bytes;
-      largest = std::max(largest, bytes);
-      const bool is_exact = !law.coefficients().empty() && law.error() == 0;
-      if (!is_exact) largest_inexact = std::max(largest_inexact, bytes);
     }
-    laws.assign(storages, nullptr);
-    for (size_t id = 1; id < storages; ++id) laws[id] = &by_group_[traced_.group_of(id, grouping)];
+    double largest = 0;
+    double largest_inexact = 0;
+    laws.assign(program.allocations().size(), nullptr);
+    for (size_t id = 1; id < laws.size(); ++id) {
+      const SiteHash group = traced_.group_of(id, grouping);
+      laws[id] = &by_group_[group];
+      if (!is_exact(*laws[id])) laws[id] = power_by_bytes(id).value_or(laws[id]);
+      // A convolution's workspace is asked of cuDNN, and follows no law.
+      const auto storage = static_cast<StorageId>(id);
+      if (!program.storages()[storage].is_operand &&
+          program.call(program.producer(storage)).is(Trait::kOfConvolution)) {
+        continue;
+      }
+      const double bytes = std::ranges::max(groups[group], {}, &Measurement::bytes).bytes;
+      largest = std::max(largest, bytes);
+      if (!is_exact(*laws[id])) largest_inexact = std::max(largest_inexact, bytes);
+    }
     return largest_inexact <= largest * kNegligible;
+  }
+
+  // If there is just one power for which every run has a counterpart.
+  std::optional<const Law*> power_by_bytes(size_t storage) {
+    const auto traced = static_cast<double>(size.value());
+    std::vector<int> degrees;
+    for (int degree = 0; degree <= 2; ++degree) {
+      bool holds = true;
+      for (size_t i = 0; i < runs_.size(); ++i) {
+        const double ratio = static_cast<double>(size.others(static_cast<int>(i))) / traced;
+        holds = holds && runs_[i].has_counterpart(traced_, storage, std::pow(ratio, degree));
+      }
+      if (holds) degrees.push_back(degree);
+    }
+    if (degrees.size() != 1) return std::nullopt;
+    Law& law = powers_[degrees[0]] = Law();
+    law.mutable_coefficients()->Resize(degrees[0], 0);
+    law.add_coefficients(std::pow(traced, -degrees[0]));
+    return &law;
   }
 
   const TraceRequest& base_;
@@ -97,6 +129,7 @@ class SizeRuns {
   const StorageSites& traced_;
   std::vector<StorageSites> runs_;
   std::unordered_map<SiteHash, Law> by_group_;
+  std::map<int, Law> powers_;
 };
 
 std::map<std::string, std::int64_t> sizes_to_measure(const TraceRequest& base) {
@@ -141,8 +174,7 @@ void measure_laws(const TraceRequest& base, const FurtherRunner& runner, pb::Tra
   std::deque<SizeRuns> measured;
   for (const auto& [name, value] : sizes) {
     SizeRuns& runs = measured.emplace_back(base, runner, traced, name, value);
-    if (!runs.measure(program.allocations().size(), std::ssize(program.step_ends())))
-      measured.pop_back();
+    if (!runs.measure(program)) measured.pop_back();
   }
   pb::FurtherRuns& further = *trace.mutable_further_runs();
   for (const SizeRuns& runs : measured) *further.add_sizes() = runs.size;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <boost/container_hash/hash.hpp>
 
+#include "program/storages.h"
+
 namespace vramcast {
 namespace {
 
@@ -13,6 +15,12 @@ SiteHash hash_of(const Parts&... parts) {
   return hash;
 }
 
+// Inductor writes a file for each size, and names it "c" and a hash.
+bool is_generated(std::string_view name) {
+  constexpr size_t kLength = 55;
+  return name.size() == kLength && name.starts_with('c') && name.find_first_of("._") == kLength - 3;
+}
+
 // By their text, which is the same in every run. A file's folder is not, after --shareable.
 class Hashes {
  public:
@@ -20,8 +28,9 @@ class Hashes {
     const pb::Trace& trace = program.trace();
     for (const pb::Frame& frame : trace.frames()) {
       const std::string& file = entry(trace.strings(), frame.file());
-      frames_.push_back(
-          hash_of(frames_[frame.caller()], file.substr(file.rfind('/') + 1), frame.line()));
+      const std::string name = file.substr(file.rfind('/') + 1);
+      frames_.push_back(is_generated(name) ? frames_[frame.caller()]
+                                           : hash_of(frames_[frame.caller()], name, frame.line()));
       fills_pile_.push_back(fills_pile_[frame.caller()] || file == "vramcast/whole_run/piles.py");
     }
     for (const pb::Module& module : trace.modules()) {
@@ -74,12 +83,18 @@ StorageSites::StorageSites(const Program& program) {
     Storage own = storages_[program.trace().events(allocation.event).allocate().like()];
     own.bytes = allocation.bytes;
     if (own.site == 0) {
-      own.site = hashes.of(program.place(allocation.event));
+      // An operator needs a workspace at some sizes only, which must not renumber its results.
+      const bool is_operand =
+          program.storages()[static_cast<StorageId>(storages_.size())].is_operand;
+      own.site = hash_of(hashes.of(program.place(allocation.event)), is_operand);
       const auto pass = std::ranges::upper_bound(starts, allocation.event) - starts.begin();
       auto& [counted_in, count] = latest[own.site];
       count = std::exchange(counted_in, pass) == pass ? count + 1 : 1;
       own.order = count;
       counts_[own.site] = std::max(counts_[own.site], count);
+      if (program.call(program.place(allocation.event).call).is(Trait::kCompiled)) {
+        compiled_.insert(hash_of(own.site, own.bytes.count()));
+      }
       if (has_filled_piles_ && hashes.fills_pile(program.origin(allocation.event).stack)) {
         piles_.try_emplace(own.site);
       }
@@ -124,6 +139,12 @@ SiteHash StorageSites::Grouping::group(SiteHash site, std::uint32_t order) const
 
 SiteHash StorageSites::group_of(size_t storage, const Grouping& grouping) const {
   return grouping.group(storages_[storage].site, storages_[storage].order);
+}
+
+bool StorageSites::has_counterpart(const StorageSites& other, size_t storage, double factor) const {
+  const Storage& own = other.storages_[storage];
+  return !other.piles_.contains(own.site) &&
+         compiled_.contains(hash_of(own.site, own.bytes.times(factor).count()));
 }
 
 std::unordered_map<SiteHash, Bytes> StorageSites::measure(const Grouping& grouping) const {

@@ -9,6 +9,9 @@
 // That fails where their number depends on the size: in a loop over samples, and in a *pile*, such
 // as the outputs that are kept over a data set. There a site's storages are one group, measured by
 // the most that they hold together, and each is scaled as the whole is.
+//
+// Compiled code has one site, and orders its buffers otherwise at each size. There a counterpart is
+// looked for by its bytes.
 
 #include <cstdint>
 #include <unordered_map>
@@ -45,6 +48,10 @@ class StorageSites {
   [[nodiscard]] SiteHash group_of(size_t storage, const Grouping& grouping) const;
   [[nodiscard]] std::unordered_map<SiteHash, Bytes> measure(const Grouping& grouping) const;
 
+  // Whether the compiled code that made a storage of another run makes one `factor` times as large.
+  [[nodiscard]] bool has_counterpart(const StorageSites& other, size_t storage,
+                                     double factor) const;
+
  private:
   struct Storage {
     SiteHash site = 0;
@@ -58,6 +65,7 @@ class StorageSites {
   std::vector<std::int64_t> history_;  // a storage as it is made, and its negative as it is freed
   std::unordered_map<SiteHash, std::uint32_t> counts_;  // the most in any pass
   std::unordered_map<SiteHash, int> piles_;             // the most that are alive
+  std::unordered_set<SiteHash> compiled_;               // of a site and a size
   bool has_filled_piles_ = false;  // --steps auto added to one, from a site of its own
 };
 

@@ -253,7 +253,7 @@ class Loop:
         limits: list[int] = []
         if (turn := calendar.next_turn(self.turn)) is not None:
             limits.append((turn - self.turn) // self.stride)
-        last_rounds = 1 if pace.is_epochs else 2
+        last_rounds = 1 if pace.is_epochs or (site.runs > 1 and not is_curious) else 2
         streams = None if pace.is_epochs else counters.rounds_in_streams(frame)
         limits += [one - last_rounds for one in (left, streams) if one is not None]
         if end is None and streams is None:
