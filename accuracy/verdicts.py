@@ -30,6 +30,7 @@ TRUTHS = ROOT / "build/accuracy/truths"
 # Of the largest size that is predicted to fit.
 SHARES = {"t4": (0.75, 0.95, 1.3), "4090": (0.85, 1.05, 1.6), "h100": (0.5, 0.88, 1.15)}
 FAR = 0.1  # from the limit, as a share of the card
+LARGEST = 1 << 24  # that a size may be
 GRID = 2 ** (1 / 16)  # sizes lie on it, so that truths outlast small changes to the prediction
 
 
@@ -126,7 +127,7 @@ def _jobs(program: Path, path: Path, cards: Sequence[str]) -> Iterator[Job]:
         for share in SHARES[gpu]:
             on_grid = GRID ** round(math.log(max(largest * share, 1), GRID))
             values.append(max(round(on_grid / unit) * unit, max(values, default=0) + unit))
-        yield from (Job(program, gpu, name, value) for value in values)
+        yield from (Job(program, gpu, name, min(value, LARGEST)) for value in values)
 
 
 def _judged(job: Job, path: Path) -> Judged:

@@ -382,6 +382,20 @@ def test_the_command_can_be_stopped_and_continued(tmp_path):
     assert launcher.communicate("on\n", timeout=60)[0] == "on\n"
 
 
+def test_pruning_empty_folders_leaves_the_cache_of_kernels(tmp_path):
+    source = """
+        from pathlib import Path
+        kernels = Path(os.environ["TRITON_CACHE_DIR"])
+        (kernels / "kernel" / "scratch").mkdir(parents=True, exist_ok=True)
+        (kernels / "kernel" / "code").write_text("compiled")
+        os.removedirs(kernels / "kernel" / "scratch")  # as Triton does
+        print(json.dumps((kernels / "kernel" / "code").exists()))
+    """
+    result = run_in_layer(tmp_path, source)
+    assert printed(result)
+    assert "removed" not in result.stderr
+
+
 def test_tuned_kernels_stay_out_of_the_users_cache(tmp_path):
     source = "print(json.dumps(os.environ['TORCHINDUCTOR_CACHE_DIR']))"
     result = run_in_layer(tmp_path, source, env={"TORCHINDUCTOR_CACHE_DIR": "theirs"})

@@ -188,7 +188,8 @@ std::vector<Listed> Tree::list(const Place& folder) const {
   }
   std::vector<Listed> names = folder.is_own ? std::vector<Listed>() : real_names(folder.at);
   std::erase_if(names, [&](const Listed& one) {
-    return changed.contains(one.name) || is_ours(folder.at + "/" + one.name);
+    return changed.contains(one.name) ||
+           (!is_ours(folder.at) && is_ours(folder.at + "/" + one.name));
   });
   for (const std::string& name : changed) {
     struct stat status {};
