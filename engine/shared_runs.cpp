@@ -46,8 +46,8 @@ std::string bytes_of(const pb::Recipe& recipe) {
 bool is_same_run(const TraceRequest& one, const TraceRequest& other) {
   return bytes_of(one.recipe) == bytes_of(other.recipe) && one.batch == other.batch &&
          one.gpu_id == other.gpu_id && encode_card(one.card) == encode_card(other.card) &&
-         one.settings == other.settings && one.is_brief == other.is_brief &&
-         one.leaning == other.leaning;
+         one.settings == other.settings && one.is_further == other.is_further &&
+         one.is_brief == other.is_brief && one.leaning == other.leaning;
 }
 
 }  // namespace

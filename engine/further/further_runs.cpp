@@ -21,7 +21,8 @@ TraceRequest further_request(const TraceRequest& first, const pb::Trace& trace) 
                           .gpu_id = first.gpu_id,
                           .card = first.card,
                           .settings = first.settings,
-                          .is_brief = true};
+                          .is_further = true,
+                          .is_brief = trace.coverage().has_passed_over()};
   if (!first.is_virtual) {
     const std::string& id = trace.provenance().device().gpu();
     const Gpu& gpu = find_gpu(id.empty() ? kDefaultGpu : id);

@@ -12,6 +12,9 @@ std::vector<bool> find_activations(const Program& program) {
     if (one.kind == pb::Role::PARAMETER) weight_sizes.insert(element_count(*one.tensor.tensor));
   }
   std::vector<bool> found(program.allocations().size());
+  const std::vector<int>& ends = program.step_ends();
+  const int second_step_end = ends.size() < 2 ? 0 : ends[1];
+  bool has_begun = false;
   for (const StorageId id : program.storages().ids()) {
     const StorageFacts& facts = program.storages()[id];
     const Place& place = program.place(facts.born);
@@ -21,8 +24,12 @@ std::vector<bool> find_activations(const Program& program) {
     const bool is_workspace = !facts.is_operand && place.call != CallId::kNone &&
                               !program.call(place.call).is(Trait::kOfAttention) &&
                               !program.call(place.call).is(Trait::kCompiled);
-    found[index_of(id)] = !facts.is_state() && !is_like_weight && !is_workspace &&
-                          place.phase != pb::SETUP && place.phase != pb::OPTIMIZER;
+    // A first pass that calls no module counts as set-up.
+    const bool is_brief = program.allocation(id).free_event < second_step_end;
+    has_begun = has_begun || (is_brief && facts.is_unpacked);
+    const bool is_set_up = place.phase == pb::SETUP && !(has_begun && is_brief);
+    found[index_of(id)] = !facts.is_state() && !is_like_weight && !is_workspace && !is_set_up &&
+                          place.phase != pb::OPTIMIZER;
   }
   return found;
 }

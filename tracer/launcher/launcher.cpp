@@ -155,13 +155,13 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
   *last.mutable_outcome() = final_outcome(known.outcome(), run);
   settle_limits(request, exists(run_folder.path() / "training"), last);
   if (last.outcome().ending() == pb::Outcome::FAILED) {
-    if (has_moved_loops && !request.is_brief) {
+    if (has_moved_loops && !request.is_further) {
       tell(request,
            "the program failed after steps were passed over, so it is run again with none");
       may = {.forks = false, .moves_loops = false};
       return std::nullopt;
     }
-    if (doubts_failure && !request.is_brief) {
+    if (doubts_failure && !request.is_further) {
       tell(request, "the program failed in a forked process, so it is run again afresh");
       may.forks = false;
       return std::nullopt;

@@ -28,9 +28,9 @@ struct TraceRequest {
   std::map<std::string, std::string> settings;  // variables, on top of our own environment
   std::filesystem::path output;
   bool is_shareable = false;
-  // For a further run: under --steps auto it only has to meet what the first one met; and it may
-  // guess values high (1) or low (-1).
-  bool is_brief = false;
+  // For a further run, whose failure is never tried again. If it is brief, under --steps auto it
+  // only has to meet what the first one met. It may guess values high (1) or low (-1).
+  bool is_further = false, is_brief = false;
   int leaning = 0;
   // These three are not in the recipe, since a trace from elsewhere must not lift a protection.
   bool allows_commands = false;

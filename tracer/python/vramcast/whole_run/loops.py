@@ -218,7 +218,8 @@ class Loop:
         if pace.mark.live_bytes > _HOPELESS_PILE and pace.growth:
             self._guide.stop(f"the rest of the loop at {self.site.name}, whose memory piles up")
         is_small = pace.growth * (left or _MOST_TURNS // 400) < _SMALL_PILE or pace.growth <= 4096
-        return not is_small and self._guide.budget.can_wait()
+        may_begin = pace.has_risen and not pace.growth
+        return (may_begin or not is_small) and self._guide.budget.can_wait()
 
     def _is_curious(self) -> bool:
         site = self.site
