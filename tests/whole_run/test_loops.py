@@ -300,6 +300,16 @@ def test_a_pile_is_carried_to_the_length_of_the_data(script, keep):
     assert whole - MIB <= peak <= whole + 64 * MIB
 
 
+def test_a_loader_with_a_smaller_batch_is_not_given_the_earlier_ones(script):
+    source = """
+        data = Lengths(40_000, longest_at=777)
+        for batch in DataLoader(data, 8, collate_fn=padded): train()
+        for batch in DataLoader(data, 2, collate_fn=padded): train(batch.numel() * 16)
+    """
+    largest = 2 * 4096 * 16 * 64 * 4
+    assert 4 * largest < info(traced(script, source).trace)["peak_allocated_bytes"] < 12 * largest
+
+
 def test_a_queue_is_not_taken_for_a_pile(script):
     source = """
         queue = []

@@ -3,6 +3,8 @@
 
 #include "tracer/preload/cudnn_backend.h"
 
+#include <algorithm>
+#include <array>
 #include <memory>
 #include <unordered_map>
 
@@ -68,6 +70,52 @@ std::shared_ptr<const Plan> examine(const CudnnLibrary& cudnn, cudnnHandle_t han
   return Locked<Plans>()->examined[descriptor] = plan;
 }
 
+// cudnn.benchmark builds every plan, and one that is compiled at run time takes half a second. Here
+// all are equally fast, so such a plan matters only if it is the first or the hungriest.
+class PlanSearch {
+ public:
+  static PlanSearch& of_thread() {
+    thread_local PlanSearch search;
+    return search;
+  }
+
+  void begin() { largest_ = -1; }
+
+  cudnnStatus_t finalize(const CudnnLibrary& cudnn, cudnnBackendDescriptor_t descriptor) {
+    cudnnBackendDescriptor_t config = config_of(descriptor);
+    if (config == nullptr || framework() == nullptr ||
+        !framework()->convolution_settings().benchmark || !problem_of(config)) {
+      return cudnn.finalize(descriptor);
+    }
+    std::int64_t count = 0;
+    std::int64_t bytes = 0;
+    cudnn.get(config, CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &count, &bytes);
+    if (bytes <= largest_ && is_compiled(cudnn, config)) return CUDNN_STATUS_NOT_SUPPORTED;
+    const cudnnStatus_t status = cudnn.finalize(descriptor);
+    if (status == CUDNN_STATUS_SUCCESS) largest_ = std::max(largest_, bytes);
+    return status;
+  }
+
+ private:
+  static bool is_compiled(const CudnnLibrary& cudnn, cudnnBackendDescriptor_t config) {
+    cudnnBackendDescriptor_t engine = nullptr;
+    std::int64_t count = 0;
+    std::array<cudnnBackendBehaviorNote_t, size_t{2} * CUDNN_BEHAVIOR_NOTE_TYPE_COUNT> notes{};
+    cudnn.create(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine);
+    cudnn.get(config, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count,
+              &engine);
+    const cudnnStatus_t status =
+        cudnn.get(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, notes.size(),
+                  &count, notes.data());
+    cudnn.destroy(engine);
+    return status == CUDNN_STATUS_SUCCESS &&
+           std::count(notes.begin(), notes.begin() + count,
+                      CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
+  }
+
+  std::int64_t largest_ = -1;  // of the workspaces of the plans that were built
+};
+
 }  // namespace
 
 extern "C" {
@@ -109,6 +157,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
     const auto problem = problem_of(descriptor);
     if (problem) bytes = workspace_on_gpu(*real_cudnn(), *problem, bytes);
   } else if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
+    PlanSearch::of_thread().begin();
     const auto* configs = static_cast<const cudnnBackendDescriptor_t*>(values);
     for (std::int64_t i = 0; i < room; ++i) inherit_problem(configs[i], descriptor);
   }
@@ -116,8 +165,9 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
 }
 
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
-  const cudnnStatus_t status =
-      forward([&](const CudnnLibrary& cudnn) { return cudnn.finalize(descriptor); });
+  const cudnnStatus_t status = forward([&](const CudnnLibrary& cudnn) {
+    return PlanSearch::of_thread().finalize(cudnn, descriptor);
+  });
   if (status == CUDNN_STATUS_SUCCESS) descriptor_finalized(descriptor);
   return status;
 }

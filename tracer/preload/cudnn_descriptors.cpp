@@ -154,6 +154,15 @@ std::optional<Convolution> problem_of(cudnnBackendDescriptor_t descriptor) {
   return *followed->problem;
 }
 
+cudnnBackendDescriptor_t config_of(cudnnBackendDescriptor_t plan) {
+  const Locked<Descriptors> all;
+  const Followed* followed = all->find(plan);
+  if (followed == nullptr) return nullptr;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<cudnnBackendDescriptor_t>(
+      followed->number(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG));
+}
+
 const void* workspace_of(cudnnBackendDescriptor_t variant_pack) {
   const Locked<Descriptors> all;
   const Followed* pack = all->find(variant_pack);

@@ -24,4 +24,7 @@ std::optional<Convolution> problem_of(cudnnBackendDescriptor_t descriptor);
 
 const void* workspace_of(cudnnBackendDescriptor_t variant_pack);
 
+// Of an execution plan; null for any other descriptor.
+cudnnBackendDescriptor_t config_of(cudnnBackendDescriptor_t plan);
+
 }  // namespace vramcast::device

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Hashable, Iterator
+from types import FunctionType, MethodType
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -25,13 +26,28 @@ _take: Any = _BaseDataLoaderIter.__next__
 _CHECKED = 2  # batches from workers that are held against the survey
 
 
+def _identity(value: Any) -> Hashable:
+    """A framework may wrap its collate function anew for each pass."""
+    if isinstance(value, int | float | str):
+        return None if isinstance(value, bool) else value
+    members = getattr(value, "__dict__", None)
+    if not members or isinstance(value, FunctionType | MethodType | functools.partial):
+        return id(value)
+    plain = (
+        _identity(one) if isinstance(one, int | float | str) else id(one)
+        for one in members.values()
+    )
+    return type(value), *plain
+
+
 class Feed:
     """One pass over a loader. Its iterator owns it."""
 
     def __init__(self, iterator: Any) -> None:
         self.position = 0
         self.can_be_indexed = iterator._dataset_kind == _DatasetKind.Map
-        self.key = (id(iterator._dataset), id(iterator._collate_fn))
+        batch_size = getattr(iterator._index_sampler, "batch_size", None)
+        self.key = (id(iterator._dataset), _identity(batch_size), _identity(iterator._collate_fn))
         self.name = type(iterator._dataset).__name__
         self.length: int | None = None
         with contextlib.suppress(TypeError):
