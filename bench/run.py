@@ -24,6 +24,7 @@ from whole_runs import whole_runs
 
 ROUNDS = 7
 TURNS = 30
+LAUNCH = (BIN / "trace", "run", "--gpu", "a100-40gb", "--steps", "all", "--once", "--")
 
 # What any training script does before it can begin: ordinary parameters, initialized on the CPU.
 BUILD_MODEL = "import torch; from vramcast.workloads.darknet import YoloV3; YoloV3(pooling=False)"
@@ -31,19 +32,9 @@ BUILD_MODEL = "import torch; from vramcast.workloads.darknet import YoloV3; Yolo
 
 def step_against_memtracker(name: str, folder: str) -> bool:
     """Both run on the virtual device, since fake CUDA tensors need one for their backward pass."""
-    launch: list[str | Path] = [
-        BIN / "trace",
-        "run",
-        "--gpu",
-        "a100-40gb",
-        "--steps",
-        "all",
-        "--once",
-        "--",
-    ]
     program: list[str | Path] = [BIN / "python", ROOT / "bench/step_time.py"]
-    traced = float(measure([*launch, *program, "traced", name, "16"], folder).output)
-    unrecorded = [*launch, "env", "-u", "VRAMCAST_RUN", *program, "memtracker", name, "16"]
+    traced = float(measure([*LAUNCH, *program, "traced", name, "16"], folder).output)
+    unrecorded = [*LAUNCH, "env", "-u", "VRAMCAST_RUN", *program, "memtracker", name, "16"]
     tracker = float(measure(unrecorded, folder, expect=2).output)  # 2: nothing was recorded
     figure = f"{tracker * 1000:.0f} / {traced * 1000:.1f} ms = {tracker / traced:.0f}"
     return report(
@@ -53,21 +44,11 @@ def step_against_memtracker(name: str, folder: str) -> bool:
 
 def probe_against_profiler(name: str, folder: str) -> bool:
     """All on the virtual device, so the probe's cost includes shadow execution and the recorder."""
-    launch: list[str | Path] = [
-        BIN / "trace",
-        "run",
-        "--gpu",
-        "a100-40gb",
-        "--steps",
-        "all",
-        "--once",
-        "--",
-    ]
-    unrecorded = [*launch, "env", "-u", "VRAMCAST_RUN"]
+    unrecorded = [*LAUNCH, "env", "-u", "VRAMCAST_RUN"]
     program: list[str | Path] = [BIN / "python", ROOT / "bench/operator_cost.py"]
     commands = [
         [*unrecorded, *program, "plain", name],
-        [*launch, *program, "plain", name],
+        [*LAUNCH, *program, "plain", name],
         [*unrecorded, *program, "profiled", name],
     ]
     pipe = subprocess.PIPE

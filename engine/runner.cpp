@@ -65,6 +65,8 @@ TraceResult run_and_measure(TraceRequest request,
                             const std::function<void(const TraceResult&)>& on_first) {
   std::optional<ForkServers> servers;
   if (foresees_further_runs(request)) request.servers = servers.emplace().folder();
+  // Threads that spin would take the cores from the runs beside them.
+  if (request.is_virtual) request.settings.try_emplace("OMP_WAIT_POLICY", "PASSIVE");
   const auto start = std::chrono::steady_clock::now();
   TraceResult result = run_traced(request);
   const bool is_slow = std::chrono::steady_clock::now() - start > std::chrono::minutes(3);

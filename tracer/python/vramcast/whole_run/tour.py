@@ -237,7 +237,8 @@ class Tour:
                 self._coverage.add_tail(
                     f"the loop at {site.name}", site.seen, site.unseen, site.top
                 )
-        looked: list[tuple[Survey | Stream, str]] = [*loaders.surveys.values()]
-        for survey, name in looked + [*loaders.streams.values()]:
+        looked: list[tuple[Survey | Stream, str]]
+        looked = [*loaders.surveys.values(), *loaders.streams.values()]
+        for survey, name in looked:
             if survey.unseen > 0 and self._has_passed_over:
                 self._coverage.add_tail(f"a {name}", survey.seen, survey.unseen, survey.top)
