@@ -24,7 +24,7 @@ from whole_runs import whole_runs
 
 ROUNDS = 7
 TURNS = 30
-LAUNCH = (BIN / "trace", "run", "--gpu", "a100-40gb", "--steps", "all", "--once", "--")
+LAUNCH = (str(BIN / "trace"), "run", "--gpu", "a100-40gb", "--steps", "all", "--once", "--")
 
 # What any training script does before it can begin: ordinary parameters, initialized on the CPU.
 BUILD_MODEL = "import torch; from vramcast.workloads.darknet import YoloV3; YoloV3(pooling=False)"
