@@ -82,6 +82,9 @@ def solve(workload, trainer, shares):
             least = sum(own.memory[one] for one, first in own.inplace_ops if one == first)
             allowed = max(1 - part, least / sum(own.memory))
             kept = sac_ilp.get_optimal_checkpointing_policy_per_module(own, allowed)
+            if not kept:  # its second solver found nothing
+                peak = -1
+                break
             calls = modules[name.partition(".")[2]] = collections.defaultdict(list)
             for operator, keeps in zip(own.func_names, kept, strict=True):
                 calls[operator].append(bool(keeps))
