@@ -1,6 +1,8 @@
 add_library(vramcast_analyzer STATIC
   advice/advice.cpp
   advice/remedies.cpp
+  advice/run_search.cpp
+  advice/switches.cpp
   breakdown.cpp
   categories.cpp
   dataflow.cpp

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace vramcast {
 namespace {
 
@@ -63,6 +65,40 @@ Category by_use(const Dataflow& flow, StorageId storage) {
              : unsaved_category(flow, storage);
 }
 
+bool may_keep_cache(const pb::Module& module) {
+  const std::string name = lower_case(module.class_name());
+  return std::ranges::any_of(std::array{"attention", "attn", "cache"},
+                             [&](const char* part) { return name.find(part) != name.npos; });
+}
+
+// What attention's own code appends to or writes into, by batch, head, position and feature, and
+// what the program still holds when the model has returned.
+std::vector<StorageId> key_value_caches(const Dataflow& flow) {
+  const Program& program = flow.program();
+  std::vector<bool> attends = {false};
+  for (const pb::Module& one : program.trace().modules()) attends.push_back(may_keep_cache(one));
+  std::vector<ModuleCall> models;
+  std::ranges::copy_if(program.module_calls(), std::back_inserter(models),
+                       &ModuleCall::is_outermost);
+  std::vector<StorageId> caches;
+  for (const Call& call : program.calls()) {
+    if (!attends[call.place.module] || call.place.phase == pb::BACKWARD ||
+        (!call.is(Trait::kJoins) && !call.is(Trait::kInPlace))) {
+      continue;
+    }
+    const std::optional<size_t> model = call_around(models, call.end_event);
+    for (const TensorUse& use : program.tensors(*call.results)) {
+      if (model && use.storage != StorageId::kNone && use.tensor->sizes_size() == 4 &&
+          flow[use.storage].role != pb::Role::PARAMETER &&
+          flow[use.storage].let_go > models[*model].end &&
+          (call.is(Trait::kJoins) || flow[use.storage].born < models[*model].begin)) {
+        caches.push_back(use.storage);
+      }
+    }
+  }
+  return caches;
+}
+
 }  // namespace
 
 Categories::Categories(const Dataflow& flow) : flow_(flow), first_{Category::kWorkspaces} {
@@ -82,6 +118,9 @@ Categories::Categories(const Dataflow& flow) : flow_(flow), first_{Category::kWo
   }
   for (const StorageId storage : flow.storages()) {
     if (flow[storage].role) first_[index_of(storage)] = of_role(*flow[storage].role);
+  }
+  for (const StorageId storage : key_value_caches(flow)) {
+    first_[index_of(storage)] = Category::kKeyValueCache;
   }
 }
 

@@ -17,11 +17,12 @@ enum class Category : std::uint8_t {
   kCommunication,
   kInputs,
   kActivations,
+  kKeyValueCache,
   kOther,
   kTemporaries,
   kWorkspaces,
 };
-inline constexpr size_t kCategories = 11;
+inline constexpr size_t kCategories = 12;
 
 template <typename Value>
 using ByCategory = std::array<Value, kCategories>;
@@ -41,6 +42,7 @@ inline constexpr ByCategory<CategoryName> kCategoryNames = {{
     {"communication", "communication buffers"},
     {"inputs", "inputs"},
     {"activations", "saved activations"},
+    {"kv_cache", "key-value cache"},
     {"other", "other tensors"},
     {"temporaries", "temporaries"},
     {"workspaces", "workspaces"},

@@ -57,6 +57,33 @@ MomentId fullest_moment(const Analysis& analysis, const std::vector<Bytes>& grow
   return growing[later] >= growing[of_all].times(0.95) ? later : of_all;
 }
 
+// The classes of the widest log-softmax, or the rows of a larger table of embeddings.
+std::int64_t vocabulary_of(const Program& program) {
+  std::int64_t most = 0;
+  for (const Call& call : program.calls()) {
+    if (call.place.phase == pb::BACKWARD) continue;
+    if (!call.is(Trait::kLogSoftmax) && !call.is(Trait::kEmbeds)) continue;
+    const std::vector<TensorUse> given = program.tensors(call.begin->arguments());
+    if (given.empty() || given[0].tensor->sizes_size() < 2) continue;
+    const auto& sizes = given[0].tensor->sizes();
+    const std::int64_t width = *sizes.rbegin();
+    most = std::max(most, call.is(Trait::kLogSoftmax) ? width : sizes[0] > width ? sizes[0] : 0);
+  }
+  return most;
+}
+
+Bytes logits_among(const Analysis& analysis, std::span<const HeldBlock> blocks) {
+  const std::int64_t vocabulary = vocabulary_of(analysis.program);
+  Bytes total;
+  for (const HeldBlock& block : blocks) {
+    const pb::Tensor* shape = analysis.flow[block.storage].shape;
+    if (shape != nullptr && shape->sizes_size() > 1 && *shape->sizes().rbegin() == vocabulary) {
+      total += block.bytes;
+    }
+  }
+  return total;
+}
+
 std::optional<BatchCost> batch_cost_of(const Analysis& analysis) {
   if (!analysis.simulator.can_change_batch()) return std::nullopt;
   const MemoryHistory& history = analysis.history;
@@ -77,10 +104,9 @@ std::optional<BatchCost> batch_cost_of(const Analysis& analysis) {
   const std::vector<Bytes> fixed = history.total_of(stay, any);
   const MomentId most = fullest_moment(analysis, history.total_of(grow, any), fixed);
   std::erase_if(grow, [&](const HeldBlock& block) { return !block.is_alive_at(most); });
-  return BatchCost{fixed[most],
-                   divided(break_down(analysis, grow, history.at(most).event),
-                           analysis.simulator.part_of(analysis.scenario.batch)),
-                   std::ranges::max(fixed)};
+  const std::int64_t samples = analysis.simulator.part_of(analysis.scenario.batch);
+  return BatchCost{fixed[most], divided(break_down(analysis, grow, history.at(most).event), samples),
+                   std::ranges::max(fixed), Bytes(logits_among(analysis, grow).count() / samples)};
 }
 
 std::string autocast_of(const Program& program) {

@@ -16,7 +16,8 @@ struct Overheads {
 struct BatchCost {
   Bytes fixed;
   Breakdown sample;
-  Bytes floor;  // the peak of all that does not grow with the batch
+  Bytes floor;   // the peak of all that does not grow with the batch
+  Bytes logits;  // of a sample's cost, the tensors that have a number for each class or token id
 };
 
 struct LargeTensor {

@@ -19,6 +19,7 @@ Json option_json(const Option& option, const Advised& advised) {
   const bool is_checked = run && advised.advice.checked()->changes_text() == option.changes_text();
   object.update({{"changes_results", option.changes_results()},
                  {"needs_hardware", option.needs_hardware()},
+                 {"was_run", option.was_run()},
                  {"plan", option.has_plan() ? Json::parse(plan_text({plan})) : Json()},
                  {"code", or_null(checkpoint_code(plan))},
                  {"verified", is_checked ? verified_json(*run) : Json()}});
@@ -55,8 +56,18 @@ Json advice_json(const Advised& advised) {
     curve.push_back(
         {{"peak_allocated_bytes", point.peak.count()}, {"added_ms", point.added_seconds * 1e3}});
   }
+  Json untried = Json::array();
+  for (const auto& [remedy, lacks, failure] : advice.untried) {
+    untried.push_back({{"change", remedy.change},
+                       {"edit", remedy.edit},
+                       {"effect", or_null(remedy.effect)},
+                       {"flag", failure.empty() ? Json("--retrace") : Json()},
+                       {"lacks", or_null(lacks)},
+                       {"failure", or_null(failure)}});
+  }
   return {{"now", outcome_json(advice.now)},
           {"options", options},
+          {"untried", untried},
           {"plan_file", advised.plan_path ? Json(*advised.plan_path) : Json()},
           {"lower_bound", advice.floor ? floor_json(*advice.floor) : Json()},
           {"obstacle", or_null(advice.obstacle)},

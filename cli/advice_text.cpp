@@ -45,6 +45,26 @@ void print_option(size_t number, const Option& option, const Advised& advised) {
   }
 }
 
+void print_untried(const std::vector<Untried>& untried) {
+  if (untried.empty()) return;
+  const auto needs_word = [](const Untried& one) { return one.lacks.empty() && one.failure.empty(); };
+  print_line();
+  print_paragraph(std::ranges::any_of(untried, needs_word)
+                      ? "These could be tried too, alone and together. That runs the program again, "
+                        "which `--retrace` allows:"
+                      : "These could not be tried:");
+  for (const auto& [remedy, lacks, failure] : untried) {
+    print_line("  " + remedy.change);
+    if (!failure.empty()) {
+      print_paragraph("With it, " + failure, "     ");
+      continue;
+    }
+    print_paragraph(remedy.edit, "     ");
+    if (!remedy.effect.empty()) print_paragraph("It changes the results: " + remedy.effect + ".", "     ");
+    if (!lacks.empty()) print_paragraph(fmt::format("It needs the package {}.", lacks), "     ");
+  }
+}
+
 void print_check(const Advice& advice) {
   const auto& [run, why_not, was_refused] = advice.verification;
   if (!why_not.empty()) print_paragraph("Not verified: " + why_not + ".");
@@ -138,6 +158,7 @@ void print_advised(const Advised& advised) {
         "What is on the device includes cache that the allocator gives back when it must, so more "
         "can be to spare than looks free.");
   }
+  print_untried(advice.untried);
   print_curve(advice);
   print_line();
   if (advice.floor && advice.keeps_batch_and_card()) print_floor(*advice.floor);

@@ -24,15 +24,19 @@ double parse_time_limit(const Flag& limit) {
 }
 
 ExitCode advise(const AdviseFlags& flags) {
-  const AdviceRequest request = {flags.whole_modules, flags.only_plan,
-                                 deadline_in(parse_time_limit(flags.time_limit)), flags.no_offload};
+  const bool may_run = flags.retrace || flags.verify;
+  const double seconds =
+      may_run && !flags.time_limit ? kTimeLimitWithRuns : parse_time_limit(flags.time_limit);
+  const AdviceRequest request = {flags.whole_modules, flags.only_plan, deadline_in(seconds),
+                                 flags.no_offload, may_run ? Say(say) : Say()};
   if (flags.plan) check_plan_output(*flags.plan);
   Question question(flags);
   Engine& engine = question.engine;
   const pb::Provenance& traced = engine.traced();
-  if (flags.verify) require_program(traced, "--verify");
+  if (may_run) require_program(traced, flags.verify ? "--verify" : "--retrace");
   if (flags.plan) require_full_trace(traced, "--plan");
   Advised advised = {advise_on(engine, question.only_job("advise"), request)};
+  advised.advice.wants_plan = flags.plan.has_value();
   const bool is_refuted = flags.verify && !verify_advice(engine, advised.advice, say);
 
   const std::optional<Option>& planned = advised.advice.planned;

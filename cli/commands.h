@@ -84,6 +84,7 @@ struct AdviseFlags : QuestionFlags {
   bool no_offload = false;
   bool only_plan = false;
   bool verify = false;
+  bool retrace = false;
 };
 ExitCode advise(const AdviseFlags& flags);
 

@@ -89,6 +89,8 @@ Json to_json(const Explained& explained) {
             {"context", overheads.context.count()}}},
           {"fixed_bytes", cost ? Json(cost->fixed.count()) : Json()},
           {"sample_bytes", cost ? Json(cost->sample.total.count()) : Json()},
+          {"logits_bytes", cost ? Json(cost->logits.count()) : Json()},
+          {"managed_bytes", analysis.program.trace().libraries().managed_bytes()},
           {"floor_bytes", cost ? Json(cost->floor.count()) : Json()},
           {"max_batch", limits ? Json(limits->max_batch) : Json()},
           {"safe_batch", limits ? Json(limits->safe_batch) : Json()},

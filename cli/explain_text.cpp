@@ -30,6 +30,12 @@ void print_summary(const Explained& explained) {
   print_paragraph(fmt::format("Each sample costs {}, on top of a fixed {}; {}.",
                               to_string(cost->sample.total), to_string(cost->fixed),
                               autocast.empty() ? "autocast is off" : "autocast is to " + autocast));
+  constexpr double kLargePart = 0.15;
+  if (cost->logits > cost->sample.total.times(kLargePart)) {
+    print_paragraph(fmt::format(
+        "The logits and their copies are {} of that. A fused or chunked loss never holds them all.",
+        to_string(cost->logits)));
+  }
   if (!explained.limits) return;
   print_limits(*explained.limits);
   if (explained.limits->max_batch > 0) return;
@@ -69,6 +75,10 @@ void print_categories(const Explained& explained) {
   add("  libraries, such as NCCL", overheads.libraries);
   add("  context", overheads.context);
   add("device", device);
+  if (const Bytes managed(explained.analysis.program.trace().libraries().managed_bytes());
+      managed > Bytes()) {
+    rows.push_back({"managed, which gives way", to_string(managed), ""});
+  }
   print_line();
   print_line(explained.analysis.prediction.oom ? "The peak, on a card with no limit" : "The peak");
   print_table(rows, "lrr", "  ");

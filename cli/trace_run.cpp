@@ -84,6 +84,7 @@ void report(const TraceRequest& request, const TraceResult& result) {
             ? fmt::format("the virtual device does not model {}, and refused it", name)
             : fmt::format("{} failed, so the trace lacks kernels or their times", name));
   }
+  for (const std::string& what : summary.stand_ins) say(what);
   report_guesses(summary);
   if (!ran_to_its_end(outcome)) {
     say(fmt::format("the program {} after {}; {} holds what was recorded until then",

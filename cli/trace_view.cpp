@@ -124,6 +124,7 @@ void print_trace_text(const std::filesystem::path& path, const pb::Trace& trace)
   for (const GuessSite& guess : summary.guesses) rows.push_back({"guessed", describe_guess(guess)});
   for (const std::string& name : summary.unmodelled) rows.push_back({"not modelled", name});
   for (const std::string& name : summary.approximated) rows.push_back({"approximated", name});
+  for (const std::string& what : summary.stand_ins) rows.push_back({"stood in", what});
   for (const std::string& flaw : summary.import_flaws) rows.push_back({"mended", flaw});
   if (is_imported) rows.push_back({"answers", what_it_answers(summary)});
   std::erase_if(rows, [](const auto& row) { return row[1].empty(); });
@@ -184,6 +185,7 @@ void print_trace_json(const std::filesystem::path& path, const pb::Trace& trace)
        {"guesses", guesses},
        {"unmodelled", summary.unmodelled},
        {"approximated", summary.approximated},
+       {"stand_ins", summary.stand_ins},
        {"import_flaws", summary.import_flaws}});
 }
 

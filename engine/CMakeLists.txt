@@ -3,6 +3,7 @@ add_library(vramcast_engine STATIC
   doubt_finder.cpp
   doubts/card_doubts.cpp
   doubts/coverage_doubts.cpp
+  doubts/library_doubts.cpp
   doubts/size_doubts.cpp
   engine.cpp
   further/further_runs.cpp

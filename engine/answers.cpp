@@ -27,7 +27,7 @@ Verification verify_with(SharedRuns& runs, Engine& engine, const Job& job) {
     return {.why_not = *hindrance};
   }
   try {
-    const Verified run = Rerun(engine.traced(), job, runs).verify(scenario);
+    const Verified run = Rerun(engine.trace(), job, runs).verify(scenario);
     if (!run.own_settings) return {run};
     return {.why_not = fmt::format("the program sets the allocator's variable itself, to '{}', so "
                                    "--alloc-conf had no effect on it",
@@ -49,7 +49,7 @@ class Answerer {
         asked_(engine.scenario_of(job)),
         why_unmade_(why_not_made(engine.traced(), engine.summary(), job.changes)) {
     if (runs == nullptr) return;
-    rerun_.emplace(engine.traced(), why_unmade_ ? Job{.sizes = job.sizes} : job, *runs);
+    rerun_.emplace(engine.trace(), why_unmade_ ? Job{.sizes = job.sizes} : job, *runs);
   }
 
   std::optional<TraceRequest> run_for_limits() {
@@ -150,7 +150,7 @@ class Answerer {
       why_unmade_ = refusal.what();
       was_refused_ = true;
     }
-    return rerun_.emplace(engine_.traced(), Job{.sizes = job_.sizes}, *runs_).retrace(at(batch));
+    return rerun_.emplace(engine_.trace(), Job{.sizes = job_.sizes}, *runs_).retrace(at(batch));
   }
 
   std::shared_ptr<Predictor> with_unmade_changes(Engine& fresh) const {
@@ -265,7 +265,7 @@ void add_with_runs(const Part& part, std::span<Answerer> answerers, SharedRuns& 
   for (Answerer& one : answerers) {
     if (auto request = (one.*part.first_run)()) requests.push_back(std::move(*request));
   }
-  if (!runs.run_ahead(requests, usual_budget())) throw RerunFailed("the runs were interrupted");
+  if (!runs.run_ahead(requests, usual_budget())) throw RerunInterrupted();
   for (Answerer& one : answerers) (one.*part.add)();
 }
 

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "engine/doubts/library_doubts.h"
 #include "engine/doubts/size_doubts.h"
 #include "program/stated_batch.h"
 #include "simulator/laws/activations.h"
@@ -148,6 +149,7 @@ std::vector<Doubt> DoubtFinder::find(const Trial& trial, const ReplayResult& res
   cards_.add(scenario, sized, list);
   about_training(sized, list);
   about_failures(list);
+  add_library_doubts(trace_.libraries(), list);
   coverage_.add(sized, peaks, list);
   if (batch_mismatch_) {
     list.push_back({DoubtId::kBatchUnseen, *batch_mismatch_, ErrorBound::moves_nothing(),

@@ -1,5 +1,7 @@
 #include "engine/hindrances.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "job/recipe.h"
 #include "tracer/launcher/shareable.h"
@@ -8,7 +10,13 @@ namespace vramcast {
 
 std::optional<std::string> why_not_made(const pb::Provenance& traced, const TraceSummary& summary,
                                         const Changes& changes) {
-  if (const auto unmade = flags_beyond(traced.recipe(), changes); !unmade.empty()) {
+  std::vector<std::string> unmade = flags_beyond(traced.recipe(), changes);
+  const bool can_spread = changes.parallel != Parallelism::kDataParallel &&
+                          std::ranges::count(summary.switches, "parallel") > 0;
+  if (changes.parallel && traced.recipe().workload().empty() && !can_spread) {
+    unmade.emplace_back("--parallel");
+  }
+  if (!unmade.empty()) {
     return joined(unmade, " and ") +
            " cannot be made for real in a command; edit the program, and trace it again";
   }

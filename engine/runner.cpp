@@ -1,5 +1,6 @@
 #include "engine/runner.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "base/file.h"
@@ -92,8 +93,8 @@ void require_program(const pb::Provenance& traced, std::string_view flag) {
       flag);
 }
 
-Rerun::Rerun(pb::Provenance traced, const Job& job, SharedRuns& runs)
-    : program_(std::move(traced)), runs_(runs) {
+Rerun::Rerun(const pb::Trace& first, const Job& job, SharedRuns& runs)
+    : program_(first.provenance()), other_guesses_(first.further_runs().guesses()), runs_(runs) {
   add_to_recipe(job, *program_.mutable_recipe());
 }
 
@@ -133,6 +134,7 @@ LoadedTrace Rerun::run(const Scenario& scenario, bool enforced) const {
   const TraceRequest asked = request(scenario, enforced);
   auto [trace, log] = runs_.run(asked);
   if (is_conclusive(asked, trace->outcome())) return std::move(trace);
+  if (trace->outcome().ending() == pb::Outcome::INTERRUPTED) throw RerunInterrupted();
   constexpr size_t kLinesShown = 10;
   const std::string printed = secrets_of(asked.recipe).hidden_in(read_file(log).value_or(""));
   const std::vector<std::string> lines = split(trimmed(printed), '\n');
@@ -143,7 +145,15 @@ LoadedTrace Rerun::run(const Scenario& scenario, bool enforced) const {
                                 ending_name(trace->outcome()), trace->outcome().error()));
 }
 
-LoadedTrace Rerun::retrace(const Scenario& scenario) const { return run(scenario, false); }
+LoadedTrace Rerun::retrace(const Scenario& scenario) const {
+  LoadedTrace made = run(scenario, false);
+  const auto moves = [](const auto& one) { return one.activations() != 1 || one.more_bytes() > 0; };
+  if (std::ranges::none_of(other_guesses_, moves)) return made;
+  TraceDraft draft;
+  *draft = *made;
+  *draft->mutable_further_runs()->mutable_guesses() = other_guesses_;
+  return {std::move(draft), "the new trace"};
+}
 
 Verified Rerun::verify(const Scenario& scenario) const {
   const LoadedTrace trace = run(scenario, true);

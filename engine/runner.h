@@ -29,6 +29,10 @@ struct RerunFailed : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+struct RerunInterrupted : RerunFailed {
+  RerunInterrupted() : RerunFailed("the runs were interrupted") {}
+};
+
 // What PyTorch itself counted in a run on a virtual card that could run out.
 struct Verified {
   bool fits = false;
@@ -43,7 +47,7 @@ void require_program(const pb::Provenance& traced, std::string_view flag);
 class Rerun {
  public:
   // Throws InputError for a size that the recipe does not expose.
-  Rerun(pb::Provenance traced, const Job& job, SharedRuns& runs);
+  Rerun(const pb::Trace& first, const Job& job, SharedRuns& runs);
 
   // That of retrace(), or of verify() if it is enforced, for running ahead.
   [[nodiscard]] TraceRequest request(const Scenario& scenario, bool enforced) const;
@@ -58,6 +62,8 @@ class Rerun {
   [[nodiscard]] LoadedTrace run(const Scenario& scenario, bool enforced) const;
 
   pb::Provenance program_;
+  // What the first trace's runs with other guesses showed, which holds for a new trace too.
+  google::protobuf::RepeatedPtrField<pb::FurtherRuns::Variant> other_guesses_;
   SharedRuns& runs_;
 };
 

@@ -13,12 +13,12 @@
 namespace vramcast {
 
 enum class Precision { kOff, kFp16, kBf16 };
-enum class Parallelism { kDataParallel, kDdp, kFsdp };
+enum class Parallelism { kDataParallel, kDdp, kFsdp, kZero1, kZero2, kZero3 };
 enum class GraphMode { kWhole, kSplit, kAlternate, kOff };
 
 struct OptimizerChoice {
   enum class Kind { kSgd, kSgdMomentum, kAdam, kAdamW };
-  enum class Form { kForeach, kSingle, kFused, kInBackward };
+  enum class Form { kForeach, kSingle, kFused, kInBackward, kEightBit };
   Kind kind = Kind::kSgd;
   Form form = Form::kForeach;
 
@@ -33,7 +33,24 @@ struct EarlyFree {
   bool operator==(const EarlyFree&) const = default;
 };
 
-struct Changes {
+enum class WeightType { kFp32, kFp16, kBf16 };
+enum class Quantization { kNf4, kInt8 };
+
+// Changes that the program's libraries make, each by a switch of its own. No rewrite imitates them,
+// so only a new run can show one.
+struct Switches {
+  bool fuses_loss = false;
+  bool checkpoints = false;
+  std::optional<WeightType> weights;
+  std::optional<std::int64_t> lora_rank;
+  std::optional<Quantization> quantization;
+  std::optional<std::int64_t> micro_batch;
+  bool offloads = false;  // what is sharded, to the host
+
+  bool operator==(const Switches&) const = default;
+};
+
+struct Changes : Switches {
   std::optional<Precision> amp;
   std::vector<std::string> freeze;      // globs of parameter names
   std::vector<std::string> checkpoint;  // globs of module paths, class names, every:N or sqrt
@@ -53,6 +70,12 @@ struct Changes {
 
   [[nodiscard]] Parallelism strategy() const { return parallel.value_or(Parallelism::kDdp); }
   [[nodiscard]] std::int64_t gpus() const { return world.value_or(1); }
+
+  // Whether no rewrite can make one of them.
+  [[nodiscard]] bool needs_run() const {
+    return static_cast<const Switches&>(*this) != Switches() || strategy() > Parallelism::kFsdp ||
+           (optimizer && optimizer->form == OptimizerChoice::Form::kEightBit);
+  }
 
   [[nodiscard]] std::int64_t parts() const { return accumulate.value_or(1); }
   // A plan with no runs is no change, and neither is a batch in one part.

@@ -59,11 +59,11 @@ Codec<Value> one_of(const std::vector<std::pair<std::string, Value>>& choices) {
 }
 
 template <typename Part>
-constexpr std::pair<JobPart, Part Job::*> place_of() {
-  if constexpr (std::is_same_v<Part, Recipe>) return {JobPart::kRecipe, &Job::recipe};
-  if constexpr (std::is_same_v<Part, Sizes>) return {JobPart::kSizes, &Job::sizes};
-  if constexpr (std::is_same_v<Part, Changes>) return {JobPart::kChanges, &Job::changes};
-  if constexpr (std::is_same_v<Part, Machine>) return {JobPart::kMachine, &Job::machine};
+constexpr auto place_of() {
+  if constexpr (std::is_base_of_v<Part, Recipe>) return std::pair(JobPart::kRecipe, &Job::recipe);
+  if constexpr (std::is_base_of_v<Part, Sizes>) return std::pair(JobPart::kSizes, &Job::sizes);
+  if constexpr (std::is_base_of_v<Part, Changes>) return std::pair(JobPart::kChanges, &Job::changes);
+  if constexpr (std::is_base_of_v<Part, Machine>) return std::pair(JobPart::kMachine, &Job::machine);
 }
 
 // The member is the codec's value, or an optional one. It is unset while it has its default.

@@ -54,7 +54,8 @@ Codec<OptimizerChoice> optimizer() {
   static const auto forms = one_of<Form>({{"single", Form::kSingle},
                                           {"foreach", Form::kForeach},
                                           {"fused", Form::kFused},
-                                          {"in-backward", Form::kInBackward}});
+                                          {"in-backward", Form::kInBackward},
+ {"8bit", Form::kEightBit}});
   return {"NAME", "str",
           [](Text text, Name flag) {
             const size_t colon = text.find(':');
@@ -68,6 +69,18 @@ Codec<OptimizerChoice> optimizer() {
             return kinds.show(chosen.kind) +
                    (chosen.form == Form::kForeach ? "" : ":" + forms.show(chosen.form));
           }};
+}
+
+// Also by PyTorch's names.
+Codec<WeightType> weight_type() {
+  Codec<WeightType> codec = one_of<WeightType>({{"fp32", WeightType::kFp32},
+                                                {"fp16", WeightType::kFp16},
+                                                {"bf16", WeightType::kBf16},
+                                                {"float32", WeightType::kFp32},
+                                                {"float16", WeightType::kFp16},
+                                                {"bfloat16", WeightType::kBf16}});
+  codec.help_type = "fp32|fp16|bf16";
+  return codec;
 }
 
 Codec<std::int64_t> steps() {
@@ -129,6 +142,8 @@ std::vector<JobOption> all_options() {
   constexpr Places kOfQuestion = kInQuestion | kInSuite;
   constexpr Places kOfBoth = kOfRun | kOfQuestion;
   constexpr Places kEverywhere = kOfBoth | kInEvents;
+  constexpr Places kOfSwitch = kInRun | kInSimulate;
+  constexpr std::int64_t kLargestRank = 4096;
   constexpr std::int64_t kLargestImage = 99'999;
   constexpr std::int64_t kLongestSequence = 9'999'999;
   constexpr std::int64_t kLongestTimeLimit = 86'400;
@@ -184,8 +199,8 @@ std::vector<JobOption> all_options() {
       {.name = "optimizer",
        .field = value(&Changes::optimizer, optimizer()),
        .places = kEverywhere,
-       .help = "sgd, sgd-momentum, adam or adamw, optionally with :single, :foreach, :fused or "
-               ":in-backward",
+       .help = "sgd, sgd-momentum, adam or adamw, optionally with :single, :foreach, :fused, "
+               ":in-backward or :8bit",
        .made_by = MadeBy::kEither},
       {.name = "checkpoint",
        .field = patterns(&Changes::checkpoint, "PATTERN,", "File | Sequence[str]"),
@@ -222,14 +237,52 @@ std::vector<JobOption> all_options() {
        .field =
            value(&Changes::parallel, one_of<Parallelism>({{"ddp", Parallelism::kDdp},
                                                           {"fsdp", Parallelism::kFsdp},
-                                                          {"dp", Parallelism::kDataParallel}})),
+                                                          {"dp", Parallelism::kDataParallel},
+ {"zero1", Parallelism::kZero1}, {"zero2", Parallelism::kZero2}, {"zero3", Parallelism::kZero3}})),
        .places = kEverywhere,
        .help = "How --world GPUs are used (default: ddp)",
-       .made_by = MadeBy::kWorkload},
+       .made_by = MadeBy::kEither},
       {.name = "world",
        .field = value(&Changes::world, count("N", kLargestWorld)),
        .places = kEverywhere,
        .help = "The number of GPUs; of several processes, this is rank 0"},
+
+      {.name = "fused-loss",
+       .field = on_or_off(&Switches::fuses_loss),
+       .places = kOfSwitch,
+       .help = "Never hold a language model's logits, with Liger's fused linear cross-entropy",
+       .made_by = MadeBy::kEither},
+      {.name = "gradient-checkpointing",
+       .field = on_or_off(&Switches::checkpoints),
+       .places = kOfSwitch,
+       .help = "Turn on the gradient checkpointing of Transformers, diffusers or timm",
+       .made_by = MadeBy::kTracer},
+      {.name = "dtype",
+       .field = value(&Switches::weights, weight_type()),
+       .places = kOfSwitch,
+       .help = "The type of a Transformers model's weights",
+       .made_by = MadeBy::kEither},
+      {.name = "lora",
+       .field = value(&Switches::lora_rank, count("RANK", kLargestRank)),
+       .places = kOfSwitch,
+       .help = "Train only LoRA adapters, on all of a Transformers model's linear layers",
+       .made_by = MadeBy::kEither},
+      {.name = "quantize",
+       .field = value(&Switches::quantization, one_of<Quantization>({{"nf4", Quantization::kNf4},
+                                                                     {"int8", Quantization::kInt8}})),
+       .places = kOfSwitch,
+       .help = "Quantize a Transformers model's frozen weights, with bitsandbytes",
+       .made_by = MadeBy::kEither},
+      {.name = "micro-batch",
+       .field = value(&Switches::micro_batch, count("N", kLargestBatch)),
+       .places = kOfSwitch,
+       .help = "Have a Trainer take its batch in parts of this size",
+       .made_by = MadeBy::kEither},
+      {.name = "offload",
+       .field = on_or_off(&Switches::offloads),
+       .places = kOfSwitch,
+       .help = "Keep what FSDP or ZeRO shards in host memory",
+       .made_by = MadeBy::kEither},
 
       {.name = "bs",
        .field = value(&Sizes::batch, count("N", kLargestBatch)),

@@ -112,6 +112,29 @@ void set_scale(pb::Recipe& recipe, const std::string& name, const std::string& v
   }
 }
 
+void check_switches(const Changes& changes, const pb::Recipe& recipe) {
+  if (recipe.workload().empty() && changes.parallel == Parallelism::kDataParallel) {
+    throw InputError("--parallel dp is for built-in workloads; give a command its own flags");
+  }
+  if (changes.offloads && changes.strategy() < Parallelism::kFsdp) {
+    throw InputError("--offload moves what is sharded; add --parallel fsdp, or a stage of ZeRO");
+  }
+  if (recipe.workload().empty()) return;
+  if (changes.micro_batch || changes.strategy() > Parallelism::kFsdp) {
+    throw InputError(
+        "--micro-batch and ZeRO are for a command that uses a Trainer; a built-in workload takes "
+        "--accumulate and --parallel fsdp");
+  }
+  const bool changes_model =
+      changes.fuses_loss || changes.weights || changes.lora_rank || changes.quantization;
+  if (changes_model && !recipe.workload().starts_with("hf:")) {
+    throw InputError("--dtype, --lora, --quantize and --fused-loss are for hf: workloads");
+  }
+  if (changes.quantization && !changes.lora_rank) {
+    throw InputError("quantized weights cannot be trained; add --lora RANK");
+  }
+}
+
 // A local configuration is stored by its full path, so that it is found again from any folder.
 std::string portable(const std::string& workload) {
   constexpr std::string_view kHub = "hf:";
@@ -212,6 +235,7 @@ void check_recipe(const pb::Recipe& recipe) {
   if (recipe.workload_options().contains("parallel") && recipe.world() + recipe.devices() == 0) {
     throw InputError("--parallel needs the number of GPUs; add --world N");
   }
+  check_switches(named_options_of(recipe).changes, recipe);
   if (!recipe.workload().empty() && recipe.steps() <= 0) {
     throw InputError("a built-in workload has no end of its own; give --steps a number");
   }

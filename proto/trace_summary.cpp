@@ -120,6 +120,9 @@ TraceSummary summarize(const pb::Trace& trace) {
     summary.has_update |= event.notice().kind() == pb::Notice::OPTIMIZER_USED;
     if (event.has_notice() && !is_about_optimizer(event)) add_notice(event.notice(), summary);
   }
+  const pb::Libraries& libraries = trace.libraries();
+  summary.stand_ins.assign(libraries.stand_ins().begin(), libraries.stand_ins().end());
+  for (const auto& one : libraries.switches()) summary.switches.push_back(one.name());
   summary.steps_passed_over = trace.coverage().steps_passed_over();
   summary.reached_end = trace.outcome().ending() == pb::Outcome::PROGRAM_ENDED;
   summary.is_auto = trace.provenance().recipe().time_limit() > 0;

@@ -42,6 +42,8 @@ struct TraceSummary {
   std::vector<GuessSite> guesses;
   std::vector<std::string> unmodelled;
   std::vector<std::string> approximated;
+  std::vector<std::string> stand_ins;
+  std::vector<std::string> switches;  // by name
   std::vector<std::string> import_flaws;
   bool unseen_start = false;
 };

@@ -94,6 +94,7 @@ void write_trace(const std::filesystem::path& path, const pb::Trace& trace) {
   chunks.add(Trace::kKernelTimesFieldNumber, trace.kernel_times());
   if (trace.has_coverage()) chunks.add(Trace::kCoverageFieldNumber, trace.coverage());
   if (trace.has_further_runs()) chunks.add(Trace::kFurtherRunsFieldNumber, trace.further_runs());
+  if (trace.has_libraries()) chunks.add(Trace::kLibrariesFieldNumber, trace.libraries());
   chunks.flush();
   writer.seal();
 }

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
+#include "analyzer/advice/run_search.h"
 #include "base/input_error.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "engine/hindrances.h"
 #include "proto/shown_recipe.h"
 
 namespace vramcast {
 namespace {
-
-using Remedies = std::vector<Remedy>;
 
 Remedies plus(Remedies some, const Remedy& more) {
   const auto same = [&](const Remedy& one) { return one.change == more.change; };
@@ -19,6 +19,7 @@ Remedies plus(Remedies some, const Remedy& more) {
 }
 
 double seconds_of(const Option& option) {
+  if (option.job.changes.offloads) return std::numeric_limits<double>::infinity();
   return option.prediction.time ? option.prediction.time->step : 0;
 }
 
@@ -40,8 +41,8 @@ std::vector<CurvePoint> thinned(const std::vector<TradeOff::Point>& points, Byte
 
 class Adviser {
  public:
-  Adviser(Engine& engine, const Job& job, const AdviceRequest& request)
-      : engine_(engine), request_(request), asked_(job), now_(engine, job) {}
+  Adviser(Engine& engine, const Job& job, AdviceRequest request)
+      : engine_(engine), request_(std::move(request)), asked_(job), now_(engine, job) {}
 
   Advice advise() && {
     advice_.now = now_.prediction;
@@ -56,6 +57,7 @@ class Adviser {
       plan(eager);
       return std::move(advice_);
     }
+    offer_switches();
     offer(advice_.planned = plan(eager));
     offer_harmless(eager);
     if (!request_.only_plan) offer_costly(eager);
@@ -172,13 +174,35 @@ class Adviser {
     if (std::ranges::none_of(advice_.options, same)) advice_.options.push_back(std::move(*option));
   }
 
-  void offer_harmless(const Remedies& eager) {
-    std::optional<Analysis> recorded;
-    if (now_.predictor != engine_.as_traced()) {
-      recorded.emplace(engine_.as_traced(),
-                       engine_.scenario_of(asked_.at_batch(engine_.traced().batch())));
+  void offer_switches() {
+    // --world alone stands for DDP, which a switch then replaces.
+    Changes fixed = asked_.changes;
+    if (!fixed.parallel) fixed.world.reset();
+    if (why_not_rerun(engine_.traced(), engine_.summary(), fixed, now_.scenario.batch)) return;
+    const Analysis& recorded = as_recorded();
+    const SwitchRemedies all = switch_remedies(recorded, now_, asked_, request_.only_plan);
+    advice_.untried = all.all;
+    if (!request_.say || all.all.empty()) return;
+    std::erase_if(advice_.untried, [](const Untried& one) { return one.lacks.empty(); });
+    RunsFound found = search_by_runs(engine_, asked_, all, expandable_segments(now_), request_);
+    for (Option& option : found.options) offer(std::move(option));
+    std::ranges::move(found.failed, std::back_inserter(advice_.untried));
+    // What is left needs only replays, and gets no longer than it would alone.
+    request_.deadline = std::min(request_.deadline, deadline_in(kUsualTimeLimit));
+  }
+
+  // The trace itself, with none of the job's changes.
+  const Analysis& as_recorded() {
+    if (now_.predictor == engine_.as_traced()) return now_;
+    if (!recorded_) {
+      recorded_.emplace(engine_.as_traced(),
+                        engine_.scenario_of(asked_.at_batch(engine_.traced().batch())));
     }
-    const Remedies all = harmless_remedies(recorded ? *recorded : now_, now_, asked_);
+    return *recorded_;
+  }
+
+  void offer_harmless(const Remedies& eager) {
+    const Remedies all = harmless_remedies(as_recorded(), now_, asked_);
     std::vector<std::optional<Option>> singles(all.size());
     for_each_in_parallel(all.size(), [&](size_t i) { singles[i] = replay({all[i]}); });
     together_ = eager;
@@ -246,6 +270,7 @@ class Adviser {
     if (std::ranges::any_of(options, is_ideal)) std::erase_if(options, std::not_fn(&Option::fits));
     std::ranges::stable_sort(options, {}, [](const Option& one) {
       return std::tuple(!one.fits(), one.changes_results(), one.needs_hardware(),
+                        one.fits() && !one.was_run(),  // a switch is the smaller edit
                         one.fits()
                             ? seconds_of(one)
                             : -static_cast<double>(one.prediction.margin.value_or(Bytes()).count()),
@@ -268,9 +293,10 @@ class Adviser {
   }
 
   Engine& engine_;
-  const AdviceRequest& request_;
+  AdviceRequest request_;
   Job asked_;
   Analysis now_;
+  std::optional<Analysis> recorded_;
   Remedies together_;  // all the harmless ones that a plan can go with
   Advice advice_;
 };
@@ -279,6 +305,10 @@ class Adviser {
 
 bool Option::changes_results() const {
   return std::ranges::any_of(remedies, [](const Remedy& one) { return !one.effect.empty(); });
+}
+
+bool Option::was_run() const {
+  return std::ranges::any_of(remedies, [](const Remedy& one) { return !one.switch_name.empty(); });
 }
 
 bool Option::needs_hardware() const {
@@ -312,7 +342,8 @@ PlanFile Option::plan_file(const pb::Provenance& traced) const {
 }
 
 const Option* Advice::checked() const {
-  if (planned) return &*planned;
+  const bool prefers_switch = !options.empty() && options.front().was_run() && !wants_plan;
+  if (planned && !prefers_switch) return &*planned;
   return options.empty() ? nullptr : &options.front();
 }
 

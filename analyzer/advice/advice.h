@@ -14,8 +14,11 @@
 // It assumes that a further harmless remedy never hurts much, since it does not try every subset. A
 // change that the trace cannot take is passed over in silence. At the deadline it gives what it
 // has.
+//
+// The switches of the program's libraries need new runs, so they are only listed unless those are
+// allowed. run_search.h then tries them, before all else.
 
-#include "analyzer/advice/remedies.h"
+#include "analyzer/advice/switches.h"
 #include "analyzer/planning/memory_floor.h"
 #include "analyzer/planning/planner.h"
 #include "engine/answers.h"
@@ -33,6 +36,7 @@ struct Option {
   [[nodiscard]] bool changes_results() const;
   [[nodiscard]] bool needs_hardware() const;
   [[nodiscard]] bool has_plan() const { return !job.changes.plan.runs.empty(); }
+  [[nodiscard]] bool was_run() const;
   // "--amp bf16 + --accumulate 2"; "no change" for none.
   [[nodiscard]] std::string changes_text() const;
   // Its plan, with what it is for and what it needs beside it.
@@ -40,12 +44,14 @@ struct Option {
 };
 
 inline constexpr double kUsualTimeLimit = 60;  // seconds
+inline constexpr double kTimeLimitWithRuns = 600;
 
 struct AdviceRequest {
   bool whole_modules = false;
   bool only_plan = false;  // leave out the remedies that change results or hardware
   Deadline deadline = Deadline::max();
   bool no_offload = false;
+  Say say;  // of each run of the program; if it is empty, there are none
 };
 
 // By the planner's own model, without workspaces.
@@ -60,10 +66,12 @@ struct Advice {
   // The one whose plan is to be written: that which needs least beside it. It has no runs if the
   // job fits as it is.
   std::optional<Option> planned;
+  std::vector<Untried> untried;
   std::vector<CurvePoint> curve;
   std::optional<MemoryFloor> floor;  // nothing for an imported recording
   std::string obstacle;              // as Planner::obstacle()
   bool timed_out = false;
+  bool wants_plan = false;    // so it is the one to check, whatever comes first
   Verification verification;  // of checked(), if that was asked for
 
   // The planned option, or else the first; null if there is none.

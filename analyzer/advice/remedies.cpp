@@ -17,14 +17,6 @@ bool is_full_trace(const Analysis& analysis) {
   return analysis.program.trace().provenance().source() == pb::Provenance::TRACED;
 }
 
-// One that is shown as the flags that make it.
-Remedy by_flags(std::string edit, std::string effect, std::function<void(Job&)> make,
-                bool needs_hardware = false) {
-  Remedy remedy = {"", std::move(edit), std::move(effect), std::move(make), needs_hardware};
-  remedy.change = joined(flags_of(remedy.alone()), " ");
-  return remedy;
-}
-
 // PyTorch's own SGD and Adam, which are those with a fused form, are known by their files.
 std::optional<OptimizerChoice::Kind> fusable_optimizer(const Analysis& recorded) {
   using Kind = OptimizerChoice::Kind;
@@ -36,20 +28,6 @@ std::optional<OptimizerChoice::Kind> fusable_optimizer(const Analysis& recorded)
   if (has("torch/optim/adam.py")) return Kind::kAdam;
   if (has("torch/optim/sgd.py")) return has("momentum_buffer") ? Kind::kSgdMomentum : Kind::kSgd;
   return std::nullopt;
-}
-
-std::optional<Remedy> fused_optimizer(const Analysis& recorded, const Job& job) {
-  using Form = OptimizerChoice::Form;
-  const std::optional<OptimizerChoice>& asked = job.changes.optimizer;
-  auto kind = asked ? std::optional(asked->kind) : fusable_optimizer(recorded);
-  if (!kind || (asked && asked->form != Form::kForeach)) return std::nullopt;
-  const std::optional<OptimizerChoice> traced =
-      traced_change(recorded.simulator.traced().recipe(), "optimizer").optimizer;
-  if (!asked && traced) kind = traced->kind;
-  return by_flags("Give the optimizer `fused=True`.", "",
-                  [choice = OptimizerChoice{*kind, Form::kFused}](Job& one) {
-                    one.changes.optimizer = choice;
-                  });
 }
 
 void add_graph_remedies(const Analysis& now, const Job& job, std::vector<Remedy>& remedies) {
@@ -73,22 +51,6 @@ std::string statistics_effect(const Analysis& now, std::int64_t samples) {
              ? fmt::format("batch norm takes its statistics from {}, not {}",
                            counted(samples, "sample"), now.scenario.batch)
              : "the order of sums, and any loss that compares samples";
-}
-
-std::vector<Remedy> accumulations(const Analysis& now) {
-  constexpr size_t kMostTried = 12;
-  std::vector<Remedy> remedies;
-  const std::int64_t batch = now.scenario.batch;
-  for (std::int64_t parts = 2; parts <= batch && remedies.size() < kMostTried; ++parts) {
-    if (batch % parts != 0) continue;
-    remedies.push_back(
-        by_flags(fmt::format("Take each batch in {0} parts of {1}: divide the loss by {0}, "
-                             "and step after the last.",
-                             parts, batch / parts),
-                 statistics_effect(now, batch / parts),
-                 [parts](Job& one) { one.changes.accumulate = parts; }));
-  }
-  return remedies;
 }
 
 std::vector<Remedy> shardings(const Analysis& now) {
@@ -149,6 +111,50 @@ std::vector<Remedy> smaller_batch(const Analysis& now) {
 
 }  // namespace
 
+Remedy by_flags(std::string edit, std::string effect, std::function<void(Job&)> make,
+                bool needs_hardware) {
+  Remedy remedy = {"", std::move(edit), std::move(effect), std::move(make), needs_hardware};
+  remedy.change = joined(flags_of(remedy.alone()), " ");
+  return remedy;
+}
+
+std::optional<Remedy> fused_optimizer(const Analysis& recorded, const Job& job) {
+  using Form = OptimizerChoice::Form;
+  const std::optional<OptimizerChoice>& asked = job.changes.optimizer;
+  auto kind = asked ? std::optional(asked->kind) : fusable_optimizer(recorded);
+  if (!kind || (asked && asked->form != Form::kForeach)) return std::nullopt;
+  const std::optional<OptimizerChoice> traced =
+      traced_change(recorded.simulator.traced().recipe(), "optimizer").optimizer;
+  if (!asked && traced) kind = traced->kind;
+  return by_flags("Give the optimizer `fused=True`.", "",
+                  [choice = OptimizerChoice{*kind, Form::kFused}](Job& one) {
+                    one.changes.optimizer = choice;
+                  });
+}
+
+std::vector<Remedy> accumulations(const Analysis& now) {
+  constexpr size_t kMostTried = 12;
+  std::vector<Remedy> remedies;
+  const std::int64_t batch = now.scenario.batch;
+  for (std::int64_t parts = 2; parts <= batch && remedies.size() < kMostTried; ++parts) {
+    if (batch % parts != 0) continue;
+    remedies.push_back(
+        by_flags(fmt::format("Take each batch in {0} parts of {1}: divide the loss by {0}, "
+                             "and step after the last.",
+                             parts, batch / parts),
+                 statistics_effect(now, batch / parts),
+                 [parts](Job& one) { one.changes.accumulate = parts; }));
+  }
+  return remedies;
+}
+
+std::optional<Remedy> expandable_segments(const Analysis& now) {
+  const auto settings = with_expandable_segments(now.simulator, now.scenario);
+  if (!settings) return std::nullopt;
+  return by_flags(fmt::format("Set `PYTORCH_CUDA_ALLOC_CONF={}`.", *settings), "",
+                  [settings](Job& one) { one.machine.allocator_settings = settings; });
+}
+
 Job Remedy::alone() const {
   Job job;
   make(job);
@@ -158,11 +164,7 @@ Job Remedy::alone() const {
 std::vector<Remedy> harmless_remedies(const Analysis& recorded, const Analysis& now,
                                       const Job& job) {
   std::vector<Remedy> remedies;
-  if (const auto settings = with_expandable_segments(now.simulator, now.scenario)) {
-    remedies.push_back(
-        by_flags(fmt::format("Set `PYTORCH_CUDA_ALLOC_CONF={}`.", *settings), "",
-                 [settings](Job& one) { one.machine.allocator_settings = settings; }));
-  }
+  if (auto expandable = expandable_segments(now)) remedies.push_back(std::move(*expandable));
   if (!is_full_trace(now)) return remedies;
   for (Finding& finding : find_idle_tensors(recorded)) {
     if (finding.frees.empty()) continue;

@@ -15,11 +15,25 @@ struct Remedy {
   std::string effect;  // on the results; empty if they stay as they are
   std::function<void(Job&)> make;
   bool needs_hardware = false;
+  std::string switch_name;  // in the trace's Libraries, if a new run makes it
 
   // What it makes of a job that sets nothing.
   [[nodiscard]] Job alone() const;
   [[nodiscard]] bool is_plan() const { return !alone().changes.plan.runs.empty(); }
 };
+
+// One that is shown as the flags that make it.
+Remedy by_flags(std::string edit, std::string effect, std::function<void(Job&)> make,
+                bool needs_hardware = false);
+
+// Nothing if the optimizer has no such form, or has it already.
+std::optional<Remedy> fused_optimizer(const Analysis& recorded, const Job& job);
+
+// Nothing if they are on already.
+std::optional<Remedy> expandable_segments(const Analysis& now);
+
+// The fewest parts first.
+std::vector<Remedy> accumulations(const Analysis& now);
 
 // Those that leave the results and the hardware as they are. `recorded` is of the trace itself,
 // and `now` of the job.

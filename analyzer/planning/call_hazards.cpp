@@ -16,7 +16,7 @@ CallHazards::CallHazards(const Analysis& analysis, const StepWindow& step)
 
 Hazard CallHazards::of(const PassCall& call) const {
   if (is_written_after(call)) return Hazard::kWrittenAfter;
-  if (leaves_tensors(call)) return Hazard::kKeepsTensors;
+  if (const Hazard found = of_tensors_left(call); found != Hazard::kNone) return found;
   for (int i = call.begin; i < call.end; ++i) {
     if (const Hazard found = of_event(call, i); found != Hazard::kNone) return found;
   }
@@ -57,12 +57,17 @@ bool CallHazards::is_written_after(const PassCall& call) const {
       });
 }
 
-bool CallHazards::leaves_tensors(const PassCall& call) const {
-  return std::ranges::any_of(
-      program_.storages().born_between(call.begin, call.end), [&](StorageId id) {
-        return flow_[id].shape != nullptr && flow_[id].let_go > call.end && !is_provided(id) &&
-               !std::ranges::binary_search(call.results, id);
-      });
+Hazard CallHazards::of_tensors_left(const PassCall& call) const {
+  Hazard found = Hazard::kNone;
+  for (const StorageId id : program_.storages().born_between(call.begin, call.end)) {
+    if (flow_[id].shape == nullptr || flow_[id].let_go <= call.end || is_provided(id) ||
+        std::ranges::binary_search(call.results, id)) {
+      continue;
+    }
+    if (analysis_.categories.of(id) == Category::kKeyValueCache) return Hazard::kKeepsCache;
+    found = Hazard::kKeepsTensors;
+  }
+  return found;
 }
 
 // rematerialization/recorder.py keeps what a custom autograd function makes for an extension to

@@ -12,7 +12,8 @@ struct PassCall;
 
 enum class Hazard : std::uint8_t {
   kNone,
-  kKeepsTensors,   // that it does not return, such as a key-value cache
+  kKeepsCache,     // of keys and values
+  kKeepsTensors,   // others that it does not return
   kReachesOut,     // for a tensor that it was not given, and that would be gone otherwise
   kChangingState,  // it reads a tensor that is not copied, and that is written to before long
   kUnseenKernels,  // it launches them itself, where no tape can record them
@@ -31,7 +32,7 @@ class CallHazards {
   [[nodiscard]] bool precedes_backward(int from, int to) const;
   [[nodiscard]] bool changes_while_needed(StorageId id, std::uint32_t reader) const;
   [[nodiscard]] bool is_written_after(const PassCall& call) const;
-  [[nodiscard]] bool leaves_tensors(const PassCall& call) const;
+  [[nodiscard]] Hazard of_tensors_left(const PassCall& call) const;
   [[nodiscard]] bool is_for_extension(const Call& op) const;
   [[nodiscard]] Hazard of_reading(const PassCall& call, const Call& op, const TensorUse& use) const;
   [[nodiscard]] Hazard of_event(const PassCall& call, int event) const;

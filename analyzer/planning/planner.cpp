@@ -22,9 +22,11 @@ double cost_of(const TradeOff::Runs& runs) {
 // Empty for what is too common to be worth a word.
 std::string_view way_round(Hazard hazard) {
   switch (hazard) {
+    case Hazard::kKeepsCache:
+      return "it keeps a key-value cache, which training does not need. Set `use_cache=False` and "
+             "trace again.";
     case Hazard::kKeepsTensors:
-      return "it keeps tensors that it does not return. If they are a key-value cache, set "
-             "`use_cache=False` and trace again.";
+      return "it keeps tensors that it does not return.";
     case Hazard::kChangingState:
       return "it reads a parameter or a large tensor that is changed in place before the backward "
              "pass. If that change can wait until after `backward()`, move it and trace again.";

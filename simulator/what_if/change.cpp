@@ -32,6 +32,9 @@ ChangedTrace apply_what_ifs(const Program& traced, const Changes& asked, const G
   const pb::Provenance& provenance = traced.trace().provenance();
   if (asked.any()) require_full_trace(provenance, "a change to the program");
   if (provenance.source() != pb::Provenance::TRACED) return changed;
+  if (asked.needs_run()) {
+    throw BeyondRewriting("a library makes that change, so a trace cannot show it");
+  }
 
   changed.notes.accumulated = asked.parts();
   if (const auto step = asked.parts() > 1 ? step_window(traced) : std::nullopt) {

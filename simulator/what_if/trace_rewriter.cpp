@@ -35,6 +35,7 @@ TraceRewriter::TraceRewriter(const Program& source)
   draft_->mutable_outcome()->clear_devices();
   *draft_->mutable_coverage() = source_.coverage();
   *draft_->mutable_further_runs() = source_.further_runs();
+  *draft_->mutable_libraries() = source_.libraries();
   *draft_->mutable_strings() = source_.strings();
   *draft_->mutable_frames() = source_.frames();
   *draft_->mutable_values() = source_.values();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -19,6 +20,11 @@ inline constexpr int kRegistersPerThread = 32;
 int resident_blocks(int threads_per_block, size_t shared_bytes);
 
 inline constexpr std::array<char, 16> kUuid = {'v', 'r', 'a', 'm', 'c', 'a', 's', 't'};
+inline void write_uuid(char* bytes, int device) {
+  std::copy(kUuid.begin(), kUuid.end(), bytes);
+  bytes[kUuid.size() - 1] = static_cast<char>(device);
+}
+
 inline constexpr const char* kPciBusIdFormat = "0000:%02x:00.0";
 
 }  // namespace vramcast::device

@@ -76,7 +76,7 @@ bool vramcast_device_observe(const vramcast::DeviceObserver* observer) {
 }
 
 // All work is complete at once.
-void vramcast_device_settle() {}
+std::int64_t vramcast_device_settle() { return vramcast::device::most_managed_bytes(); }
 
 // Called by the generated stubs; see generate_stubs.py.
 extern "C" void vramcast_refuse(const char* name) {

@@ -43,12 +43,18 @@ void* entry_point(const char* name) {
 
 extern "C" {
 
-// NVRTC asks for the driver's private cache of compiled code, and does as well without.
+// NVRTC asks for the driver's private cache of compiled code, and does as well without. NVIDIA's own
+// runtime needs its private tables, and only gets here if it was linked into the caller.
 CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) {
   Dl_info caller = {};
   dladdr(__builtin_return_address(0), &caller);
-  if (caller.dli_fname == nullptr || std::strstr(caller.dli_fname, "libnvrtc") == nullptr) {
-    notice(vramcast::NoticeKind::kUnmodelled, "cuGetExportTable");
+  const std::string path = caller.dli_fname == nullptr ? "a library" : caller.dli_fname;
+  const std::string library = path.substr(path.rfind('/') + 1);
+  if (!library.starts_with("libnvrtc")) {
+    notice(vramcast::NoticeKind::kUnmodelled,
+           "cuGetExportTable (for " + library +
+               ", which has the CUDA runtime linked in statically; build it with `nvcc -cudart "
+               "shared`, or trace on a real GPU)");
   }
   return CUDA_ERROR_NOT_SUPPORTED;
 }
@@ -119,6 +125,13 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  if (!is_device(device)) return CUDA_ERROR_INVALID_DEVICE;
+  if (uuid == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  write_uuid(uuid->bytes, device);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
   if (card() == nullptr || !is_device(device)) return CUDA_ERROR_INVALID_DEVICE;
   return reply(bytes, card()->capacity_bytes);
@@ -156,6 +169,11 @@ CUresult cuCtxGetDevice(CUdevice* device) { return reply(device, current_device(
 
 CUresult cuCtxSynchronize() {
   return synchronize_device() ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
+
+CUresult cuUserObjectCreate(CUuserObject* object, void* /*held*/, CUhostFn /*destroy*/,
+                            unsigned /*references*/, unsigned /*flags*/) {
+  return reply(object, new_handle<CUuserObject>());
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {

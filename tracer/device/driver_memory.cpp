@@ -57,6 +57,16 @@ CUresult cuMemFree(CUdeviceptr address) {
   return deallocate(pointer(address)) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream /*stream*/) {
+  return cuMemAlloc(address, bytes);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream /*stream*/) { return cuMemFree(address); }
+
+CUresult cuMemAllocManaged(CUdeviceptr* address, size_t bytes, unsigned /*flags*/) {
+  return bytes == 0 ? CUDA_ERROR_INVALID_VALUE : reply_address(address, allocate_managed(bytes));
+}
+
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   reply(free, free_bytes(current_device()));
   return cuDeviceTotalMem(total, 0);

@@ -23,14 +23,27 @@ class Api:
     left_to_library: str = "$^"
     launches: str = "$^"  # entry points that do nothing but launch on their handle's stream
     launcher: str = ""
+    hints: str = "$^"  # entry points that succeed, since all they change is how a GPU would work
     queries: str = "$^"  # entry points that say how large a workspace is
 
 
 SOLVERS = "geqrf|gesvdj?|getr[fs]|potr[fs]|sytr[fs]|geev|(sy|he)ev[dj]?|(or|un)[gm]qr"
 
+# A user object is never destroyed, so what it holds lasts as long as any graph could use it.
+HINTS = (
+    r"cu(da)?(Mem(PrefetchAsync|Advise)|UserObjectRe(tain|lease)|GraphRe(tain|lease)UserObject)"
+    r"(_v2)?"
+)
+
 APIS = (
-    Api("cuda_runtime_api.h", "cudaError_t", 801, left_to_library="cudaRuntimeGetVersion"),
-    Api("cuda.h", "CUresult", 801),
+    Api(
+        "cuda_runtime_api.h",
+        "cudaError_t",
+        801,
+        left_to_library="cudaRuntimeGetVersion",
+        hints=HINTS,
+    ),
+    Api("cuda.h", "CUresult", 801, hints=HINTS),
     Api("nvml.h", "nvmlReturn_t", 3),
     Api(
         "cublas_api.h",
@@ -130,6 +143,8 @@ def definition(api: Api, name: str, parameters: str) -> str:
         return solver_query(name, parameters)
     if re.fullmatch(api.launches, name):
         return f'STUB {name}(void* handle) {{ return {api.launcher}(handle, "{name}"); }}'
+    if re.fullmatch(api.hints, name):
+        return f"STUB {name}(void) {{ return 0; }}"
     sticky = f"vramcast_set_last_error({api.not_supported}); " if name.startswith("cuda") else ""
     return f'STUB {name}(void) {{ vramcast_refuse("{name}"); {sticky}return {api.not_supported}; }}'
 

@@ -25,6 +25,8 @@ using Ranges = std::map<std::uintptr_t, Range>;
 struct Memory {
   Ranges device;
   Ranges pinned;
+  Ranges managed;  // also among those of the device
+  std::int64_t managed_bytes = 0, most_managed_bytes = 0;
   std::uintptr_t next = kFirstAddress;
   std::array<std::int64_t, kMostDevices> taken{};
 };
@@ -119,9 +121,29 @@ void* allocate(size_t bytes) {
 bool deallocate(void* address) {
   const std::optional<Range> range = device_range(address);
   if (!range || !release_addresses(address)) return false;
+  if (const Locked<Memory> memory; memory->managed.erase(number(address)) == 1) {
+    memory->managed_bytes -= static_cast<std::int64_t>(range->bytes);
+    return true;
+  }
   return_capacity(range->device, range->bytes);
   return true;
 }
+
+void* allocate_managed(size_t bytes) {
+  void* address = reserve_addresses(bytes);
+  if (address == nullptr) return nullptr;
+  const Locked<Memory> memory;
+  memory->managed[number(address)] = memory->device.at(number(address));
+  memory->managed_bytes += static_cast<std::int64_t>(whole_pages(bytes));
+  memory->most_managed_bytes = std::max(memory->most_managed_bytes, memory->managed_bytes);
+  return address;
+}
+
+bool is_managed(const void* address) {
+  return find(Locked<Memory>()->managed, address).has_value();
+}
+
+std::int64_t most_managed_bytes() { return Locked<Memory>()->most_managed_bytes; }
 
 std::int64_t taken_bytes(int device) { return Locked<Memory>()->taken.at(device); }
 

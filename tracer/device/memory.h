@@ -23,6 +23,12 @@ void discard_contents(void* address, size_t bytes);
 void* allocate(size_t bytes);
 bool deallocate(void* address);
 
+// Managed memory takes no capacity, since the driver moves it to the host when the card is full.
+// deallocate() frees it.
+void* allocate_managed(size_t bytes);
+bool is_managed(const void* address);
+std::int64_t most_managed_bytes();
+
 std::int64_t taken_bytes(int device);
 std::int64_t free_bytes(int device);
 

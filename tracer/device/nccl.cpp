@@ -169,6 +169,16 @@ ncclResult_t ncclCommUserRank(ncclComm_t communicator, int* rank) {
   return tell(rank, communicator->rank);
 }
 
+ncclResult_t ncclMemAlloc(void** address, size_t bytes) {
+  if (address == nullptr) return ncclInvalidArgument;
+  *address = bytes == 0 ? nullptr : allocate(bytes);
+  return bytes == 0 || *address != nullptr ? ncclSuccess : ncclUnhandledCudaError;
+}
+
+ncclResult_t ncclMemFree(void* address) {
+  return address == nullptr || deallocate(address) ? ncclSuccess : ncclInvalidArgument;
+}
+
 const char* ncclGetLastError(ncclComm_t) {
   return "vramcast's virtual device is out of memory, or does not model the call";
 }

@@ -79,6 +79,18 @@ nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int* version) {
   return tell(version, driver_version());
 }
 
+nvmlReturn_t nvmlSystemGetCudaDriverVersion(int* version) { return tell(version, driver_version()); }
+
+// Of the first driver for CUDA 13.
+nvmlReturn_t nvmlSystemGetDriverVersion(char* version, unsigned length) {
+  return tell_text(version, length, "580.65.06");
+}
+
+// No kernel runs.
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* rates) {
+  return exists(device) ? tell(rates, nvmlUtilization_t{}) : NVML_ERROR_INVALID_ARGUMENT;
+}
+
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) { return tell(count, installed_devices()); }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device) {
@@ -103,6 +115,12 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned length)
   return tell_text(uuid, length,
                    std::string("GPU-7672616d-6361-7374-0000-00000000000") +
                        "0123456789abcdef"[index_of(device)]);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
+  if (uuid == nullptr || *uuid == '\0') return NVML_ERROR_INVALID_ARGUMENT;
+  const char* last_digit = uuid + std::strlen(uuid) - 1;
+  return nvmlDeviceGetHandleByIndex_v2(std::strtoul(last_digit, nullptr, 16), device);
 }
 
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int* major, int* minor) {

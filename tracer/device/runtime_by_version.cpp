@@ -44,8 +44,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   // between minor versions.
   std::memset(&p, 0, offsetof(cudaDeviceProp, reserved));
   std::snprintf(p.name, sizeof p.name, "%s", card()->name.c_str());
-  std::memcpy(p.uuid.bytes, kUuid.data(), kUuid.size());
-  p.uuid.bytes[kUuid.size() - 1] = static_cast<char>(device);
+  write_uuid(p.uuid.bytes, device);
   p.pciBusID = device;
   p.totalGlobalMem = static_cast<size_t>(card()->capacity_bytes);
   read(p.major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
@@ -74,6 +73,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   read(p.memoryBusWidth, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
   read(p.unifiedAddressing, CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING);
   read(p.concurrentKernels, CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS);
+  read(p.managedMemory, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY);
+  read(p.concurrentManagedAccess, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS);
   read(p.cooperativeLaunch, CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH);
   read(p.clusterLaunch, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH);
   read(p.canMapHostMemory, CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY);

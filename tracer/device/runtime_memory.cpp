@@ -27,6 +27,22 @@ cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t /*stream*
   return cudaMalloc(address, bytes);
 }
 
+cudaError_t cudaMallocFromPoolAsync(void** address, size_t bytes, cudaMemPool_t /*pool*/,
+                                    cudaStream_t /*stream*/) {
+  return cudaMalloc(address, bytes);
+}
+
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int device) {
+  static auto* const only = new_handle<cudaMemPool_t>();
+  return is_device(device) ? answer(pool, only) : fail(cudaErrorInvalidDevice);
+}
+
+cudaError_t cudaMallocManaged(void** address, size_t bytes, unsigned /*flags*/) {
+  if (address == nullptr || bytes == 0) return fail(cudaErrorInvalidValue);
+  *address = allocate_managed(bytes);
+  return succeed_if(*address != nullptr, cudaErrorMemoryAllocation);
+}
+
 cudaError_t cudaFreeAsync(void* address, cudaStream_t /*stream*/) { return cudaFree(address); }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
@@ -74,11 +90,11 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
   attributes->type = pinned ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered;
   attributes->device = pinned ? 0 : cudaInvalidDeviceId;
   if (on_device) {
-    attributes->type = cudaMemoryTypeDevice;
+    attributes->type = is_managed(address) ? cudaMemoryTypeManaged : cudaMemoryTypeDevice;
     attributes->device = range->device;
   }
   attributes->devicePointer = on_device || pinned ? const_cast<void*>(address) : nullptr;
-  attributes->hostPointer = on_device ? nullptr : const_cast<void*>(address);
+  attributes->hostPointer = on_device && !is_managed(address) ? nullptr : const_cast<void*>(address);
   return cudaSuccess;
 }
 

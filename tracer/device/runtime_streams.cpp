@@ -151,6 +151,11 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaUserObjectCreate(cudaUserObject_t* object, void* /*held*/, cudaHostFn_t /*destroy*/,
+                                 unsigned /*references*/, unsigned /*flags*/) {
+  return answer(object, new_handle<cudaUserObject_t>());
+}
+
 cudaError_t cudaGraphDestroy(cudaGraph_t /*graph*/) { return cudaSuccess; }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t /*executable*/) { return cudaSuccess; }

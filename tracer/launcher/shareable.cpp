@@ -63,6 +63,16 @@ void make_shareable(pb::Trace& trace) {
     variant.set_failure(variant.failure().substr(0, variant.failure().find(':')));
   }
 
+  if (trace.has_libraries()) {
+    pb::Libraries& libraries = *trace.mutable_libraries();
+    // A model's name is quoted, and may have been among the command's arguments.
+    for (std::string& text : *libraries.mutable_stand_ins()) {
+      const size_t quote = text.find('\'');
+      if (quote != text.npos) text.replace(quote, text.rfind('\'') + 1 - quote, "a model");
+    }
+    remove_paths(*libraries.mutable_made_up_read());
+  }
+
   for (std::string& text : *trace.mutable_strings()) remove_paths(text);
   for (pb::Operator& op : *trace.mutable_operators()) remove_paths(*op.mutable_name());
   for (pb::Module& module : *trace.mutable_modules()) {

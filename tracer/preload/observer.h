@@ -74,7 +74,7 @@ extern "C" {
 // The observer first hears the notices and the memory taken so far. Returns whether it will hear
 // of memory at all.
 bool vramcast_device_observe(const vramcast::DeviceObserver* observer);
-// Tells the observer whatever is still on its way.
-void vramcast_device_settle();
+// Tells the observer whatever is still on its way. Returns the most managed memory that was held.
+std::int64_t vramcast_device_settle();
 void vramcast_device_serve(const vramcast::Framework* framework);
 }

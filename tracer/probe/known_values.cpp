@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "tracer/probe/hollow_storages.h"
 #include "tracer/probe/operands.h"
 
 namespace vramcast::probe {
@@ -18,6 +19,7 @@ class Stretches {
     char* begin;
     Contents contents;
     bool integral;
+    std::int64_t marks_one_in = 0;
   };
 
   // The most certain and the least.
@@ -43,12 +45,14 @@ class Stretches {
     if (at < span.end) each(Span{at, span.end}, gap);
   }
 
-  void assign(Span span, Contents contents, bool integral) {
+  void assign(Span span, Contents contents, bool integral, std::int64_t marks_one_in = 0) {
+    const std::int64_t before = valued_bytes;
     auto next = clear(span);
+    if (!has_values(contents)) give_pages_back(span, before - valued_bytes);
     if (contents == Contents::kUnknown) return;
     if (has_values(contents)) valued_bytes += span.end - span.begin;
     const auto is_alike = [&](const Stretch& other) {
-      return other.contents == contents && other.integral == integral;
+      return other.contents == contents && other.integral == integral && other.marks_one_in == marks_one_in;
     };
     if (next != by_end_.begin()) {
       if (const auto before = std::prev(next);
@@ -60,13 +64,21 @@ class Stretches {
     if (next != by_end_.end() && next->second.begin == span.end && is_alike(next->second)) {
       next->second.begin = span.begin;
     } else {
-      by_end_.emplace_hint(next, span.end, Stretch{span.begin, contents, integral});
+      by_end_.emplace_hint(next, span.end, Stretch{span.begin, contents, integral, marks_one_in});
     }
   }
 
   std::atomic<std::int64_t> valued_bytes = 0;
 
  private:
+  static void give_pages_back(Span span, std::int64_t lost_values) {
+    constexpr std::uintptr_t kPage = 4096;
+    constexpr std::int64_t kWorthIt = std::int64_t{128} << 10U;
+    if (lost_values < kWorthIt) return;
+    char* first = span.begin + -reinterpret_cast<std::uintptr_t>(span.begin) % kPage;
+    ::madvise(first, static_cast<size_t>(span.end - first) / kPage * kPage, MADV_DONTNEED);
+  }
+
   // Returns the stretch after the span.
   std::map<char*, Stretch>::iterator clear(Span span) {
     auto one = by_end_.upper_bound(span.begin);
@@ -165,6 +177,20 @@ void Region::now_holds(Contents contents) const {
   }
 }
 
+void Region::now_marks_one_in(std::int64_t elements) const {
+  const std::lock_guard lock(stretches_mutex);
+  stretches.assign(hull_, Contents::kSomeTrue, integral_, elements);
+}
+
+std::int64_t Region::marks_one_in() const {
+  const std::lock_guard lock(stretches_mutex);
+  std::optional<std::int64_t> densest;
+  stretches.visit(hull_, [&](Span /*part*/, const Stretches::Stretch& stretch) {
+    densest = std::min(densest.value_or(stretch.marks_one_in), stretch.marks_one_in);
+  });
+  return densest.value_or(0);
+}
+
 void Region::complete(c10::function_ref<void(Span)> fill) const {
   const std::lock_guard lock(stretches_mutex);
   std::vector<Span> gaps;
@@ -188,6 +214,10 @@ Contents contents_of(const at::Tensor& tensor) {
     return std::max(contents_of(indices), contents_of(values));
   }
   if (!is_plain(tensor) || tensor.is_meta()) return Contents::kUnknown;
+  if (const std::optional<Hollow> hollow = hollow_of(tensor)) {
+    const bool is_known = hollow->has_values && hollow->provenance == Provenance::kExact;
+    return is_known ? Contents::kKnown : Contents::kUnknown;
+  }
   return Region(tensor).contents();
 }
 
@@ -210,14 +240,8 @@ void doubt_everything() {
 }
 
 void forget(Span span) {
-  constexpr std::uintptr_t kPage = 4096;
-  constexpr std::int64_t kWorthGivingBack = std::int64_t{2} << 20U;
   const std::lock_guard lock(stretches_mutex);
-  const std::int64_t before = stretches.valued_bytes;
   stretches.assign(span, Contents::kUnknown, false);
-  if (before - stretches.valued_bytes < kWorthGivingBack) return;
-  char* first = span.begin + (kPage - reinterpret_cast<std::uintptr_t>(span.begin) % kPage) % kPage;
-  ::madvise(first, static_cast<size_t>(span.end - first) / kPage * kPage, MADV_DONTNEED);
 }
 
 std::int64_t bytes_with_values() { return stretches.valued_bytes; }

@@ -40,6 +40,10 @@ class Region {
   [[nodiscard]] Contents contents() const;
   void now_holds(Contents contents) const;
 
+  // Of a mask without values, whose marks are taken to be spread evenly. 0 if that is not known.
+  void now_marks_one_in(std::int64_t elements) const;
+  [[nodiscard]] std::int64_t marks_one_in() const;
+
   // Has `fill` write the stretches that hold no values, which are then undecided.
   void complete(c10::function_ref<void(Span)> fill) const;
 
@@ -56,7 +60,7 @@ class Region {
   bool integral_ = false;
 };
 
-// A tensor that is not on the device is known, as is one with no elements.
+// A tensor that is not on the device is known unless it is hollow, as is one with no elements.
 Contents contents_of(const at::Tensor& tensor);
 
 // A kernel may have written here. Integers are mostly only read, as labels and lengths are, and
@@ -64,7 +68,6 @@ Contents contents_of(const at::Tensor& tensor);
 void doubt(Span span);
 void doubt_everything();
 
-// Also gives the pages back to the host.
 void forget(Span span);
 
 std::int64_t bytes_with_values();

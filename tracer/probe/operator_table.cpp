@@ -139,6 +139,15 @@ const OperatorInfo& OperatorInfo::of(const at::RecordFunction& call) {
   return info;
 }
 
+const OperatorInfo& OperatorInfo::of(const c10::OperatorHandle& handle) {
+  auto* info = new OperatorInfo;
+  info->name = handle.schema().name();
+  info->overload = handle.schema().overload_name();
+  info->handle = handle;
+  info->classify();
+  return *info;
+}
+
 void OperatorInfo::classify() {
   const c10::FunctionSchema& schema = handle->schema();
   const auto& returns = schema.returns();
@@ -163,6 +172,11 @@ void OperatorInfo::classify() {
       is_among(name, {"aten::copy_", "aten::fill_", "aten::zero_", "aten::normal_",
                       "aten::uniform_", "aten::random_", "aten::bernoulli_", "aten::exponential_",
                       "aten::_foreach_copy_", "aten::_foreach_zero_"});
+  keeps_hollow = !draws_from_default_generator && !dynamic_shape &&
+                 (fills_self || handle->hasTag(at::Tag::pointwise) || name == "aten::cat" ||
+                  (name.starts_with("aten::_fused_") && returns.empty())) &&
+                 name != "aten::equal";
+  reads_values = dynamic_shape || handle->hasTag(at::Tag::data_dependent_output);
   std::uint64_t bit = 1;
   for (const c10::Argument& one : schema.arguments()) {
     if (is_written(one)) written_ |= bit;

@@ -53,6 +53,7 @@ class OperatorInfo {
 
   // It lasts as long as the process.
   static const OperatorInfo& of(const at::RecordFunction& call);
+  static const OperatorInfo& of(const c10::OperatorHandle& handle);  // a new one each time
 
   // Adds the operator to the trace on first use.
   [[nodiscard]] std::uint32_t trace_id() const;
@@ -80,6 +81,8 @@ class OperatorInfo {
   bool draws_from_default_generator = false;
   bool keeps_marks = false;  // the number of true elements stays the same
   bool is_costly = false;    // it does much arithmetic for each element, or is a model's layer
+  bool keeps_hollow = false;  // it works element by element, or only moves data
+  bool reads_values = false;  // into a number or a shape
 
  private:
   static bool has_bit(std::uint64_t bits, size_t at) { return at < 64 && (bits >> at & 1U) != 0; }

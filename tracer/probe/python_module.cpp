@@ -8,6 +8,7 @@
 #include "tracer/probe/graph_edges.h"
 #include "tracer/probe/guess_log.h"
 #include "tracer/probe/holders.h"
+#include "tracer/probe/hollow_operators.h"
 #include "tracer/probe/made_up_values.h"
 #include "tracer/probe/module_scopes.h"
 #include "tracer/probe/operands.h"
@@ -59,7 +60,31 @@ void declare(RoleKind kind, const std::string& name, py::handle tensor, py::hand
   vramcast_role(kind, name_id, 0, encoder.encoded());
 }
 
+// The function is kept for good, so that no thread needs the GIL to let go of it.
+template <typename Result>
+std::function<Result()> for_any_thread(py::handle function) {
+  return [function = function.inc_ref()] {
+    const py::gil_scoped_acquire gil;
+    return function().template cast<Result>();
+  };
+}
+
+void define_hollows(py::module_& module) {
+  module.def("put_off_weights", [](py::handle is_building, py::handle is_in_module_call,
+                                   py::handle on_first_hollow, py::handle on_inferred_read) {
+    put_off_weights({for_any_thread<bool>(is_building), for_any_thread<bool>(is_in_module_call),
+                     for_any_thread<void>(on_first_hollow),
+                     for_any_thread<void>(on_inferred_read)});
+  });
+  module.def("declare_loaded", [](const at::Tensor& tensor, py::handle reread) {
+    declare_loaded(tensor, reread.is_none() ? nullptr : for_any_thread<at::Tensor>(reread));
+  });
+  module.def("would_stay_hollow", would_stay_hollow);
+  module.def("read_on_host", read_on_host);
+}
+
 void define(py::module_& module) {
+  define_hollows(module);
   module.def("start_shadow", [] {
     hook_allocator(/*shadow=*/true);
     hook_operators({.record = false, .shadow = true});

@@ -6,6 +6,7 @@
 
 #include "tracer/probe/foreign_writes.h"
 #include "tracer/probe/guess_log.h"
+#include "tracer/probe/hollow_operators.h"
 #include "tracer/probe/made_up_values.h"
 #include "tracer/probe/phase.h"
 
@@ -22,6 +23,11 @@ Room room_for(const OperatorInfo& op, Values arguments) {
     return arguments[1].toTensor().is_cuda() ? Room::kAmple : Room::kUsual;
   }
   return !fills || current_phase == Phase::kForward ? Room::kAmple : Room::kUsual;
+}
+
+// A router's mask can be too large to compute, and yet how much of it is marked is known.
+void note_one_hot(const at::Tensor& mask) {
+  if (mask.numel() > 0 && !has_values(contents_of(mask))) Region(mask).now_marks_one_in(mask.size(-1));
 }
 
 template <typename Visit>
@@ -122,16 +128,16 @@ void ShadowedCall::begin_reading(const at::Tensor& source, const at::Tensor* des
                                   destination->strides(), destination->scalar_type());
   into._set_conj(destination->is_conj());
   into._set_neg(destination->is_neg());
-  reading_ = {into, host_view(source).expand(into.sizes()), source.storage_offset()};
+  reading_ = {into, host_view(source).expand(into.sizes()), source.storage_offset(), *destination};
   reads_ = true;
 }
 
 void ShadowedCall::finish_reading() {
   const HostScope scope;
-  const auto& [destination, source, offset] = *reading_;
+  const auto& [destination, source, offset, programs_own] = *reading_;
   if (has_values(inputs_)) {
     destination.copy_(source);
-  } else {
+  } else if (computing_everything || !leave_hollow(programs_own)) {
     make_up_into(destination, source.strides(), offset, source.scalar_type());
   }
 }
@@ -159,6 +165,7 @@ void ShadowedCall::finish(Values results) {
     if (reading_ && !threw) finish_reading();
     if (reads_ || op_.treatment == Treatment::kReadScalar) return;
     if (op_.treatment == Treatment::kAllocate) return threw ? void() : finish_allocation(results);
+    if (op_.name == "aten::one_hot" && !threw) return note_one_hot(results[0].toTensor());
     if (op_.treatment == Treatment::kIgnore && (!launched_ || op_.returns_view)) return;
     for (const c10::IValue& result : results) {
       for_each_region(result, [&](const Region& region) { written_.push_back(region); });

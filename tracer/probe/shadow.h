@@ -43,6 +43,7 @@ class ShadowedCall {
   struct Reading {
     at::Tensor destination, source;  // host views
     std::int64_t source_offset;
+    at::Tensor programs_own;  // the destination
   };
 
   // What an operator that selects or ranks chooses from.

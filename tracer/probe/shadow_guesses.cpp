@@ -47,7 +47,8 @@ void ShadowedCall::prepare_guess(Values arguments) {
                              is_mask(arguments[0].toTensor()) && !is_mask(arguments[1].toTensor());
   if (casts_to_mask &&
       (arguments[1].toTensor().is_floating_point() || inputs_ > Contents::kGuessed)) {
-    fill_ = 1;
+    // A lone number that has a value is a condition, which selects nothing.
+    if (arguments[1].toTensor().numel() > 1 || !has_values(inputs_)) fill_ = 1;
     outcome_ = Contents::kUndecided;
   }
   if (op_.purpose == Purpose::kOther || !arguments[0].isTensor() ||
@@ -215,6 +216,10 @@ void ShadowedCall::prepare_count(Values arguments) {
       (contents_of(self) <= Contents::kMarked && !self.is_floating_point())) {
     count_ = at::count_nonzero(host_view(self)).item<std::int64_t>();
   } else {
+    if (const std::int64_t one_in = Region(self).marks_one_in(); one_in > 1) {
+      count_ = (self.numel() + one_in - 1) / one_in;
+      return log(static_cast<double>(*count_));
+    }
     count_ = self.numel();  // the most memory that it could take
     if (is_mask(self) && is_small(self)) {
       host_view(self).fill_(true);

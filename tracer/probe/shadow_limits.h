@@ -7,20 +7,31 @@
 #include "tracer/probe/known_values.h"
 #include "tracer/probe/operands.h"
 #include "tracer/probe/operator_table.h"
+#include "tracer/probe/phase.h"
 
 namespace vramcast::probe {
 
 enum class Room { kUsual, kAmple };
 
 inline bool is_small(size_t bytes, bool integral, Room room) {
+  constexpr size_t kTinyBytes = size_t{16} << 10U;
   constexpr size_t kUsualBytes = size_t{1} << 20U;
   constexpr size_t kAmpleBytes = size_t{32} << 20U;
   // Of all that is held at once. Floats give way first.
   constexpr std::int64_t kFloatingBudget = std::int64_t{256} << 20U;
   constexpr std::int64_t kIntegralBudget = std::int64_t{1024} << 20U;
-  if (bytes <= kUsualBytes || computing_everything) return true;
-  return bytes <= kAmpleBytes && (integral || room == Room::kAmple) &&
-         bytes_with_values() < (integral ? kIntegralBudget : kFloatingBudget);
+  constexpr size_t kLastBytes = 256;  // half of the allocator's least block
+  if (bytes <= kLastBytes || computing_everything) return true;
+  const std::int64_t held = bytes_with_values();
+  if (bytes <= kTinyBytes) return held < (integral ? kIntegralBudget + kFloatingBudget : kIntegralBudget);
+  return bytes <= (integral || room == Room::kAmple ? kAmpleBytes : kUsualBytes) &&
+         held < (integral ? kIntegralBudget : kFloatingBudget);
+}
+
+// An optimizer's bytes are its state, rounded.
+inline bool decides_shapes(c10::ScalarType type) {
+  const bool is_rounded = current_phase == Phase::kOptimizer && (type == at::kByte || type == at::kChar);
+  return !is_rounded && c10::isIntegralType(type, /*includeBool=*/true);
 }
 
 inline bool is_small(const at::Tensor& tensor, Room room = Room::kUsual) {
@@ -29,7 +40,7 @@ inline bool is_small(const at::Tensor& tensor, Room room = Room::kUsual) {
     return indices.defined() && is_small(indices, room) && is_small(values, room);
   }
   return is_plain(tensor) &&
-         is_small(tensor.nbytes(), c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true),
+         is_small(tensor.nbytes(), decides_shapes(tensor.scalar_type()),
                   tensor.requires_grad() ? Room::kUsual : room);
 }
 

@@ -61,8 +61,9 @@ const char* vramcast_open(const char* path, const char* pytorch, const char* cud
 }
 
 void vramcast_close(const char* ending, const char* error) {
-  vramcast_device_settle();
+  const std::int64_t managed = vramcast_device_settle();
   Recording::in_turn([&](Recording& recording) {
+    if (managed > 0) recording.chunk().mutable_libraries()->set_managed_bytes(managed);
     pb::Outcome& outcome = *recording.chunk().mutable_outcome();
     pb::Outcome::Ending parsed = pb::Outcome::UNKNOWN;
     pb::Outcome::Ending_Parse(ending, &parsed);

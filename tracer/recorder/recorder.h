@@ -104,6 +104,13 @@ void vramcast_tail(const char* source, std::int64_t seen, std::int64_t unseen, s
 void vramcast_collected(std::int64_t bytes);
 void vramcast_card_question(const char* source, bool is_users, bool is_of_model);
 
+// And these its Libraries.
+void vramcast_switch(const char* name, const char* edit, const char* lacks, bool is_made,
+                     std::int64_t value);
+void vramcast_stand_in(const char* what);
+void vramcast_made_up_read(const char* source);
+void vramcast_shards_in_fp32();
+
 // Each returns an id for use in events. Only strings and pools are looked up before being added.
 std::uint32_t vramcast_string(const char* text, size_t length);
 std::uint32_t vramcast_pool(std::uint64_t first, std::uint64_t second);

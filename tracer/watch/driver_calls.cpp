@@ -237,4 +237,7 @@ bool vramcast_device_observe(const vramcast::DeviceObserver* observer) {
   return true;
 }
 
-void vramcast_device_settle() { vramcast::device::flush_times(); }
+std::int64_t vramcast_device_settle() {
+  vramcast::device::flush_times();
+  return 0;
+}

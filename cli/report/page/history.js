@@ -11,6 +11,7 @@ const MEANINGS = {
   communication: "for exchanges between GPUs",
   inputs: "the batch, copied to the GPU",
   activations: "results that the backward pass will need",
+  kv_cache: "keys and values that attention keeps for later tokens",
   other: "kept beyond a step, or of unknown use",
   temporaries: "freed within their step",
   workspaces: "scratch space for cuDNN and cuBLAS",

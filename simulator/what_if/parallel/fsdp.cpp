@@ -1,7 +1,8 @@
 // FSDP2's fully_shard, with its default arguments, on each block and then on the root.
 //
 // An old parameter is bound to its whole copy while its unit is gathered, and else to its shard.
-// Tensors keep their whole shapes, as a DTensor does; only the allocations shrink.
+// Tensors keep their whole shapes, as a DTensor does; only the allocations shrink. Where the loop
+// shards in fp32, shards and their gradients are of that type, and all that is gathered is as traced.
 
 #include <fmt/core.h>
 
@@ -159,9 +160,13 @@ class FullSharding {
     const Weight& like = *unit.arrivals[0]->parameter;
     last_scattered_ = flat_buffer(out_, "fsdp::chunk_cat", whole(shards), like);
     for (const NewStorage gradient : std::exchange(unit.gradients, {})) out_.free(gradient);
-    reduced_.store(
-        flat_buffer(out_, "fsdp::reduce_scatter", shards, like, {.stream = reduce_stream_}),
-        std::exchange(unit.arrivals, {}));
+    NewStorage reduced =
+        flat_buffer(out_, "fsdp::reduce_scatter", shards, like, {.stream = reduce_stream_});
+    if (const double factor = widening_of(program_, like); factor != 1) {
+      out_.free(std::exchange(reduced, flat_buffer(out_, "fsdp::to_dtype", shards.times(factor),
+                                                   like, {.stream = reduce_stream_})));
+    }
+    reduced_.store(reduced, std::exchange(unit.arrivals, {}));
   }
 
   // A unit whose inputs need no gradient is not told that it is done until now.
@@ -232,8 +237,11 @@ void shard_fully(Change& change) {
   change.describe(DoubtId::kFsdp,
                   fmt::format("one rank of {} under fully_shard, on the root and on blocks, "
                               "of which there are {}; the model is sharded before it goes "
-                              "to the GPU, and the batch is that rank's",
-                              change.asked.gpus(), sharding.blocks()));
+                              "to the GPU, and the batch is that rank's{}",
+                              change.asked.gpus(), sharding.blocks(),
+                              change.program.trace().libraries().shards_in_fp32()
+                                  ? "; under mixed precision, what is trained is kept in fp32"
+                                  : ""));
 }
 
 }  // namespace vramcast

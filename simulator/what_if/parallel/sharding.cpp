@@ -67,12 +67,19 @@ Bytes shard_bytes(const Weight& parameter, std::int64_t world) {
   return first_rows(*parameter.use.tensor, world);
 }
 
+double widening_of(const Program& program, const Weight& parameter) {
+  const pb::Tensor& tensor = *parameter.use.tensor;
+  const bool widens = program.trace().libraries().shards_in_fp32() && tensor.requires_grad() &&
+                      tensor.element_bytes() == 2;
+  return widens ? 2 : 1;
+}
+
 std::map<StorageId, Bytes> sharded_storages(const Program& program, std::int64_t world) {
   std::map<StorageId, Bytes> sharded;
   std::map<Bytes, Bytes> by_size;
   for (const Model& model : program.models().trained()) {
     for (const Weight* parameter : model.parameters) {
-      const Bytes shard = shard_bytes(*parameter, world);
+      const Bytes shard = shard_bytes(*parameter, world).times(widening_of(program, *parameter));
       if (!sharded.emplace(parameter->use.storage, shard).second) {
         throw BeyondRewriting(
             "--parallel fsdp is not modelled for {}, which shares its storage with another "
@@ -89,7 +96,9 @@ std::map<StorageId, Bytes> sharded_storages(const Program& program, std::int64_t
     if (one.kind == pb::Role::OPTIMIZER_STATE && sharded.contains(one.parameter.storage) &&
         std::ranges::equal(state.use.tensor->sizes(), one.parameter.tensor->sizes()) &&
         program.allocation(state.use.storage).bytes == state.bytes()) {
-      sharded.emplace(state.use.storage, shard_bytes(state, world));
+      const bool is_alike = state.use.tensor->type() == one.parameter.tensor->type();
+      sharded.emplace(state.use.storage,
+                      is_alike ? sharded.at(one.parameter.storage) : shard_bytes(state, world));
     }
   }
 

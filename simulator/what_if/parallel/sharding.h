@@ -21,6 +21,9 @@ std::vector<ShardedUnit> sharded_units(const Program& program);
 // Every rank's is padded to this.
 Bytes shard_bytes(const Weight& parameter, std::int64_t world);
 
+// How many times larger its shard is kept than it is gathered.
+double widening_of(const Program& program, const Weight& parameter);
+
 // The new sizes of parameters, and of what the optimizer makes in their shape.
 std::map<StorageId, Bytes> sharded_storages(const Program& program, std::int64_t world);
 

@@ -47,6 +47,7 @@ class AdviseFlags(QuestionFlags, total=False):
     no_offload: bool
     same_results: bool
     time_limit: float
+    retrace: bool
 
 
 def as_words(flags: Mapping[str, object]) -> list[str]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 import os
 import signal
 import sys
@@ -60,6 +61,16 @@ def is_virtual() -> bool:
 def computes_everything() -> bool:
     """Whether --compute was given."""
     return os.environ.get("VRAMCAST_COMPUTE") == "1"
+
+
+def makes_up_values() -> bool:
+    """Whether the run is on the virtual device, without --compute."""
+    return is_virtual() and not computes_everything()
+
+
+def keeps_files() -> bool:
+    """Whether --keep was given."""
+    return os.environ.get("VRAMCAST_KEEPS") == "1"
 
 
 def world() -> int:
@@ -132,3 +143,9 @@ def refuse(reason: str) -> NoReturn:
         raise Refusal(reason)
     (run_folder() / "refusal").write_bytes(os.fsencode(reason))
     end_run()
+
+
+def require_package(package: str, flag: str) -> None:
+    """Refuses the run if it is not installed."""
+    if importlib.util.find_spec(package) is None:
+        refuse(f"{flag} needs the package {package}, which {sys.executable} lacks")

@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.weak import WeakIdKeyDictionary
 
 from vramcast import job_rules, launcher
+from vramcast.libraries import model_switches
 from vramcast.plans import Plan, PlanError, find_models, read_plan
 from vramcast.rematerialization import hooks
 
@@ -161,6 +162,7 @@ def change_as_asked(model: nn.Module) -> None:
 
     A part that was called by itself first, as to find a size, was changed under the wrong names.
     """
+    model_switches.on_first_call(model)
     freeze, patterns = launcher.patterns("freeze"), launcher.patterns("checkpoint")
     changed = [one for one in model.modules() if one in _changes] if _changes else []
     if (freeze or patterns) and not any(_is_only_wrapped(one, model) for one in changed):

@@ -25,9 +25,23 @@ _FORMS: dict[str, dict[str, Any]] = {
 }
 
 
+def _in_eight_bits(kind: str, parameters: list[Any]) -> optim.Optimizer:
+    launcher.require_package("bitsandbytes", "--optimizer with :8bit")
+    from bitsandbytes import optim as own
+
+    if kind == "sgd":
+        launcher.refuse("--optimizer sgd has no state to keep in 8 bits")
+    kinds = {"adam": own.Adam8bit, "adamw": own.AdamW8bit}
+    make = kinds.get(kind, functools.partial(own.SGD8bit, lr=1e-3, momentum=0.9))
+    made: optim.Optimizer = make(parameters)
+    return made
+
+
 def build(choice: str, parameters: list[Any], *, is_captured: bool) -> optim.Optimizer:
     """With default arguments, but for what a step in a CUDA graph needs."""
     kind, _, form = choice.partition(":")
+    if form == "8bit":
+        return _in_eight_bits(kind, parameters)
     for_graphs = {"capturable": True} if is_captured and kind.startswith("adam") else {}
     return _KINDS[kind](parameters, **_FORMS[form], **for_graphs)
 

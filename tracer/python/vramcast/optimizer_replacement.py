@@ -23,6 +23,7 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from vramcast import optimizer_choice
+from vramcast.libraries import notes
 from vramcast.loop_change import Closure, LoopChange, call_closure, is_in_backward, parameters_of
 
 
@@ -80,6 +81,7 @@ class OptimizerReplacement(LoopChange):
     def _is_replaced(self, optimizer: Optimizer) -> bool:
         return (
             optimizer not in self._ours
+            and "8bit-optimizer" not in notes.made  # by a Trainer, in its own way
             and any(one.is_cuda for one in parameters_of(optimizer))
             and not _inner_optimizers(optimizer)
         )
@@ -168,5 +170,5 @@ class OptimizerReplacement(LoopChange):
         self.refuse("the optimizer's step is compiled")
 
     def require_made(self, *, program_ended: bool) -> None:
-        if not self._is_made:
+        if not self._is_made and "8bit-optimizer" not in notes.made:
             self.refuse("no torch.optim.Optimizer stepped tensors on the GPU")

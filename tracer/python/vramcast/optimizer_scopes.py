@@ -59,6 +59,10 @@ class OptimizerScopes:
         """Whether the program has an optimizer."""
         return bool(self._counts)
 
+    def all(self) -> list[Optimizer]:
+        """Those that are alive."""
+        return list(self._counts)
+
     def _watch_construction(self) -> None:
         construct = Optimizer.__init__
 

@@ -24,6 +24,25 @@ class Probe(Protocol):
     ) -> None:
         """Lifts the limits on what is computed. Call it before starting."""
 
+    def put_off_weights(
+        self,
+        is_building: Callable[[], bool],
+        is_in_module_call: Callable[[], bool],
+        on_first_hollow: Callable[[], None],
+        on_inferred_read: Callable[[], None],
+        /,
+    ) -> None:
+        """Lets tensors on the host be hollow. Unlike the rest, these four need no start."""
+
+    def declare_loaded(self, tensor: Tensor, reread: Callable[[], Tensor] | None, /) -> None:
+        """Of a checkpoint. `reread` gives it afresh from its file; without, it is absent."""
+
+    def would_stay_hollow(self, tensor: Tensor, /) -> bool:
+        """Whether a random fill of it would now be put off."""
+
+    def read_on_host(self, tensor: Tensor, /) -> None:
+        """Gives it its values, if it is hollow."""
+
     def lean_guesses(self, leaning: int, /) -> None:
         """Has values guessed high (1), low (-1) or as usual."""
 

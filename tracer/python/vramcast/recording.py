@@ -14,10 +14,11 @@ from typing import NoReturn
 
 import torch
 
-from vramcast import launcher, model_changes, probe_build
+from vramcast import hollow, launcher, model_changes, probe_build
 from vramcast.allocator_settings import AllocatorSettings
 from vramcast.coverage import Coverage
 from vramcast.forking.listening import listeners
+from vramcast.libraries import flash_attention, loop_switches, notes, offers
 from vramcast.loop_changes import LoopChanges
 from vramcast.module_scopes import ModuleScopes
 from vramcast.optimizer_scopes import OptimizerScopes
@@ -58,6 +59,9 @@ class Recording:
         self._tour: Tour | None = None
         self._steps = 0
         loaders.install()
+        if launcher.is_virtual():
+            hollow.install(self._probe)
+            flash_attention.serve_imports()
         # Registered this early, it runs after the exit handlers of the program.
         atexit.register(self._on_exit)
 
@@ -120,6 +124,8 @@ class Recording:
     def _on_step(self, step: int) -> None:
         if not self._steps:
             launcher.note("training")
+            loop_switches.require_made()
+            offers.survey(self._optimizers.all())
         self._steps = step
         self._modules.has_stepped = self._coverage.has_stepped = True
         model_changes.require_plan_applied()
@@ -169,6 +175,7 @@ class Recording:
             model_changes.require_plan_applied()
         if ending in ("PROGRAM_ENDED", "STEP_LIMIT"):
             model_changes.require_patterns_matched()
+            loop_switches.require_made()
         self._loop_changes.conclude(ending)
         self._owner = None
         self._modules.active = self._optimizers.active = False
@@ -176,6 +183,9 @@ class Recording:
         if self._tour is not None:
             self._tour.conclude()
         self._note_world()
+        if not self._steps:
+            offers.survey(self._optimizers.all())
+        notes.write(self._recorder, shards_in_fp32=offers.shards_in_fp32())
         if _multiplies_in_tf32():
             self._recorder.vramcast_set_setting(b"torch.backends.cuda.matmul", b"tf32")
         reserved = self._probe.stop_recording()

@@ -17,6 +17,7 @@ USER, LIBRARY, PYTORCH = range(3)  # Frame.Origin in trace.proto
 _OWN = rf"{re.escape(str(LIBRARY_FOLDER))}/(?:python|startup)"
 _STANDARD = os.path.realpath(sysconfig.get_paths()["stdlib"])
 _COMMANDS = sysconfig.get_paths()["scripts"]  # `yolo` and the like only call into a library
+_HIDDEN_PACKAGES = ("vramcast", "vramcast/libraries")
 _INSTALLED = re.compile(
     rf"(?:.*/(?:site|dist)-packages|{_OWN}|{re.escape(_STANDARD)})/(.*)", re.DOTALL
 )
@@ -37,7 +38,7 @@ def is_plumbing(path: str) -> bool:
     is_standard = real == f"{_STANDARD}/{installed[1]}"
     return (
         is_standard
-        or installed[1].startswith(("torch/", "vramcast/whole_run/"))
+        or installed[1].startswith(("torch/", "vramcast/whole_run/", "vramcast/libraries/"))
         or (os.path.dirname(installed[1]) == "vramcast")
     )
 
@@ -54,7 +55,7 @@ def describe_file(path: str) -> tuple[bytes, int] | None:
     if installed is None:
         return os.fsencode(path), USER
     name = installed[1]
-    if name == "torch/nn/modules/module.py" or os.path.dirname(name) == "vramcast":
+    if name == "torch/nn/modules/module.py" or os.path.dirname(name) in _HIDDEN_PACKAGES:
         return None
     if name.startswith("vramcast/whole_run/") and not name.endswith("piles.py"):
         return None

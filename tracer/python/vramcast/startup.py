@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from vramcast import downloads, uploads
+from vramcast import downloads, libraries, uploads
 from vramcast.import_hooks import after_import
 
 TYPE_CHECKING = False  # importing `typing` would slow every interpreter's start
@@ -35,6 +35,7 @@ def install() -> None:
     if "VRAMCAST_LAYER" in os.environ:
         downloads.let_land()
     uploads.install()
+    libraries.install()
     after_import("torch", _on_torch, _before_torch)
     if seed := os.environ.get("VRAMCAST_SEED"):
         from vramcast import seeding

@@ -14,11 +14,12 @@ def main() -> None:
     """The launcher has checked the flags' values."""
     parser = argparse.ArgumentParser()
     parser.add_argument("name")
-    for flag in ("--bs", "--steps", "--size", "--seq"):
+    for flag in ("--bs", "--steps", "--size", "--seq", "--lora"):
         parser.add_argument(flag, type=int)
     parser.add_argument("--amp", default="off")
-    parser.add_argument("--optimizer")
-    parser.add_argument("--parallel")
+    parser.add_argument("--dtype", default="fp32")
+    for flag in ("--optimizer", "--parallel", "--quantize", "--fused-loss", "--offload"):
+        parser.add_argument(flag)
     parser.add_argument("--accumulate", type=int, default=1)
     parser.add_argument("--cuda-graphs", default="off")
     given = parser.parse_args()
@@ -31,6 +32,11 @@ def main() -> None:
         given.parallel,
         given.accumulate,
         given.cuda_graphs,
+        given.dtype,
+        given.lora,
+        given.quantize,
+        fuses_loss=bool(given.fused_loss),
+        offloads=bool(given.offload),
     )
     build = find_workload(given.name)
     try:

@@ -16,10 +16,10 @@ LARGEST_CONFIG_BYTES = 16 << 20
 
 
 def _presets() -> dict[str, dict[str, Any]]:
-    """Meta's published sizes, whose hub repositories need a licence to be accepted."""
-    text = Path(__file__).with_name("llama_presets.json").read_bytes()
+    """Published sizes. Many of their hub repositories need a licence to be accepted."""
+    text = Path(__file__).with_name("presets.json").read_bytes()
     presets: dict[str, dict[str, Any]] = dict(json.loads(text))
-    for name in list(presets):  # each size is in one generation, but for 70B, which means Llama 2
+    for name in [one for one in presets if one.startswith("llama")]:  # the oldest of each size
         presets.setdefault("llama-" + name.partition("-")[2], presets[name])
     return presets
 
@@ -52,7 +52,7 @@ def find_config(name: str) -> Any:
     presets = _presets()
     preset = re.sub(r"^llama-(\d(\.\d)?)-", r"llama\1-", name.lower())
     if preset in presets:
-        return transformers.CONFIG_MAPPING["llama"].from_dict(presets[preset])
+        return transformers.CONFIG_MAPPING[presets[preset]["model_type"]].from_dict(presets[preset])
     if name in transformers.CONFIG_MAPPING:
         return transformers.CONFIG_MAPPING[name]()
     try:

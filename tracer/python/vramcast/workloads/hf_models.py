@@ -9,6 +9,7 @@ import transformers
 from torch import Tensor, nn
 
 from vramcast import launcher
+from vramcast.libraries import model_switches
 from vramcast.workloads.hf_config import find_config
 from vramcast.workloads.options import Options
 from vramcast.workloads.weightless import weightless
@@ -37,16 +38,24 @@ def _auto_class(name: str, config: Any) -> Any:
     )
 
 
-def _build_model(name: str, auto_class: Any, config: Any) -> nn.Module:
-    config.use_cache = False  # as the Trainer sets it
+def _build_model(name: str, auto_class: Any, config: Any, options: Options) -> nn.Module:
+    config.use_cache = config.get_text_config().use_cache = False  # as the Trainer sets it
+    dtype = model_switches.WEIGHT_TYPES[options.dtype]
+    if options.quantize and options.parallel in ("dp", "fsdp"):
+        launcher.refuse(f"--quantize cannot go with --parallel {options.parallel}")
     try:
         with weightless():
-            model: nn.Module = auto_class.from_config(
-                config, dtype=torch.float32, trust_remote_code=False
-            )
+            model = auto_class.from_config(config, dtype=dtype, trust_remote_code=False)
     except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
         launcher.refuse(f"hf:{name} cannot be built from its configuration: {error}")
-    return model
+    if options.quantize:
+        model = model_switches.load_quantized(type(model), config, options.quantize, dtype)
+    if options.lora:
+        model_switches.add_lora(model, options.lora)
+    if options.fuses_loss:
+        model_switches.fuse_loss(model)
+    built: nn.Module = model
+    return built
 
 
 def _token_loss(model: nn.Module, tokens: Tensor) -> Tensor:
@@ -60,14 +69,14 @@ def _image_loss(model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
 
 
 def build(name: str, options: Options) -> Workload:
-    """In fp32, whatever type the configuration names. No weights are downloaded."""
+    """In the type of --dtype, whatever type the configuration names. No weights are downloaded."""
     config = find_config(name)
     auto_class = _auto_class(name, config)
     if auto_class is transformers.AutoModelForImageClassification:
         config.image_size = size = options.image_size(getattr(config, "image_size", 224))
         shape = (options.batch, getattr(config, "num_channels", 3), size, size)
         labels = torch.zeros(options.batch, dtype=torch.int64)
-        model = _build_model(name, auto_class, config)
+        model = _build_model(name, auto_class, config, options)
         return Workload(model, lambda: (blank_images(*shape), labels), _image_loss, "adamw")
 
     # A model type's defaults leave this to its checkpoints.
@@ -78,7 +87,7 @@ def build(name: str, options: Options) -> Workload:
     length = options.sequence_length(min(longest or DEFAULT_SEQUENCE, DEFAULT_SEQUENCE))
     if longest and length > longest:
         launcher.refuse(f"--seq {length} is past the {longest} positions that hf:{name} has")
-    model = _build_model(name, auto_class, config)
+    model = _build_model(name, auto_class, config, options)
     generator = torch.Generator().manual_seed(0)
 
     def next_batch() -> tuple[Tensor]:

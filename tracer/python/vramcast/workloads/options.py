@@ -19,6 +19,11 @@ class Options:
     parallel: str | None = None
     accumulate: int = 1  # `batch` is one of this many parts
     graphs: str = "off"
+    dtype: str = "fp32"
+    lora: int | None = None
+    quantize: str | None = None
+    fuses_loss: bool = False
+    offloads: bool = False
 
     def image_size(self, default: int) -> int:
         """For a workload that takes images."""

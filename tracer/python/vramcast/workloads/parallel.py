@@ -24,21 +24,23 @@ def _blocks(module: nn.Module) -> list[nn.Module]:
     return blocks
 
 
-def _sharded(model: nn.Module) -> nn.Module:
-    from torch.distributed.fsdp import fully_shard
+def _sharded(model: nn.Module, *, offloads: bool) -> nn.Module:
+    from torch.distributed.fsdp import CPUOffloadPolicy, OffloadPolicy, fully_shard
 
+    policy = CPUOffloadPolicy() if offloads else OffloadPolicy()
     for block in _blocks(model):
-        fully_shard(block)
-    fully_shard(model)
+        fully_shard(block, offload_policy=policy)
+    fully_shard(model, offload_policy=policy)
     # to_empty() would leave the buffers without their values.
     buffers = {name: one for name, one in model.named_buffers() if not one.is_meta}
-    model.to_empty(device="cuda")
+    model.to_empty(device="cpu" if offloads else "cuda")
     for name, values in buffers.items():
-        model.get_buffer(name).copy_(values)
+        buffer = model.get_buffer(name).copy_(values)
+        buffer.data = buffer.cuda()
     return model
 
 
-def place(model: nn.Module, parallel: str | None) -> nn.Module:
+def place(model: nn.Module, parallel: str | None, *, offloads: bool = False) -> nn.Module:
     """Returns the module to call."""
     if parallel != "dp" and not launcher.world():
         if parallel is not None:
@@ -53,6 +55,6 @@ def place(model: nn.Module, parallel: str | None) -> nn.Module:
     distributed.init_process_group("nccl")
     torch.cuda.set_device(0)
     if parallel == "fsdp":
-        return _sharded(model)
+        return _sharded(model, offloads=offloads)
     move_to_gpu(model)
     return nn.parallel.DistributedDataParallel(model, device_ids=[0])

@@ -34,7 +34,7 @@ class Trainer:
             allow_capture_under_ddp()
         torch.manual_seed(0)
         model_changes.change_as_asked(workload.model)
-        self._model = place(workload.model.train(), options.parallel)
+        self._model = place(workload.model.train(), options.parallel, offloads=options.offloads)
         self._workload = workload
         self._parts = options.accumulate
         self._autocast_type = AUTOCAST_TYPES[options.amp]

@@ -1,0 +1,26 @@
+#pragma once
+
+// Searches the libraries' switches by running the program with them.
+//
+// Runs take seconds, so it goes in rounds whose runs are made side by side. The first has each
+// harmless switch alone, and all of them together. If none of that fits, each ladder is climbed on
+// top of them all until a rung fits, and at last with the smallest batch too. Whatever fits then
+// drops one remedy in each round, where it still fits without.
+//
+// Each verdict is the engine's, on a trace of that very combination. Only the allocator's settings,
+// and accumulation that a run cannot make, are replayed on top of it.
+
+#include "analyzer/advice/advice.h"
+
+namespace vramcast {
+
+struct RunsFound {
+  std::vector<Option> options;  // those that fit, or else the one that comes nearest
+  std::vector<Untried> failed;
+};
+
+// Throws RerunInterrupted.
+RunsFound search_by_runs(Engine& engine, const Job& job, const SwitchRemedies& remedies,
+                         const std::optional<Remedy>& expandable, const AdviceRequest& request);
+
+}  // namespace vramcast
