@@ -81,5 +81,6 @@ install(DIRECTORY python startup DESTINATION "${VRAMCAST_LIBRARY_FOLDER}" PATTER
 set(probe_root "${VRAMCAST_LIBRARY_FOLDER}/src/tracer")
 install(DIRECTORY probe DESTINATION "${probe_root}")
 install(FILES cudnn/convolution.h DESTINATION "${probe_root}/cudnn")
-install(FILES preload/made_up_period.h preload/observer.h DESTINATION "${probe_root}/preload")
+install(FILES preload/made_up_period.h preload/observer.h preload/untouched_pages.h
+  DESTINATION "${probe_root}/preload")
 install(FILES recorder/recorder.h DESTINATION "${probe_root}/recorder")

@@ -7,6 +7,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <torch/library.h>
 
+#include <cmath>
 #include <mutex>
 
 #include "tracer/probe/cpu_twin.h"
@@ -18,6 +19,8 @@ namespace {
 using torch::jit::Stack;
 
 HollowWitness& witness = *new HollowWitness;
+
+thread_local bool is_copying_nothing = false;
 
 void watch_all_operators();
 
@@ -76,7 +79,8 @@ class HostCall {
   // False if the operator must run.
   bool put_off() {
     if (!is_simple_ || !op_.keeps_hollow || provenance_ == Provenance::kInferred) return false;
-    if (op_.name == "aten::zero_" && zero_without_pages(operands_[0])) return true;
+    if (writes_zeros() && zero_without_pages(operands_[0])) return true;
+    if (op_.name == "aten::copy_" && copies_nothing()) return finish({operands_[0].tensor});
     if (!reads_hollow_ && !initializes_weights()) return false;
     if (provenance_ == Provenance::kAbsent && witness.is_in_module_call()) return false;
     const auto writes = std::ranges::count(operands_, true, &Operand::is_written);
@@ -134,6 +138,13 @@ class HostCall {
            would_stay_hollow(operands_[0].tensor);
   }
 
+  [[nodiscard]] bool writes_zeros() const {
+    if (op_.name != "aten::fill_") return op_.name == "aten::zero_";
+    const c10::IValue& value = arguments()[1];
+    if (value.isDouble()) return value.toDouble() == 0 && !std::signbit(value.toDouble());
+    return value.isInt() && value.toInt() == 0;
+  }
+
   bool zero_without_pages(const Operand& self) {
     const bool is_private = self.tensor.storage().data_ptr().get_deleter() ==
                             c10::GetDefaultCPUAllocator()->raw_deleter();
@@ -141,6 +152,14 @@ class HostCall {
     release_pages(self.tensor);
     forget_hollow(self.tensor);
     return finish({self.tensor});
+  }
+
+  // Zeros onto zeros, as when a new buffer is pinned.
+  [[nodiscard]] bool copies_nothing() const {
+    const Operand& to = operands_[0];
+    const Operand& from = operands_[1];
+    return !to.hollow && !from.hollow && to.tensor.sizes() == from.tensor.sizes() &&
+           is_untouched(from.tensor) && is_untouched(to.tensor);
   }
 
   [[nodiscard]] bool is_worth_it(const at::Tensor& result) const {
@@ -188,7 +207,8 @@ class HostCall {
     };
     if (!is_in_place || !fits || !std::ranges::all_of(written, can_stay_unwritten)) return false;
     for (const Operand* one : written) {
-      if (covers_storage(one->tensor) || (one->hollow && !one->hollow->has_values)) {
+      if (covers_storage(one->tensor) || (one->hollow && !one->hollow->has_values) ||
+          is_unused_buffer(one->tensor)) {
         make_hollow(one->tensor, /*is_new=*/false);
       } else if (one->tensor.is_non_overlapping_and_dense()) {
         release_pages(one->tensor);
@@ -274,6 +294,11 @@ class HollowKernel : public c10::OperatorKernel {
       return handle.redispatchBoxed(keys, stack);
     }
     std::call_once(found_, [&] { op_ = &OperatorInfo::of(handle); });
+    // What a copy from the device does on the host, to convert it, is left out with the rest.
+    if (is_copying_nothing && op_->name == "aten::copy_") {
+      if (!is_on_host) return handle.redispatchBoxed(keys, stack);
+      return torch::jit::drop(*stack, op_->argument_count - 1);
+    }
     if (!is_on_host) {
       before_transfer(Values(*stack).last(op_->argument_count)[0].toTensor());
       return handle.redispatchBoxed(keys, stack);
@@ -355,16 +380,27 @@ bool would_stay_hollow(const at::Tensor& tensor) {
   return (hollow && !hollow->has_values) || is_past_allowance(tensor);
 }
 
+HollowCopy::HollowCopy() { is_copying_nothing = true; }
+
+HollowCopy::~HollowCopy() { is_copying_nothing = false; }
+
 bool leave_hollow(const at::Tensor& destination) {
   const std::optional<Hollow> hollow = hollow_of(destination);
-  if (hollow && !hollow->has_values) return true;
-  if (!witness.on_first_hollow || !is_large(destination) || !destination.is_floating_point() ||
-      !destination.is_non_overlapping_and_dense() || !is_past_allowance(destination)) {
+  if (hollow && !hollow->has_values && !hollow->derivation) return true;
+  if (!witness.on_first_hollow || !is_large(destination) || destination.scalar_type() == at::kBool ||
+      !destination.is_non_overlapping_and_dense()) {
     return false;
   }
+  const bool is_whole = covers_storage(destination);
+  if (hollow && !is_whole) return false;
+  const bool is_buffer = !is_whole && is_unused_buffer(destination);
+  if (!is_buffer && !is_past_allowance(destination)) return false;
   watch_all_operators();
-  covers_storage(destination) ? set_hollow(destination, {Provenance::kDevice})
-                              : release_pages(destination);
+  if (is_whole || is_buffer) {
+    set_hollow(destination, {Provenance::kDevice});
+  } else {
+    release_pages(destination);
+  }
   return true;
 }
 

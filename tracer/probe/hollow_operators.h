@@ -36,8 +36,16 @@ void declare_loaded(const at::Tensor& tensor, std::function<at::Tensor()> reread
 // Whether a random fill of it would now be put off.
 bool would_stay_hollow(const at::Tensor& tensor);
 
-// For a copy of unknown values from the device. True if they need not be written.
+// Before a copy of unknown values from the device. True if they need not be written, and then a
+// HollowCopy must live while it runs.
 bool leave_hollow(const at::Tensor& destination);
+
+struct HollowCopy {
+  HollowCopy();
+  HollowCopy(const HollowCopy&) = delete;
+  HollowCopy& operator=(const HollowCopy&) = delete;
+  ~HollowCopy();
+};
 
 // The program is about to look at its values, past any operator.
 void read_on_host(const at::Tensor& tensor);

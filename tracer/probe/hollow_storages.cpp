@@ -2,18 +2,21 @@
 
 #include <ATen/ops/from_blob.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstring>
 #include <mutex>
 #include <unordered_map>
-#include <vector>
 
+#include "tracer/preload/untouched_pages.h"
 #include "tracer/probe/cpu_twin.h"
 #include "tracer/probe/made_up_values.h"
 
 namespace vramcast::probe {
 namespace {
+
+constexpr size_t kLeastBufferBytes = size_t{32} << 20U;
 
 using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
 
@@ -100,22 +103,38 @@ void fill_hollow(const at::Tensor& tensor) {
 }
 
 bool is_past_allowance(const at::Tensor& tensor) {
-  constexpr size_t kAllowance = size_t{128} << 20U;
-  static auto& written = *new std::vector<std::pair<WeakStorage, size_t>>;
-  const size_t bytes = tensor.storage().nbytes();
+  constexpr size_t kAllowance = size_t{256} << 20U;
+  static size_t written = 0;
   const std::lock_guard lock(hollows_mutex);
-  std::erase_if(written, [](const auto& one) { return one.first.expired(); });
-  size_t total = bytes;
-  for (const auto& [storage, size] : written) {
-    if (storage._unsafe_get_target() == key_of(tensor)) return false;
-    total += size;
-  }
-  if (total <= kAllowance) written.emplace_back(tensor.storage().getWeakStorageImpl(), bytes);
-  return total > kAllowance;
+  if (written + tensor.nbytes() > kAllowance) return true;
+  written += tensor.nbytes();
+  return false;
 }
 
 bool covers_storage(const at::Tensor& tensor) {
   return tensor.is_non_overlapping_and_dense() && tensor.nbytes() == tensor.storage().nbytes();
+}
+
+bool is_unused_buffer(const at::Tensor& tensor) {
+  constexpr double kMostly = 0.75;
+  const size_t bytes = tensor.storage().nbytes();
+  if (!tensor.is_floating_point() || bytes < kLeastBufferBytes) return false;
+  const auto address = reinterpret_cast<std::uintptr_t>(tensor.storage().data());
+  return UntouchedPages(::getpid(), address, bytes).share_of(address, bytes) > kMostly;
+}
+
+bool is_untouched(const at::Tensor& tensor) {
+  constexpr size_t kPage = UntouchedPages::kPageBytes;
+  const size_t bytes = tensor.nbytes();
+  if (bytes < kLeastBufferBytes || !tensor.is_non_overlapping_and_dense()) return false;
+  // Each end shares its page with other data.
+  const std::string_view all(static_cast<const char*>(tensor.const_data_ptr()), bytes);
+  const auto start = reinterpret_cast<std::uintptr_t>(all.data());
+  const size_t head = -start % kPage;
+  const size_t inner = (bytes - head) / kPage * kPage;
+  return all.substr(0, head).find_first_not_of('\0') == all.npos &&
+         all.substr(head + inner).find_first_not_of('\0') == all.npos &&
+         UntouchedPages(::getpid(), start + head, inner).share_of(start + head, inner) == 1;
 }
 
 void release_pages(const at::Tensor& tensor) {

@@ -48,10 +48,16 @@ void forget_hollow(const at::Tensor& tensor);
 void fill_hollow(const at::Tensor& tensor);
 
 // The first random or made-up tensors are really written, so a small program runs exactly as it
-// would untraced. False, and the tensor is counted, while few of those are alive.
+// would untraced. False, and the tensor is counted, while those come to little.
 bool is_past_allowance(const at::Tensor& tensor);
 
 bool covers_storage(const at::Tensor& tensor);
+
+// A large buffer of floats that nothing has filled, such as an optimizer on the host gathers into.
+bool is_unused_buffer(const at::Tensor& tensor);
+
+// Whether a large dense tensor is zeros, in private memory that was never written.
+bool is_untouched(const at::Tensor& tensor);
 
 // Makes a dense tensor's bytes zeros, without pages where they are private memory.
 void release_pages(const at::Tensor& tensor);

@@ -6,7 +6,6 @@
 
 #include "tracer/probe/foreign_writes.h"
 #include "tracer/probe/guess_log.h"
-#include "tracer/probe/hollow_operators.h"
 #include "tracer/probe/made_up_values.h"
 #include "tracer/probe/phase.h"
 
@@ -124,20 +123,24 @@ void ShadowedCall::begin_reading(const at::Tensor& source, const at::Tensor* des
     if (has_values(inputs_)) watch_for_lengths(op_, host_view(source));
   }
   if (destination == nullptr) return;
+  reads_ = true;
+  if (!has_values(inputs_) && !computing_everything && leave_hollow(*destination)) {
+    hollow_copy_.emplace();
+    return;
+  }
   at::Tensor into = at::from_blob(destination->data_ptr(), destination->sizes(),
                                   destination->strides(), destination->scalar_type());
   into._set_conj(destination->is_conj());
   into._set_neg(destination->is_neg());
-  reading_ = {into, host_view(source).expand(into.sizes()), source.storage_offset(), *destination};
-  reads_ = true;
+  reading_ = {into, host_view(source).expand(into.sizes()), source.storage_offset()};
 }
 
 void ShadowedCall::finish_reading() {
   const HostScope scope;
-  const auto& [destination, source, offset, programs_own] = *reading_;
+  const auto& [destination, source, offset] = *reading_;
   if (has_values(inputs_)) {
     destination.copy_(source);
-  } else if (computing_everything || !leave_hollow(programs_own)) {
+  } else {
     make_up_into(destination, source.strides(), offset, source.scalar_type());
   }
 }

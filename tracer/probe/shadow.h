@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "tracer/probe/cpu_twin.h"
+#include "tracer/probe/hollow_operators.h"
 #include "tracer/probe/shadow_limits.h"
 
 namespace vramcast::probe {
@@ -43,7 +44,6 @@ class ShadowedCall {
   struct Reading {
     at::Tensor destination, source;  // host views
     std::int64_t source_offset;
-    at::Tensor programs_own;  // the destination
   };
 
   // What an operator that selects or ranks chooses from.
@@ -91,6 +91,7 @@ class ShadowedCall {
   std::optional<CpuTwin> twin_;
   bool reads_ = false;
   std::optional<Reading> reading_;
+  std::optional<HollowCopy> hollow_copy_;  // in its place
 
   std::optional<Contents> outcome_;    // of the results, where it is not that of the inputs
   std::optional<std::int64_t> count_;  // of an operator that counts on the device

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from diffusers import AutoencoderKL, DDPMScheduler, LDMPipeline, UNet2DModel
-from peft import LoraConfig
+from peft import LoraConfig, inject_adapter_in_model
 
 with torch.device("meta"):
     UNet2DModel(32, 4, 4, block_out_channels=(64, 128, 256, 256)).save_config("bare/unet")
@@ -17,7 +17,7 @@ Path("bare/model_index.json").write_text(json.dumps(index | {"_class_name": "LDM
 
 pipeline = LDMPipeline.from_pretrained("bare", torch_dtype=torch.bfloat16, variant="fp16").to("cuda")
 unet = pipeline.unet.requires_grad_(False).train()
-unet.add_adapter(LoraConfig(r=4, target_modules=["to_q", "to_k", "to_v"]))
+inject_adapter_in_model(LoraConfig(r=4, target_modules=["to_q", "to_k", "to_v"]), unet)
 optimizer = torch.optim.AdamW([one for one in unet.parameters() if one.requires_grad])
 for _ in range(4):
     with torch.no_grad():

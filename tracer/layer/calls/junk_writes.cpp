@@ -14,6 +14,7 @@
 #include "base/file.h"
 #include "tracer/layer/calls/call.h"
 #include "tracer/preload/made_up_period.h"
+#include "tracer/preload/untouched_pages.h"
 
 namespace vramcast::layer {
 namespace {
@@ -93,6 +94,13 @@ class SparseWriter {
     position_ += std::ssize(block);
   }
 
+  // Zeros, unless the file has bytes there already.
+  bool pass_over(size_t bytes) {
+    if (position_ < size_) return false;
+    position_ += static_cast<off_t>(bytes);
+    return true;
+  }
+
   // Returns the position after the last byte.
   off_t finish() {
     if (position_ > static_cast<off_t>(file_.size()) &&
@@ -134,10 +142,17 @@ void on_large_write(const Call& call) {
   SparseWriter writer(file, start, call.state);
   std::string block;
   for (const Piece& piece : pieces) {
+    constexpr size_t kWorthAsking = 4 << 20;
+    std::optional<UntouchedPages> pages;
+    if (piece.bytes >= kWorthAsking) pages.emplace(tracee.id(), piece.address, piece.bytes);
     for (size_t done = 0; done < piece.bytes; done += block.size()) {
       // The last block takes the remainder along, which alone would be too short to tell.
       const size_t left = piece.bytes - done;
       block.resize(left < 2 * kLargeWrite ? left : kLargeWrite);
+      if (pages && pages->share_of(piece.address + done, block.size()) == 1 &&
+          writer.pass_over(block.size())) {
+        continue;
+      }
       tracee.read(piece.address + done, block);
       writer.write(block);
     }

@@ -51,7 +51,11 @@ def _is_in_module_call() -> bool:
     return any(frame.f_code is _MODULE_CALL for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
-def _cover_plain_reads(probe: Probe) -> None:
+def _on_first_hollow(probe: Probe) -> None:
+    if not launcher.keeps_files():
+        # Summing a large checkpoint would read all its pages, and PyTorch never checks the sum.
+        torch.serialization.set_crc32_options(False)
+
     def reading(plain: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(plain)
         def read(tensor: Tensor, /, *args: Any, **keywords: Any) -> Any:
@@ -88,7 +92,7 @@ def install(probe: Probe) -> None:
     probe.put_off_weights(
         _is_building,
         _is_in_module_call,
-        lambda: _cover_plain_reads(probe),
+        lambda: _on_first_hollow(probe),
         lambda: notes.made_up_read(calling_line()),
     )
     _draw_truncated_unread(probe)

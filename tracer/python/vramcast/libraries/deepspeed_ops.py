@@ -40,6 +40,8 @@ def _do_nothing(*_arguments: Any) -> None:
 _OPS = {
     "fused_adam": SimpleNamespace(multi_tensor_adam=_update_on_gpu),
     "cpu_adam": SimpleNamespace(
+        adam_copy_supported=bool,  # which gives False
+        adam_grad_scale_supported=bool,
         create_adam=_do_nothing, destroy_adam=_do_nothing, adam_update=_update_on_host
     ),
 }

@@ -28,6 +28,13 @@ def _sharding_name() -> str:
     return "zero" if is_zero else "parallel"
 
 
+def _join_ranks() -> None:
+    """Gradients on the host are clipped there, which takes a backend for the CPU."""
+    if not torch.distributed.is_initialized():
+        backends = offers.BOTH_BACKENDS if launcher.option("offload") else "nccl"
+        torch.distributed.init_process_group(backends)
+
+
 def _asked_settings(arguments: Any) -> dict[str, dict[str, Any]]:
     """By the name of their switch."""
     names = [one for one in ("fused-loss", "gradient-checkpointing") if launcher.option(one)]
@@ -58,6 +65,8 @@ def watch_arguments(library: Any) -> None:
             vars(arguments).update(settings)
             if "gradient_checkpointing" in settings and hasattr(arguments, offers.NEWER_NAME):
                 setattr(arguments, offers.NEWER_NAME, True)
+        if "fsdp-offload" in notes.made:
+            _join_ranks()
         plain(arguments)
         offers.loop.arguments = arguments
 
@@ -70,6 +79,8 @@ def watch_accelerators(library: Any) -> None:
         how = launcher.option("parallel")
         if offers.loop.arguments is None and how in ("ddp", "fsdp"):
             settings = offers.accelerate_settings(offloads=bool(launcher.option("offload")))
+            if launcher.option("offload"):
+                _join_ranks()
             if how == "fsdp":
                 named["fsdp_plugin"] = library.FullyShardedDataParallelPlugin(**settings)
             notes.made[_sharding_name()] = offers.telling_accelerate(settings)
@@ -81,8 +92,7 @@ def _shard(model: Any) -> dict[int, nn.Parameter]:
     """Returns the new parameters, by the id() of the old."""
     from torch.distributed import fsdp
 
-    if not torch.distributed.is_initialized():
-        torch.distributed.init_process_group("nccl")
+    _join_ranks()
     before = dict(model.named_parameters())
     offloads = bool(launcher.option("offload"))
     policy: Any = {"offload_policy": fsdp.CPUOffloadPolicy()} if offloads else {}

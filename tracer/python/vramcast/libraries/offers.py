@@ -17,6 +17,7 @@ from vramcast.libraries.notes import Switch
 
 NEWER_NAME = "activation_checkpointing"  # of the Trainer's gradient_checkpointing
 USUAL_RANK = 16
+BOTH_BACKENDS = "cpu:gloo,cuda:nccl"
 
 # The latest TrainingArguments, and the latest Accelerator's kind of distribution and precision.
 loop = types.SimpleNamespace(arguments=None, accelerator=None)
@@ -36,7 +37,11 @@ _PACKAGES = {
     "zero": "deepspeed",
     "zero-offload": "deepspeed",
 }
-_LAUNCH = " Start it with `torchrun --nproc-per-node N`."
+
+
+def _launching(*, needs_gloo: bool) -> str:
+    first = f' Call `init_process_group("{BOTH_BACKENDS}")` first.' if needs_gloo else ""
+    return f"{first} Start it with `torchrun --nproc-per-node N`."
 
 
 def _keywords(settings: Mapping[str, Any]) -> str:
@@ -77,8 +82,8 @@ def sharding_by_hand(*, offloads: bool) -> Switch:
     """--parallel fsdp, in a plain loop."""
     policy = ", with `offload_policy=CPUOffloadPolicy()`" if offloads else ""
     return Switch(
-        "Before the optimizer is built, call `init_process_group()`, and then `fully_shard` on "
-        f"each layer and on the model{policy}.{_LAUNCH}"
+        "Before the optimizer is built, and in a process group, call `fully_shard` on "
+        f"each layer and on the model{policy}.{_launching(needs_gloo=offloads)}"
     )
 
 
@@ -91,7 +96,8 @@ def accelerate_settings(*, offloads: bool) -> dict[str, Any]:
 def telling_accelerate(settings: Mapping[str, Any]) -> Switch:
     """--parallel fsdp, under Accelerate."""
     plugin = f"FullyShardedDataParallelPlugin({_keywords(settings)})"
-    return Switch(f"Give the Accelerator `fsdp_plugin={plugin}`.{_LAUNCH}")
+    launch = _launching(needs_gloo="cpu_offload" in settings)
+    return Switch(f"Give the Accelerator `fsdp_plugin={plugin}`.{launch}")
 
 
 def trainer_settings(name: str, arguments: Any, stage: int = 2) -> dict[str, Any]:
@@ -123,7 +129,8 @@ def trainer_settings(name: str, arguments: Any, stage: int = 2) -> dict[str, Any
 def telling_trainer(name: str, arguments: Any, settings: Mapping[str, Any]) -> Switch:
     """Any switch of a Trainer."""
     purpose = "For a fused loss, set" if name == "fused-loss" else "Set"
-    launch = _LAUNCH if "fsdp" in settings or "deepspeed" in settings else ""
+    is_spread = "fsdp" in settings or "deepspeed" in settings
+    launch = _launching(needs_gloo=name == "fsdp-offload") if is_spread else ""
     return Switch(f"{purpose} `{_keywords(settings)}` in the {type(arguments).__name__}.{launch}")
 
 

@@ -68,6 +68,7 @@ def transformers_checkpoint(kind: Any, config: Any, quantizer: Any = None) -> ch
     try:
         with torch.device("meta"):
             model = (named if is_same_family else kind)(config)  # type: ignore[misc]
+            model.tie_weights()  # which some releases leave out on this device
             _quantized_layout(model, quantizer)
     finally:
         torch.set_default_dtype(usual)
@@ -85,6 +86,8 @@ def serve_transformers(library: Any) -> None:
         name = given["pretrained_model_name_or_path"]
         if name is None or given.get("gguf_file") or not launcher.makes_up_values():
             return plain(**given)
+        # Copies take no time here, so threads would run far ahead, and differently in each run.
+        os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
         offline = {"local_files_only": True, "force_download": False}
         if "download_kwargs" in given:
             offline = {"download_kwargs": {**given["download_kwargs"], **offline}}  # type: ignore[dict-item]
