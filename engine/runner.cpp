@@ -66,20 +66,18 @@ TraceResult run_and_measure(TraceRequest request,
                             const std::function<void(const TraceResult&)>& on_first) {
   std::optional<ForkServers> servers;
   if (foresees_further_runs(request)) request.servers = servers.emplace().folder();
-  // Threads that spin would take the cores from the runs beside them.
-  if (request.is_virtual) request.settings.try_emplace("OMP_WAIT_POLICY", "PASSIVE");
   const auto start = std::chrono::steady_clock::now();
   TraceResult result = run_traced(request);
   const bool is_slow = std::chrono::steady_clock::now() - start > std::chrono::minutes(3);
   on_first(result);
-  TraceDraft draft;
-  *draft = *result.trace;
+  TraceDraft draft = std::move(result.trace).release();
   add_further_runs(request, {.is_slow = is_slow}, usual_budget(), *draft);
-  if (draft->further_runs().ByteSizeLong() == 0) return result;
-  if (request.is_shareable) make_shareable(*draft);
-  OutputFile output(request.output, kTraceOutput);
-  write_trace(output.partial(), *draft);
-  std::filesystem::rename(output.partial(), std::filesystem::weakly_canonical(request.output));
+  if (draft->further_runs().ByteSizeLong() > 0) {
+    if (request.is_shareable) make_shareable(*draft);
+    OutputFile output(request.output, kTraceOutput);
+    write_trace(output.partial(), *draft);
+    std::filesystem::rename(output.partial(), std::filesystem::weakly_canonical(request.output));
+  }
   result.trace = LoadedTrace(std::move(draft), request.output);
   return result;
 }
@@ -96,6 +94,12 @@ void require_program(const pb::Provenance& traced, std::string_view flag) {
 Rerun::Rerun(const pb::Trace& first, const Job& job, SharedRuns& runs)
     : program_(first.provenance()), other_guesses_(first.further_runs().guesses()), runs_(runs) {
   add_to_recipe(job, *program_.mutable_recipe());
+}
+
+void Rerun::stop_after(int steps) {
+  pb::Recipe& recipe = *program_.mutable_recipe();
+  if (recipe.steps() == 0 || recipe.steps() > steps) recipe.set_steps(steps);
+  recipe.clear_time_limit();
 }
 
 TraceRequest Rerun::request(const Scenario& scenario, bool enforced) const {
@@ -135,10 +139,10 @@ LoadedTrace Rerun::run(const Scenario& scenario, bool enforced) const {
   auto [trace, log] = runs_.run(asked);
   if (is_conclusive(asked, trace->outcome())) return std::move(trace);
   if (trace->outcome().ending() == pb::Outcome::INTERRUPTED) throw RerunInterrupted();
-  constexpr size_t kLinesShown = 10;
+  const size_t shown = runs_.expects_failures() ? 0 : 10;
   const std::string printed = secrets_of(asked.recipe).hidden_in(read_file(log).value_or(""));
   const std::vector<std::string> lines = split(trimmed(printed), '\n');
-  for (size_t i = lines.size() - std::min(lines.size(), kLinesShown); i < lines.size(); ++i) {
+  for (size_t i = lines.size() - std::min(lines.size(), shown); i < lines.size(); ++i) {
     runs_.say("| " + lines[i]);
   }
   throw RerunFailed(fmt::format("the program did not run to its end this time ({}) {}",
@@ -149,8 +153,7 @@ LoadedTrace Rerun::retrace(const Scenario& scenario) const {
   LoadedTrace made = run(scenario, false);
   const auto moves = [](const auto& one) { return one.activations() != 1 || one.more_bytes() > 0; };
   if (std::ranges::none_of(other_guesses_, moves)) return made;
-  TraceDraft draft;
-  *draft = *made;
+  TraceDraft draft = std::move(made).release();
   *draft->mutable_further_runs()->mutable_guesses() = other_guesses_;
   return {std::move(draft), "the new trace"};
 }

@@ -49,6 +49,9 @@ class Rerun {
   // Throws InputError for a size that the recipe does not expose.
   Rerun(const pb::Trace& first, const Job& job, SharedRuns& runs);
 
+  // Unless the recipe has fewer.
+  void stop_after(int steps);
+
   // That of retrace(), or of verify() if it is enforced, for running ahead.
   [[nodiscard]] TraceRequest request(const Scenario& scenario, bool enforced) const;
 

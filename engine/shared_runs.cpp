@@ -27,7 +27,13 @@ void show(const TraceRequest& request, const Say& say) {
       recipe.workload().empty()
           ? fmt::format("{} (in {})", command_line_for(recipe, request.batch), recipe.folder())
           : fmt::format("{} --bs {}", recipe_line(recipe), request.batch);
-  say(fmt::format("running on a virtual {}: {}{}{}", request.gpu_id, shell_line(settings),
+  std::string with;
+  for (const auto& [name, value] : options_for_tracer(recipe)) {
+    if (!recipe.workload().empty() || name == "plan") continue;
+    with += fmt::format("{} --{}{}", with.empty() ? ", with" : "", name,
+                        value == "true" ? "" : " " + value);
+  }
+  say(fmt::format("running on a virtual {}{}: {}{}{}", request.gpu_id, with, shell_line(settings),
                   settings.empty() ? "" : " ", command));
 }
 
@@ -74,7 +80,7 @@ std::filesystem::path SharedRuns::file_of(size_t number, std::string_view kind) 
   return folder_.path() / fmt::format("{}.{}", number, kind);
 }
 
-// Only a conclusive run leaves its trace, and that is whole once it has the name.
+// Only a run that need not be made again leaves its trace, and that is whole once it has the name.
 SharedRuns::Run SharedRuns::start(size_t number, std::optional<Bytes> host_memory) const {
   const File log(file_of(number, "log"), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND);
   TraceRequest request = requests_[number];
@@ -84,7 +90,8 @@ SharedRuns::Run SharedRuns::start(size_t number, std::optional<Bytes> host_memor
   request.host_memory = host_memory;
   request.servers = servers_folder_;
   LoadedTrace trace = run_traced(request).trace;
-  if (is_conclusive(request, trace->outcome())) {
+  if (is_conclusive(request, trace->outcome()) ||
+      (expects_failures_ && trace->outcome().ending() == pb::Outcome::FAILED)) {
     rename(request.output, file_of(number, "vtrace"));
   } else {
     remove(request.output);

@@ -51,6 +51,11 @@ class SharedRuns {
   // False if we were interrupted.
   [[nodiscard]] bool run_ahead(std::span<const TraceRequest> requests, const WorkerBudget& budget);
 
+  // For trials of which many may fail. A program's own error is then taken at its word, and is not
+  // shown.
+  void expect_failures() { expects_failures_ = true; }
+  [[nodiscard]] bool expects_failures() const { return expects_failures_; }
+
   void say(std::string_view text) const { say_(text); }
 
  private:
@@ -60,6 +65,7 @@ class SharedRuns {
   [[nodiscard]] Run start(size_t number, std::optional<Bytes> host_memory) const;
 
   Say say_;
+  bool expects_failures_ = false;
   RunFolder folder_;
   std::optional<ForkServers> servers_;
   std::optional<std::filesystem::path> servers_folder_;

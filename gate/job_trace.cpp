@@ -73,8 +73,6 @@ pb::Trace run_program(const Source& source, const fs::path& output,
   request.settings = source.environment;
   // The order of a set of names can decide the order of allocations.
   request.settings.try_emplace("PYTHONHASHSEED", "0");
-  // Idle threads would spin, on cores that other jobs need.
-  request.settings.try_emplace("OMP_WAIT_POLICY", "PASSIVE");
 
   const Alarm alarm(source.timeout);
   LoadedTrace trace = run_first(request).trace;

@@ -72,6 +72,7 @@ constexpr auto kTraits = std::to_array<Row<Trait>>({
     {Trait::kOfScaledDotProduct, "*scaled_dot_product*"},
     {Trait::kHeadsBeforePositions, "*scaled_dot_product* *cudnn_attention*"},
     {Trait::kFusedAttention, "_scaled_dot_product_*_attention"},
+    {Trait::kFlashKernel, "_flash_attention_forward"},
     {Trait::kKeepsQueryLayout,
      "_scaled_dot_product_flash_attention _scaled_dot_product_cudnn_attention"},
     {Trait::kMathAttention, kMathAttention},

@@ -70,6 +70,7 @@ enum class Trait : std::uint8_t {
   kOfScaledDotProduct,
   kHeadsBeforePositions,
   kFusedAttention,  // forward, by the flash, cuDNN or memory-efficient backend
+  kFlashKernel,
   kKeepsQueryLayout,
   kMathAttention,
   kAttentionBackward,

@@ -16,22 +16,30 @@
 namespace vramcast {
 namespace {
 
+constexpr size_t kHugePage = size_t{2} << 20U;
+
 // A trace is walked many times, and with small pages much of that goes to faults and TLB misses.
+// No forked process reads its parent's, and each would be counted as holding a copy.
 void* allocate_block(size_t bytes) {
-  constexpr size_t kHugePage = size_t{2} << 20U;
   void* block = nullptr;
   const bool is_huge = bytes >= kHugePage;
   if (posix_memalign(&block, is_huge ? kHugePage : alignof(std::max_align_t), bytes) != 0)
     throw std::bad_alloc();
   if (is_huge) madvise(block, bytes, MADV_HUGEPAGE);
+  if (is_huge) madvise(block, bytes / kHugePage * kHugePage, MADV_DONTFORK);
   return block;
+}
+
+void free_block(void* block, size_t bytes) {
+  if (bytes >= kHugePage) madvise(block, bytes / kHugePage * kHugePage, MADV_DOFORK);
+  std::free(block);
 }
 
 std::unique_ptr<google::protobuf::Arena> make_arena() {
   google::protobuf::ArenaOptions options;
   options.max_block_size = static_cast<size_t>(mebibytes(4).count());
   options.block_alloc = allocate_block;
-  options.block_dealloc = [](void* block, size_t /*bytes*/) { std::free(block); };
+  options.block_dealloc = free_block;
   return std::make_unique<google::protobuf::Arena>(options);
 }
 

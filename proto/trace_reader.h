@@ -43,6 +43,9 @@ class LoadedTrace {
   const pb::Trace& operator*() const { return *draft_; }
   const pb::Trace* operator->() const { return &*draft_; }
 
+  // To add to it.
+  TraceDraft release() && { return std::move(draft_); }
+
  private:
   void load(const ReadBytes& read, const std::string& name);
 

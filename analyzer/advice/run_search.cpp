@@ -7,6 +7,8 @@
 namespace vramcast {
 namespace {
 
+constexpr int kScreenedSteps = 2;  // the second has the optimizer's state
+
 // A later choice of optimizer takes an earlier one's place.
 Remedies on_top(Remedies some, const Remedies& more) {
   for (const Remedy& added : more) {
@@ -19,6 +21,32 @@ Remedies on_top(Remedies some, const Remedies& more) {
   return some;
 }
 
+bool is_fused_loss(const Remedy& remedy) { return remedy.alone().changes.fuses_loss; }
+
+Remedies without_fused_loss(Remedies remedies) {
+  std::erase_if(remedies, is_fused_loss);
+  return remedies;
+}
+
+// Fusing costs neither time nor accuracy, so it stays for the room that it gives.
+bool is_as_good(const Option& simpler, const Option& fuller) {
+  if (!simpler.fits() || simpler.remedies.size() >= fuller.remedies.size()) return false;
+  const Changes& fewer = simpler.job.changes;
+  const Changes& more = fuller.job.changes;
+  const bool loses_fusion =
+      fewer.fuses_loss != more.fuses_loss ||
+      (fewer.optimizer != more.optimizer && more.optimizer &&
+       more.optimizer->form == OptimizerChoice::Form::kFused);
+  constexpr double kNoticeable = 1.02;
+  return !loses_fusion ||
+         simpler.prediction.peaks.allocated <= fuller.prediction.peaks.allocated.times(kNoticeable);
+}
+
+std::vector<Ladder> strongest_of(std::vector<Ladder> ladders) {
+  for (Ladder& one : ladders) one.erase(one.begin(), one.end() - 1);
+  return ladders;
+}
+
 class RunSearch {
  public:
   RunSearch(Engine& engine, const Job& job, const std::optional<Remedy>& expandable,
@@ -27,22 +55,26 @@ class RunSearch {
         asked_(job),
         expandable_(expandable),
         deadline_(request.deadline),
-        runs_(request.say, /*are_several=*/true) {}
+        runs_(request.say, /*are_several=*/true) {
+    runs_.expect_failures();
+  }
 
   RunsFound search(const SwitchRemedies& remedies) && {
     const Remedies harmless = try_harmless(remedies.harmless);
-    if (fitting_.empty()) climb(remedies.ladders, harmless);
-    const auto keeps_hardware = [](const Option& one) { return !one.needs_hardware(); };
-    if (std::ranges::none_of(fitting_, keeps_hardware) && !remedies.smallest_batch.empty()) {
-      std::vector<Ladder> ladders = remedies.ladders;
-      std::erase_if(ladders, [&](const Ladder& one) {
-        return one.back()[0].change == remedies.smallest_batch[0].change ||
-               (one[0][0].needs_hardware && !fitting_.empty());
-      });
-      climb(ladders, on_top(harmless, remedies.smallest_batch));
+    std::vector<Ladder> same_hardware;
+    std::vector<Ladder> other_hardware;
+    for (const Ladder& one : remedies.ladders) {
+      (one[0][0].needs_hardware ? other_hardware : same_hardware).push_back(one);
+    }
+    for (const std::vector<Ladder>& ladders : {same_hardware, other_hardware}) {
+      if (fitting_.empty()) climb(ladders, harmless);
+      if (fitting_.empty() && !remedies.smallest_batch.empty()) {
+        climb(strongest_of(ladders), on_top(harmless, remedies.smallest_batch));
+      }
     }
     prune();
-    if (fitting_.empty() && nearest_) fitting_.push_back(*nearest_);
+    confirm();
+    if (fitting_.empty() && nearest_ && !nearest_->fits()) fitting_.push_back(*nearest_);
     return {std::move(fitting_), std::move(failed_)};
   }
 
@@ -64,16 +96,30 @@ class RunSearch {
   }
 
   void climb(std::vector<Ladder> ladders, const Remedies& base) {
-    while (!ladders.empty()) {
-      std::vector<Remedies> rungs;
-      rungs.reserve(ladders.size());
-      for (const Ladder& ladder : ladders) rungs.push_back(on_top(base, ladder.front()));
-      const Outcomes outcomes = round(rungs);
+    std::vector<Remedies> bases(ladders.size(), base);
+    while (!std::ranges::all_of(ladders, &Ladder::empty)) {
+      std::vector<Remedies> rungs(ladders.size());
       for (size_t i = 0; i < ladders.size(); ++i) {
-        ladders[i].erase(ladders[i].begin(),
-                         keep_if_fits(outcomes[i]) ? ladders[i].end() : ladders[i].begin() + 1);
+        if (!ladders[i].empty()) rungs[i] = on_top(bases[i], ladders[i].front());
       }
-      std::erase_if(ladders, [](const Ladder& one) { return one.empty(); });
+      Outcomes outcomes = round(rungs);
+      // Liger's loss cannot have a sharded head, for one, and the rung may well do without it.
+      std::vector<Remedies> plainer(rungs.size());
+      for (size_t i = 0; i < rungs.size(); ++i) {
+        if (!outcomes[i] && std::ranges::any_of(rungs[i], is_fused_loss)) plainer[i] = without_fused_loss(rungs[i]);
+      }
+      const Outcomes retried = round(plainer);
+      for (size_t i = 0; i < ladders.size(); ++i) {
+        if (retried[i]) {
+          outcomes[i] = retried[i];
+          bases[i] = without_fused_loss(bases[i]);
+          std::erase_if(failed_, [&](const Untried& one) {
+            return one.remedy.change == rungs[i].back().change;
+          });
+        }
+        const bool is_over = keep_if_fits(outcomes[i]) || !outcomes[i];
+        ladders[i].erase(ladders[i].begin(), is_over ? ladders[i].end() : ladders[i].begin() + 1);
+      }
     }
   }
 
@@ -93,11 +139,25 @@ class RunSearch {
       const Outcomes outcomes = round(fewer);
       for (size_t i = 0; i < fitting_.size(); ++i) {
         const std::optional<Option>& simpler = outcomes[i];
-        if (simpler && simpler->fits() && simpler->remedies.size() < fitting_[i].remedies.size()) {
-          fitting_[i] = *simpler;
-        }
+        if (simpler && is_as_good(*simpler, fitting_[i])) fitting_[i] = *simpler;
       }
     }
+  }
+
+  // The whole program, as it was traced.
+  void confirm() {
+    is_screening_ = false;
+    std::vector<Remedies> all;
+    for (const Option& one : std::exchange(fitting_, {})) all.push_back(one.remedies);
+    for (const std::optional<Option>& one : round(all)) {
+      if (one) fitting_.push_back(*one);
+    }
+  }
+
+  [[nodiscard]] Rerun rerun_of(const Job& job) {
+    Rerun rerun(engine_.trace(), job, runs_);
+    if (is_screening_) rerun.stop_after(kScreenedSteps);
+    return rerun;
   }
 
   // More remedies than these have run out of memory, or they leave nothing to train.
@@ -143,10 +203,9 @@ class RunSearch {
     Outcomes outcomes(combinations.size());
     std::vector<TraceRequest> requests;
     for (const Remedies& remedies : combinations) {
-      if (remedies.empty() || has_passed(deadline_)) continue;
+      if (remedies.empty() || (is_screening_ && has_passed(deadline_))) continue;
       const Job job = divided(remedies).first;
-      requests.push_back(
-          Rerun(engine_.trace(), job, runs_).request(engine_.scenario_of(job), /*enforced=*/false));
+      requests.push_back(rerun_of(job).request(engine_.scenario_of(job), /*enforced=*/false));
     }
     if (requests.empty()) return outcomes;
     if (!runs_.run_ahead(requests, usual_budget())) throw RerunInterrupted();
@@ -170,7 +229,7 @@ class RunSearch {
 
   Option judged(Remedies remedies) {
     const auto [run, replayed] = divided(remedies);
-    Engine fresh(Rerun(engine_.trace(), run, runs_).retrace(engine_.scenario_of(run)),
+    Engine fresh(rerun_of(run).retrace(engine_.scenario_of(run)),
                  engine_.oracle());
     for (const pb::Libraries::Switch& made : fresh.trace().libraries().switches()) {
       const auto remedy = std::ranges::find(remedies, made.name(), &Remedy::switch_name);
@@ -202,6 +261,7 @@ class RunSearch {
   const std::optional<Remedy>& expandable_;
   Deadline deadline_;
   SharedRuns runs_;
+  bool is_screening_ = true;
   std::vector<Option> fitting_;
   std::optional<Option> nearest_;
   std::vector<Remedies> out_of_memory_;

@@ -115,6 +115,16 @@ class SwitchFinder {
     add_ladder(std::move(ladder));
   }
 
+  // Adapters have little.
+  [[nodiscard]] bool has_large_state() const {
+    const auto is_state = [&](const HeldBlock& block) {
+      return now_.categories.of(block.storage) == Category::kOptimizerState;
+    };
+    constexpr double kLeastShare = 0.05;
+    return now_.program.step_ends().empty() || std::ranges::max(now_.history.total_of(is_state)) >
+                                                   now_.scenario.capacity.times(kLeastShare);
+  }
+
   void find_smaller_state() {
     const Remedies half =
         now_.scenario.gpu->card.compute_capability < kAmpere
@@ -122,7 +132,7 @@ class SwitchFinder {
             : offered("dtype", "the numerics: in bf16, small updates to a weight are lost",
                       [](Job& one) { one.changes.weights = WeightType::kBf16; });
     const Remedies eight_bits =
-        offered("8bit-optimizer", "the optimizer's state is rounded to 8 bits", [](Job& one) {
+        !has_large_state() ? Remedies() : offered("8bit-optimizer", "the optimizer's state is rounded to 8 bits", [](Job& one) {
           one.changes.optimizer = {OptimizerChoice::Kind::kAdamW, OptimizerChoice::Form::kEightBit};
         });
     const Remedies lora = offered("lora", "only adapters are trained, so the model can learn less",

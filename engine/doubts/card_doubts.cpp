@@ -85,6 +85,13 @@ void CardDoubts::add(const Scenario& scenario, const SizedRequests& sized, List&
     list.push_back({DoubtId::kCannotRun, "the program multiplies in FP8, which this card cannot",
                     ErrorBound::unknown(), /*is_warning=*/true});
   }
+  const auto is_own_choice = [&](const Call& call) {
+    return call.is(Trait::kFlashKernel) && call.place.call == CallId::kNone;
+  };
+  if (asked < kAmpere && std::ranges::any_of(program_.calls(), is_own_choice)) {
+    list.push_back({DoubtId::kCannotRun, "the program calls FlashAttention, which needs Ampere",
+                    ErrorBound::unknown(), /*is_warning=*/true});
+  }
   about_fused_attention(sized.batch_ratio, list);
   if (traced < kAmpere && asked >= kAmpere) about_math_attention(sized.batch_ratio, list);
 }

@@ -23,6 +23,13 @@ int end_of_few_steps(const Program& program) {
   return ends.size() < kFewSteps ? program.trace().events_size() : ends[kFewSteps - 1];
 }
 
+// Six more runs of a model this large would take minutes. The doubts about attention stand in.
+bool is_heavy(const Program& program) {
+  constexpr size_t kMostOperators = 150'000;
+  const int end = end_of_few_steps(program);
+  return program.events_of(pb::Event::kOperatorBegin, 0, end).size() > kMostOperators;
+}
+
 struct Peaks {
   Peaks(const Program& program, int end) : steps(program.step_ends().size()) {
     const std::vector<Bytes> sizes = traced_sizes(program);
@@ -97,9 +104,10 @@ void try_other_cards(const TraceRequest& base, const FurtherRunner& runner, bool
   if (heads.empty() && (questions.empty() || is_slow) &&
       !program.has_operator(Trait::kMultipliesInFp8))
     return;
+  const bool user_asks = std::ranges::any_of(questions, &pb::Coverage::CardQuestion::is_users);
+  if (!user_asks && is_heavy(program)) return;
   // What the program itself does with the answer may come at any time.
-  const bool is_late = has_late(program, heads) ||
-                       std::ranges::any_of(questions, &pb::Coverage::CardQuestion::is_users);
+  const bool is_late = user_asks || has_late(program, heads);
   std::vector<const Gpu*> gpus;
   for (const Architecture& one : architectures()) {
     if (&one == &architecture_of_card(base.card.compute_capability)) continue;

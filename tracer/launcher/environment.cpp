@@ -104,6 +104,10 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
     process.environment[layer::kLayerVariable] = layer::Layer::shared_file(run_folder);
   }
   if (request.is_virtual) process.environment.merge(virtual_device(request, library));
+  // Little is computed, and threads that spin between would take the cores from everything else.
+  if (request.is_virtual && !environment_variable("OMP_WAIT_POLICY")) {
+    process.environment["OMP_WAIT_POLICY"] = "PASSIVE";
+  }
   // In files, since a plan may be longer than a variable can be.
   for (const auto& [name, value] : options_for_tracer(request.recipe)) {
     write_atomically(run_folder / ("option-" + name), value);

@@ -387,7 +387,8 @@ HollowCopy::~HollowCopy() { is_copying_nothing = false; }
 bool leave_hollow(const at::Tensor& destination) {
   const std::optional<Hollow> hollow = hollow_of(destination);
   if (hollow && !hollow->has_values && !hollow->derivation) return true;
-  if (!witness.on_first_hollow || !is_large(destination) || destination.scalar_type() == at::kBool ||
+  constexpr size_t kLeastBytes = size_t{1} << 20U;  // what is smaller is mostly read at once
+  if (!witness.on_first_hollow || destination.nbytes() < kLeastBytes || destination.scalar_type() == at::kBool ||
       !destination.is_non_overlapping_and_dense()) {
     return false;
   }

@@ -36,7 +36,7 @@ struct Hollow {
 };
 
 // Smaller ones are not worth it.
-inline constexpr size_t kLeastHollowBytes = size_t{1} << 20U;
+inline constexpr size_t kLeastHollowBytes = size_t{64} << 10U;
 
 std::optional<Hollow> hollow_of(const at::Tensor& tensor);
 

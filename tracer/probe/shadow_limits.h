@@ -14,18 +14,17 @@ namespace vramcast::probe {
 enum class Room { kUsual, kAmple };
 
 inline bool is_small(size_t bytes, bool integral, Room room) {
-  constexpr size_t kTinyBytes = size_t{16} << 10U;
+  constexpr size_t kLoneBytes = 256;  // half of the allocator's least block
   constexpr size_t kUsualBytes = size_t{1} << 20U;
   constexpr size_t kAmpleBytes = size_t{32} << 20U;
-  // Of all that is held at once. Floats give way first.
+  // Of all that is held at once. Floats give way first, and large tensors before small ones.
   constexpr std::int64_t kFloatingBudget = std::int64_t{256} << 20U;
-  constexpr std::int64_t kIntegralBudget = std::int64_t{1024} << 20U;
-  constexpr size_t kLastBytes = 256;  // half of the allocator's least block
-  if (bytes <= kLastBytes || computing_everything) return true;
-  const std::int64_t held = bytes_with_values();
-  if (bytes <= kTinyBytes) return held < (integral ? kIntegralBudget + kFloatingBudget : kIntegralBudget);
-  return bytes <= (integral || room == Room::kAmple ? kAmpleBytes : kUsualBytes) &&
-         held < (integral ? kIntegralBudget : kFloatingBudget);
+  constexpr std::int64_t kIntegralBudget = std::int64_t{896} << 20U;
+  constexpr std::int64_t kReserveForSmall = std::int64_t{128} << 20U;
+  if (bytes <= kLoneBytes || computing_everything) return true;
+  const std::int64_t left = (integral ? kIntegralBudget : kFloatingBudget) - bytes_with_values();
+  if (bytes <= kUsualBytes) return left + kReserveForSmall > 0;
+  return bytes <= kAmpleBytes && (integral || room == Room::kAmple) && left > 0;
 }
 
 // An optimizer's bytes are its state, rounded.
