@@ -3,6 +3,7 @@
 import re
 import statistics
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import detectors
 from comparison import Comparison, Row
@@ -24,6 +25,13 @@ def filled(page: str, blocks: dict[str, str]) -> str:
             raise ValueError(f"the page has no block named {name}")
         page = f"{page[: found.start(1)]}{text}\n{page[found.end(1) :]}"
     return page
+
+
+def replace(path: Path, content: bytes) -> None:
+    """Atomically, since the page's prose is written by hand."""
+    unfinished = path.with_suffix(".part")
+    unfinished.write_bytes(content)
+    unfinished.replace(path)
 
 
 def figure(number: float) -> str:

@@ -2,7 +2,6 @@
 
 import statistics
 import sys
-from pathlib import Path
 
 import detectors
 import memory
@@ -13,13 +12,6 @@ from tables import DATA
 from tracing import ROOT
 
 DOCS = ROOT / "docs"
-
-
-def replace(path: Path, content: bytes) -> None:
-    """Atomically, since the page's prose is written by hand."""
-    unfinished = path.with_suffix(".part")
-    unfinished.write_bytes(content)
-    unfinished.replace(path)
 
 
 def main() -> int:
@@ -43,8 +35,10 @@ def main() -> int:
         "smaller-model": page.smaller_model(detectors.smaller_model()),
         "four-gpus": page.four_gpus(detectors.four_gpus()),
     }
-    replace(DOCS / "accuracy.png", plot.picture(memories[:-1], times[:-1]))
-    replace(DOCS / "accuracy.md", page.filled((DOCS / "accuracy.md").read_text(), blocks).encode())
+    page.replace(DOCS / "accuracy.png", plot.picture(memories[:-1], times[:-1]))
+    page.replace(
+        DOCS / "accuracy.md", page.filled((DOCS / "accuracy.md").read_text(), blocks).encode()
+    )
     print(blocks["memory"], blocks["time"], blocks["brackets"], sep="\n\n")
     misses = [one.name for one in (*memories, *times) if one.target and one.median > one.target]
     if not all(

@@ -45,7 +45,7 @@ _NAMES = {
 CARDS = {name: card for card, names in _NAMES.items() for name in names}
 
 
-def records(table: str) -> list[Record]:
+def records(table: str, folder: str = "tables") -> list[Record]:
     """The rows of a table, by the name of its file."""
-    with (DATA / "tables" / f"{table}.csv").open() as file:
+    with (DATA / folder / f"{table}.csv").open() as file:
         return list(csv.DictReader(file))

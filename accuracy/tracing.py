@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parents[1]
-BIN = ROOT / ".venv/bin"
+BIN = Path(os.environ.get("VRAMCAST_BIN", ROOT / ".venv/bin"))
 TRACES = ROOT / "build/accuracy/traces"
 OLDER_PYTHON = ROOT / "build/older-frameworks/bin/python"
 MIB = 1 << 20
@@ -42,7 +42,8 @@ def trace(
     options = ["--gpu", gpu, *flags]
     if "batch" in settings:
         options += ["--bs", str(settings["batch"])]
-    return trace_once(repr((program, settings, options)), [*options, "--", *command])
+    name = repr((program, settings, options, str(python)))
+    return trace_once(name, [*options, "--", *command])
 
 
 def trace_once(name: str, arguments: list[str]) -> Path:
@@ -54,6 +55,8 @@ def trace_once(name: str, arguments: list[str]) -> Path:
     unfinished = path.with_suffix(".part")
     # PyTorch kept cuBLAS's workspace between calls when all of these were measured.
     environment = {**os.environ, "TORCH_CUBLAS_WORKSPACE_CACHE": "1", "OMP_NUM_THREADS": "1"}
+    # A copy to the virtual device takes no time, so Transformers' loading threads would run ahead.
+    environment |= {"HF_DEACTIVATE_ASYNC_LOAD": "1", "USE_HUB_KERNELS": "0"}
     steps = [] if "--steps" in arguments else ["--steps", "3"]
     run = subprocess.run(
         [BIN / "trace", "run", "--once", *steps, "-o", unfinished, *arguments],
@@ -65,7 +68,14 @@ def trace_once(name: str, arguments: list[str]) -> Path:
     if run.returncode != 0:
         unfinished.unlink(missing_ok=True)
         raise TraceError(f"{name}:\n{run.stderr[-2000:]}")
+    path.with_suffix(".out").write_text(run.stdout)
     return unfinished.rename(path)
+
+
+def counters(path: Path) -> dict[str, float]:
+    """PyTorch's own, in MiB, as the traced program printed them last."""
+    found = json.loads(path.with_suffix(".out").read_text().splitlines()[-1])
+    return {name: count / MIB for name, count in found.items()}
 
 
 def ask(*arguments: object) -> Any:
