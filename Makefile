@@ -2,7 +2,7 @@
 JOBS ?= $(shell nproc | awk '{print ($$1 > 8 ? 8 : $$1)}')
 BIN := .venv/bin
 
-.PHONY: setup bundle wheel demo test test-all unit-tests accuracy hardware fit verdicts what-ifs planners bench lint format clean
+.PHONY: setup bundle wheel demo test test-all unit-tests accuracy hardware fine-tuning fit verdicts what-ifs planners bench lint format clean
 
 setup:
 	JOBS=$(JOBS) scripts/setup
@@ -34,12 +34,17 @@ accuracy: setup hardware what-ifs
 	cmake --build build --parallel $(JOBS) --target allocator_twins
 	$(BIN)/python -m pytest -n $(JOBS) -rPs tests/accuracy tests/allocator tests/import/test_answers.py --full
 
-# Both trace everything afresh. Run their scripts by hand to go on from the traces that are there.
+# These trace everything afresh. Run their scripts by hand to go on from the traces that are there.
 hardware: setup
 	scripts/setup-older-frameworks
 	cmake --build build --parallel $(JOBS) --target kernel_model
 	rm -rf build/accuracy/traces
 	JOBS=$(JOBS) $(BIN)/python accuracy/run.py
+
+fine-tuning: setup
+	scripts/setup-fine-tuning
+	rm -rf build/accuracy/traces
+	JOBS=$(JOBS) $(BIN)/python accuracy/fine_tuning.py
 
 fit: setup
 	cmake --build build --parallel $(JOBS) --target kernel_model
