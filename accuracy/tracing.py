@@ -55,8 +55,7 @@ def trace_once(name: str, arguments: list[str]) -> Path:
     unfinished = path.with_suffix(".part")
     # PyTorch kept cuBLAS's workspace between calls when all of these were measured.
     environment = {**os.environ, "TORCH_CUBLAS_WORKSPACE_CACHE": "1", "OMP_NUM_THREADS": "1"}
-    # A copy to the virtual device takes no time, so Transformers' loading threads would run ahead.
-    environment |= {"HF_DEACTIVATE_ASYNC_LOAD": "1", "USE_HUB_KERNELS": "0"}
+    environment["USE_HUB_KERNELS"] = "0"
     steps = [] if "--steps" in arguments else ["--steps", "3"]
     run = subprocess.run(
         [BIN / "trace", "run", "--once", *steps, "-o", unfinished, *arguments],

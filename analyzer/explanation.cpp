@@ -105,7 +105,8 @@ std::optional<BatchCost> batch_cost_of(const Analysis& analysis) {
   const MomentId most = fullest_moment(analysis, history.total_of(grow, any), fixed);
   std::erase_if(grow, [&](const HeldBlock& block) { return !block.is_alive_at(most); });
   const std::int64_t samples = analysis.simulator.part_of(analysis.scenario.batch);
-  return BatchCost{fixed[most], divided(break_down(analysis, grow, history.at(most).event), samples),
+  return BatchCost{fixed[most],
+                   divided(break_down(analysis, grow, history.at(most).event), samples),
                    std::ranges::max(fixed), Bytes(logits_among(analysis, grow).count() / samples)};
 }
 

@@ -47,12 +47,15 @@ void print_option(size_t number, const Option& option, const Advised& advised) {
 
 void print_untried(const std::vector<Untried>& untried) {
   if (untried.empty()) return;
-  const auto needs_word = [](const Untried& one) { return one.lacks.empty() && one.failure.empty(); };
+  const auto needs_word = [](const Untried& one) {
+    return one.lacks.empty() && one.failure.empty();
+  };
   print_line();
-  print_paragraph(std::ranges::any_of(untried, needs_word)
-                      ? "These could be tried too, alone and together. That runs the program again, "
-                        "which `--retrace` allows:"
-                      : "These could not be tried:");
+  print_paragraph(
+      std::ranges::any_of(untried, needs_word)
+          ? "These could be tried too, alone and together. That runs the program again, "
+            "which `--retrace` allows:"
+          : "These could not be tried:");
   for (const auto& [remedy, lacks, failure] : untried) {
     print_line("  " + remedy.change);
     if (!failure.empty()) {
@@ -60,7 +63,8 @@ void print_untried(const std::vector<Untried>& untried) {
       continue;
     }
     print_paragraph(remedy.edit, "     ");
-    if (!remedy.effect.empty()) print_paragraph("It changes the results: " + remedy.effect + ".", "     ");
+    if (!remedy.effect.empty())
+      print_paragraph("It changes the results: " + remedy.effect + ".", "     ");
     if (!lacks.empty()) print_paragraph(fmt::format("It needs the package {}.", lacks), "     ");
   }
 }

@@ -62,8 +62,10 @@ template <typename Part>
 constexpr auto place_of() {
   if constexpr (std::is_base_of_v<Part, Recipe>) return std::pair(JobPart::kRecipe, &Job::recipe);
   if constexpr (std::is_base_of_v<Part, Sizes>) return std::pair(JobPart::kSizes, &Job::sizes);
-  if constexpr (std::is_base_of_v<Part, Changes>) return std::pair(JobPart::kChanges, &Job::changes);
-  if constexpr (std::is_base_of_v<Part, Machine>) return std::pair(JobPart::kMachine, &Job::machine);
+  if constexpr (std::is_base_of_v<Part, Changes>)
+    return std::pair(JobPart::kChanges, &Job::changes);
+  if constexpr (std::is_base_of_v<Part, Machine>)
+    return std::pair(JobPart::kMachine, &Job::machine);
 }
 
 // The member is the codec's value, or an optional one. It is unset while it has its default.

@@ -55,7 +55,7 @@ Codec<OptimizerChoice> optimizer() {
                                           {"foreach", Form::kForeach},
                                           {"fused", Form::kFused},
                                           {"in-backward", Form::kInBackward},
- {"8bit", Form::kEightBit}});
+                                          {"8bit", Form::kEightBit}});
   return {"NAME", "str",
           [](Text text, Name flag) {
             const size_t colon = text.find(':');
@@ -234,11 +234,12 @@ std::vector<JobOption> all_options() {
        .made_by = MadeBy::kWorkload,
        .when_alone = "whole"},
       {.name = "parallel",
-       .field =
-           value(&Changes::parallel, one_of<Parallelism>({{"ddp", Parallelism::kDdp},
-                                                          {"fsdp", Parallelism::kFsdp},
-                                                          {"dp", Parallelism::kDataParallel},
- {"zero1", Parallelism::kZero1}, {"zero2", Parallelism::kZero2}, {"zero3", Parallelism::kZero3}})),
+       .field = value(&Changes::parallel, one_of<Parallelism>({{"ddp", Parallelism::kDdp},
+                                                               {"fsdp", Parallelism::kFsdp},
+                                                               {"dp", Parallelism::kDataParallel},
+                                                               {"zero1", Parallelism::kZero1},
+                                                               {"zero2", Parallelism::kZero2},
+                                                               {"zero3", Parallelism::kZero3}})),
        .places = kEverywhere,
        .help = "How --world GPUs are used (default: ddp)",
        .made_by = MadeBy::kEither},
@@ -268,8 +269,9 @@ std::vector<JobOption> all_options() {
        .help = "Train only LoRA adapters, on all of a Transformers model's linear layers",
        .made_by = MadeBy::kEither},
       {.name = "quantize",
-       .field = value(&Switches::quantization, one_of<Quantization>({{"nf4", Quantization::kNf4},
-                                                                     {"int8", Quantization::kInt8}})),
+       .field = value(
+           &Switches::quantization,
+           one_of<Quantization>({{"nf4", Quantization::kNf4}, {"int8", Quantization::kInt8}})),
        .places = kOfSwitch,
        .help = "Quantize a Transformers model's frozen weights, with bitsandbytes",
        .made_by = MadeBy::kEither},

@@ -1,6 +1,7 @@
 #include "analyzer/advice/run_search.h"
 
 #include <algorithm>
+#include <map>
 
 #include "engine/hindrances.h"
 
@@ -33,10 +34,9 @@ bool is_as_good(const Option& simpler, const Option& fuller) {
   if (!simpler.fits() || simpler.remedies.size() >= fuller.remedies.size()) return false;
   const Changes& fewer = simpler.job.changes;
   const Changes& more = fuller.job.changes;
-  const bool loses_fusion =
-      fewer.fuses_loss != more.fuses_loss ||
-      (fewer.optimizer != more.optimizer && more.optimizer &&
-       more.optimizer->form == OptimizerChoice::Form::kFused);
+  const bool loses_fusion = fewer.fuses_loss != more.fuses_loss ||
+                            (fewer.optimizer != more.optimizer && more.optimizer &&
+                             more.optimizer->form == OptimizerChoice::Form::kFused);
   constexpr double kNoticeable = 1.02;
   return !loses_fusion ||
          simpler.prediction.peaks.allocated <= fuller.prediction.peaks.allocated.times(kNoticeable);
@@ -61,12 +61,12 @@ class RunSearch {
 
   RunsFound search(const SwitchRemedies& remedies) && {
     const Remedies harmless = try_harmless(remedies.harmless);
-    std::vector<Ladder> same_hardware;
-    std::vector<Ladder> other_hardware;
+    std::map<std::pair<bool, bool>, std::vector<Ladder>> by_cost;
     for (const Ladder& one : remedies.ladders) {
-      (one[0][0].needs_hardware ? other_hardware : same_hardware).push_back(one);
+      by_cost[{one[0][0].needs_hardware, one[0][0].needs_hardware || !one[0][0].effect.empty()}]
+          .push_back(one);
     }
-    for (const std::vector<Ladder>& ladders : {same_hardware, other_hardware}) {
+    for (const auto& [cost, ladders] : by_cost) {
       if (fitting_.empty()) climb(ladders, harmless);
       if (fitting_.empty() && !remedies.smallest_batch.empty()) {
         climb(strongest_of(ladders), on_top(harmless, remedies.smallest_batch));
@@ -106,7 +106,8 @@ class RunSearch {
       // Liger's loss cannot have a sharded head, for one, and the rung may well do without it.
       std::vector<Remedies> plainer(rungs.size());
       for (size_t i = 0; i < rungs.size(); ++i) {
-        if (!outcomes[i] && std::ranges::any_of(rungs[i], is_fused_loss)) plainer[i] = without_fused_loss(rungs[i]);
+        if (!outcomes[i] && std::ranges::any_of(rungs[i], is_fused_loss))
+          plainer[i] = without_fused_loss(rungs[i]);
       }
       const Outcomes retried = round(plainer);
       for (size_t i = 0; i < ladders.size(); ++i) {
@@ -229,8 +230,7 @@ class RunSearch {
 
   Option judged(Remedies remedies) {
     const auto [run, replayed] = divided(remedies);
-    Engine fresh(rerun_of(run).retrace(engine_.scenario_of(run)),
-                 engine_.oracle());
+    Engine fresh(rerun_of(run).retrace(engine_.scenario_of(run)), engine_.oracle());
     for (const pb::Libraries::Switch& made : fresh.trace().libraries().switches()) {
       const auto remedy = std::ranges::find(remedies, made.name(), &Remedy::switch_name);
       if (made.is_made() && remedy != remedies.end()) remedy->edit = made.edit();

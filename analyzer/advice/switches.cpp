@@ -14,7 +14,8 @@ constexpr std::int64_t kUsualLoraRank = 16;
 class SwitchFinder {
  public:
   SwitchFinder(const Analysis& recorded, const Analysis& now, const Job& job, bool same_results)
-      : recorded_(recorded), now_(now),
+      : recorded_(recorded),
+        now_(now),
         job_(job),
         same_results_(same_results),
         world_(job.changes.world.value_or(
@@ -132,9 +133,12 @@ class SwitchFinder {
             : offered("dtype", "the numerics: in bf16, small updates to a weight are lost",
                       [](Job& one) { one.changes.weights = WeightType::kBf16; });
     const Remedies eight_bits =
-        !has_large_state() ? Remedies() : offered("8bit-optimizer", "the optimizer's state is rounded to 8 bits", [](Job& one) {
-          one.changes.optimizer = {OptimizerChoice::Kind::kAdamW, OptimizerChoice::Form::kEightBit};
-        });
+        !has_large_state()
+            ? Remedies()
+            : offered("8bit-optimizer", "the optimizer's state is rounded to 8 bits", [](Job& one) {
+                one.changes.optimizer = {OptimizerChoice::Kind::kAdamW,
+                                         OptimizerChoice::Form::kEightBit};
+              });
     const Remedies lora = offered("lora", "only adapters are trained, so the model can learn less",
                                   [](Job& one) { one.changes.lora_rank = kUsualLoraRank; });
     const Remedies four_bits =
@@ -160,7 +164,8 @@ class SwitchFinder {
 
 }  // namespace
 
-SwitchRemedies switch_remedies(const Analysis& recorded, const Analysis& now, const Job& job, bool same_results) {
+SwitchRemedies switch_remedies(const Analysis& recorded, const Analysis& now, const Job& job,
+                               bool same_results) {
   return SwitchFinder(recorded, now, job, same_results).find();
 }
 

@@ -27,7 +27,9 @@ struct SwitchRemedies {
   std::vector<Untried> all;     // one of each kind
 };
 
-// `recorded` is of the trace itself, and `now` of the job. With `same_results`, only those that change neither results nor hardware.
-SwitchRemedies switch_remedies(const Analysis& recorded, const Analysis& now, const Job& job, bool same_results);
+// `recorded` is of the trace itself, and `now` of the job. With `same_results`, only those that
+// change neither results nor hardware.
+SwitchRemedies switch_remedies(const Analysis& recorded, const Analysis& now, const Job& job,
+                               bool same_results);
 
 }  // namespace vramcast

@@ -62,7 +62,8 @@ void add_advise(CLI::App& root, CommandSet& commands) {
   app.add_flag("--no-offload", flags.no_offload, "Plan nothing that needs host memory");
   app.add_flag("--same-results", flags.only_plan,
                "Leave out the remedies that change the results or the hardware");
-  app.add_option("--time-limit", flags.time_limit, "Then give the best so far (default: 60, or 600 with runs)")
+  app.add_option("--time-limit", flags.time_limit,
+                 "Then give the best so far (default: 60, or 600 with runs)")
       ->type_name("SECONDS");
   app.add_flag("--retrace", flags.retrace,
                "Run the program again, to try what its libraries offer, such as a fused loss");

@@ -62,9 +62,12 @@ class DeviceMemory {
   // A recording of an unknown card shows only that it said no. So will this, `count` times.
   void refuse(int count) { refusals_ = count; }
 
-  // Where a real driver put the next thing that was taken. Ties between blocks can go by address,
-  // and a real driver's do not rise.
+  // Where a real driver put the next thing that was taken. Ties between blocks can go by address.
+  // Otherwise each is lower than the last, as a real driver's mostly are.
   void expect_address(std::int64_t address) { expected_.push_back(address); }
+
+  // As they did on the virtual device that made some stored traces.
+  void let_addresses_rise() { rises_ = true; }
 
   // To be asked once after each take(). `span` is the address space that is needed, if any.
   std::int64_t place(Bytes span) {
@@ -73,14 +76,15 @@ class DeviceMemory {
       expected_.pop_front();
       return address;
     }
-    if (next_address_ > kLastAddress) next_address_ = kFirstAddress;
-    return std::exchange(next_address_, next_address_ + span.count());
+    if (placed_ > kLastAddress - kFirstAddress - span.count()) placed_ = 0;
+    placed_ += span.count();
+    return rises_ ? kFirstAddress + placed_ - span.count() : kLastAddress - placed_;
   }
 
  private:
   // Above those of any real driver, and low enough for JavaScript's numbers.
   static constexpr std::int64_t kFirstAddress = std::int64_t{1} << 48;
-  static constexpr std::int64_t kLastAddress = std::int64_t{1} << 59;
+  static constexpr std::int64_t kLastAddress = std::int64_t{1} << 53;
 
   void note_peaks() {
     peak_reserved_ = std::max(peak_reserved_, reserved_);
@@ -93,7 +97,8 @@ class DeviceMemory {
   Bytes peak_reserved_, peak_external_, peak_taken_;
   int refusals_ = 0;
   std::deque<std::int64_t> expected_;
-  std::int64_t next_address_ = kFirstAddress;
+  std::int64_t placed_ = 0;  // bytes of addresses
+  bool rises_ = false;
 };
 
 }  // namespace vramcast

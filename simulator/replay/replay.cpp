@@ -80,6 +80,7 @@ class Replay {
   void set_up(Device& device) {
     if (conditions_.timing == Timing::kEarly) device.allocator.streams().complete_at_once();
     if (conditions_.log != nullptr) device.allocator.keep_log(device.log);
+    if (sizes_.addresses_rise) device.allocator.device().let_addresses_rise();
     if (device.peaks.device >= sizes_.segment_addresses.size()) return;
     for (const std::int64_t address : sizes_.segment_addresses[device.peaks.device]) {
       device.allocator.device().expect_address(address);

@@ -30,6 +30,7 @@ struct RequestSizes {
   std::vector<std::vector<Bytes>> reductions;  // by index into MemoryProgram::reductions
   // By device: where a real GPU put its segments. Only for a replay as recorded.
   std::vector<std::vector<std::int64_t>> segment_addresses;
+  bool addresses_rise = false;  // where there are none of those
 };
 
 // The figures of PyTorch's own message.

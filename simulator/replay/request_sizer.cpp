@@ -13,6 +13,13 @@
 namespace vramcast {
 namespace {
 
+// The virtual device of an earlier release began at the low end of its addresses.
+bool has_rising_addresses(const Program& program) {
+  constexpr std::uint64_t kLowHalf = std::uint64_t{3} << 44U;
+  const std::vector<int>& segments = program.events_of(pb::Event::kSegment);
+  return !segments.empty() && program.trace().events(segments[0]).segment().address() < kLowHalf;
+}
+
 // Most workspaces hold a copy of the operands in another layout, so this is their usual limit.
 void allow_for_estimate(const pb::ConvolutionProblem& problem, SizedRequests& sized) {
   Bytes total;
@@ -92,7 +99,10 @@ SizedRequests RequestSizer::as_recorded() {
   for (const pb::ConvolutionProblem& problem : size_convolutions(sized)) {
     if (sized.cudnn_lacks_card) allow_for_estimate(problem, sized);
   }
-  if (program_.trace().provenance().device().is_virtual()) return sized;
+  if (program_.trace().provenance().device().is_virtual()) {
+    sized.sizes.addresses_rise = has_rising_addresses(program_);
+    return sized;
+  }
   sized.sizes.segment_addresses.resize(lowered_.devices);
   for (const int i : program_.events_of(pb::Event::kSegment)) {
     const pb::Event& event = program_.trace().events(i);

@@ -52,8 +52,14 @@ std::optional<Work> attention_work(const SizedCall& call) {
   // The kernels' own operators have the positions before the heads, but for cuDNN's.
   const std::ptrdiff_t positions = call.is(Trait::kHeadsBeforePositions) ? -2 : -3;
   const double queries = query.size(positions);
-  const double keys = call.arguments[first + 1].size(positions) *
-                      (argument(call.op, call.values, "is_causal").boolean() ? 0.5 : 1);
+  // The memory-efficient kernel has its own name for the causal mask.
+  const bool is_causal = argument(call.op, call.values, "is_causal").boolean() ||
+                         argument(call.op, call.values, "custom_mask_type").integer() != 0;
+  double keys = call.arguments[first + 1].size(positions);
+  // Where sequences are laid end to end, each attends only to itself.
+  const auto longest = static_cast<double>(argument(call.op, call.values, "max_k").integer());
+  if (query.sizes.size() == 3 && longest > 0) keys = std::min(keys, longest);
+  keys *= is_causal ? 0.5 : 1;
   return ProductWork{.kind = ProductWork::kAttention,
                      .math = query.math,
                      .count = query.elements() / std::max(queries * query.size(-1), 1.0),

@@ -43,8 +43,8 @@ void* entry_point(const char* name) {
 
 extern "C" {
 
-// NVRTC asks for the driver's private cache of compiled code, and does as well without. NVIDIA's own
-// runtime needs its private tables, and only gets here if it was linked into the caller.
+// NVRTC asks for the driver's private cache of compiled code, and does as well without. NVIDIA's
+// own runtime needs its private tables, and only gets here if it was linked into the caller.
 CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) {
   Dl_info caller = {};
   dladdr(__builtin_return_address(0), &caller);

@@ -15,8 +15,8 @@ namespace {
 constexpr size_t kLargestMove = size_t{64} << 10U;
 
 // A stretch of the address space that Linux leaves empty, between a program's data and a
-// position-independent one's. Addresses rise through it, so an older segment has a lower address
-// and runs repeat exactly, whether the allocator breaks ties by address or by age.
+// position-independent one's. Addresses fall through it, as a real driver's mostly do, since
+// the allocator can break ties by address. Runs still repeat exactly.
 constexpr std::uintptr_t kFirstAddress = std::uintptr_t{1} << 44U;
 constexpr std::uintptr_t kLastAddress = kFirstAddress * 5;
 
@@ -27,7 +27,7 @@ struct Memory {
   Ranges pinned;
   Ranges managed;  // also among those of the device
   std::int64_t managed_bytes = 0, most_managed_bytes = 0;
-  std::uintptr_t next = kFirstAddress;
+  std::uintptr_t lowest = kLastAddress;
   std::array<std::int64_t, kMostDevices> taken{};
 };
 
@@ -47,14 +47,14 @@ std::optional<Range> find(const Ranges& ranges, const void* address) {
   return range->second;
 }
 
-// The first gap at or after `from`, or 0.
-std::uintptr_t find_gap(const Ranges& ranges, std::uintptr_t from, size_t bytes) {
-  if (const auto inside = find(ranges, pointer(from))) from = number(inside->start) + inside->bytes;
-  for (auto range = ranges.lower_bound(from); range != ranges.end(); ++range) {
-    if (range->first - from >= bytes) break;
-    from = range->first + range->second.bytes;
+// The highest gap that ends at or before `end`, or 0.
+std::uintptr_t find_gap(const Ranges& ranges, std::uintptr_t end, size_t bytes) {
+  for (auto range = std::reverse_iterator(ranges.lower_bound(end)); range != ranges.rend();
+       ++range) {
+    if (range->first + range->second.bytes + bytes <= end) break;
+    end = range->first;
   }
-  return bytes <= kLastAddress - from ? from : 0;
+  return end >= kFirstAddress + bytes ? end - bytes : 0;
 }
 
 void report(int device, std::int64_t change) {
@@ -87,8 +87,8 @@ void* reserve_addresses(size_t bytes) {
   if (bytes > kLastAddress) return nullptr;
   bytes = whole_pages(bytes);
   const Locked<Memory> memory;
-  std::uintptr_t address = find_gap(memory->device, memory->next, bytes);
-  if (address == 0) address = find_gap(memory->device, kFirstAddress, bytes);
+  std::uintptr_t address = find_gap(memory->device, memory->lowest, bytes);
+  if (address == 0) address = find_gap(memory->device, kLastAddress, bytes);
   if (address == 0) return nullptr;
   void* start = ::mmap(pointer(address), bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
@@ -97,7 +97,7 @@ void* reserve_addresses(size_t bytes) {
   ::madvise(start, bytes, MADV_NOHUGEPAGE);
   ::madvise(start, bytes, MADV_DONTDUMP);
   memory->device[number(start)] = {pointer(address), bytes, current_device()};
-  memory->next = address + bytes;
+  memory->lowest = address;
   return start;
 }
 

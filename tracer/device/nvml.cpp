@@ -79,7 +79,9 @@ nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int* version) {
   return tell(version, driver_version());
 }
 
-nvmlReturn_t nvmlSystemGetCudaDriverVersion(int* version) { return tell(version, driver_version()); }
+nvmlReturn_t nvmlSystemGetCudaDriverVersion(int* version) {
+  return tell(version, driver_version());
+}
 
 // Of the first driver for CUDA 13.
 nvmlReturn_t nvmlSystemGetDriverVersion(char* version, unsigned length) {

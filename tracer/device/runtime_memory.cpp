@@ -94,7 +94,8 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
     attributes->device = range->device;
   }
   attributes->devicePointer = on_device || pinned ? const_cast<void*>(address) : nullptr;
-  attributes->hostPointer = on_device && !is_managed(address) ? nullptr : const_cast<void*>(address);
+  attributes->hostPointer =
+      on_device && !is_managed(address) ? nullptr : const_cast<void*>(address);
   return cudaSuccess;
 }
 

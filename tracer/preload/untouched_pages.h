@@ -39,7 +39,8 @@ class UntouchedPages {
     const std::uint64_t begin = address / kPageBytes - first_;
     const std::uint64_t end = (address + bytes + kPageBytes - 1) / kPageBytes - first_;
     std::uint64_t count = 0;
-    for (std::uint64_t i = begin; i < end; ++i) count += entries_[i] >> kPresentOrSwapped == 0 ? 1 : 0;
+    for (std::uint64_t i = begin; i < end; ++i)
+      count += entries_[i] >> kPresentOrSwapped == 0 ? 1 : 0;
     return static_cast<double>(count) / static_cast<double>(end - begin);
   }
 

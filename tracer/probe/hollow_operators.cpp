@@ -104,7 +104,8 @@ class HostCall {
   void after_running() const {
     if (provenance_ < Provenance::kAbsent) return;
     const bool is_inferred = provenance_ == Provenance::kInferred || witness.is_in_module_call();
-    const Hollow tainted = {is_inferred ? Provenance::kInferred : Provenance::kAbsent, nullptr, true};
+    const Hollow tainted = {is_inferred ? Provenance::kInferred : Provenance::kAbsent, nullptr,
+                            true};
     for (const c10::IValue& result : Values(stack_).last(op_.result_count)) {
       for_each_tensor(result, [&](const at::Tensor& tensor) {
         if (is_plain(tensor) && tensor.is_cpu()) set_hollow(tensor, tainted);
@@ -175,7 +176,8 @@ class HostCall {
         shapes.push_back(with_tensors_changed(value, [](const at::Tensor& one) {
           return one.unsafeGetTensorImpl()->is_wrapped_number()
                      ? one
-                     : at::empty_strided(one.sizes(), one.strides(), one.options().device(at::kMeta));
+                     : at::empty_strided(one.sizes(), one.strides(),
+                                         one.options().device(at::kMeta));
         }));
       }
       op_.handle->callBoxed(shapes);
@@ -197,8 +199,9 @@ class HostCall {
     }
     // An `out` argument may yet be resized, and a copy between unequal shapes may be a mistake.
     const bool is_in_place = op_.returns_self || op_.result_count == 0;
-    const bool fits = op_.name != "aten::copy_" ||
-                      at::is_expandable_to(operands_[1].tensor.sizes(), operands_[0].tensor.sizes());
+    const bool fits =
+        op_.name != "aten::copy_" ||
+        at::is_expandable_to(operands_[1].tensor.sizes(), operands_[0].tensor.sizes());
     const auto can_stay_unwritten = [&](const Operand* one) {
       if (one->hollow && !one->hollow->has_values) return true;
       if (provenance_ == Provenance::kExact) return one->is_replaced && is_large(one->tensor);
@@ -288,7 +291,8 @@ class HostCall {
 class HollowKernel : public c10::OperatorKernel {
  public:
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, Stack* stack) {
-    keys = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
+    keys = keys &
+           c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
     const bool is_on_host = keys.highestPriorityTypeId() == c10::DispatchKey::CPU;
     if (HostScope::active() || (!is_on_host && handle.schema().name() != "aten::copy_")) {
       return handle.redispatchBoxed(keys, stack);
@@ -334,8 +338,8 @@ void watch(const c10::OperatorName& name) {
 bool touches_host_memory(const c10::OperatorHandle& op) {
   const std::string& name = op.schema().name();
   const auto& returns = op.schema().returns();
-  const bool is_view = !returns.empty() && returns[0].alias_info() != nullptr &&
-                       !returns[0].alias_info()->isWrite();
+  const bool is_view =
+      !returns.empty() && returns[0].alias_info() != nullptr && !returns[0].alias_info()->isWrite();
   if (!name.starts_with("aten::") || is_view || op.hasTag(at::Tag::inplace_view) ||
       op.hasKernelForDispatchKey(c10::DispatchKey::BackendSelect) || name == "aten::is_set_to") {
     return false;
@@ -388,8 +392,8 @@ bool leave_hollow(const at::Tensor& destination) {
   const std::optional<Hollow> hollow = hollow_of(destination);
   if (hollow && !hollow->has_values && !hollow->derivation) return true;
   constexpr size_t kLeastBytes = size_t{1} << 20U;  // what is smaller is mostly read at once
-  if (!witness.on_first_hollow || destination.nbytes() < kLeastBytes || destination.scalar_type() == at::kBool ||
-      !destination.is_non_overlapping_and_dense()) {
+  if (!witness.on_first_hollow || destination.nbytes() < kLeastBytes ||
+      destination.scalar_type() == at::kBool || !destination.is_non_overlapping_and_dense()) {
     return false;
   }
   const bool is_whole = covers_storage(destination);

@@ -43,7 +43,8 @@ void zero_pages(char* begin, size_t bytes) {
 }
 
 at::Tensor whole_storage(const at::Tensor& tensor) {
-  const auto elements = static_cast<std::int64_t>(tensor.storage().nbytes()) / tensor.element_size();
+  const auto elements =
+      static_cast<std::int64_t>(tensor.storage().nbytes()) / tensor.element_size();
   return at::from_blob(tensor.storage().mutable_data(), {elements}, tensor.scalar_type());
 }
 

@@ -52,7 +52,8 @@ class Stretches {
     if (contents == Contents::kUnknown) return;
     if (has_values(contents)) valued_bytes += span.end - span.begin;
     const auto is_alike = [&](const Stretch& other) {
-      return other.contents == contents && other.integral == integral && other.marks_one_in == marks_one_in;
+      return other.contents == contents && other.integral == integral &&
+             other.marks_one_in == marks_one_in;
     };
     if (next != by_end_.begin()) {
       if (const auto before = std::prev(next);

@@ -79,8 +79,8 @@ class OperatorInfo {
   bool returns_self = false;
   bool dynamic_shape = false;
   bool draws_from_default_generator = false;
-  bool keeps_marks = false;  // the number of true elements stays the same
-  bool is_costly = false;    // it does much arithmetic for each element, or is a model's layer
+  bool keeps_marks = false;   // the number of true elements stays the same
+  bool is_costly = false;     // it does much arithmetic for each element, or is a model's layer
   bool keeps_hollow = false;  // it works element by element, or only moves data
   bool reads_values = false;  // into a number or a shape
 

@@ -26,7 +26,8 @@ Room room_for(const OperatorInfo& op, Values arguments) {
 
 // A router's mask can be too large to compute, and yet how much of it is marked is known.
 void note_one_hot(const at::Tensor& mask) {
-  if (mask.numel() > 0 && !has_values(contents_of(mask))) Region(mask).now_marks_one_in(mask.size(-1));
+  if (mask.numel() > 0 && !has_values(contents_of(mask)))
+    Region(mask).now_marks_one_in(mask.size(-1));
 }
 
 template <typename Visit>

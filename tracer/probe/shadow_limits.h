@@ -29,7 +29,8 @@ inline bool is_small(size_t bytes, bool integral, Room room) {
 
 // An optimizer's bytes are its state, rounded.
 inline bool decides_shapes(c10::ScalarType type) {
-  const bool is_rounded = current_phase == Phase::kOptimizer && (type == at::kByte || type == at::kChar);
+  const bool is_rounded =
+      current_phase == Phase::kOptimizer && (type == at::kByte || type == at::kChar);
   return !is_rounded && c10::isIntegralType(type, /*includeBool=*/true);
 }
 
@@ -38,9 +39,8 @@ inline bool is_small(const at::Tensor& tensor, Room room = Room::kUsual) {
     const auto [indices, values] = sparse_parts(tensor);
     return indices.defined() && is_small(indices, room) && is_small(values, room);
   }
-  return is_plain(tensor) &&
-         is_small(tensor.nbytes(), decides_shapes(tensor.scalar_type()),
-                  tensor.requires_grad() ? Room::kUsual : room);
+  return is_plain(tensor) && is_small(tensor.nbytes(), decides_shapes(tensor.scalar_type()),
+                                      tensor.requires_grad() ? Room::kUsual : room);
 }
 
 }  // namespace vramcast::probe

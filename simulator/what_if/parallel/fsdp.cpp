@@ -2,7 +2,8 @@
 //
 // An old parameter is bound to its whole copy while its unit is gathered, and else to its shard.
 // Tensors keep their whole shapes, as a DTensor does; only the allocations shrink. Where the loop
-// shards in fp32, shards and their gradients are of that type, and all that is gathered is as traced.
+// shards in fp32, shards and their gradients are of that type, and all that is gathered is as
+// traced.
 
 #include <fmt/core.h>
 

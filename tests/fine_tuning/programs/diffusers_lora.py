@@ -15,7 +15,9 @@ parts = {"unet": "UNet2DModel", "vqvae": "AutoencoderKL", "scheduler": "DDPMSche
 index = {name: ["diffusers", kind] for name, kind in parts.items()}
 Path("bare/model_index.json").write_text(json.dumps(index | {"_class_name": "LDMPipeline"}))
 
-pipeline = LDMPipeline.from_pretrained("bare", torch_dtype=torch.bfloat16, variant="fp16").to("cuda")
+pipeline = LDMPipeline.from_pretrained("bare", torch_dtype=torch.bfloat16, variant="fp16").to(
+    "cuda"
+)
 unet = pipeline.unet.requires_grad_(False).train()
 inject_adapter_in_model(LoraConfig(r=4, target_modules=["to_q", "to_k", "to_v"]), unet)
 optimizer = torch.optim.AdamW([one for one in unet.parameters() if one.requires_grad])

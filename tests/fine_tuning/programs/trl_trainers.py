@@ -16,13 +16,17 @@ usual = {"output_dir": "out", "per_device_train_batch_size": 4, "max_steps": 20,
 if kind == "sft":
     data = Dataset.from_list([{"text": words(40 + i, i)} for i in range(64)])
     adapters = LoraConfig(r=8, target_modules="all-linear")
-    trainer = trl.SFTTrainer(folder, trl.SFTConfig(**usual), train_dataset=data, peft_config=adapters)
+    trainer = trl.SFTTrainer(
+        folder, trl.SFTConfig(**usual), train_dataset=data, peft_config=adapters
+    )
 elif kind == "dpo":
     rows = [
         {"prompt": words(9, i), "chosen": " " + words(30, i), "rejected": " " + words(20, 2 * i)}
         for i in range(64)
     ]
-    trainer = trl.DPOTrainer(folder, args=trl.DPOConfig(**usual), train_dataset=Dataset.from_list(rows))
+    trainer = trl.DPOTrainer(
+        folder, args=trl.DPOConfig(**usual), train_dataset=Dataset.from_list(rows)
+    )
 else:
     trainer = trl.GRPOTrainer(
         folder,

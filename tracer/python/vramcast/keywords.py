@@ -23,8 +23,15 @@ class RunOptions(TypedDict, total=False):
     freeze: str | Sequence[str]
     accumulate: int
     cuda_graphs: Literal["whole", "split", "alternate", "off"] | bool
-    parallel: Literal["ddp", "fsdp", "dp"]
+    parallel: Literal["ddp", "fsdp", "dp", "zero1", "zero2", "zero3"]
     world: int
+    fused_loss: bool
+    gradient_checkpointing: bool
+    dtype: Literal["fp32", "fp16", "bf16", "float32", "float16", "bfloat16"]
+    lora: int
+    quantize: Literal["nf4", "int8"]
+    micro_batch: int
+    offload: bool
     bs: int
     size: int
     seq: int
@@ -54,7 +61,7 @@ class QuestionOptions(TypedDict, total=False):
     freeze: str | Sequence[str]
     accumulate: int
     cuda_graphs: Literal["whole", "split", "alternate", "off"] | bool
-    parallel: Literal["ddp", "fsdp", "dp"]
+    parallel: Literal["ddp", "fsdp", "dp", "zero1", "zero2", "zero3"]
     world: int
     bs: int
 

@@ -42,7 +42,9 @@ _OPS = {
     "cpu_adam": SimpleNamespace(
         adam_copy_supported=bool,  # which gives False
         adam_grad_scale_supported=bool,
-        create_adam=_do_nothing, destroy_adam=_do_nothing, adam_update=_update_on_host
+        create_adam=_do_nothing,
+        destroy_adam=_do_nothing,
+        adam_update=_update_on_host,
     ),
 }
 

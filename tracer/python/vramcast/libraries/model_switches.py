@@ -40,6 +40,7 @@ def quantization(kind: str, dtype: torch.dtype) -> Any:
 def load_quantized(kind: Any, config: Any, how: str, dtype: torch.dtype) -> Any:
     """A model of that class, as if its weights had been saved and were loaded now."""
     folder = pretrained.transformers_checkpoint(kind, config).index.parent
+    config.save_pretrained(folder)
     name, settings = config.name_or_path, quantization(how, dtype)
     model = kind.from_pretrained(folder, config=config, dtype=dtype, quantization_config=settings)
     model.config.name_or_path = model.name_or_path = name
@@ -122,7 +123,9 @@ def _change_on_building(kind: Any) -> None:
     kind._vramcast_changes = True
 
     @around(kind, "__init__")
-    def build(plain: Callable[..., None], model: Any, config: Any, *rest: Any, **named: Any) -> None:
+    def build(
+        plain: Callable[..., None], model: Any, config: Any, *rest: Any, **named: Any
+    ) -> None:
         with _outermost() as is_outermost:
             if not is_outermost or torch.get_default_device().type == "meta":
                 return plain(model, config, *rest, **named)

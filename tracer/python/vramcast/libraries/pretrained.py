@@ -53,7 +53,9 @@ def _quantized_layout(model: nn.Module, quantizer: Any) -> None:
         quantizer.preprocess_model(model=model, device_map=None, keep_in_fp32_modules=[])
 
 
-def transformers_checkpoint(kind: Any, config: Any, quantizer: Any = None) -> checkpoints.Checkpoint:
+def transformers_checkpoint(
+    kind: Any, config: Any, quantizer: Any = None
+) -> checkpoints.Checkpoint:
     """That of the architecture that the configuration names, as it would have been saved."""
     import transformers
 
@@ -101,7 +103,9 @@ def serve_transformers(library: Any) -> None:
         return made.files, made.metadata
 
 
-def _has_diffusers_weights(library: Any, index_of: Callable[..., Any], given: dict[str, Any]) -> bool:
+def _has_diffusers_weights(
+    library: Any, index_of: Callable[..., Any], given: dict[str, Any]
+) -> bool:
     name, offline = given["pretrained_model_name_or_path"], {"local_files_only": True}
     where = {key: given[key] for key in ("cache_dir", "revision", "subfolder")} | offline
     with contextlib.suppress(OSError, ValueError):
