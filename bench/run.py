@@ -16,6 +16,7 @@ from layer_speed import layer_speed
 from measuring import BIN, ROOT, Run, measure, report, take_turn
 from plan_cost import plan_cost
 from planning import planning_speed
+from qlora_speed import qlora_speed
 from replay import replay_speed, sweep_speed
 from report_speed import report_speed
 from snapshot_import import snapshot_import
@@ -145,6 +146,7 @@ def main() -> int:
     groups = {
         "tracing": tracing,
         "whole": whole_runs,
+        "qlora": qlora_speed,
         "layer": layer_speed,
         "replay": replay_speed,
         "sweep": sweep_speed,

@@ -34,10 +34,8 @@ const char* way_out(const TraceRequest& request, const pb::Outcome& outcome) {
   if (outcome.ending() == pb::Outcome::STUCK) return "bound that loop, or use --compute";
   if (outcome.ending() != pb::Outcome::HOST_MEMORY) return nullptr;
   if (request.recipe.compute()) return "--compute holds every tensor; use it at a smaller batch";
-  return "a model that is built or loaded on the CPU takes its full size there: build it under "
-         "`with torch.device(\"cuda\"):`, or trace its configuration as `hf:NAME`. Fewer "
-         "DataLoader "
-         "workers help too";
+  return "weights take host memory where the program computes with them on the CPU or saves them "
+         "there, and with --keep. Fewer DataLoader workers help too";
 }
 
 void report_guesses(const TraceSummary& summary) {

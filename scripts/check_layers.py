@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # What code under each prefix may include, beside its own. The longest matching prefix applies.
 CARD = "simulator/catalogue/card.h"
 PERIOD = "tracer/preload/made_up_period.h"
+PAGES = "tracer/preload/untouched_pages.h"
 CATALOGUE = "simulator/catalogue/"
 DATA = ["base/", "proto/"]
 MODEL = [*DATA, "program/"]
@@ -61,11 +62,11 @@ MAY_USE = {
     "tracer/": [*DATA, "job/", CATALOGUE],
     "tracer/preload/": ["tracer/cudnn/"],
     "tracer/device/": ["tracer/cudnn/", "tracer/preload/", CARD],
-    "tracer/layer/": ["base/", PERIOD],
+    "tracer/layer/": ["base/", PERIOD, PAGES],
     "tracer/layer/shortcut/": ["tracer/layer/touched_paths.h"],
     "tracer/uploads/": [],
     "tracer/watch/": ["tracer/preload/"],
-    "tracer/probe/": [PERIOD, "tracer/preload/observer.h", "tracer/recorder/recorder.h"],
+    "tracer/probe/": [PERIOD, PAGES, "tracer/preload/observer.h", "tracer/recorder/recorder.h"],
     "importers/": [*DATA, CATALOGUE],
     "exporters/": [*MODEL, "simulator/"],
     "analyzer/": ANSWERS,

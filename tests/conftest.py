@@ -12,6 +12,8 @@ from long_tests import is_listed
 os.environ["VRAMCAST_GPU"] = "a100-40gb"
 # Nor do they see the developer's own cards.
 os.environ["VRAMCAST_CATALOGUE"] = os.devnull
+# Transformers would fetch kernels from the Hub.
+os.environ["USE_HUB_KERNELS"] = "0"
 # Or each Python that imports PyTorch would compile it, since `make setup` does not.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False

@@ -118,7 +118,9 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
   process.environment["VRAMCAST_TOUR"] = fmt::format(
       "{} {} {}", request.is_brief ? "brief" : "",
       request.recipe.counts_work() ? "counts-work" : "", moves_loops ? "" : "every-turn");
-  process.environment["VRAMCAST_KEEPS"] = request.kept.empty() ? "0" : "1";
+  std::string& kept = process.environment["VRAMCAST_KEPT"];
+  for (const fs::path& path : request.kept)
+    kept += weakly_canonical(absolute(path)).string() + "\n";
   process.environment["VRAMCAST_LEANING"] = std::to_string(request.leaning);
   process.environment["VRAMCAST_VIRTUAL"] = request.is_virtual ? "1" : "0";
   process.environment.insert(request.settings.begin(), request.settings.end());

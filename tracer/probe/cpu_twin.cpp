@@ -5,6 +5,9 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/from_blob.h>
+#include <malloc.h>
+
+#include <atomic>
 
 #include "tracer/probe/made_up_values.h"
 
@@ -38,6 +41,15 @@ class BorrowedGenerator {
   }
 };
 
+// glibc seldom reuses the aligned blocks that results were in, and keeps their pages.
+void note_computed(size_t bytes) {
+  constexpr size_t kBetweenTrims = size_t{128} << 20U;
+  static std::atomic<size_t> computed = 0;
+  if ((computed += bytes) < kBetweenTrims) return;
+  computed = 0;
+  ::malloc_trim(0);
+}
+
 bool copy_result(const c10::IValue& real, const c10::IValue& computed) {
   if (computed.isNone()) return true;
   if (real.isList() && computed.isList()) {
@@ -52,6 +64,8 @@ bool copy_result(const c10::IValue& real, const c10::IValue& computed) {
   if (!computed.toTensor().defined() || tensor.sizes() != computed.toTensor().sizes()) return false;
   if (!tensor.is_sparse()) {
     host_view(tensor).copy_(computed.toTensor());
+    constexpr size_t kMostInHeap = size_t{1} << 20U;
+    if (tensor.nbytes() <= kMostInHeap) note_computed(tensor.nbytes());
     return true;
   }
   const auto [indices, values] = sparse_parts(tensor);

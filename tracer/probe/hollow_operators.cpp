@@ -78,7 +78,8 @@ class HostCall {
 
   // False if the operator must run.
   bool put_off() {
-    if (!is_simple_ || !op_.keeps_hollow || provenance_ == Provenance::kInferred) return false;
+    if (!is_simple_ || provenance_ == Provenance::kInferred) return false;
+    if (!op_.keeps_hollow && !makes_more_of_absent()) return false;
     if (writes_zeros() && zero_without_pages(operands_[0])) return true;
     if (op_.name == "aten::copy_" && copies_nothing()) return finish({operands_[0].tensor});
     if (!reads_hollow_ && !initializes_weights()) return false;
@@ -134,6 +135,14 @@ class HostCall {
     return total;
   }
 
+  // Norms, covariances and factors of weights that are made up, as DoRA and PiSSA take, mean no
+  // more than those do.
+  [[nodiscard]] bool makes_more_of_absent() const {
+    return provenance_ == Provenance::kAbsent && !op_.reads_values &&
+           std::ranges::none_of(operands_, &Operand::is_written) &&
+           std::ranges::any_of(operands_, [](const Operand& one) { return is_large(one.tensor); });
+  }
+
   [[nodiscard]] bool initializes_weights() const {
     return (op_.name == "aten::uniform_" || op_.name == "aten::normal_") &&
            would_stay_hollow(operands_[0].tensor);
@@ -168,7 +177,7 @@ class HostCall {
   }
 
   bool put_off_function() {
-    at::Tensor result;
+    Stack results;
     try {
       const HostScope scope;
       Stack shapes;
@@ -181,15 +190,22 @@ class HostCall {
         }));
       }
       op_.handle->callBoxed(shapes);
-      if (shapes.size() != 1 || !shapes[0].isTensor()) return false;
-      const at::Tensor& shape = shapes[0].toTensor();
-      if (!is_worth_it(shape)) return false;
-      result = at::empty_strided(shape.sizes(), shape.strides(), shape.options().device(at::kCPU));
+      for (const c10::IValue& value : shapes) {
+        if (!value.isTensor() || !value.toTensor().defined()) return false;
+        const at::Tensor& shape = value.toTensor();
+        // A made-up answer to whether they are finite, say, could end the program.
+        const bool is_answer = provenance_ != Provenance::kExact && !shape.is_floating_point();
+        if (is_answer || !is_worth_it(shape)) return false;
+        results.emplace_back(
+            at::empty_strided(shape.sizes(), shape.strides(), shape.options().device(at::kCPU)));
+      }
+      if (results.empty() || (results.size() > 1 && provenance_ == Provenance::kExact))
+        return false;
     } catch (const std::exception&) {
       return false;  // the real kernel knows best what is wrong
     }
-    make_hollow(result, /*is_new=*/true);
-    return finish({result});
+    for (const c10::IValue& one : results) make_hollow(one.toTensor(), /*is_new=*/true);
+    return finish(results);
   }
 
   bool put_off_writes() {
@@ -407,6 +423,12 @@ bool leave_hollow(const at::Tensor& destination) {
     release_pages(destination);
   }
   return true;
+}
+
+bool prepare_saving(const at::Tensor& tensor) {
+  const std::optional<Hollow> hollow = hollow_of(tensor);
+  if (hollow && hollow->provenance == Provenance::kExact) fill_hollow(tensor);
+  return hollow && hollow->provenance >= Provenance::kAbsent;
 }
 
 void read_on_host(const at::Tensor& tensor) {

@@ -6,14 +6,15 @@
 // passes after autograd. An operator that works element by element, or only moves data, is not run
 // on a hollow storage: its result is hollow too. If the inputs are exact, the call is kept as the
 // result's derivation, with its own seed and copies of its other inputs. Any other operator reads,
-// so its inputs are filled first, and it runs as usual.
+// so its inputs are filled first, and it runs as usual. Outside a module's call, floats that come
+// of absent weights are not worked out by any operator.
 //
 // A storage becomes hollow in three ways: a random fill while a module is being built, a tensor of
 // a checkpoint, or a copy from the device of what is not known. The first is the only kernel that a
 // small program ever meets.
 //
-// Code that takes a tensor's address sees zeros, as torch.save() does. vramcast/hollow.py covers
-// numpy() and tolist().
+// Code that takes a tensor's address sees zeros. vramcast/hollow.py covers numpy(), tolist() and
+// the usual ways to save.
 
 #include "tracer/probe/hollow_storages.h"
 
@@ -46,6 +47,10 @@ struct HollowCopy {
   HollowCopy& operator=(const HollowCopy&) = delete;
   ~HollowCopy();
 };
+
+// It is about to be saved, so it gets its values if they are exact. Returns whether it comes from a
+// checkpoint that is absent.
+bool prepare_saving(const at::Tensor& tensor);
 
 // The program is about to look at its values, past any operator.
 void read_on_host(const at::Tensor& tensor);

@@ -80,6 +80,7 @@ void define_hollows(py::module_& module) {
     declare_loaded(tensor, reread.is_none() ? nullptr : for_any_thread<at::Tensor>(reread));
   });
   module.def("would_stay_hollow", would_stay_hollow);
+  module.def("prepare_saving", prepare_saving);
   module.def("read_on_host", read_on_host);
 }
 

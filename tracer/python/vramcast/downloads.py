@@ -27,11 +27,9 @@ def _tell_launcher(cache: bytes | None) -> None:
     ctypes.CDLL(None).syscall(ctypes.c_long(_DOWNLOAD), ctypes.c_char_p(cache))
 
 
-def _wrap(module: Any, name: str, cache_of: Callable[[dict[str, Any]], Any]) -> None:
+def _landing(download: Any, cache_of: Callable[[dict[str, Any]], Any]) -> Any:
     import functools
     import threading
-
-    download = getattr(module, name)
 
     @functools.wraps(download)
     def download_and_land(*arguments: Any, **options: Any) -> Any:
@@ -48,7 +46,11 @@ def _wrap(module: Any, name: str, cache_of: Callable[[dict[str, Any]], Any]) -> 
             _tell_launcher(cache)
             _downloading.remove(threading.get_ident())
 
-    setattr(module, name, download_and_land)
+    return download_and_land
+
+
+def _wrap(module: Any, name: str, cache_of: Callable[[dict[str, Any]], Any]) -> None:
+    setattr(module, name, _landing(getattr(module, name), cache_of))
 
 
 def _hub_cache(options: dict[str, Any]) -> Any:
@@ -62,12 +64,23 @@ def _from_torch_hub(hub: Any) -> None:
         _wrap(hub, name, lambda _: hub.get_dir())
 
 
+def _from_hub(home: Any) -> None:
+    _wrap(home, "hf_hub_download", _hub_cache)
+    name_commit = home._cache_commit_hash_for_specific_revision
+
+    # A branch that is there already stays, since its next commit may never get its weights.
+    def land_new_branch(folder: str, revision: str, commit: str) -> Any:
+        is_new = not os.path.exists(os.path.join(folder, "refs", revision))
+        naming = _landing(name_commit, lambda _: os.path.dirname(folder)) if is_new else name_commit
+        return naming(folder, revision, commit)
+
+    home._cache_commit_hash_for_specific_revision = land_new_branch
+
+
 def let_land() -> None:
     """Each function is wrapped where it is defined, before others import it."""
     after_import("torch.hub", _from_torch_hub)
-    after_import(
-        "huggingface_hub.file_download", lambda home: _wrap(home, "hf_hub_download", _hub_cache)
-    )
+    after_import("huggingface_hub.file_download", _from_hub)
     after_import(
         "huggingface_hub._snapshot_download",
         lambda home: _wrap(home, "snapshot_download", _hub_cache),

@@ -1,15 +1,18 @@
-"""Python's part in keeping weights on the host hollow. tracer/probe/hollow_operators.h has the idea.
+"""Python's part in keeping the host's weights hollow. tracer/probe/hollow_operators.h has the idea.
 
-What is put off would be saved as zeros. So with --keep, only what is made up anyway is hollow.
+Code that takes a tensor's address would save zeros. So with --keep, only what is made up
+anyway is hollow.
 """
 
 from __future__ import annotations
 
 import functools
 import math
+import os
 import sys
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -17,18 +20,21 @@ import torch
 from torch import Tensor, nn
 
 from vramcast import launcher
+from vramcast.import_hooks import after_import
 from vramcast.libraries import notes
+from vramcast.libraries.wrapping import around
 from vramcast.source_files import calling_line
 
 if TYPE_CHECKING:
     from vramcast.probe_api import Probe
 
 _probe: Probe | None = None
+_SAVE = torch.save.__code__
 _MODULE_CALL = nn.Module._call_impl.__code__
 
 
 def _may_put_off() -> bool:
-    return launcher.makes_up_values() and not launcher.keeps_files()
+    return launcher.makes_up_values() and not launcher.kept_paths()
 
 
 def _builds_module(frame: FrameType) -> bool:
@@ -51,10 +57,45 @@ def _is_in_module_call() -> bool:
     return any(frame.f_code is _MODULE_CALL for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
+def _prepare_saving(probe: Probe, tensor: Tensor, destination: object) -> None:
+    if not probe.prepare_saving(tensor) or not isinstance(destination, (str, os.PathLike)):
+        return
+    path = Path(destination).resolve()
+    if any(map(path.is_relative_to, launcher.kept_paths())):
+        launcher.refuse(
+            f"the program saves weights that were made up to {path}, which --keep would make real; "
+            "download that model first"
+        )
+
+
+def _cover_saves(probe: Probe) -> None:
+    @around(Tensor, "__reduce_ex__")
+    def reduce(plain: Callable[..., Any], tensor: Tensor, protocol: int) -> Any:
+        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        saving = next((one for one in callers if one.f_code is _SAVE), None)
+        _prepare_saving(probe, tensor, saving and saving.f_locals.get("f"))
+        return plain(tensor, protocol)
+
+    def cover_safetensors(library: Any) -> None:
+        for name in ("_flatten", "_flatten_as_ptr"):
+
+            @around(library, name)
+            def flatten(plain: Callable[..., Any], tensors: Any, *rest: Any) -> Any:
+                destination = sys._getframe(2).f_locals.get("filename")
+                for one in tensors.values() if isinstance(tensors, dict) else ():
+                    if isinstance(one, Tensor):
+                        _prepare_saving(probe, one, destination)
+                return plain(tensors, *rest)
+
+    after_import("safetensors.torch", cover_safetensors)
+
+
 def _on_first_hollow(probe: Probe) -> None:
-    if not launcher.keeps_files():
+    if not launcher.kept_paths():
         # Summing a large checkpoint would read all its pages, and PyTorch never checks the sum.
         torch.serialization.set_crc32_options(False)
+
+    _cover_saves(probe)
 
     def reading(plain: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(plain)

@@ -68,9 +68,9 @@ def makes_up_values() -> bool:
     return is_virtual() and not computes_everything()
 
 
-def keeps_files() -> bool:
-    """Whether --keep was given."""
-    return os.environ.get("VRAMCAST_KEEPS") == "1"
+def kept_paths() -> list[Path]:
+    """Those of --keep, with their links resolved."""
+    return [Path(line) for line in os.environ.get("VRAMCAST_KEPT", "").split("\n") if line]
 
 
 def world() -> int:

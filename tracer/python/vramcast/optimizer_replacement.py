@@ -23,7 +23,7 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from vramcast import optimizer_choice
-from vramcast.libraries import notes
+from vramcast.libraries import notes, offers
 from vramcast.loop_change import Closure, LoopChange, call_closure, is_in_backward, parameters_of
 
 
@@ -78,10 +78,19 @@ class OptimizerReplacement(LoopChange):
         self._stepped: set[int] = set()  # parameters, in backward, since their optimizer's step
         self._is_made = False
 
+    def _is_trainers_choice(self, optimizer: Optimizer) -> bool:
+        """It was told to use 8 bits, and does so in its own way, unless it is given an optimizer."""
+        if "8bit-optimizer" not in notes.made or not parameters_of(optimizer):
+            return False
+        if type(getattr(optimizer, "optimizer", optimizer)).__module__.startswith("bitsandbytes"):
+            return True
+        notes.made["8bit-optimizer"] = offers.IN_EIGHT_BITS
+        return False
+
     def _is_replaced(self, optimizer: Optimizer) -> bool:
         return (
             optimizer not in self._ours
-            and "8bit-optimizer" not in notes.made  # by a Trainer, in its own way
+            and not self._is_trainers_choice(optimizer)
             and any(one.is_cuda for one in parameters_of(optimizer))
             and not _inner_optimizers(optimizer)
         )

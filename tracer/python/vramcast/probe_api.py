@@ -32,13 +32,16 @@ class Probe(Protocol):
         on_inferred_read: Callable[[], None],
         /,
     ) -> None:
-        """Lets tensors on the host be hollow. Unlike the rest, these four need no start."""
+        """Lets tensors on the host be hollow. Unlike the rest, these five need no start."""
 
     def declare_loaded(self, tensor: Tensor, reread: Callable[[], Tensor] | None, /) -> None:
         """Of a checkpoint. `reread` gives it afresh from its file; without, it is absent."""
 
     def would_stay_hollow(self, tensor: Tensor, /) -> bool:
         """Whether a random fill of it would now be put off."""
+
+    def prepare_saving(self, tensor: Tensor, /) -> bool:
+        """Gives it its values if they are exact. Returns whether they are of absent weights."""
 
     def read_on_host(self, tensor: Tensor, /) -> None:
         """Gives it its values, if it is hollow."""

@@ -85,7 +85,7 @@ def make_up(tensors: Mapping[str, Tensor]) -> Checkpoint:
             filled = 0
         shards[-1][name] = one
         filled += one.nbytes
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):
         file = f"model-{number:05}-of-{len(shards):05}.safetensors"
         _write_shard(folder / file, shard)
@@ -106,7 +106,7 @@ def _is_there(path: str) -> bool:
 
 def accept(paths: Iterable[str | os.PathLike[str]]) -> bool:
     """Whether these files of weights are all here. Large ones are then read only as needed."""
-    files = list(map(os.fspath, paths))
+    files = [os.fspath(one) for one in paths]
     if not all(map(_is_there, files)):
         return False
     if sum(map(os.path.getsize, files)) >= _LEAST_PUT_OFF_BYTES:

@@ -1,7 +1,7 @@
 """FlashAttention for a program that asks for it where it is not installed.
 
-PyTorch's own flash kernel is the same code, and allocates alike. The stand-in appears only where the
-program would otherwise fail: one that can do without may well do without on the user's GPU too.
+PyTorch's own flash kernel is the same code, and allocates alike. The stand-in appears only where
+the program would otherwise fail: one that can do without may well do without on the user's GPU too.
 """
 
 from __future__ import annotations
@@ -123,7 +123,7 @@ class _LastResort:
 
 def serve_imports() -> None:
     """Once PyTorch is imported."""
-    sys.meta_path.append(_LastResort())  # type: ignore[arg-type]
+    sys.meta_path.append(_LastResort())
 
 
 def _stands_in_for(implementation: str | None) -> bool:

@@ -1,4 +1,4 @@
-"""Transformers fetches kernels from the Hub once a loaded model is on a GPU, and fails if it cannot.
+"""Transformers fetches kernels from the Hub for a loaded model on a GPU, and fails if it cannot.
 
 On the virtual device the model then keeps its own PyTorch code, which fuses less.
 """

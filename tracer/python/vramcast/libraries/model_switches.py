@@ -34,7 +34,7 @@ def quantization(kind: str, dtype: torch.dtype) -> Any:
         settings = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
         settings |= {"bnb_4bit_use_double_quant": True, "bnb_4bit_compute_dtype": dtype}
     notes.made["quantize"] = offers.quantizing(settings)
-    return BitsAndBytesConfig(**settings)  # type: ignore[no-untyped-call]
+    return BitsAndBytesConfig(**settings)
 
 
 def load_quantized(kind: Any, config: Any, how: str, dtype: torch.dtype) -> Any:

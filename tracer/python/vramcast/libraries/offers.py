@@ -17,6 +17,7 @@ from vramcast.libraries.notes import Switch
 
 NEWER_NAME = "activation_checkpointing"  # of the Trainer's gradient_checkpointing
 USUAL_RANK = 16
+IN_EIGHT_BITS = Switch("Use `bitsandbytes.optim.AdamW8bit` as the optimizer.")
 BOTH_BACKENDS = "cpu:gloo,cuda:nccl"
 
 # The latest TrainingArguments, and the latest Accelerator's kind of distribution and precision.
@@ -214,7 +215,7 @@ def _is_sharded_by_accelerate() -> bool:
 def _of_plain_loop(optimizers: list[torch.optim.Optimizer]) -> dict[str, Switch]:
     found = {"fused-optimizer": Switch("Give the optimizer `fused=True`.")}
     if any(isinstance(one, (torch.optim.Adam, torch.optim.AdamW)) for one in optimizers):
-        found["8bit-optimizer"] = Switch("Use `bitsandbytes.optim.AdamW8bit` as the optimizer.")
+        found["8bit-optimizer"] = IN_EIGHT_BITS
     return found
 
 

@@ -1,7 +1,7 @@
 """from_pretrained() with no weights, on the virtual device.
 
-Weights that are on this machine are loaded as ever. For others nothing is downloaded: the library is
-handed a made-up checkpoint at the point where it looks for files, and does all else itself.
+Weights that are on this machine are loaded as ever. For others nothing is downloaded: the library
+is handed a made-up checkpoint at the point where it looks for files, and does all else itself.
 """
 
 from __future__ import annotations
