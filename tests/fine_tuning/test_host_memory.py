@@ -4,7 +4,7 @@ import pytest
 
 from bare_models import LLAMA_1B, LLAMA_70B, write_model
 from fine_tuning_runs import NF4, fine_tune
-from harness import GIB, info, printed
+from harness import GIB, info, printed, simulate
 
 HOST = """
         def host():
@@ -129,7 +129,9 @@ def test_the_state_of_8_bit_adam_takes_none(script):
 @pytest.mark.parametrize("how", ["fsdp", "zero2", "zero3"])
 def test_offloaded_state_takes_none(tmp_path, how):
     flags = f"--steps 2 --host-memory 2GiB --world 2 --parallel {how} --offload"
-    summary = info(fine_tune(tmp_path, "trainer.py", flags=flags, sizes=LLAMA_1B))
+    trace = fine_tune(tmp_path, "trainer.py", flags=flags, sizes=LLAMA_1B)
+    assert simulate(trace)["verdict"] == "fits"
+    summary = info(trace)
     assert summary["steps"] == 2
     assert summary["peak_allocated_bytes"] < 6 * GIB  # Adam's half alone is 4.6, beside 2.3 or more
 

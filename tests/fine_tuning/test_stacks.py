@@ -194,8 +194,12 @@ def test_flash_attention_is_there_only_for_a_program_that_needs_it(script):
         except ImportError:
             found.append(False)
         from flash_attn import flash_attn_func
-        x = torch.zeros(2, 4096, 8, 64, device="cuda", dtype=torch.bfloat16, requires_grad=True)
-        flash_attn_func(x, x, x, causal=True).sum().backward()
+        from flash_attn.bert_padding import pad_input, unpad_input
+        x = torch.zeros(2, 4096, 8, 36, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+        mask = (torch.arange(4096) < torch.tensor([[4096], [9]])).cuda()
+        tokens, places, *_ = unpad_input(flash_attn_func(x, x, x, causal=True), mask)
+        assert tokens.shape == (4105, 8, 36)
+        pad_input(tokens, places, 2, 4096).sum().backward()
         print(json.dumps(found))
     """)
     assert printed(program.run()) == [False, False]

@@ -2,9 +2,10 @@
 
 import pytest
 
-from bare_models import LLAMA_1B, LLAMA_8B
+from bare_models import LLAMA_1B, LLAMA_8B, write_model
 from fine_tuning_runs import NF4, fine_tune
 from harness import GIB, answer, info, peaks, refusal, run, simulate
+from trace_reading import read_trace
 
 LIGER = {
     "use_liger_kernel": True,
@@ -147,3 +148,21 @@ def test_a_workloads_flags(traces):
 def test_presets_have_their_published_sizes(traces, name, billions):
     summary = info(traces(f"hf:{name} --seq 128 --dtype bf16 --steps 2", 1))
     assert summary["parameters"] == pytest.approx(billions * 1e9, rel=0.005)
+
+
+def test_an_edit_names_every_model_that_the_run_changed(script):
+    program = script("""
+        from transformers import AutoModelForCausalLM
+        student, teacher = (
+            AutoModelForCausalLM.from_pretrained("model", dtype=torch.float32).cuda() for _ in "ab"
+        )
+        optimizer = torch.optim.SGD(student.train().parameters())
+        tokens = torch.ones(1, 8, dtype=torch.long, device="cuda")
+        for _ in range(4):
+            (student(tokens).logits - teacher(tokens).logits.detach()).sum().backward()
+            optimizer.step()
+    """)
+    write_model(program.folder / "model")
+    program.run("--dtype", "bf16")
+    (made,) = (one for one in read_trace(program.trace).libraries.switches if one.is_made)
+    assert made.edit.count(b"for each model") == 1

@@ -71,6 +71,7 @@ class _Built:
         self.versions_when_compiled: int | None = None
         self.had_gradients_when_compiled = False
         self.look()
+        self.first_keys = self.keys
 
     def look(self) -> None:
         if (optimizer := self.optimizer()) is not None:
@@ -85,6 +86,9 @@ class _Built:
         self.look()
         updated = {self.originals.get(one, one) for one in updated}
         self.updated |= updated & self.keys
+        # ZeRO-3 empties each parameter, and has a successor step flat buffers in their place.
+        if self.first_keys and self.first_keys <= updated:
+            return True
         if self.optimizer() is not None:
             return bool(self.keys) and self.keys <= self.updated
         # It was dropped, for one over much the same parameters, or over the model built anew.
@@ -198,6 +202,8 @@ class OptimizerUse:
         if built.optimizer() is optimizer:  # and not a copy, where a dropped one was
             self._settle(built.name)
         updated = _keys(optimizer)
+        if built.optimizer() is optimizer and updated.isdisjoint(built.first_keys):
+            updated |= built.first_keys
         self._updated_by.setdefault(type(optimizer), set()).update(updated)
         for name, parts in list(self._unused.items()) if updated else ():
             if any(one.is_covered_with(updated) for one in parts):

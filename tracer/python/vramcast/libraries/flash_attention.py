@@ -24,6 +24,7 @@ from vramcast.libraries import notes
 from vramcast.libraries.wrapping import around
 from vramcast.source_files import is_installed
 
+_PARTS = ("flash_attn.flash_attn_interface", "flash_attn.bert_padding")
 _PACKAGES = {"flash_attention_2": "flash_attn", "flash_attention_3": "flash_attn_interface"}
 
 
@@ -50,15 +51,18 @@ def flash_attn_varlen_func(
 ) -> Tensor:
     """The last four change the values, and no allocation of any size."""
     left, right = (None if side < 0 else side for side in window_size)
+    width = q.shape[-1]
+    if width % 8:
+        q, k, v = (torch.nn.functional.pad(one, (0, -width % 8)) for one in (q, k, v))
     q, k, v = (one if one.stride(-1) == 1 else one.contiguous() for one in (q, k, v))
     result: Tensor = torch.ops.aten._flash_attention_forward(
         *(q, k, v, cu_seqlens_q, cu_seqlens_k, int(max_seqlen_q), int(max_seqlen_k)),
         *(dropout_p, causal, False),
-        scale=softmax_scale,
+        scale=softmax_scale or width**-0.5,
         window_size_left=left,
         window_size_right=right,
     )[0]
-    return result
+    return result[..., :width]
 
 
 def flash_attn_func(q: Tensor, k: Tensor, v: Tensor, *rest: Any, **named: Any) -> Tensor:
@@ -85,6 +89,25 @@ def flash_attn_varlen_qkvpacked_func(
     return flash_attn_varlen_func(q, k, v, *lengths, *rest, **named)
 
 
+def index_first_axis(rows: Tensor, indices: Tensor) -> Tensor:
+    """This and the next two are of flash_attn.bert_padding."""
+    return rows.index_select(0, indices)
+
+
+def unpad_input(states: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor, int, Tensor]:
+    """The tokens that the mask keeps, their places, where each sequence ends, and its length."""
+    lengths = mask.sum(-1, dtype=torch.int32)
+    places = mask.flatten().nonzero().flatten()
+    ends = torch.nn.functional.pad(lengths.cumsum(0, dtype=torch.int32), (1, 0))
+    return index_first_axis(states.flatten(0, 1), places), places, ends, int(lengths.max()), lengths
+
+
+def pad_input(tokens: Tensor, places: Tensor, batch: int, length: int) -> Tensor:
+    """The reverse."""
+    rows = tokens.new_zeros(batch * length, *tokens.shape[1:])
+    return rows.index_copy_(0, places, tokens).unflatten(0, (batch, length))
+
+
 def _is_guarded(frame: FrameType, line: int) -> bool:
     tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
     for node in ast.walk(tree):
@@ -100,7 +123,7 @@ class _LastResort:
     """An import finder, behind all others, for the program's own `import flash_attn`."""
 
     def find_spec(self, name: str, *_rest: object) -> ModuleSpec | None:
-        if name == "flash_attn.flash_attn_interface" and hasattr(sys.modules["flash_attn"], "_own"):
+        if name in _PARTS and hasattr(sys.modules["flash_attn"], "_own"):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         if name not in _PACKAGES.values() or not launcher.is_virtual():
             return None
@@ -117,6 +140,7 @@ class _LastResort:
 
     def exec_module(self, module: ModuleType) -> None:
         functions = {name: one for name, one in globals().items() if name.startswith("flash_attn_")}
+        functions |= {one.__name__: one for one in (index_first_axis, unpad_input, pad_input)}
         vars(module).update(functions, __version__="2.8.3", _own=True)
         _note()
 

@@ -21,6 +21,7 @@ from vramcast.libraries.wrapping import around
 
 WEIGHT_TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
+_changed: list[str] = []  # the class of each model
 _making = threading.local()  # a model, whose parts are not changed by themselves
 
 
@@ -47,14 +48,13 @@ def load_quantized(kind: Any, config: Any, how: str, dtype: torch.dtype) -> Any:
     return model.train()
 
 
-def add_lora(model: Any, rank: int) -> None:
-    """In place, as get_peft_model() does beneath its wrapper."""
+def add_lora(model: Any, rank: int) -> Any:
+    """Returns PEFT's wrapper. The model itself has the adapters too."""
     launcher.require_package("peft", "--lora")
     from peft import LoraConfig, get_peft_model
 
-    get_peft_model(model, LoraConfig(r=rank, target_modules="all-linear"))
-    model._hf_peft_config_loaded = True  # so the Trainer knows that something is trained
     notes.made["lora"] = offers.adding_lora(rank)
+    return get_peft_model(model, LoraConfig(r=rank, target_modules="all-linear"))
 
 
 def fuse_loss(model: Any) -> None:
@@ -111,10 +111,14 @@ def _compute_type(given: Any) -> torch.dtype:
     return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
 
 
-def _finish(model: Any) -> None:
-    if rank := launcher.option("lora"):
-        add_lora(model, int(rank))
+def _finish(model: Any) -> Any:
+    _changed.append(type(model).__name__)
+    for name in notes.made.keys() & {"dtype", "quantize"} if len(_changed) > 1 else ():
+        every = f" Do that for each model, also those that are not trained: {', '.join(_changed)}."
+        notes.made[name] = notes.Switch(notes.made[name].edit + every)
     loop_switches.on_model(model)
+    rank = launcher.option("lora")
+    return add_lora(model, int(rank)) if rank else model
 
 
 def _change_on_building(kind: Any) -> None:
@@ -140,7 +144,10 @@ def _change_on_building(kind: Any) -> None:
                     plain(model, config, *rest, **named)
                 finally:
                     torch.set_default_dtype(usual)
-            return _finish(model)
+            # A constructor cannot return the wrapper, by which the Trainer would know of adapters.
+            if _finish(model) is not model:
+                model._hf_peft_config_loaded = True
+            return None
 
 
 def watch_models(library: Any) -> None:
@@ -163,6 +170,6 @@ def watch_models(library: Any) -> None:
                 given = named.get("dtype") or named.get("torch_dtype")
                 named["quantization_config"] = quantization(how, _compute_type(given))
             loaded = plain(kind, *args, **named)
-            if is_outermost:
-                _finish(loaded[0] if isinstance(loaded, tuple) else loaded)
-            return loaded
+            if not is_outermost:
+                return loaded
+            return (_finish(loaded[0]), loaded[1]) if isinstance(loaded, tuple) else _finish(loaded)

@@ -95,7 +95,9 @@ def serve_transformers(library: Any) -> None:
             offline = {"download_kwargs": {**given["download_kwargs"], **offline}}  # type: ignore[dict-item]
         with contextlib.suppress(OSError):
             files, metadata = plain(**given | offline)
-            if checkpoints.accept(files):
+            if all(files) and checkpoints.accept(
+                files
+            ):  # 4.50 gives None for one that is not there
                 return files, metadata
         caller = _loading()
         made = transformers_checkpoint(caller["cls"], caller["config"], caller.get("hf_quantizer"))
