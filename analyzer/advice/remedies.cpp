@@ -56,13 +56,14 @@ std::string statistics_effect(const Analysis& now, std::int64_t samples) {
 std::vector<Remedy> shardings(const Analysis& now) {
   std::vector<Remedy> remedies;
   const std::int64_t batch = now.scenario.batch;
+  const pb::Libraries::Switch* own = switch_named(now, "parallel");
+  const std::string how =
+      own != nullptr ? own->edit() : "Call `fully_shard` on each block and on the model.";
   for (const std::int64_t world : {2, 4, 8, 16, 32, 64}) {
     const bool splits = batch % world == 0 && now.simulator.can_change_batch();
     const std::int64_t each = splits ? batch / world : batch;
     remedies.push_back(by_flags(
-        fmt::format("Call `fully_shard` on each block and on the model, and give each of {} GPUs "
-                    "a batch of {}.",
-                    world, each),
+        fmt::format("{} Give each of {} GPUs a batch of {}.", how, world, each),
         splits ? statistics_effect(now, each)
                : fmt::format("the optimization, as the whole batch is {} times as large", world),
         [world, each](Job& one) {
@@ -118,6 +119,12 @@ Remedy by_flags(std::string edit, std::string effect, std::function<void(Job&)> 
   return remedy;
 }
 
+const pb::Libraries::Switch* switch_named(const Analysis& now, std::string_view name) {
+  const auto& all = now.program.trace().libraries().switches();
+  const auto found = std::ranges::find(all, name, &pb::Libraries::Switch::name);
+  return found == all.end() || found->is_made() ? nullptr : &*found;
+}
+
 std::optional<Remedy> fused_optimizer(const Analysis& recorded, const Job& job) {
   using Form = OptimizerChoice::Form;
   const std::optional<OptimizerChoice>& asked = job.changes.optimizer;
@@ -126,7 +133,8 @@ std::optional<Remedy> fused_optimizer(const Analysis& recorded, const Job& job) 
   const std::optional<OptimizerChoice> traced =
       traced_change(recorded.simulator.traced().recipe(), "optimizer").optimizer;
   if (!asked && traced) kind = traced->kind;
-  return by_flags("Give the optimizer `fused=True`.", "",
+  const pb::Libraries::Switch* own = switch_named(recorded, "fused-optimizer");
+  return by_flags(own != nullptr ? own->edit() : "Give the optimizer `fused=True`.", "",
                   [choice = OptimizerChoice{*kind, Form::kFused}](Job& one) {
                     one.changes.optimizer = choice;
                   });
@@ -138,10 +146,12 @@ std::vector<Remedy> accumulations(const Analysis& now) {
   const std::int64_t batch = now.scenario.batch;
   for (std::int64_t parts = 2; parts <= batch && remedies.size() < kMostTried; ++parts) {
     if (batch % parts != 0) continue;
+    const pb::Libraries::Switch* own = switch_named(now, "micro-batch");
+    const std::string how =
+        own != nullptr ? ". " + own->edit()
+                       : fmt::format(": divide the loss by {}, and step after the last.", parts);
     remedies.push_back(
-        by_flags(fmt::format("Take each batch in {0} parts of {1}: divide the loss by {0}, "
-                             "and step after the last.",
-                             parts, batch / parts),
+        by_flags(fmt::format("Take each batch in {} parts of {}{}", parts, batch / parts, how),
                  statistics_effect(now, batch / parts),
                  [parts](Job& one) { one.changes.accumulate = parts; }));
   }

@@ -26,6 +26,9 @@ struct Remedy {
 Remedy by_flags(std::string edit, std::string effect, std::function<void(Job&)> make,
                 bool needs_hardware = false);
 
+// Null if the program's libraries offer none of that name, or the traced run had it on.
+const pb::Libraries::Switch* switch_named(const Analysis& now, std::string_view name);
+
 // Nothing if the optimizer has no such form, or has it already.
 std::optional<Remedy> fused_optimizer(const Analysis& recorded, const Job& job);
 

@@ -34,9 +34,7 @@ class SwitchFinder {
 
  private:
   [[nodiscard]] const pb::Libraries::Switch* named(std::string_view name) const {
-    const auto& all = now_.program.trace().libraries().switches();
-    const auto found = std::ranges::find(all, name, &pb::Libraries::Switch::name);
-    return found == all.end() || found->is_made() ? nullptr : &*found;
+    return switch_named(now_, name);
   }
 
   // None if the program has no such switch, or lacks the package for it; else one.

@@ -66,6 +66,9 @@ Block& CachingAllocator::inherit_segment(const SegmentLayout& segment,
 std::vector<Block*> CachingAllocator::inherit(std::span<const SegmentLayout> segments) {
   std::vector<Block*> allocated;
   std::map<Cache*, Block*> tails;
+  // A layout tells no ages. It is in the order of addresses, and the driver hands out falling ones.
+  last_age_ += static_cast<std::uint32_t>(segments.size());
+  std::uint32_t age = last_age_ + 1;
   for (const SegmentLayout& segment : segments) {
     if (segment.size == Bytes()) {
       Caches& both = caches(segment.arena);
@@ -75,6 +78,7 @@ std::vector<Block*> CachingAllocator::inherit(std::span<const SegmentLayout> seg
     }
     device_.inherit(segment.size);
     Block* rest = &inherit_segment(segment, tails);
+    if (release_.ties_by_age && !segment.is_expandable) rest->age = --age;
     note(segment.is_expandable ? Action::kSegmentMap : Action::kSegmentAllocate, *rest);
     for (const BlockLayout& given : segment.blocks) {
       if (given.address > rest->address) {

@@ -63,22 +63,24 @@ class DeviceMemory {
   void refuse(int count) { refusals_ = count; }
 
   // Where a real driver put the next thing that was taken. Ties between blocks can go by address.
-  // Otherwise each is lower than the last, as a real driver's mostly are.
+  // Otherwise each is lower than the last, as a real driver's mostly are, and each reservation
+  // higher.
   void expect_address(std::int64_t address) { expected_.push_back(address); }
 
   // As they did on the virtual device that made some stored traces.
   void let_addresses_rise() { rises_ = true; }
 
   // To be asked once after each take(). `span` is the address space that is needed, if any.
-  std::int64_t place(Bytes span) {
+  std::int64_t place(Bytes span, bool is_reservation = false) {
     if (!expected_.empty()) {
       const std::int64_t address = expected_.front();
       expected_.pop_front();
       return address;
     }
-    if (placed_ > kLastAddress - kFirstAddress - span.count()) placed_ = 0;
+    if (placed_ > (kLastAddress - kFirstAddress) / 2 - span.count()) placed_ = 0;
     placed_ += span.count();
-    return rises_ ? kFirstAddress + placed_ - span.count() : kLastAddress - placed_;
+    return rises_ || is_reservation ? kFirstAddress + placed_ - span.count()
+                                    : kLastAddress - placed_;
   }
 
  private:

@@ -73,7 +73,7 @@ Block* CachingAllocator::expand(Cache& cache, Bytes size) {
     const Bytes span = reservation_size(page_size(cache));
     const Bytes pages = size.rounded_up(page_size(cache));
     if (span < size || !device_.take(pages)) return nullptr;
-    block = &add_reservation(cache, device_.place(span), span);
+    block = &add_reservation(cache, device_.place(span, /*is_reservation=*/true), span);
     finish_mapping(*block, pages);
   } else if (block->state == State::kUnmapped && !map(*block, size)) {
     return nullptr;

@@ -13,11 +13,13 @@
 namespace vramcast {
 namespace {
 
-// The virtual device of an earlier release began at the low end of its addresses.
+// The virtual device of an earlier release put all at the low end of its addresses.
 bool has_rising_addresses(const Program& program) {
   constexpr std::uint64_t kLowHalf = std::uint64_t{3} << 44U;
   const std::vector<int>& segments = program.events_of(pb::Event::kSegment);
-  return !segments.empty() && program.trace().events(segments[0]).segment().address() < kLowHalf;
+  return !segments.empty() && std::ranges::all_of(segments, [&](int event) {
+    return program.trace().events(event).segment().address() < kLowHalf;
+  });
 }
 
 // Most workspaces hold a copy of the operands in another layout, so this is their usual limit.

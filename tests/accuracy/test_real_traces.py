@@ -63,7 +63,7 @@ def test_a_fresh_trace_needs_the_card_that_the_real_one_did(name, tmp_path):
 
 def test_the_rules_for_library_workspaces_do_not_fall_short(tmp_path):
     real = json.loads((RECORDED / "library-calls.json").read_text())
-    program = ROOT / "tests/gpu/library_calls.py"
+    program = ROOT / "tests/gpu/programs/library_calls.py"
     virtual = printed(
         trace_command(tmp_path, "--gpu h200", PYTHON, program, env=AS_RECORDED).result
     )

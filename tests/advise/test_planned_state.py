@@ -140,3 +140,22 @@ def test_dropout_draws_the_same_mask_on_a_gpu_when_a_block_is_called_by_keyword(
     """
     first, after, again, following, *_ = printed(script(source).run("--steps", "all"))
     assert first == again < after < following
+
+
+def test_a_run_may_hold_the_first_attention_of_a_process(script):
+    """On an H100, that call puts cuDNN's kernel first, which saves other tensors than flash's."""
+    program = script("""
+        import vramcast
+        class Attention(nn.Linear):
+            def forward(self, x):
+                x = super().forward(x)
+                return nn.functional.scaled_dot_product_attention(x, x, x).sin()
+        model = nn.Sequential(Attention(64, 64, device="cuda", dtype=torch.bfloat16))
+        runs = [{"do": "recompute", "modules": ["0"]}]
+        vramcast.apply(model, {"model": {"class": "Sequential"}, "runs": runs})
+        model(torch.ones(2, 4, 128, 64, device="cuda", dtype=torch.bfloat16)).sum().backward()
+    """)
+    program.run("--gpu", "h100")
+    events = run("trace", "events", program.trace).stdout
+    assert events.count("operator aten::_scaled_dot_product_cudnn_attention ") == 2
+    assert "flash_attention" not in events

@@ -17,13 +17,13 @@ def test_a_program_that_fills_the_hosts_memory_is_stopped_with_advice(script):
         torch.ones(1, device="cuda")
         layers = []
         for _ in range(12):
-            layers.append(nn.Linear(8192, 8192))
+            layers.append(torch.ones(8192, 8192))
         time.sleep(5)
         print("built")
     """)
     result = program.run("--host-memory", "1.5GiB", expect=3)
     assert result.stdout == ""
-    assert 'torch.device("cuda")' in result.stderr
+    assert "weights take host memory where" in result.stderr
     assert info(program.trace)["ending"] == "host-memory"
 
 

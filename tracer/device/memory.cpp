@@ -15,8 +15,9 @@ namespace {
 constexpr size_t kLargestMove = size_t{64} << 10U;
 
 // A stretch of the address space that Linux leaves empty, between a program's data and a
-// position-independent one's. Addresses fall through it, as a real driver's mostly do, since
-// the allocator can break ties by address. Runs still repeat exactly.
+// position-independent one's. The allocator can break ties by address, so allocations fall
+// through it, as a real driver's mostly do. Reservations rise from its other end. Runs repeat
+// exactly.
 constexpr std::uintptr_t kFirstAddress = std::uintptr_t{1} << 44U;
 constexpr std::uintptr_t kLastAddress = kFirstAddress * 5;
 
@@ -27,7 +28,8 @@ struct Memory {
   Ranges pinned;
   Ranges managed;  // also among those of the device
   std::int64_t managed_bytes = 0, most_managed_bytes = 0;
-  std::uintptr_t lowest = kLastAddress;
+  std::uintptr_t lowest = kLastAddress;    // of the allocations
+  std::uintptr_t highest = kFirstAddress;  // of the reservations
   std::array<std::int64_t, kMostDevices> taken{};
 };
 
@@ -48,7 +50,7 @@ std::optional<Range> find(const Ranges& ranges, const void* address) {
 }
 
 // The highest gap that ends at or before `end`, or 0.
-std::uintptr_t find_gap(const Ranges& ranges, std::uintptr_t end, size_t bytes) {
+std::uintptr_t find_gap_below(const Ranges& ranges, std::uintptr_t end, size_t bytes) {
   for (auto range = std::reverse_iterator(ranges.lower_bound(end)); range != ranges.rend();
        ++range) {
     if (range->first + range->second.bytes + bytes <= end) break;
@@ -57,8 +59,38 @@ std::uintptr_t find_gap(const Ranges& ranges, std::uintptr_t end, size_t bytes) 
   return end >= kFirstAddress + bytes ? end - bytes : 0;
 }
 
+// The lowest gap that starts at or after `from`, or 0.
+std::uintptr_t find_gap_above(const Ranges& ranges, std::uintptr_t from, size_t bytes) {
+  if (const auto inside = find(ranges, pointer(from))) from = number(inside->start) + inside->bytes;
+  for (auto range = ranges.lower_bound(from); range != ranges.end(); ++range) {
+    if (range->first - from >= bytes) break;
+    from = range->first + range->second.bytes;
+  }
+  return bytes <= kLastAddress - from ? from : 0;
+}
+
 void report(int device, std::int64_t change) {
   if (const DeviceObserver* listener = observer()) listener->memory(device, change);
+}
+
+void* map_addresses(size_t bytes, bool rises) {
+  if (bytes > kLastAddress) return nullptr;
+  bytes = whole_pages(bytes);
+  const Locked<Memory> memory;
+  const auto find_gap = rises ? find_gap_above : find_gap_below;
+  std::uintptr_t address =
+      find_gap(memory->device, rises ? memory->highest : memory->lowest, bytes);
+  if (address == 0) address = find_gap(memory->device, rises ? kFirstAddress : kLastAddress, bytes);
+  if (address == 0) return nullptr;
+  void* start = ::mmap(pointer(address), bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+  if (start == MAP_FAILED) return nullptr;  // NOLINT(performance-no-int-to-ptr)
+  // One computed scalar must not cost a huge page, nor a crash a dump the size of the card.
+  ::madvise(start, bytes, MADV_NOHUGEPAGE);
+  ::madvise(start, bytes, MADV_DONTDUMP);
+  memory->device[number(start)] = {pointer(address), bytes, current_device()};
+  (rises ? memory->highest : memory->lowest) = rises ? address + bytes : address;
+  return start;
 }
 
 }  // namespace
@@ -83,23 +115,7 @@ void return_capacity(int device, size_t bytes) {
   report(device, -change);
 }
 
-void* reserve_addresses(size_t bytes) {
-  if (bytes > kLastAddress) return nullptr;
-  bytes = whole_pages(bytes);
-  const Locked<Memory> memory;
-  std::uintptr_t address = find_gap(memory->device, memory->lowest, bytes);
-  if (address == 0) address = find_gap(memory->device, kLastAddress, bytes);
-  if (address == 0) return nullptr;
-  void* start = ::mmap(pointer(address), bytes, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
-  if (start == MAP_FAILED) return nullptr;  // NOLINT(performance-no-int-to-ptr)
-  // One computed scalar must not cost a huge page, nor a crash a dump the size of the card.
-  ::madvise(start, bytes, MADV_NOHUGEPAGE);
-  ::madvise(start, bytes, MADV_DONTDUMP);
-  memory->device[number(start)] = {pointer(address), bytes, current_device()};
-  memory->lowest = address;
-  return start;
-}
+void* reserve_addresses(size_t bytes) { return map_addresses(bytes, /*rises=*/true); }
 
 bool release_addresses(void* address) {
   const Locked<Memory> memory;
@@ -112,7 +128,7 @@ bool release_addresses(void* address) {
 void discard_contents(void* address, size_t bytes) { ::madvise(address, bytes, MADV_DONTNEED); }
 
 void* allocate(size_t bytes) {
-  void* address = reserve_addresses(bytes);
+  void* address = map_addresses(bytes, /*rises=*/false);
   if (address == nullptr || take_capacity(current_device(), whole_pages(bytes))) return address;
   release_addresses(address);
   return nullptr;
@@ -130,7 +146,7 @@ bool deallocate(void* address) {
 }
 
 void* allocate_managed(size_t bytes) {
-  void* address = reserve_addresses(bytes);
+  void* address = map_addresses(bytes, /*rises=*/false);
   if (address == nullptr) return nullptr;
   const Locked<Memory> memory;
   memory->managed[number(address)] = memory->device.at(number(address));

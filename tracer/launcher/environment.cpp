@@ -40,6 +40,19 @@ Variables virtual_device(const TraceRequest& request, const fs::path& library) {
 
 }  // namespace
 
+std::vector<fs::path> kept_paths(const TraceRequest& request) {
+  std::vector<fs::path> kept;
+  for (const fs::path& path : request.kept) {
+    std::error_code error;
+    const fs::path whole = fs::weakly_canonical(fs::absolute(path, error), error);
+    if (error || path.empty()) {
+      throw InputError("--keep needs a path that can be reached, not '{}'", path.string());
+    }
+    kept.push_back(whole.has_filename() ? whole : whole.parent_path());
+  }
+  return kept;
+}
+
 fs::path cache_for_command() {
   std::error_code error;
   const fs::path resolved = fs::weakly_canonical(cache_folder(), error);
@@ -119,8 +132,7 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
       "{} {} {}", request.is_brief ? "brief" : "",
       request.recipe.counts_work() ? "counts-work" : "", moves_loops ? "" : "every-turn");
   std::string& kept = process.environment["VRAMCAST_KEPT"];
-  for (const fs::path& path : request.kept)
-    kept += weakly_canonical(absolute(path)).string() + "\n";
+  for (const fs::path& path : kept_paths(request)) kept += path.string() + "\n";
   process.environment["VRAMCAST_LEANING"] = std::to_string(request.leaning);
   process.environment["VRAMCAST_VIRTUAL"] = request.is_virtual ? "1" : "0";
   process.environment.insert(request.settings.begin(), request.settings.end());

@@ -14,6 +14,9 @@ inline bool is_real_run(const TraceRequest& request) {
 std::filesystem::path cache_for_command();
 std::vector<std::filesystem::path> cached_by_command();
 
+// Those of --keep, absolute and with no link in them. Throws InputError for one out of reach.
+std::vector<std::filesystem::path> kept_paths(const TraceRequest& request);
+
 // The servers that the run's Pythons may be forked from, if any.
 std::optional<std::filesystem::path> servers_for(const TraceRequest& request);
 

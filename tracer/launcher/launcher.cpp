@@ -84,14 +84,7 @@ layer::Exceptions exceptions_for(const TraceRequest& request, const PendingTrace
     exceptions.ours.push_back(folder / "");
   }
   if (const auto servers = servers_for(request)) exceptions.ours.push_back(*servers / "");
-  for (const fs::path& path : request.kept) {
-    std::error_code error;
-    const fs::path whole = fs::weakly_canonical(fs::absolute(path, error), error);
-    if (error || path.empty()) {
-      throw InputError("--keep needs a path that can be reached, not '{}'", path.string());
-    }
-    exceptions.kept.push_back(whole.has_filename() ? whole : whole.parent_path());
-  }
+  for (const fs::path& path : kept_paths(request)) exceptions.kept.push_back(path);
   return exceptions;
 }
 

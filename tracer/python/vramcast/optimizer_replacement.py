@@ -79,7 +79,7 @@ class OptimizerReplacement(LoopChange):
         self._is_made = False
 
     def _is_trainers_choice(self, optimizer: Optimizer) -> bool:
-        """It was told to use 8 bits, and does so in its own way, unless it is given an optimizer."""
+        """It was told to use 8 bits, and does so in its own way, unless given an optimizer."""
         if "8bit-optimizer" not in notes.made or not parameters_of(optimizer):
             return False
         if type(getattr(optimizer, "optimizer", optimizer)).__module__.startswith("bitsandbytes"):

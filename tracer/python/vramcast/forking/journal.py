@@ -32,7 +32,7 @@ _SIFTED = {"tqdm.std": b"TQDM_", "fsspec.config": b"FSSPEC_"}
 # These ask for the current folder only to name a place for logs, or to complete paths that mean
 # nothing to the program. Without this, programs in different folders could share no server.
 _ASK_FOLDER_IDLY = re.compile(
-    r"torch\..*|multiprocessing\.process|transformers\.utils\.auto_docstring"
+    r"torch\..*|multiprocessing\.process|dill\.session|transformers\.utils\.auto_docstring"
 )
 
 
@@ -123,12 +123,15 @@ class Journal:
         self._random_states: dict[str, object] = {}
         self._paths: list[tuple[Import, bytes]] = []
         self._has_asked_device = False
+        self._base_steps = {-1}  # a program that could not share all of BASE has fewer
         self._first_step = 0  # of those since conclude()
 
-    def begin_step(self, step: int) -> None:
+    def begin_step(self, step: int, module: str = "") -> None:
         """Step -1 is Python's start."""
+        if any(one.module == module for one in BASE):
+            self._base_steps.add(step)
         self._holdings = limits.holdings()
-        self._before = _bindings_of(list(sys.modules)) if step >= len(BASE) else {}
+        self._before = {} if step in self._base_steps else _bindings_of(list(sys.modules))
         self._running = [self.start if step < 0 else Import("", step)]
         self._undo = contextlib.ExitStack()
         self._log, self._outputs = self._open_log(), [self._capture(1), self._capture(2)]
@@ -174,7 +177,7 @@ class Journal:
                 giver = self.imports.get(str(home_of(copy[key])))
                 if giver is not None and giver is not self.imports.get(name):
                     giver.attributes.append((namespace, key, copy.pop(key)))
-        later = [name for name, one in self.imports.items() if one.step >= len(BASE)]
+        later = [name for name, one in self.imports.items() if one.step not in self._base_steps]
         self.settings = _bindings_of([name for name in later if name[:6] != "torch."], self.copies)
         self._list_variables()
         self._first_step = max((one.step for one in self.imports.values()), default=-1) + 1

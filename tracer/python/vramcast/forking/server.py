@@ -98,7 +98,7 @@ class _Server:
         for step in map(Step._make, steps):
             messages.send(asker, len(self._steps))
             _restore_process_of(step)
-            self._journal.begin_step(len(self._steps))
+            self._journal.begin_step(len(self._steps), step.module)
             importlib.import_module(step.module)
             self._journal.end_step()
             self._steps.append(step)

@@ -6,7 +6,7 @@ import importlib.util
 import sys
 import types
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -135,19 +135,18 @@ def telling_trainer(name: str, arguments: Any, settings: Mapping[str, Any]) -> S
     return Switch(f"{purpose} `{_keywords(settings)}` in the {type(arguments).__name__}.{launch}")
 
 
-def _outermost_with(module: nn.Module, attribute: str) -> Iterator[Any]:
-    """Not those that only pass attributes on to a model within them."""
-    if hasattr(type(module), attribute):
-        yield module
-    else:
-        for child in module.children():
-            yield from _outermost_with(child, attribute)
+def _outermost(root: nn.Module, is_wanted: Callable[[nn.Module], bool]) -> list[Any]:
+    found: dict[str, nn.Module] = {}
+    for path, module in root.named_modules():
+        if is_wanted(module) and not path.startswith(tuple(found)):
+            found[path and path + "."] = module
+    return list(found.values())
 
 
 def transformers_models(root: nn.Module) -> list[Any]:
     """The outermost ones."""
-    has_any = "transformers.modeling_utils" in sys.modules
-    return list(_outermost_with(root, "get_output_embeddings")) if has_any else []
+    library = sys.modules.get("transformers.modeling_utils")
+    return _outermost(root, lambda one: isinstance(one, library.PreTrainedModel)) if library else []
 
 
 def has_logits(model: Any) -> bool:
@@ -163,7 +162,9 @@ def checkpointing_switches(root: nn.Module) -> list[tuple[Any, str]]:
     """The trained models that have one and have it off, each with its method."""
     found = []
     for method in _CHECKPOINTING:
-        for model in filter(_trains, _outermost_with(root, method)):
+        # By its class, since a wrapper passes attributes on to the model within it.
+        models = _outermost(root, lambda one, name=method: hasattr(type(one), name))  # type: ignore[misc]
+        for model in filter(_trains, models):
             flags = ("supports_gradient_checkpointing", "_supports_gradient_checkpointing")
             is_on = any(
                 vars(part).get(flag) is True
@@ -183,7 +184,7 @@ def on_first_call(root: nn.Module) -> None:
 def _of_model(model: Any) -> dict[str, Switch]:
     found = {}
     is_quantized = getattr(model, "hf_quantizer", None) is not None
-    is_fused = "liger" in getattr(model.forward, "__module__", "")
+    is_fused = "liger" in str(getattr(model.forward, "__module__", ""))
     if has_logits(model) and not is_fused:
         found["fused-loss"] = fusing_loss(f"apply_liger_kernel_to_{model.config.model_type}", {})
     if not is_quantized:

@@ -151,6 +151,8 @@ class Recorder(own_modes.OwnMode):
         finally:
             self.step = None
         step.saves = range(first_save, self.saves)
+        if facts.may_draw:  # as attention may
+            step.switches = switches.settled(step.switches)
         if isinstance(result, Tensor):
             step.results.append(self._add_result(result, facts))
         else:

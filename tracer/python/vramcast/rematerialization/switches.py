@@ -39,6 +39,7 @@ def _determinism() -> tuple[bool, bool]:
 
 
 _ALL: list[_Switch] = [
+    *_flags("sdp_priority_order"),  # first, for settled()
     (torch.is_grad_enabled, _C._set_grad_enabled),
     (torch.get_default_dtype, torch.set_default_dtype),
     (_determinism, lambda both: _C._set_deterministic_algorithms(both[0], warn_only=both[1])),
@@ -52,7 +53,7 @@ _ALL: list[_Switch] = [
     *_named("_get_mem_efficient_sdp_enabled", "_set_sdp_use_mem_efficient"),
     *_named("_get_cudnn_sdp_enabled", "_set_sdp_use_cudnn"),
     *_named("_get_math_sdp_enabled", "_set_sdp_use_math"),
-    *_flags("sdp_priority_order", "mkldnn_enabled"),
+    *_flags("mkldnn_enabled"),
     *_flags("cudnn_enabled", "cudnn_benchmark", "cudnn_deterministic"),
     *_precisions(),
 ]
@@ -62,6 +63,15 @@ _GETTERS = [get for get, _ in _ALL]
 def current() -> Switches:
     """How they stand."""
     return [get() for get in _GETTERS]
+
+
+def settled(before: Switches) -> Switches:
+    """What a call that has just returned really ran under.
+
+    On some cards, the first attention of a process reorders the kernels before it chooses one.
+    """
+    first = _GETTERS[0]()
+    return before if first == before[0] else [first, *before[1:]]
 
 
 def change(now: Switches, wanted: Switches) -> None:

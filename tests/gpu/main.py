@@ -1,0 +1,89 @@
+"""What tests/gpu/run does. Each row is written as it ends, and a second run makes only the rest."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from machine import Machine
+from parts import fine_tuning, libraries, limits, overhead, plans, steps, whole_runs
+
+# The most valuable first.
+PARTS = {
+    "limits": limits.cases,
+    "eager": steps.cases_of("eager", steps.EAGER),
+    "overhead": overhead.cases,
+    "compiled": steps.cases_of("compiled", steps.COMPILED),
+    "plans": plans.cases,
+    "benchmark": steps.cases_of("benchmark", steps.BENCHMARKED),
+    "libraries": libraries.cases,
+    "fine-tuning": fine_tuning.cases,
+    "whole-runs": whole_runs.cases,
+}
+
+
+def identify(machine):
+    """Also compiles the probe, before many programs wait for it."""
+    trace = machine.scratch / "first.vtrace"
+    machine.trace(trace, [], "-c", "import torch; torch.ones(1, device='cuda')")
+    first = machine.info(trace)
+    if first["virtual"]:
+        sys.exit("there is no GPU here that CUDA can use; `vramcast doctor` says more")
+    return {key: first[key] for key in ("gpu", "pytorch", "cuda", "cudnn")}
+
+
+def passes(path, case):
+    """A case that crashes leaves no row, so the next run tries it again."""
+    if not path.exists():
+        try:
+            path.write_text(json.dumps(case()) + "\n")
+        except Exception:
+            print(f"{path.stem}: CRASHED\n{traceback.format_exc(limit=0)}", flush=True)
+            return False
+    row = json.loads(path.read_text())
+    failures = "".join(f"\n  FAILED: {one}" for one in row["failures"])
+    print(f"{path.stem}: {row['summary']}{failures}", flush=True)
+    return not failures
+
+
+def run_part(machine, part, only):
+    start, folder = time.monotonic(), machine.results / part
+    folder.mkdir(exist_ok=True)
+    cases = {name: case for name, case in PARTS[part](machine).items() if only in name}
+    with ThreadPoolExecutor(max(os.cpu_count() * 3 // 4, 1)) as pool:
+        passed = list(pool.map(passes, (folder / f"{name}.json" for name in cases), cases.values()))
+    seconds = time.monotonic() - start
+    print(f"== {part}: {sum(passed)} of {len(passed)} passed, in {seconds:.0f} s", flush=True)
+    return all(passed)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="tests/gpu/run")
+    parser.add_argument("prefix", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("results", type=Path, nargs="?", default=Path("gpu-results"))
+    parser.add_argument("--parts", default=",".join(PARTS), help="default: %(default)s")
+    parser.add_argument("--only", default="", help="the cases whose names hold this")
+    parser.add_argument("--gpu", help="the virtual card, for a GPU that is not in the catalogue")
+    given = parser.parse_args()
+    parts = given.parts.split(",")
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"no part is named {unknown.pop()}")
+    given.results.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        machine = Machine(given.prefix, given.results.resolve(), Path(scratch))
+        found = identify(machine)
+        (given.results / "machine.json").write_text(json.dumps(found) + "\n")
+        print(found, flush=True)
+        machine.gpu = given.gpu or found["gpu"]
+        passed = [run_part(machine, part, given.only) for part in parts]
+    print(f"The traces and figures are in {given.results}")
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,39 @@
+"""Prints how far a plan moves a workload's gradients, beside how far a second run moves them."""
+
+import json
+
+import torch
+import workload_run
+
+import vramcast
+from turns import wait_for_the_gpu
+
+given = workload_run.parser().parse_args()
+plan, given.plan = given.plan, None
+workload, options = workload_run.build(given, given.bs)
+wait_for_the_gpu()
+torch.backends.cudnn.deterministic = True
+workload_run.trainer_of(given, workload, options)
+batch = [one.cuda() for one in workload.next_batch()]
+if batch[0].is_floating_point():
+    batch[0].normal_()
+
+
+def gradients():
+    torch.manual_seed(1)
+    workload.model.zero_grad()
+    with torch.autocast("cuda", torch.bfloat16, enabled=given.amp != "off"):
+        loss = workload.loss(workload.model, *batch)
+    loss.backward()
+    found = (one.grad for one in workload.model.parameters() if one.grad is not None)
+    return torch.cat([one.flatten().double() for one in found])
+
+
+def distance(other):
+    return ((other - first).norm() / first.norm()).item()
+
+
+first = gradients()
+again = distance(gradients())
+vramcast.apply(workload.model, plan)
+print(json.dumps({"again": again, "planned": distance(gradients())}))
