@@ -4,6 +4,7 @@ add_library(vramcast_engine STATIC
   doubts/card_doubts.cpp
   doubts/coverage_doubts.cpp
   doubts/library_doubts.cpp
+  doubts/order_doubt.cpp
   doubts/size_doubts.cpp
   engine.cpp
   further/further_runs.cpp

@@ -150,7 +150,7 @@ std::vector<Doubt> DoubtFinder::find(const Trial& trial, const ReplayResult& res
   about_training(sized, list);
   about_failures(list);
   add_library_doubts(trace_.libraries(), list);
-  coverage_.add(sized, peaks, list);
+  coverage_.add(trial, peaks, list);
   if (batch_mismatch_) {
     list.push_back({DoubtId::kBatchUnseen, *batch_mismatch_, ErrorBound::moves_nothing(),
                     /*is_warning=*/true});

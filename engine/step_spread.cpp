@@ -86,15 +86,19 @@ std::optional<double> StepSpread::unseen_excess(std::span<const Bytes> sizes) co
   return std::max(*in_training, *elsewhere);
 }
 
-pb::Coverage::Tail StepSpread::as_tail(std::span<const Bytes> sizes) const {
-  constexpr size_t kLargestKept = 8;
-  std::map<std::uint32_t, std::int64_t> by_step;
+std::map<std::uint32_t, Bytes> StepSpread::by_step(std::span<const Bytes> sizes) const {
+  std::map<std::uint32_t, Bytes> steps;
   for (const Pass& pass : passes_) {
     if (!pass.is_trained_on) continue;
-    by_step[pass.step] = std::max(by_step[pass.step], total_of(pass.saved, sizes).count());
+    steps[pass.step] = std::max(steps[pass.step], total_of(pass.saved, sizes));
   }
+  return steps;
+}
+
+pb::Coverage::Tail StepSpread::as_tail(std::span<const Bytes> sizes) const {
+  constexpr size_t kLargestKept = 8;
   std::vector<std::int64_t> steps;
-  for (const auto& [step, saved] : by_step) steps.push_back(saved);
+  for (const auto& [step, saved] : by_step(sizes)) steps.push_back(saved.count());
   std::ranges::sort(steps, std::greater());
   pb::Coverage::Tail tail;
   tail.set_seen(std::ssize(steps));

@@ -3,6 +3,7 @@
 // How much the steps of a trace differ, where its inputs do, and so how much larger one that was
 // not traced may be.
 
+#include <map>
 #include <optional>
 #include <span>
 
@@ -20,6 +21,9 @@ class StepSpread {
 
   // The steps, by what their largest pass saves. None is unseen.
   [[nodiscard]] pb::Coverage::Tail as_tail(std::span<const Bytes> sizes) const;
+
+  // What the largest pass that is trained on saves, by step.
+  [[nodiscard]] std::map<std::uint32_t, Bytes> by_step(std::span<const Bytes> sizes) const;
 
   // What no input's size changes: all that is still alive when the last step ends.
   [[nodiscard]] Bytes lasting(std::span<const Bytes> sizes) const;

@@ -57,6 +57,12 @@ ReplayResult Trial::run_with_workspaces(bool largest_first) const {
   return run(sizes, conditions(card(), timing_));
 }
 
+Bytes Trial::need_when_tight(const RequestSizes& sizes, Bytes least) const {
+  ReplayConditions tight = conditions({least, std::nullopt}, timing_);
+  tight.stretches = true;
+  return run(sizes, tight).fullest.taken;
+}
+
 Playback Trial::play() const {
   Playback playback = {.sizes = sized_.sizes.storages};
   const auto log_in = [&](Room room) {

@@ -31,6 +31,9 @@ class Trial {
   [[nodiscard]] ReplayResult run_in(std::span<const Room> by_device) const;
   // On the card, with each convolution trying its largest workspace first, or its smallest.
   [[nodiscard]] ReplayResult run_with_workspaces(bool largest_first) const;
+  // What the job takes with those sizes, in a room that starts as `least` and grows
+  // only when a flush is not enough. That is about the smallest in which it runs, in one replay.
+  [[nodiscard]] Bytes need_when_tight(const RequestSizes& sizes, Bytes least) const;
 
   // The run on the card, or with no limit if that fails.
   [[nodiscard]] Playback play() const;

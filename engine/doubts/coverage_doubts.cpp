@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "engine/doubts/order_doubt.h"
 #include "simulator/laws/activations.h"
 #include "simulator/rules.h"
 #include "simulator/step_growth.h"
@@ -38,8 +39,9 @@ double tail_excess(const pb::Coverage::Tail& tail) {
   return std::pow(1 + kOdds * share, index) - 1;
 }
 
-void CoverageDoubts::add(const SizedRequests& sized, const DevicePeaks& peaks,
+void CoverageDoubts::add(const Trial& trial, const DevicePeaks& peaks,
                          std::vector<Doubt>& list) const {
+  const SizedRequests& sized = trial.sized();
   const TraceSummary& summary = simulator_.summary();
   if (!coverage_.unseen().empty()) {
     const std::vector<std::string> unseen(coverage_.unseen().begin(), coverage_.unseen().end());
@@ -48,7 +50,8 @@ void CoverageDoubts::add(const SizedRequests& sized, const DevicePeaks& peaks,
   }
   for (const auto& doubt :
        {about_growth(sized), about_collector(sized, peaks), about_tails(sized, peaks),
-        about_later_inputs(sized, peaks), about_other_draws(sized)}) {
+        about_later_inputs(sized, peaks), about_other_draws(sized),
+ about_other_orders(simulator_, spread_, trial, peaks.allocated)}) {
     if (doubt) list.push_back(*doubt);
   }
   if (summary.repeated_passes > 0) {

@@ -12,7 +12,7 @@ class CoverageDoubts {
   explicit CoverageDoubts(Simulator& simulator)
       : simulator_(simulator), spread_(program_, simulator.inputs()) {}
 
-  void add(const SizedRequests& sized, const DevicePeaks& peaks, std::vector<Doubt>& list) const;
+  void add(const Trial& trial, const DevicePeaks& peaks, std::vector<Doubt>& list) const;
 
  private:
   [[nodiscard]] std::optional<Doubt> about_growth(const SizedRequests& sized) const;

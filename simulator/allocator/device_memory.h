@@ -50,6 +50,12 @@ class DeviceMemory {
     note_peaks();
   }
   void give_back(Bytes size) { reserved_ -= size; }
+  // Makes room for that much more to be taken. False if there was room already.
+  bool stretch_for(Bytes size) {
+    if (size <= free()) return false;
+    room_.available += size - free();
+    return true;
+  }
 
   // Taken, or given back, behind the allocator's back. False if it is not there to take.
   bool change_external(Bytes change) {

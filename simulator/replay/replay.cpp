@@ -43,7 +43,11 @@ class Replay {
       const Place place = places_[instruction.target];
       event_ = instruction.event;
       place.device->allocator.set_moment(event_);
-      const bool succeeded = execute(instruction, place);
+      bool succeeded = execute(instruction, place);
+      while (!succeeded && conditions_.stretches &&
+             place.device->allocator.device().stretch_for(last_asked_)) {
+        succeeded = execute(instruction, place);
+      }
       if (conditions_.log != nullptr) copy_logs(Bytes());
       if (succeeded || std::ranges::binary_search(lowered_.probing_requests, event_)) continue;
       const CachingAllocator& allocator = place.device->allocator;

@@ -91,6 +91,7 @@ struct ReplayConditions {
   bool refuses_as_recorded = false;
   ReplayLog* log = nullptr;
   std::span<const Room> rooms;  // by device, where they differ from `room`
+  bool stretches = false;       // a request that would fail makes the room just large enough
 };
 
 // Runs the program until it ends or a request fails. Each device has its own allocator, and that

@@ -385,11 +385,14 @@ def test_a_program_that_fails_for_the_steps_passed_over_is_run_without(script):
 
 
 def test_a_tail_that_was_not_seen_is_a_doubt_that_narrows(script):
+    """The lengths are log-normal and evenly drawn, so it does not matter where the looking ends."""
     source = """
+        import math, statistics
         class Drawn(Dataset):
             def __len__(self): return 3_000_000
             def __getitem__(self, index):
-                return torch.zeros(int(random.Random(index).lognormvariate(4, 0.5)) + 1)
+                share = (index + 1) * (5**0.5 - 1) / 2 % 1
+                return torch.zeros(int(math.exp(statistics.NormalDist(4, 0.5).inv_cdf(share))) + 1)
         for batch in DataLoader(Drawn(), 8, collate_fn=padded): train(batch.shape[1] * 256)
         """
 
@@ -420,3 +423,15 @@ def test_memory_that_waits_for_the_collector_is_a_doubt(script, collects, verdic
 def test_a_stated_number_of_steps_is_all_that_the_verdict_speaks_of(script):
     program = traced(script, LATE["equality"][1], "--steps", 5)
     assert "for the first 5 steps only" in run("simulate", program.trace).stdout
+
+
+@pytest.mark.parametrize(("sizes", "varies"), [("8, 5, 3, 7, 30", True), ("30, 30, 30, 7", False)])
+def test_steps_of_many_sizes_may_strand_more_in_another_order(script, sizes, varies):
+    source = f"""
+        for rows in [{sizes}] * 3:
+            kept = model(torch.empty(rows << 16, 64, device="cuda"))
+            kept.sum().backward()
+            optimizer.step()
+        """
+    result = simulate(traced(script, source, "--steps", "all").trace)
+    assert any(one["id"] == "fragmentation" for one in result["doubts"]) == varies

@@ -8,7 +8,6 @@ from machine import errors, failures, is_under_top_of_range, last_json, peaks, p
 from event_comparison import compare_events
 
 LLAMA = "hf:llama3.2-1b --dtype bf16 --seq 1024 --bs 2"
-# Each needs less than 24 GiB.
 EAGER = {
     "resnet50-fp16": "torchvision:resnet50 --amp fp16 --bs 256",
     "resnet50-off": "torchvision:resnet50 --bs 128",
