@@ -51,7 +51,7 @@ void CoverageDoubts::add(const Trial& trial, const DevicePeaks& peaks,
   for (const auto& doubt :
        {about_growth(sized), about_collector(sized, peaks), about_tails(sized, peaks),
         about_later_inputs(sized, peaks), about_other_draws(sized),
- about_other_orders(simulator_, spread_, trial, peaks.allocated)}) {
+        about_other_orders(simulator_, spread_, trial, peaks.allocated)}) {
     if (doubt) list.push_back(*doubt);
   }
   if (summary.repeated_passes > 0) {

@@ -37,7 +37,8 @@ std::vector<double> draw_factors(const StepSizes& steps, std::mt19937& random) {
   return factors;
 }
 
-void shrink_steps(Simulator& simulator, std::span<const double> factors, std::vector<Bytes>& sizes) {
+void shrink_steps(Simulator& simulator, std::span<const double> factors,
+                  std::vector<Bytes>& sizes) {
   const Program& program = simulator.program();
   const std::vector<bool>& activations = simulator.sizer().activations();
   for (size_t id = 1; id < program.allocations().size(); ++id) {

@@ -264,7 +264,17 @@ def test_a_shell_script_gets_the_pipes_variables_and_exit_code_of_a_fork(script,
         f"printf piped | RANK=3 {PYTHON} {program.path} >said; echo $? $(cat said)"
     )
     # No server can start in a folder that only the run has.
-    run("trace", "run", "-o", program.trace, "--", PYTHON, program.path, env=site.variables, expect=3)
+    run(
+        "trace",
+        "run",
+        "-o",
+        program.trace,
+        "--",
+        PYTHON,
+        program.path,
+        env=site.variables,
+        expect=3,
+    )
     command = ("trace", "run", "-o", program.trace, "--", "sh", "-c", line)
     code, _, said = run(*command, cwd=program.folder, env=site.variables).stdout.partition(" ")
     assert (code, json.loads(said)) == ("5", [True, "piped", "3", "hello"])
