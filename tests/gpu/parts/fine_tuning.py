@@ -6,7 +6,6 @@ import json
 
 from machine import PROGRAMS, ROOT, errors, failures, is_under_top_of_range, prediction
 
-
 TRAINER = ROOT / "tests/fine_tuning/programs/trainer.py"
 NF4 = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": "bfloat16"}
 CHECKPOINTING = {"gradient_checkpointing": True}

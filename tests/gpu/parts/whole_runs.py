@@ -38,7 +38,7 @@ class Room:
 
 
 def smallest_that_fits(machine, trace, whole):
-    """None if not even the whole card does. A neighbour takes the rest, so the card stays itself."""
+    """None if not even the whole card does. A neighbour takes the rest: the card stays itself."""
 
     def fits(room):
         return machine.simulate(trace, "--taken", f"{whole - room}B")["verdict"] == "fits"
