@@ -105,7 +105,7 @@ def unpad_input(states: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor, i
 def pad_input(tokens: Tensor, places: Tensor, batch: int, length: int) -> Tensor:
     """The reverse."""
     rows = tokens.new_zeros(batch * length, *tokens.shape[1:])
-    return rows.index_copy_(0, places, tokens).unflatten(0, (batch, length))
+    return rows.index_copy_(0, places, tokens).view(batch, length, *tokens.shape[1:])
 
 
 def _is_guarded(frame: FrameType, line: int) -> bool:
