@@ -2,7 +2,7 @@
 JOBS ?= $(shell nproc | awk '{print ($$1 > 8 ? 8 : $$1)}')
 BIN := .venv/bin
 
-.PHONY: setup bundle wheel demo test test-all unit-tests accuracy hardware fine-tuning fit verdicts what-ifs planners bench lint format clean
+.PHONY: setup bundle wheel demo test test-all unit-tests accuracy hardware fine-tuning clusters fit verdicts what-ifs planners bench lint format clean
 
 setup:
 	JOBS=$(JOBS) scripts/setup
@@ -46,10 +46,17 @@ fine-tuning: setup
 	rm -rf build/accuracy/traces
 	JOBS=$(JOBS) $(BIN)/python accuracy/fine_tuning.py
 
+clusters: setup
+	scripts/setup-clusters
+	cmake --build build --parallel $(JOBS) --target link_model
+	rm -rf build/accuracy/traces
+	JOBS=$(JOBS) $(BIN)/python accuracy/clusters.py
+
 fit: setup
-	cmake --build build --parallel $(JOBS) --target kernel_model
+	cmake --build build --parallel $(JOBS) --target kernel_model link_model
 	rm -rf build/accuracy/traces
 	JOBS=$(JOBS) $(BIN)/python accuracy/fit.py
+	$(BIN)/python accuracy/collectives.py
 	JOBS=$(JOBS) scripts/setup
 
 verdicts: setup

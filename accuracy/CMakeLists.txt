@@ -1,2 +1,5 @@
 add_library(kernel_model MODULE EXCLUDE_FROM_ALL kernel_model.cpp)
 target_link_libraries(kernel_model PRIVATE vramcast_simulator vramcast_importers)
+
+add_library(link_model MODULE EXCLUDE_FROM_ALL link_model.cpp)
+target_link_libraries(link_model PRIVATE vramcast_simulator)

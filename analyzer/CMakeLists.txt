@@ -15,6 +15,7 @@ add_library(vramcast_analyzer STATIC
   findings/long_lived.cpp
   findings/passes.cpp
   findings/saved_twice.cpp
+  findings/strays.cpp
   landmarks.cpp
   memory_history.cpp
   planning/call_hazards.cpp

@@ -40,6 +40,18 @@ Json devices_of(const Prediction& prediction) {
   return devices;
 }
 
+Json ranks_of(const Prediction& prediction) {
+  Json kinds = Json::array();
+  for (const RankVerdict& kind : prediction.ranks) {
+    kinds.push_back({{"ranks", kind.ranks},
+                     {"verdict", verdict_name(kind.verdict)},
+                     {"peak_allocated_bytes", kind.allocated.count()},
+                     {"peak_reserved_bytes", kind.reserved.count()},
+                     {"peak_device_bytes", kind.device.count()}});
+  }
+  return kinds;
+}
+
 Json streams_of(const Prediction& prediction) {
   if (!prediction.late) return {};
   return {{"early", with_peaks({{"succeeds", !prediction.oom}}, prediction, prediction.peaks)},
@@ -73,7 +85,7 @@ Json to_json(const StepTime& time) {
   return {{"compute_ms", time.compute * 1e3},   {"memory_ms", time.memory * 1e3},
           {"launches_ms", time.launches * 1e3}, {"communication_ms", time.communication * 1e3},
           {"host_ms", time.host * 1e3},         {"collectives_ms", time.collectives * 1e3},
-          {"input_copy_ms", time.input * 1e3}};
+          {"input_copy_ms", time.input * 1e3}, {"bubble_ms", time.bubble * 1e3}};
 }
 
 Json to_json(const SizeLimits& limits) {
@@ -115,6 +127,10 @@ Json answer_json(const Answer& answer, const TraceSummary& summary) {
   const Prediction& prediction = answer.prediction;
   const Scenario& scenario = prediction.scenario;
   const std::optional<StepTime>& time = prediction.time;
+  const auto rate_of = [&](double StepTime::*count) {
+    const std::optional<double> rate = time ? time->rate_of((*time).*count) : std::nullopt;
+    return rate ? Json(*rate) : Json();
+  };
 
   return {
       {"gpu", or_null(scenario.gpu->id)},
@@ -133,6 +149,9 @@ Json answer_json(const Answer& answer, const TraceSummary& summary) {
       {"peak_reserved_bytes", prediction.peaks.reserved.count()},
       {"peak_device_bytes", prediction.on_device(prediction.peaks).count()},
       {"devices", devices_of(prediction)},
+      {"world", prediction.world},
+      {"rank", prediction.rank},
+      {"ranks", ranks_of(prediction)},
       {"streams", streams_of(prediction)},
       {"worst_step", to_json(prediction.worst_step)},
       {"steps", summary.steps},
@@ -140,7 +159,9 @@ Json answer_json(const Answer& answer, const TraceSummary& summary) {
       {"coverage", coverage_json(summary)},
       {"step_ms", time ? Json(time->step * 1e3) : Json()},
       {"step_range_ms", time ? range_of(*time) : Json()},
-      {"samples_per_second", time && time->samples > 0 ? Json(time->samples / time->step) : Json()},
+      {"samples_per_second", rate_of(&StepTime::samples)},
+      {"tokens_per_second", rate_of(&StepTime::tokens)},
+      {"share_of_peak", rate_of(&StepTime::at_peak_rate)},
       {"bound", time ? Json(bound_name(time->bound)) : Json()},
       {"time", to_json(time)},
       {"max_batch", answer.limits ? Json(answer.limits->max_batch) : Json()},

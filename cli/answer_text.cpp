@@ -7,6 +7,7 @@
 #include "cli/terminal.h"
 #include "cli/time_text.h"
 #include "cli/trace_view.h"
+#include "proto/ranks.h"
 #include "proto/shown_recipe.h"
 
 namespace vramcast::cli {
@@ -70,6 +71,16 @@ void print_devices(const Prediction& prediction) {
   print_table(rows, "lrrr", "  ");
 }
 
+void print_ranks(const Prediction& prediction) {
+  std::vector<Row> rows = {{"", "verdict", "allocated", "reserved", "device"}};
+  for (const RankVerdict& kind : prediction.ranks) {
+    rows.push_back({ranks_text(kind.ranks), verdict_name(kind.verdict), to_string(kind.allocated),
+                    to_string(kind.reserved), to_string(kind.device)});
+  }
+  print_line(fmt::format("Each kind of rank; the figures above are rank {}'s", prediction.rank));
+  print_table(rows, "llrrr", "  ");
+}
+
 void print_streams(const Prediction& prediction) {
   const auto row = [&](const char* when, bool succeeds, const DevicePeaks& peaks) {
     return Row{when, to_string(peaks.reserved) + " reserved", succeeds ? "succeeds" : "runs out"};
@@ -131,6 +142,7 @@ void print_peaks(const Answer& answer) {
                            inputs_line(worst.shapes)));
   }
   if (prediction.devices.size() > 1) print_devices(prediction);
+  if (prediction.ranks.size() > 1) print_ranks(prediction);
   if (prediction.late) print_streams(prediction);
   if (prediction.holders) print_holders(*prediction.holders);
   if (answer.verified) {
@@ -219,6 +231,13 @@ void print_sweep(const std::vector<Answer>& list) {
     for (size_t i = 0; i < list.size(); ++i) rows[i + 1].push_back(cell(list[i].prediction));
     alignment += align;
   };
+  const auto has = [&](auto test) { return std::ranges::any_of(list, test, &Answer::prediction); };
+  if (has([&](const Prediction& one) { return one.world != list.front().prediction.world; })) {
+    add_column("world", 'r', [](const Prediction& one) { return std::to_string(one.world); });
+  }
+  if (has([](const Prediction& one) { return one.ranks.size() > 1; })) {
+    add_column("fullest rank", 'r', [](const Prediction& one) { return std::to_string(one.rank); });
+  }
   if (list.front().prediction.scenario.spill > Bytes()) {
     add_column("spilled", 'r', [](const Prediction& one) { return to_string(one.spilled); });
   }
@@ -311,6 +330,9 @@ void print_verdict(const Prediction& prediction) {
   print_line(fmt::format("{}: {}on {} ({}{}), margin {}, for {}", verdict_name(prediction.verdict),
                          batch, scenario.gpu->id.empty() ? "a card" : scenario.gpu->card.name,
                          to_string(scenario.capacity), taken, margin, prediction.covers));
+  if (prediction.ranks.size() > 1) {
+    print_line(fmt::format("  The fullest GPU is that of rank {}, of {}.", prediction.rank, prediction.world));
+  }
   if (prediction.spilled > Bytes() && !prediction.oom) {
     print_line(
         fmt::format("  It does not fit the card itself: {} spills to host memory, which is slow.",

@@ -43,6 +43,8 @@ class EventPrinter {
       case pb::Event::kExternal:
         return fmt::format("external {} device={}", event.external().bytes(),
                            event.external().device());
+      case pb::Event::kCommunicator:
+        return communicator(event.communicator());
       case pb::Event::kStreamUse:
         return fmt::format("stream-use {} stream={}", sizes_[event.stream_use().storage()],
                            event.stream_use().stream());
@@ -133,6 +135,13 @@ class EventPrinter {
     const std::string time =
         launched.has_nanoseconds() ? fmt::format(" ns={}", launched.nanoseconds()) : "";
     return fmt::format("kernel {}{}", entry(trace_.strings(), launched.name()), time);
+  }
+
+  static std::string communicator(const pb::Communicator& one) {
+    if (one.is_destroyed()) return fmt::format("communicator {} destroyed", one.id());
+    return fmt::format("communicator {} ranks={} stride={} ring={:d} tree={:d} peers={} device={}",
+                       one.id(), one.ranks(), one.stride(), one.has_ring(), one.has_tree(),
+                       one.peer_links(), one.device());
   }
 
   [[nodiscard]] std::string library_call(const pb::LibraryCall& call) const {

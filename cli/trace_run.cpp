@@ -10,6 +10,7 @@
 #include "job/values.h"
 #include "program/model_inputs.h"
 #include "program/stated_batch.h"
+#include "proto/ranks.h"
 #include "proto/shown_recipe.h"
 
 namespace vramcast::cli {
@@ -22,6 +23,7 @@ TraceRequest trace_request(const TraceRunFlags& flags) {
   TraceRequest request = request_for(job, flags.enforce);
   if (flags.host_memory) request.host_memory = parse_capacity(*flags.host_memory, "--host-memory");
   if (flags.output) request.output = *flags.output;
+  request.ranks.seeks_kinds = !flags.once;
   request.is_shareable = flags.shareable;
   request.kept.assign(flags.keep.begin(), flags.keep.end());
   request.allows_uploads = flags.allow_uploads;
@@ -68,6 +70,17 @@ void report_inputs(const pb::Trace& trace) {
   }
 }
 
+void report_ranks(const pb::Trace& trace) {
+  const pb::Ranks& ranks = trace.ranks();
+  if (!ranks.gap().empty()) say(ranks.gap());
+  if (ranks.run_size() < 2 || ranks.members().empty()) return;
+  say(fmt::format("ran {}, which are {}", ranks_text(ranks.run()),
+                  trace.other_ranks().empty()
+                      ? "alike"
+                      : fmt::format("of {} kinds; what follows is of rank {}, the fullest",
+                                    trace.other_ranks_size() + 1, ranks.own())));
+}
+
 // On standard error, so that standard output is the program's alone.
 void report(const TraceRequest& request, const TraceResult& result) {
   const pb::Outcome& outcome = result.trace->outcome();
@@ -84,6 +97,7 @@ void report(const TraceRequest& request, const TraceResult& result) {
   }
   for (const std::string& what : summary.stand_ins) say(what);
   report_guesses(summary);
+  report_ranks(*result.trace);
   if (!ran_to_its_end(outcome)) {
     say(fmt::format("the program {} after {}; {} holds what was recorded until then",
                     how_it_broke_off(outcome), counted(summary.steps, "step"),

@@ -5,6 +5,7 @@ add_library(vramcast_engine STATIC
   doubts/coverage_doubts.cpp
   doubts/library_doubts.cpp
   doubts/order_doubt.cpp
+  doubts/rank_doubts.cpp
   doubts/size_doubts.cpp
   engine.cpp
   further/further_runs.cpp
@@ -15,6 +16,10 @@ add_library(vramcast_engine STATIC
   hindrances.cpp
   import_doubts.cpp
   predictor.cpp
+  ranks/rank_group.cpp
+  ranks/rank_kinds.cpp
+  ranks/rank_runs.cpp
+  ranks/rank_verdicts.cpp
   runner.cpp
   shared_runs.cpp
   step_spread.cpp

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "engine/doubts/library_doubts.h"
+#include "engine/doubts/rank_doubts.h"
 #include "engine/doubts/size_doubts.h"
 #include "program/stated_batch.h"
 #include "simulator/laws/activations.h"
@@ -31,21 +32,6 @@ std::vector<StorageId> made_by_recurrent_layers(const Program& program,
     if (program.call(program.producer(storage)).is(Trait::kRecurrent)) storages.push_back(storage);
   }
   return storages;
-}
-
-// Ranks that meet only in collectives run one program. One that sends to a peer may not, as the
-// stages of a pipeline do not.
-Doubt about_ranks(const Program& program) {
-  if (program.has_operator(Trait::kWithPeer)) {
-    return {
-        DoubtId::kRanks,
-        "this is rank 0, which exchanges tensors with single peers, as a pipeline's stage does; "
-        "the others may need far more",
-        ErrorBound::unknown()};
-  }
-  return {DoubtId::kRanks,
-          "this is rank 0; the others are taken to hold the same data and need no more",
-          ErrorBound::moves_nothing()};
 }
 
 // A count of selected elements is guessed at its most, and indices are spread evenly. But an
@@ -159,7 +145,8 @@ std::vector<Doubt> DoubtFinder::find(const Trial& trial, const ReplayResult& res
   if (trace_.provenance().source() != pb::Provenance::TRACED) {
     imports_.add(scenario, result, trial.inherits(), list);
   } else {
-    about_device(sized, peaks, used, list);
+    add_rank_doubts(simulator_, trial, peaks, list);
+    about_device(sized, used, list);
   }
   for (const ChangeNote& note : changes_.notes) {
     Doubt& doubt = list.emplace_back(note.doubt);
@@ -314,8 +301,7 @@ Doubt DoubtFinder::with_other_guesses(Doubt doubt, const SizedRequests& sized) c
   return doubt;
 }
 
-void DoubtFinder::about_device(const SizedRequests& sized, const DevicePeaks& peaks, Bytes used,
-                               List& list) const {
+void DoubtFinder::about_device(const SizedRequests& sized, Bytes used, List& list) const {
   if (!trace_.provenance().device().is_virtual()) {
     if (summary_.unmodelled.empty()) return;
     list.push_back({DoubtId::kUnmodelled,
@@ -324,19 +310,7 @@ void DoubtFinder::about_device(const SizedRequests& sized, const DevicePeaks& pe
     return;
   }
   std::vector<std::string> approximated = summary_.approximated;
-  if (std::erase(approximated, "ncclCommInitRank") > 0) {
-    const auto [usual, largest] = nccl_buffers();
-    const std::int64_t communicators = peaks.external.count() / usual.count();
-    list.push_back(
-        {DoubtId::kNccl,
-         fmt::format("NCCL is allowed {} for each communicator, of which there {}, and can take {}",
-                     to_string(usual),
-                     communicators == 1 ? "is one" : fmt::format("are {}", communicators),
-                     to_string(largest)),
-         ErrorBound((largest - usual).times(static_cast<double>(communicators)),
-                    usual.times(static_cast<double>(communicators)))});
-  }
-  if (trace_.provenance().world() > 1) list.push_back(about_ranks(program_));
+  std::erase(approximated, kUnsizedCommunicator);
   if (!summary_.guesses.empty()) {
     list.push_back(with_other_guesses(about_guesses(program_, summary_, used), sized));
   }

@@ -32,8 +32,7 @@ class DoubtFinder {
   void about_training(const SizedRequests& sized, List& list) const;
   void about_failures(List& list) const;
   void about_allocator(const AllocatorPlan& plan, Bytes used, List& list) const;
-  void about_device(const SizedRequests& sized, const DevicePeaks& peaks, Bytes used,
-                    List& list) const;
+  void about_device(const SizedRequests& sized, Bytes used, List& list) const;
   [[nodiscard]] Doubt with_other_guesses(Doubt doubt, const SizedRequests& sized) const;
 
   Simulator& simulator_;

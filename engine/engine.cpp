@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.h"
 #include "engine/hindrances.h"
 #include "simulator/laws/activations.h"
 #include "simulator/step_growth.h"
@@ -20,7 +21,11 @@ struct Engine::Rewritten {
 Engine::Engine(LoadedTrace trace, std::shared_ptr<CudnnOracle> oracle)
     : trace_(std::move(trace)),
       oracle_(std::move(oracle)),
-      as_traced_(std::make_shared<Predictor>(*trace_, *oracle_)) {}
+      as_traced_(std::make_shared<Predictor>(*trace_, *oracle_)) {
+  for (const pb::Trace& other : trace_->other_ranks()) {
+    as_traced_->add_rank(other_ranks_.emplace_back(std::make_shared<Predictor>(other, *oracle_)));
+  }
+}
 
 LoadedCode Engine::loaded_code_for(const CudaChoice& choice) {
   if (!loaded_code_.contains(choice)) loaded_code_.emplace(choice, loaded_code(*trace_, choice));
@@ -37,7 +42,12 @@ Scenario Engine::scenario_of(const Job& job) {
                        .loaded = loaded_code_for({machine.cuda, machine.loads_eagerly}),
                        .has_display = machine.has_display,
                        .spill = machine.spill,
-                       .link = machine.link};
+                       .link = machine.link, .nodes = machine.nodes, .network = machine.network,
+ .is_as_traced = machine.gpu == nullptr};
+  const std::int64_t world = job.changes.world.value_or(std::max(traced().world(), 1));
+  if (machine.nodes > world) {
+    throw InputError("--nodes {} is more than the job's {}", *machine.nodes, counted(world, "rank"));
+  }
   if (machine.gpu != nullptr) {
     scenario.capacity = machine.gpu->capacity();
   } else {
@@ -56,8 +66,8 @@ Scenario Engine::scenario_of(const Job& job) {
   return scenario;
 }
 
-void Engine::rewrite(const Changes& changes, const Gpu& gpu, Rewritten& into) const {
-  const Simulator& recorded = as_traced_->simulator();
+bool Engine::rewrite(Predictor& rank, const Changes& changes, const Gpu& gpu, Rewritten& into) const {
+  const Simulator& recorded = rank.simulator();
   ChangedTrace changed;
   try {
     changed = apply_what_ifs(recorded.program(), changes, gpu);
@@ -66,7 +76,7 @@ void Engine::rewrite(const Changes& changes, const Gpu& gpu, Rewritten& into) co
                      why_not_rerun(traced(), summary(), changes, traced().batch())
                          .value_or(std::string(kRetraceRemedy)));
   }
-  if (!changed.trace && changed.notes.notes.empty()) return;
+  if (!changed.trace && changed.notes.notes.empty()) return false;
   if (const double gap = recorded.replay_gap(); changed.trace && gap != 0) {
     changed.notes.notes.push_back(
         {{DoubtId::kReplayGap, "as recorded, the replay misses PyTorch's own peak",
@@ -77,8 +87,35 @@ void Engine::rewrite(const Changes& changes, const Gpu& gpu, Rewritten& into) co
   changed.notes.may_leak =
       growth_per_step(recorded.program(), traced_sizes(recorded.program())) > Bytes();
   into.trace = std::move(changed.trace);
-  into.predictor.emplace(into.trace ? **into.trace : *trace_, *oracle_, changed.notes)
+  into.predictor.emplace(into.trace ? **into.trace : recorded.program().trace(), *oracle_, changed.notes)
       .stands_for(traced(), changes);
+  return true;
+}
+
+// What names modules or storages may be of the fullest rank alone, and then leaves another as it is.
+void Engine::rewrite_all(const Changes& changes, const Gpu& gpu, Rewritten& into) const {
+  bool is_changed = rewrite(*as_traced_, changes, gpu, into);
+  Changes named = changes;
+  named.early_frees.clear();
+  Changes unnamed = named;
+  unnamed.checkpoint.clear();
+  unnamed.freeze.clear();
+  unnamed.plan = {};
+  std::vector<std::shared_ptr<Predictor>> others = other_ranks_;
+  for (std::shared_ptr<Predictor>& other : others) {
+    const auto own = std::make_shared<Rewritten>();
+    try {
+      rewrite(*other, named, gpu, *own);
+    } catch (const InputError&) {
+      rewrite(*other, unnamed, gpu, *own);
+    }
+    if (!own->predictor) continue;
+    other = {own, &*own->predictor};
+    is_changed = true;
+  }
+  if (!is_changed) return;
+  if (!into.predictor) into.predictor.emplace(*trace_, *oracle_).stands_for(traced(), changes);
+  for (std::shared_ptr<Predictor>& other : others) into.predictor->add_rank(std::move(other));
 }
 
 std::shared_ptr<Predictor> Engine::predictor_for(const Changes& changes, const Gpu& gpu) {
@@ -95,7 +132,7 @@ std::shared_ptr<Predictor> Engine::predictor_for(const Changes& changes, const G
       shared_.push_back({changes, gpu.card.compute_capability, rewritten});
     }
   }
-  std::call_once(rewritten->made, [&] { rewrite(changes, gpu, *rewritten); });
+  std::call_once(rewritten->made, [&] { rewrite_all(changes, gpu, *rewritten); });
   return {rewritten, rewritten->predictor ? &*rewritten->predictor : as_traced_.get()};
 }
 

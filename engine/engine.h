@@ -50,12 +50,15 @@ class Engine {
     std::weak_ptr<Rewritten> rewritten;
   };
 
-  void rewrite(const Changes& changes, const Gpu& gpu, Rewritten& into) const;
+  // False if the changes leave that rank as it is.
+  bool rewrite(Predictor& rank, const Changes& changes, const Gpu& gpu, Rewritten& into) const;
+  void rewrite_all(const Changes& changes, const Gpu& gpu, Rewritten& into) const;
   LoadedCode loaded_code_for(const CudaChoice& choice);
 
   LoadedTrace trace_;
   std::shared_ptr<CudnnOracle> oracle_;
   std::shared_ptr<Predictor> as_traced_;
+  std::vector<std::shared_ptr<Predictor>> other_ranks_;
   std::mutex mutex_;  // of the rest
   std::optional<Gpu> traced_gpu_;
   std::map<CudaChoice, LoadedCode> loaded_code_;

@@ -16,6 +16,10 @@ std::optional<std::string> why_not_made(const pb::Provenance& traced, const Trac
   if (changes.parallel && traced.recipe().workload().empty() && !can_spread) {
     unmade.emplace_back("--parallel");
   }
+  if (changes.world && !changes.parallel && traced.recipe().workload().empty() &&
+      traced.world() == 0) {
+    unmade.emplace_back("--world");
+  }
   if (!unmade.empty()) {
     return joined(unmade, " and ") +
            " cannot be made for real in a command; edit the program, and trace it again";

@@ -40,6 +40,13 @@ struct Placements {
   std::int64_t allocations = 0, same_address = 0;
 };
 
+// Of one kind of rank.
+struct RankVerdict {
+  std::vector<std::int32_t> ranks;
+  Verdict verdict;
+  Bytes allocated, reserved, device;
+};
+
 struct Prediction {
   Scenario scenario;
   Verdict verdict = Verdict::kOom;
@@ -50,6 +57,9 @@ struct Prediction {
   // of the fullest.
   DevicePeaks peaks;
   std::vector<DevicePeaks> devices;
+  std::int64_t world = 1;
+  std::int32_t rank = 0;  // whose figures these are: the fullest
+  std::vector<RankVerdict> ranks;
   WorstStep worst_step;
   Bytes device_low;
   std::optional<Bytes> device_high;
@@ -68,7 +78,7 @@ struct Prediction {
   std::optional<std::vector<Holder>> holders;  // at the peak
 
   [[nodiscard]] Bytes on_device(const DevicePeaks& some) const {
-    return some.taken + scenario.context();
+    return some.taken + scenario.context() + (some.device == 0 ? scenario.outside : Bytes());
   }
 };
 

@@ -3,7 +3,7 @@
 #include "base/limits.h"
 #include "base/search.h"
 #include "engine/hindrances.h"
-#include "engine/verdict.h"
+#include "engine/ranks/rank_verdicts.h"
 
 namespace vramcast {
 
@@ -11,11 +11,19 @@ Predictor::Predictor(const pb::Trace& trace, CudnnOracle& oracle, ChangeNotes no
     : simulator_(trace, oracle, std::move(notes)) {}
 
 Prediction Predictor::predict(const Scenario& scenario) {
+  std::vector<KindPrediction> kinds = {{&simulator_.program().trace(), predict_own_rank(scenario)}};
+  for (const auto& other : others_) {
+    kinds.push_back({&other->simulator_.program().trace(), other->predict_own_rank(scenario)});
+  }
+  return of_whole_job(std::move(kinds));
+}
+
+Prediction Predictor::predict_own_rank(const Scenario& scenario) {
   const Trial trial(simulator_, scenario);
   Prediction prediction = Verdicts(simulator_, finder_, trial).predict();
   const double spilled = static_cast<double>(prediction.spilled.count()) /
                          static_cast<double>(prediction.peaks.taken.count() + 1);
-  const TimedStep timed = simulator_.time_step(scenario, std::min(spilled, 1.0));
+  const TimedStep timed = simulator_.time_step(scenario, trial.sized(), std::min(spilled, 1.0));
   prediction.time = timed.time;
   prediction.doubts.insert(prediction.doubts.end(), timed.doubts.begin(), timed.doubts.end());
   if (const auto hindrance =
@@ -26,17 +34,24 @@ Prediction Predictor::predict(const Scenario& scenario) {
 }
 
 bool Predictor::surely_fits(const Scenario& scenario) {
-  return Verdicts(simulator_, finder_, Trial(simulator_, scenario)).surely_fits();
+  return holds_on_every_rank(scenario, Effort::kAskCudnn, &Verdicts::surely_fits);
+}
+
+bool Predictor::holds_on_every_rank(const Scenario& scenario, Effort effort, Test test) {
+  return (Verdicts(simulator_, finder_, Trial(simulator_, scenario, effort)).*test)() &&
+         std::ranges::all_of(others_, [&](const auto& other) {
+           return other->holds_on_every_rank(scenario, effort, test);
+         });
 }
 
 // Estimated workspaces find the neighbourhood, so that cuDNN is asked about few sizes.
 std::pair<std::int64_t, std::int64_t> Predictor::limits(
     const Scenario& scenario, std::int64_t traced, const std::function<void(std::int64_t)>& set) {
-  const auto largest = [&](std::int64_t start, std::int64_t limit, bool (Verdicts::*test)() const) {
+  const auto largest = [&](std::int64_t start, std::int64_t limit, Test test) {
     for (const Effort effort : {Effort::kEstimate, Effort::kAskCudnn}) {
       start = largest_near(start, limit, [&](std::int64_t value) {
         set(value);
-        return (Verdicts(simulator_, finder_, Trial(simulator_, scenario, effort)).*test)();
+        return holds_on_every_rank(scenario, effort, test);
       });
     }
     return start;

@@ -8,10 +8,12 @@
 #include "base/installation.h"
 #include "base/text.h"
 #include "engine/further/further_runs.h"
+#include "engine/ranks/rank_runs.h"
+#include "job/layout.h"
 #include "job/recipe.h"
+#include "proto/ranks.h"
 #include "proto/shown_recipe.h"
 #include "proto/trace_summary.h"
-#include "proto/trace_writer.h"
 #include "simulator/replay/allocator_plan.h"
 #include "tracer/launcher/environment.h"
 #include "tracer/launcher/shareable.h"
@@ -28,13 +30,15 @@ bool is_library_setting(const std::string& name) {
 
 bool asks_for_virtual_device(const Job& job) {
   return job.machine.capacity || job.machine.taken || job.changes.world || job.recipe.devices ||
-         job.recipe.computes;
+         job.recipe.computes || job.recipe.rank || job.machine.nodes || job.changes.tensor_parts ||
+ job.changes.stages || job.changes.expert_load;
 }
 
 }  // namespace
 
 TraceRequest request_for(const Job& job, bool enforced) {
-  TraceRequest request = {.recipe = stored_recipe(job), .batch = job.sizes.batch.value_or(0)};
+  TraceRequest request = {.recipe = stored_recipe(job)};
+  request.batch = first_batch(job, request.recipe);
   const Machine& machine = job.machine;
   const std::optional<std::string> usual = environment_variable("VRAMCAST_GPU");
   if (machine.gpu == nullptr && !usual && !enforced && !asks_for_virtual_device(job)) {
@@ -60,24 +64,20 @@ TraceRequest request_for(const Job& job, bool enforced) {
   return request;
 }
 
-TraceResult run_first(const TraceRequest& request) { return run_traced(request); }
+TraceResult run_first(const TraceRequest& request) { return run_ranks(request); }
 
 TraceResult run_and_measure(TraceRequest request,
                             const std::function<void(const TraceResult&)>& on_first) {
   std::optional<ForkServers> servers;
   if (foresees_further_runs(request)) request.servers = servers.emplace().folder();
   const auto start = std::chrono::steady_clock::now();
-  TraceResult result = run_traced(request);
+  TraceResult result = run_ranks(request);
   const bool is_slow = std::chrono::steady_clock::now() - start > std::chrono::minutes(3);
   on_first(result);
+  if (result.was_interrupted) return result;
   TraceDraft draft = std::move(result.trace).release();
   add_further_runs(request, {.is_slow = is_slow}, usual_budget(), *draft);
-  if (draft->further_runs().ByteSizeLong() > 0) {
-    if (request.is_shareable) make_shareable(*draft);
-    OutputFile output(request.output, kTraceOutput);
-    write_trace(output.partial(), *draft);
-    std::filesystem::rename(output.partial(), std::filesystem::weakly_canonical(request.output));
-  }
+  if (draft->further_runs().ByteSizeLong() > 0) replace_output(request, *draft);
   result.trace = LoadedTrace(std::move(draft), request.output);
   return result;
 }
@@ -92,8 +92,15 @@ void require_program(const pb::Provenance& traced, std::string_view flag) {
 }
 
 Rerun::Rerun(const pb::Trace& first, const Job& job, SharedRuns& runs)
-    : program_(first.provenance()), other_guesses_(first.further_runs().guesses()), runs_(runs) {
+    : program_(first.provenance()), measured_(first.further_runs()), runs_(runs) {
+  // On real GPUs, its launcher said how many ranks there are.
+  if (!program_.device().is_virtual() && program_.world() > 1) {
+    program_.mutable_recipe()->set_world(program_.world());
+  }
   add_to_recipe(job, *program_.mutable_recipe());
+  if (job.changes.world) return;
+  ranks_ = ranks_as_in(first);
+  strays_ = first.ranks().strays();
 }
 
 void Rerun::stop_after(int steps) {
@@ -114,6 +121,8 @@ TraceRequest Rerun::request(const Scenario& scenario, bool enforced) const {
                           .card = virtual_card(*scenario.gpu, scenario.capacity + scenario.spill,
                                                scenario.taken + scenario.loaded.bytes, enforced),
                           .settings = settings_of(program_)};
+  request.ranks = ranks_;
+  request.ranks.strays = Bytes(strays_.bytes()) + scenario.context().times(strays_.processes());
   std::erase_if(request.settings, [](const auto& one) { return !is_library_setting(one.first); });
   // Both names are set, since either may be in our own environment.
   const std::string settings =
@@ -152,9 +161,15 @@ LoadedTrace Rerun::run(const Scenario& scenario, bool enforced) const {
 LoadedTrace Rerun::retrace(const Scenario& scenario) const {
   LoadedTrace made = run(scenario, false);
   const auto moves = [](const auto& one) { return one.activations() != 1 || one.more_bytes() > 0; };
-  if (std::ranges::none_of(other_guesses_, moves)) return made;
+  if (std::ranges::none_of(measured_.guesses(), moves) && !measured_.has_busy_experts()) return made;
   TraceDraft draft = std::move(made).release();
-  *draft->mutable_further_runs()->mutable_guesses() = other_guesses_;
+  for (pb::Trace* kind : kinds_of_rank(*draft)) {
+    *kind->mutable_further_runs()->mutable_guesses() = measured_.guesses();
+    if (!measured_.has_busy_experts()) continue;
+    // Its share of the activations holds at another size too, and its bytes do not.
+    kind->mutable_further_runs()->mutable_busy_experts()->set_activations(
+        measured_.busy_experts().activations());
+  }
   return {std::move(draft), "the new trace"};
 }
 
@@ -164,6 +179,9 @@ Verified Rerun::verify(const Scenario& scenario) const {
   if (const TraceSummary summary = summarize(*trace);
       ran_to_its_end(outcome) && !summary.idle_optimizers.empty()) {
     throw ProgramRefusal("in the new run, {}", idle_optimizers_text(summary));
+  }
+  if (ran_to_its_end(outcome) && trace->ranks().stages() > 0 && !trace->ranks().gap().empty()) {
+    throw ProgramRefusal("in the new run, {}", trace->ranks().gap());
   }
   const std::string settings = traced_allocator_settings(trace->provenance());
   const bool overrode = scenario.allocator_settings && settings != *scenario.allocator_settings;

@@ -3,8 +3,6 @@
 // Every start of a traced program: a job's first run, and the runs of a trace's recipe that
 // --verify and --retrace ask for.
 
-#include <stdexcept>
-
 #include "engine/shared_runs.h"
 #include "job/job.h"
 #include "simulator/scenario.h"
@@ -16,22 +14,13 @@ namespace vramcast {
 // name. It starts nothing, and throws InputError.
 TraceRequest request_for(const Job& job, bool enforced);
 
-// As run_traced().
+// As run_ranks().
 TraceResult run_first(const TraceRequest& request);
 
 // The same, and then the further runs, whose measurements go into the file. `on_first` is told of
 // the first run as soon as that has ended.
 TraceResult run_and_measure(TraceRequest request,
                             const std::function<void(const TraceResult&)>& on_first);
-
-// The program failed for some reason other than memory. Exit code 3.
-struct RerunFailed : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-struct RerunInterrupted : RerunFailed {
-  RerunInterrupted() : RerunFailed("the runs were interrupted") {}
-};
 
 // What PyTorch itself counted in a run on a virtual card that could run out.
 struct Verified {
@@ -66,7 +55,9 @@ class Rerun {
 
   pb::Provenance program_;
   // What the first trace's runs with other guesses showed, which holds for a new trace too.
-  google::protobuf::RepeatedPtrField<pb::FurtherRuns::Variant> other_guesses_;
+  pb::FurtherRuns measured_;
+  RanksWanted ranks_;
+  pb::Ranks::Strays strays_;
   SharedRuns& runs_;
 };
 

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "engine/ranks/rank_runs.h"
 #include "job/recipe.h"
 #include "proto/shown_recipe.h"
 #include "proto/trace_summary.h"
@@ -53,7 +54,7 @@ bool is_same_run(const TraceRequest& one, const TraceRequest& other) {
   return bytes_of(one.recipe) == bytes_of(other.recipe) && one.batch == other.batch &&
          one.gpu_id == other.gpu_id && encode_card(one.card) == encode_card(other.card) &&
          one.settings == other.settings && one.is_further == other.is_further &&
-         one.is_brief == other.is_brief && one.leaning == other.leaning;
+         one.is_brief == other.is_brief && one.leaning == other.leaning && one.ranks == other.ranks;
 }
 
 }  // namespace
@@ -89,7 +90,9 @@ SharedRuns::Run SharedRuns::start(size_t number, std::optional<Bytes> host_memor
   request.has_own_log = true;
   request.host_memory = host_memory;
   request.servers = servers_folder_;
-  LoadedTrace trace = run_traced(request).trace;
+  TraceResult result = run_ranks(request);
+  LoadedTrace trace = std::move(result.trace);
+  if (result.was_interrupted) throw RerunInterrupted();
   if (is_conclusive(request, trace->outcome()) ||
       (expects_failures_ && trace->outcome().ending() == pb::Outcome::FAILED)) {
     rename(request.output, file_of(number, "vtrace"));
@@ -97,6 +100,13 @@ SharedRuns::Run SharedRuns::start(size_t number, std::optional<Bytes> host_memor
     remove(request.output);
   }
   return {std::move(trace), file_of(number, "log")};
+}
+
+bool SharedRuns::has_failed(const TraceRequest& request) const {
+  const auto known = std::ranges::find_if(
+      requests_, [&](const TraceRequest& one) { return is_same_run(one, request); });
+  return known != requests_.end() &&
+         !exists(file_of(static_cast<size_t>(known - requests_.begin()), "vtrace"));
 }
 
 SharedRuns::Run SharedRuns::run(const TraceRequest& request) {
@@ -115,16 +125,16 @@ bool SharedRuns::run_ahead(std::span<const TraceRequest> requests, const WorkerB
   if (at_once < 2) return true;
 
   const Bytes share(budget.host_memory.count() / static_cast<std::int64_t>(at_once));
-  bool has_failed = false;  // as a worker finds it when it is forked; the rest would fail too
+  bool is_failing = false;  // as a worker finds it when it is forked; the rest would fail too
   const auto work = [&](size_t i, const std::filesystem::path&) {
     try {
-      if (!has_failed) std::ignore = start(numbers[i], share);
+      if (!is_failing) std::ignore = start(numbers[i], share);
     } catch (const std::exception&) {
       // It is thrown again when the run is asked for.
     }
   };
   const auto finish = [&](size_t i, const std::filesystem::path&, const WorkerEnd&) {
-    has_failed |= !exists(file_of(numbers[i], "vtrace"));
+    is_failing |= !exists(file_of(numbers[i], "vtrace"));
   };
   const std::vector<Bytes> reservations(numbers.size(), share);
   return run_workers({reservations, work, finish}, budget) == 0;

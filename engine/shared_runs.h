@@ -14,6 +14,7 @@
 
 #include <functional>
 #include <span>
+#include <stdexcept>
 #include <vector>
 
 #include "engine/workers.h"
@@ -25,6 +26,15 @@ namespace vramcast {
 
 // Tells the user something, at once.
 using Say = std::function<void(std::string_view)>;
+
+// The program failed for some reason other than memory. Exit code 3.
+struct RerunFailed : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct RerunInterrupted : RerunFailed {
+  RerunInterrupted() : RerunFailed("the runs were interrupted") {}
+};
 
 // Whether the program got as far as the request let it.
 bool is_conclusive(const TraceRequest& request, const pb::Outcome& outcome);
@@ -45,8 +55,11 @@ class SharedRuns {
   SharedRuns(Say say, std::optional<std::filesystem::path> servers)
       : say_(std::move(say)), servers_folder_(std::move(servers)) {}
 
-  // Throws as run_traced() does.
+  // Throws as run_ranks() does, and RerunInterrupted.
   Run run(const TraceRequest& request);
+
+  // Whether it has been asked for, and left no trace.
+  [[nodiscard]] bool has_failed(const TraceRequest& request) const;
 
   // False if we were interrupted.
   [[nodiscard]] bool run_ahead(std::span<const TraceRequest> requests, const WorkerBudget& budget);

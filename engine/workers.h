@@ -30,6 +30,7 @@ struct WorkerTasks {
   std::function<void(size_t, const std::filesystem::path&)> work;
   // In ours.
   std::function<void(size_t, const std::filesystem::path&, const WorkerEnd&)> finish;
+  bool stops_when_asked = false;  // they are a part of a run, which SIGUSR1 ends
 };
 
 inline constexpr const char* kWorkerLog = "log";

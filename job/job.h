@@ -35,6 +35,7 @@ struct Recipe {
   std::optional<std::int64_t> devices;
   std::optional<std::uint32_t> seed;
   bool computes = false;
+  std::optional<std::int64_t> rank;
 
   bool operator==(const Recipe&) const = default;
 };
@@ -43,6 +44,7 @@ struct Sizes {
   std::optional<std::int64_t> batch;
   std::optional<std::int64_t> image, sequence;  // of a built-in workload
   std::map<std::string, std::string> by_name;
+  std::optional<std::int64_t> global_batch;  // for a first run, in place of `batch`
 
   bool operator==(const Sizes&) const = default;
 };
@@ -57,6 +59,8 @@ struct Machine {
   bool has_display = false;
   Bytes spill;                 // host memory that the driver lends once the card is full
   std::optional<double> link;  // bytes a second between GPUs
+  std::optional<std::int64_t> nodes;
+  std::optional<double> network;  // the same, of each machine
 
   bool operator==(const Machine&) const = default;
 };

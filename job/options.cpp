@@ -40,8 +40,22 @@ Codec<std::string> allocator_settings() {
 }
 
 Codec<double> rate() {
-  return {"RATE", "str", [](Text text, Name) { return parse_link(text); },
+  return {"RATE", "str", parse_rate,
           [](double speed) { return fmt::format("{:.6f}MB/s", speed / 1e6); }};
+}
+
+Codec<double> multiple() {
+  return {"TIMES", "float",
+          [](Text text, Name flag) { return parse_multiple(text, flag, kLargestWorld); },
+          [](double times) { return fmt::format("{}", times); }};
+}
+
+Codec<std::int64_t> rank() {
+  Codec<std::int64_t> codec = count("N", kLargestWorld - 1);
+  codec.parse = [from_one = codec.parse](Text text, Name flag) {
+    return trimmed(text) == "0" ? 0 : from_one(text, flag + ", unless it is 0,");
+  };
+  return codec;
 }
 
 Codec<OptimizerChoice> optimizer() {
@@ -188,6 +202,14 @@ std::vector<JobOption> all_options() {
        .field = value(&Machine::link, rate()),
        .places = kOfQuestion,
        .help = "Between GPUs, each way, such as 25GB/s or 100Gbit/s (default: the card's own)"},
+      {.name = "nodes",
+       .field = value(&Machine::nodes, count("N", kLargestWorld)),
+       .places = kOfBoth,
+       .help = "How many machines the ranks are on (default: as traced, or one for each 8)"},
+      {.name = "network",
+       .field = value(&Machine::network, rate()),
+       .places = kOfBoth,
+       .help = "Each machine's link to the others, such as 3200Gbit/s (default: the card's usual)"},
 
       {.name = "amp",
        .field = value(&Changes::amp, one_of<Precision>({{"fp16", Precision::kFp16},
@@ -246,7 +268,23 @@ std::vector<JobOption> all_options() {
       {.name = "world",
        .field = value(&Changes::world, count("N", kLargestWorld)),
        .places = kEverywhere,
-       .help = "The number of GPUs; of several processes, this is rank 0"},
+       .help = "The number of GPUs",
+       .swept = number_items},
+      {.name = "tp",
+       .field = value(&Switches::tensor_parts, count("N", kLargestWorld)),
+       .places = kOfSwitch | kInSuite,
+       .help = "Split each layer of an hf: workload over this many GPUs",
+       .made_by = MadeBy::kWorkload},
+      {.name = "pp",
+       .field = value(&Switches::stages, count("N", kLargestWorld)),
+       .places = kOfSwitch | kInSuite,
+       .help = "Make an hf: workload a pipeline of this many stages",
+       .made_by = MadeBy::kWorkload},
+      {.name = "expert-load",
+       .field = value(&Switches::expert_load, multiple()),
+       .places = kOfSwitch | kInSuite,
+       .help = "The tokens that the busiest rank's experts get, as a multiple of the mean",
+       .made_by = MadeBy::kTracer},
 
       {.name = "fused-loss",
        .field = on_or_off(&Switches::fuses_loss),
@@ -292,6 +330,10 @@ std::vector<JobOption> all_options() {
        .help = "The batch size (default: the traced one)",
        .help_in_run = "The batch size. It replaces {bs} in a command",
        .swept = number_items},
+      {.name = "global-batch",
+       .field = value(&Sizes::global_batch, count("N", kLargestBatch)),
+       .places = kOfRun,
+       .help = "In place of --bs, where {bs} is the batch of all ranks together"},
       {.name = "size",
        .field = value(&Sizes::image, count("PIXELS", kLargestImage)),
        .places = kOfRun,
@@ -321,6 +363,10 @@ std::vector<JobOption> all_options() {
        .field = value(&Recipe::devices, count("N", kMostDevices)),
        .places = kOfRun,
        .help = "Present this many cards, as for DataParallel"},
+      {.name = "rank",
+       .field = value(&Recipe::rank, rank()),
+       .places = kOfRun,
+       .help = "Trace this rank alone (default: one of every kind)"},
       {.name = "compute",
        .field = on_or_off(&Recipe::computes),
        .places = kOfRun,

@@ -9,6 +9,7 @@
 #include "base/installation.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "job/layout.h"
 #include "job/options.h"
 #include "proto/shown_recipe.h"
 #include "simulator/catalogue/card.h"
@@ -165,6 +166,8 @@ pb::Recipe stored_recipe(const Job& job) {
   if (own.devices) recipe.set_devices(static_cast<std::int32_t>(*own.devices));
   recipe.set_compute(own.computes);
   if (own.seed) recipe.set_seed(*own.seed);
+  if (own.rank) recipe.set_rank(static_cast<std::int32_t>(*own.rank));
+  recipe.set_is_batch_global(job.sizes.global_batch && own.workload.empty());
   check_recipe(recipe);
   return recipe;
 }
@@ -179,12 +182,24 @@ void add_to_recipe(const Job& job, pb::Recipe& recipe) {
     kept = adds ? fmt::format("{},{}", kept, *text) : *text;
   }
   for (const auto& [name, value] : job.sizes.by_name) set_scale(recipe, name, value);
-  if (!job.changes.world) return;
+  if (job.machine.nodes) recipe.set_nodes(static_cast<std::int32_t>(*job.machine.nodes));
+  if (job.machine.network) recipe.set_network(*job.machine.network);
+  if (!job.changes.world) {
+    const std::int64_t least = std::min(Layout(recipe).ranks_of_replica(), kLargestWorld);
+    if (recipe.world() == 0 && least > 1) recipe.set_world(static_cast<std::int32_t>(least));
+    return;
+  }
+  // It keeps its strategy, and has machines of the size that it had.
+  const bool is_resized = recipe.world() > 0 && !job.changes.parallel;
+  if (is_resized && recipe.nodes() > 0 && !job.machine.nodes) {
+    const std::int64_t ranks = *job.changes.world * recipe.nodes();
+    recipe.set_nodes(static_cast<std::int32_t>((ranks + recipe.world() - 1) / recipe.world()));
+  }
   const bool is_one_process = job.changes.parallel == Parallelism::kDataParallel;
   const auto count = static_cast<std::int32_t>(*job.changes.world);
   recipe.set_world(is_one_process ? 0 : count);
   recipe.set_devices(is_one_process ? count : 0);
-  if (!job.changes.parallel) options.erase("parallel");
+  if (!job.changes.parallel && !is_resized) options.erase("parallel");
 }
 
 Changes traced_change(const pb::Recipe& recipe, const std::string& option) {
@@ -203,8 +218,6 @@ std::vector<std::string> flags_beyond(const pb::Recipe& recipe, const Changes& c
       flags.push_back(option.flag());
     }
   }
-  if (recipe.workload().empty() && changes.world && !changes.parallel)
-    flags.emplace_back("--world");
   return flags;
 }
 
@@ -236,6 +249,7 @@ void check_recipe(const pb::Recipe& recipe) {
     throw InputError("--parallel needs the number of GPUs; add --world N");
   }
   check_switches(named_options_of(recipe).changes, recipe);
+  check_layout(recipe);
   if (!recipe.workload().empty() && recipe.steps() <= 0) {
     throw InputError("a built-in workload has no end of its own; give --steps a number");
   }
@@ -256,7 +270,8 @@ std::map<std::string, std::string> named_sizes(const pb::Recipe& recipe) {
 int devices_of(const pb::Recipe& recipe) {
   if (recipe.devices() > 0) return recipe.devices();
   constexpr int kUsualNode = 8;
-  int devices = std::clamp(recipe.world(), 1, kUsualNode);
+  int devices = recipe.nodes() > 0 ? std::clamp(recipe.world() / recipe.nodes(), 1, kMostDevices)
+ : std::clamp(recipe.world(), 1, kUsualNode);
   while (recipe.world() % devices != 0) --devices;
   return devices;
 }

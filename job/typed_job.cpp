@@ -1,5 +1,7 @@
 #include "job/typed_job.h"
 
+#include <algorithm>
+
 #include "base/input_error.h"
 #include "base/limits.h"
 #include "job/plan_file.h"
@@ -11,12 +13,24 @@ namespace {
 void check_together(const Job& job) {
   const Changes& changes = job.changes;
   if (!changes.plan.model.empty() && !changes.checkpoint.empty()) refuse_plan_among_others();
+  if (job.sizes.batch && job.sizes.global_batch) {
+    throw InputError("give --bs or --global-batch, not both");
+  }
   if (changes.parallel && !changes.world && !job.recipe.devices) {
     throw InputError("--parallel needs the number of GPUs; add --world N");
   }
   if (changes.parallel == Parallelism::kDataParallel) {
     parse_count(std::to_string(changes.gpus()), "--world", kMostDevices);
   }
+}
+
+Job read_options(const TypedOptions& typed, Recipe recipe) {
+  Job job = {std::move(recipe)};
+  for (const JobOption& option : job_options()) {
+    const auto uses = typed.find(option.name);
+    if (uses != typed.end()) read_option(option, uses->second, job);
+  }
+  return job;
 }
 
 }  // namespace
@@ -32,11 +46,7 @@ void read_option(const JobOption& option, const std::vector<std::string>& uses, 
 }
 
 Job read_job(const TypedOptions& typed, Recipe recipe) {
-  Job job = {std::move(recipe)};
-  for (const JobOption& option : job_options()) {
-    const auto uses = typed.find(option.name);
-    if (uses != typed.end()) read_option(option, uses->second, job);
-  }
+  Job job = read_options(typed, std::move(recipe));
   check_together(job);
   return job;
 }
@@ -44,7 +54,7 @@ Job read_job(const TypedOptions& typed, Recipe recipe) {
 std::vector<Job> read_jobs(const TypedOptions& typed) {
   TypedOptions shared = typed;
   std::erase_if(shared, [](const auto& one) { return find_option(one.first)->swept != nullptr; });
-  std::vector<Job> jobs = {read_job(shared)};
+  std::vector<Job> jobs = {read_options(shared, {})};
   for (const JobOption& option : job_options()) {
     const auto uses = typed.find(option.name);
     if (option.swept == nullptr || uses == typed.end()) continue;
@@ -59,6 +69,7 @@ std::vector<Job> read_jobs(const TypedOptions& typed) {
     }
     jobs = std::move(longer);
   }
+  std::ranges::for_each(jobs, check_together);
   return jobs;
 }
 

@@ -50,18 +50,26 @@ Bytes parse_capacity(std::string_view text, std::string_view flag) {
   return capacity;
 }
 
-double parse_link(std::string_view text) {
+double parse_multiple(std::string_view text, std::string_view flag, double limit) {
+  const std::string_view digits = trimmed(text);
+  double number = 0;
+  const auto read = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (read.ptr == digits.data() + digits.size() && number >= 1 && number <= limit) return number;
+  throw InputError("{} must be a number from 1 to {}, such as 1.5, not '{}'", flag, limit, text);
+}
+
+double parse_rate(std::string_view text, std::string_view flag) {
   constexpr double kSlowest = 1e6;
   // Networks are sold in bits, and only the case of a letter tells Gb/s from GB/s.
   const std::regex form(R"((\d{1,9}(?:\.\d{1,9})?) ?([MGTmgt]i?)(B|b|bit|Bit)(?:/s|ps)?)");
   const std::string rate(trimmed(text).substr(0, 100));
   std::smatch parts;
   if (!std::regex_match(rate, parts, form)) {
-    throw InputError("--link takes a rate such as 25GB/s or 100Gbit/s, not '{}'", rate);
+    throw InputError("{} takes a rate such as 25GB/s or 100Gbit/s, not '{}'", flag, rate);
   }
-  const Bytes size = parse_bytes(parts.str(1) + parts.str(2) + "B", "--link");
+  const Bytes size = parse_bytes(parts.str(1) + parts.str(2) + "B", flag);
   const double speed = static_cast<double>(size.count()) / (parts.str(3) == "B" ? 1 : 8);
-  if (speed < kSlowest) throw InputError("--link must be at least 1MB/s, not '{}'", rate);
+  if (speed < kSlowest) throw InputError("{} must be at least 1MB/s, not '{}'", flag, rate);
   return speed;
 }
 

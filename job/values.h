@@ -20,7 +20,10 @@ std::int64_t parse_count(std::string_view text, std::string_view flag, std::int6
 Bytes parse_capacity(std::string_view text, std::string_view flag);
 
 // In bytes a second, from "25GB/s" or "100Gbit/s".
-double parse_link(std::string_view text);
+double parse_rate(std::string_view text, std::string_view flag);
+
+// From 1 to `limit`, and not always whole.
+double parse_multiple(std::string_view text, std::string_view flag, double limit);
 
 std::uint32_t parse_seed(std::string_view text);
 

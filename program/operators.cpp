@@ -21,6 +21,7 @@ struct Row {
 };
 
 constexpr auto kTraits = std::to_array<Row<Trait>>({
+    {Trait::kOfPyTorch, "aten::*"},
     {Trait::kOnlyAllocates, "empty* new_empty* resize_ resize_as_"},
     {Trait::kMakesConstant, "zeros* ones* full* new_zeros* new_ones* new_full*"},
     {Trait::kMakesRandom, "rand*"},
@@ -48,7 +49,8 @@ constexpr auto kTraits = std::to_array<Row<Trait>>({
 
     {Trait::kAdds, "add add_"},
     {Trait::kSums, "sum mean"},
-    {Trait::kMultipliesMatrices, "*mm *mm_ *mv *mv_ *mm_activation dot"},
+    {Trait::kMultipliesMatrices, "*mm *mm_ *mv *mv_ *mm_activation dot _scaled*_mm_v2"},
+    {Trait::kMultipliesPacked, "_weight_int*pack_mm bitsandbytes::gem*_4bit bitsandbytes::int8_linear_matmul"},
     {Trait::kAddsToProduct, "*add*"},
     {Trait::kLinearLayer, "linear"},
     {Trait::kDropsOut, "*dropout*"},

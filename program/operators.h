@@ -20,6 +20,7 @@ enum class Trait : std::uint8_t {
   // Recorded by the probe
   kPointwise,
   kShapedByData,
+  kOfPyTorch,  // and not of an extension
   // Making and moving tensors
   kOnlyAllocates,
   kMakesConstant,
@@ -47,6 +48,7 @@ enum class Trait : std::uint8_t {
   kAdds,
   kSums,  // with the kernel that may take scratch memory
   kMultipliesMatrices,
+  kMultipliesPacked,  // by a weight whose shape is not that of its matrix
   kAddsToProduct,
   kLinearLayer,
   kDropsOut,

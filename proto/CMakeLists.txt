@@ -14,6 +14,7 @@ add_library(vramcast_proto STATIC
   ${messages}
   failed_requests.cpp
   message_pipe.cpp
+  ranks.cpp
   shown_recipe.cpp
   trace_file.cpp
   trace_reader.cpp

@@ -9,13 +9,15 @@
 
 namespace vramcast {
 
-// In how many parts the run took each batch, by --accumulate. Its batch size is that of them all.
+// In how many parts each batch was taken, by --accumulate and --global-batch. The trace's batch
+// size is that of them all.
 inline std::int64_t batch_parts(const pb::Provenance& traced) {
+  const std::int64_t ranks = traced.recipe().is_batch_global() ? std::max(traced.world(), 1) : 1;
   const auto& options = traced.recipe().workload_options();
   const auto stated = options.find("accumulate");
-  if (stated == options.end()) return 1;
+  if (stated == options.end()) return ranks;
   const std::int64_t parts = std::strtoll(stated->second.c_str(), nullptr, 10);
-  return std::clamp<std::int64_t>(parts, 1, kLargestBatch);
+  return ranks * std::clamp<std::int64_t>(parts, 1, kLargestBatch);
 }
 
 // The size of each, rounded up.

@@ -26,6 +26,8 @@ std::string recipe_line(const pb::Recipe& recipe) {
   if (recipe.world() > 0) flags.insert(flags.end(), {"--world", std::to_string(recipe.world())});
   if (recipe.devices() > 0)
     flags.insert(flags.end(), {"--devices", std::to_string(recipe.devices())});
+  if (recipe.nodes() > 0) flags.insert(flags.end(), {"--nodes", std::to_string(recipe.nodes())});
+  if (recipe.has_rank()) flags.insert(flags.end(), {"--rank", std::to_string(recipe.rank())});
   if (recipe.compute()) flags.emplace_back("--compute");
   if (recipe.has_seed()) flags.insert(flags.end(), {"--seed", std::to_string(recipe.seed())});
   if (recipe.workload().empty() && !flags.empty()) flags.emplace_back("--");
@@ -57,6 +59,9 @@ void hide_quoted_secrets(pb::Trace& trace) {
   const Secrets secrets = secrets_of(trace.provenance().recipe());
   if (!trace.outcome().error().empty()) {
     trace.mutable_outcome()->set_error(secrets.hidden_in(trace.outcome().error()));
+  }
+  if (!trace.ranks().gap().empty()) {
+    trace.mutable_ranks()->set_gap(secrets.hidden_in(trace.ranks().gap()));
   }
   // The replay acts on these, so nothing in them is changed on a guess.
   const auto hide = [&](std::string& text) {

@@ -10,6 +10,7 @@
 #include "base/bytes.h"
 #include "base/input_error.h"
 #include "proto/failed_requests.h"
+#include "proto/ranks.h"
 #include "proto/shown_recipe.h"
 #include "proto/trace_validator.h"
 
@@ -49,6 +50,20 @@ bool decompress(const std::string& chunk, std::string& data) {
   if (size > kLargestChunk) return false;
   data.resize(size);
   return ZSTD_decompress(data.data(), data.size(), chunk.data(), chunk.size()) == size;
+}
+
+bool merge_chunk(const std::string& data, pb::Trace& trace) {
+  if (!trace.MergeFromString(data)) return false;
+  if (!trace.has_rank_chunk()) return true;
+  const pb::RankChunk& chunk = trace.rank_chunk();
+  const std::int64_t index = chunk.index();
+  if (index == trace.other_ranks_size()) trace.add_other_ranks();
+  const bool is_merged =
+      index < trace.other_ranks_size() &&
+      trace.mutable_other_ranks(static_cast<int>(index))->MergeFromString(chunk.trace());
+  std::string().swap(*trace.mutable_rank_chunk()->mutable_trace());
+  trace.clear_rank_chunk();
+  return is_merged;
 }
 
 // A graph's kernels, and the parts of a large copy, share one launch.
@@ -103,7 +118,7 @@ void LoadedTrace::load(const ReadBytes& read, const std::string& name) {
   std::uint64_t decompressed = 0;
   std::string data;
   while (const auto chunk = read_chunk(read)) {
-    if (!decompress(*chunk, data) || !draft_->MergeFromString(data)) {
+    if (!decompress(*chunk, data) || !merge_chunk(data, *draft_)) {
       throw InputError("{} is damaged at byte {}; copy or record it again", name, position);
     }
     position += sizeof(std::uint32_t) + chunk->size();
@@ -124,9 +139,11 @@ void LoadedTrace::load(const ReadBytes& read, const std::string& name) {
   if (const auto flaw = find_flaw(*draft_)) {
     throw InputError("{} is not a valid trace: {}; record it again", name, *flaw);
   }
-  give_kernels_their_times(*draft_);
-  hide_quoted_secrets(*draft_);
-  settle_ending(*draft_);
+  for (pb::Trace* rank : kinds_of_rank(*draft_)) {
+    give_kernels_their_times(*rank);
+    hide_quoted_secrets(*rank);
+    settle_ending(*rank);
+  }
 }
 
 }  // namespace vramcast

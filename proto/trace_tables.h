@@ -52,4 +52,12 @@ std::string phase_name(pb::Phase phase);
 
 std::int64_t element_count(const pb::Tensor& tensor);
 
+void renumber_storages(pb::Kernel& kernel, const auto& new_number) {
+  if (kernel.has_shape()) {
+    for (std::uint32_t& one : *kernel.mutable_shape()->mutable_storages()) one = new_number(one);
+  } else if (kernel.has_collective()) {
+    kernel.mutable_collective()->set_storage(new_number(kernel.collective().storage()));
+  }
+}
+
 }  // namespace vramcast

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <stdexcept>
@@ -36,6 +37,8 @@ bool is_fraction(double number) { return number >= 0 && number <= 1; }
 bool is_count(std::int32_t number) {
   return number >= 0 && number <= std::numeric_limits<std::uint16_t>::max();
 }
+
+bool is_rank(std::int32_t number) { return number >= 0 && number <= 1 << 24; }
 
 bool is_duration(std::int64_t nanoseconds) {
   constexpr std::int64_t kOneHour = 3'600'000'000'000;
@@ -99,6 +102,7 @@ class Validator {
     for (const pb::Convolution& convolution : trace_.convolutions()) check(convolution);
     check(trace_.coverage());
     check(trace_.further_runs());
+    check_ranks();
     std::int64_t reserved = 0;
     for (const pb::StartingSegment& segment : trace_.starting_segments()) {
       check_device(segment.device());
@@ -174,10 +178,9 @@ class Validator {
       case pb::Event::kUnheld:
         return check_storage(event.unheld());
       case pb::Event::kKernel:
-        require(is_duration(event.kernel().nanoseconds()), "its duration is impossible");
-        require(is_time(event.kernel().start()), "its time is impossible");
-        check_device(event.kernel().device());
-        return check_string(event.kernel().name());
+        return check(event.kernel());
+      case pb::Event::kCommunicator:
+        return check(event.communicator());
       case pb::Event::kRepeats:
         return require(event.repeats().steps() >= 0 &&
                            event.repeats().passes() >= event.repeats().steps() &&
@@ -219,6 +222,41 @@ class Validator {
     require(in(trace_.frames(), stack), "it names an unknown stack");
   }
 
+  void check_ranks() const {
+    const pb::Provenance& traced = trace_.provenance();
+    const pb::Ranks& ranks = trace_.ranks();
+    require(std::ranges::all_of(std::array{traced.world(), traced.node_ranks(), ranks.own(),
+                                           traced.recipe().nodes(), traced.recipe().rank(),
+                                           ranks.stages(), ranks.strays().processes()},
+                                is_rank) &&
+                std::ranges::all_of(ranks.members(), is_rank) &&
+                std::ranges::all_of(ranks.run(), is_rank) && is_size(ranks.strays().bytes()) &&
+                traced.recipe().network() >= 0,
+            "its ranks are impossible");
+  }
+
+  void check(const pb::Kernel& kernel) const {
+    require(is_duration(kernel.nanoseconds()), "its duration is impossible");
+    require(is_time(kernel.start()), "its time is impossible");
+    check_device(kernel.device());
+    check_string(kernel.name());
+    for (const std::uint32_t storage : kernel.shape().storages()) check_storage(storage);
+    if (!kernel.has_collective()) return;
+    const pb::Kernel::Collective& sent = kernel.collective();
+    check_storage(sent.storage());
+    require(is_size(sent.bytes()) && is_rank(sent.ranks()) && is_rank(sent.stride()) &&
+                pb::Kernel::Collective::Kind_IsValid(sent.kind()),
+            "its collective is impossible");
+  }
+
+  static void check(const pb::Communicator& one) {
+    check_device(one.device());
+    require(is_rank(one.ranks()) && is_rank(one.stride()) && is_rank(one.peer_links() / 2) &&
+                one.settings().buffer_bytes() >= 0 &&
+                one.settings().buffer_bytes() <= std::numeric_limits<std::int32_t>::max(),
+            "its communicator is impossible");
+  }
+
   static void check(const pb::Coverage& coverage) {
     const auto is_tail = [](const pb::Coverage::Tail& tail) {
       return is_size(tail.seen()) && is_size(tail.unseen()) &&
@@ -242,14 +280,12 @@ class Validator {
                 std::ranges::all_of(law.coefficients(), is_factor);
       }
     }
-    for (const auto* variants : {&runs.cards(), &runs.guesses()}) {
-      for (const pb::FurtherRuns::Variant& one : *variants) {
-        valid = valid && one.activations() >= 0 && is_factor(one.activations()) &&
-                one.more_bytes() >= -kLargestSize.count() &&
-                one.more_bytes() <= kLargestSize.count();
-      }
-    }
-    require(valid, "what its further runs measured is impossible");
+    const auto is_variant = [&](const pb::FurtherRuns::Variant& one) {
+      return one.activations() >= 0 && is_factor(one.activations()) &&
+             one.more_bytes() >= -kLargestSize.count() && one.more_bytes() <= kLargestSize.count();
+    };
+    require(valid && std::ranges::all_of(runs.cards(), is_variant) &&
+                std::ranges::all_of(runs.guesses(), is_variant) && is_variant(runs.busy_experts()), "what its further runs measured is impossible");
   }
 
   void check(const pb::Allocate& request) const {
@@ -351,6 +387,10 @@ std::optional<std::string> find_flaw(const pb::Trace& trace) {
     }
   } catch (const Flaw& flaw) {
     return ordinal == 0 ? flaw.what() : fmt::format("at event {}, {}", ordinal, flaw.what());
+  }
+  for (const pb::Trace& other : trace.other_ranks()) {
+    const auto flaw = other.other_ranks().empty() ? find_flaw(other) : "it holds further ranks";
+    if (flaw) return fmt::format("in rank {}, {}", other.ranks().own(), *flaw);
   }
   return std::nullopt;
 }

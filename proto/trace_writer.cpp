@@ -49,7 +49,19 @@ class ChunkCutter {
     for (const Entry& one : table) add(field, one);
   }
 
+  // What is added from here on is of that one of Trace.other_ranks.
+  void turn_to_rank(std::uint32_t index) {
+    flush();
+    rank_ = index;
+  }
+
   void flush() {
+    if (rank_) {
+      pb::Trace outer;
+      outer.mutable_rank_chunk()->set_index(*rank_);
+      outer.mutable_rank_chunk()->set_trace(std::move(chunk_));
+      chunk_ = outer.SerializeAsString();
+    }
     total_ += chunk_.size();
     if (total_ > kLargestTrace) {
       throw InputError("the trace would be past the limit of {} decompressed; record fewer steps",
@@ -73,14 +85,11 @@ class ChunkCutter {
   TraceWriter& writer_;
   std::string chunk_;
   std::uint64_t total_ = 0;
+  std::optional<std::uint32_t> rank_;
 };
 
-}  // namespace
-
-void write_trace(const std::filesystem::path& path, const pb::Trace& trace) {
+void add_one_rank(const pb::Trace& trace, ChunkCutter& chunks) {
   using pb::Trace;
-  TraceWriter writer(path);
-  ChunkCutter chunks(writer);
   chunks.add(Trace::kProvenanceFieldNumber, trace.provenance());
   chunks.add(Trace::kOutcomeFieldNumber, trace.outcome());
   chunks.add(Trace::kStringsFieldNumber, trace.strings());
@@ -95,6 +104,20 @@ void write_trace(const std::filesystem::path& path, const pb::Trace& trace) {
   if (trace.has_coverage()) chunks.add(Trace::kCoverageFieldNumber, trace.coverage());
   if (trace.has_further_runs()) chunks.add(Trace::kFurtherRunsFieldNumber, trace.further_runs());
   if (trace.has_libraries()) chunks.add(Trace::kLibrariesFieldNumber, trace.libraries());
+  if (trace.has_ranks()) chunks.add(Trace::kRanksFieldNumber, trace.ranks());
+}
+
+}  // namespace
+
+void write_trace(const std::filesystem::path& path, const pb::Trace& trace) {
+  TraceWriter writer(path);
+  ChunkCutter chunks(writer);
+  add_one_rank(trace, chunks);
+  std::uint32_t index = 0;
+  for (const pb::Trace& other : trace.other_ranks()) {
+    chunks.turn_to_rank(index++);
+    add_one_rank(other, chunks);
+  }
   chunks.flush();
   writer.seal();
 }

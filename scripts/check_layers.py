@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # What code under each prefix may include, beside its own. The longest matching prefix applies.
 CARD = "simulator/catalogue/card.h"
+NCCL = "simulator/catalogue/nccl_memory.h"
 PERIOD = "tracer/preload/made_up_period.h"
 PAGES = "tracer/preload/untouched_pages.h"
 CATALOGUE = "simulator/catalogue/"
@@ -22,7 +23,7 @@ FACTS = [
     CATALOGUE,
     *(
         f"simulator/{one}.h"
-        for one in ("change_notes", "doubts", "rules", "scenario", "traced_gpu")
+        for one in ("change_notes", "cluster", "doubts", "rules", "scenario", "traced_gpu")
     ),
 ]
 REPLAY = [
@@ -40,6 +41,7 @@ MAY_USE = {
     "job/": [*DATA, CATALOGUE, "simulator/allocator/allocator_settings.h"],
     "program/": DATA,
     CATALOGUE: ["base/"],
+    f"{CATALOGUE}communicator_codec.h": [CATALOGUE, "proto/"],
     "simulator/allocator/": ["base/", "simulator/rules_toml.h"],
     "simulator/batch/": MODEL,
     "simulator/laws/": [*MODEL, "job/"],
@@ -61,7 +63,7 @@ MAY_USE = {
     "engine/": [*MODEL, "job/", "simulator/", "tracer/launcher/"],
     "tracer/": [*DATA, "job/", CATALOGUE],
     "tracer/preload/": ["tracer/cudnn/"],
-    "tracer/device/": ["tracer/cudnn/", "tracer/preload/", CARD],
+    "tracer/device/": ["tracer/cudnn/", "tracer/preload/", CARD, NCCL],
     "tracer/layer/": ["base/", PERIOD, PAGES],
     "tracer/layer/shortcut/": ["tracer/layer/touched_paths.h"],
     "tracer/uploads/": [],
@@ -79,7 +81,7 @@ LIBTORCH = re.compile(r"(ATen|c10|torch)/")
 VIEWS = ("analyzer/", "cli/", "exporters/", "gate/")
 RAW_COMMAND = re.compile(r"(\.|->)command\(|\bcommand_for\(")
 # Only the engine gives a verdict or starts a traced program.
-ENGINES_OWN = re.compile(r"verdict = |\brun_traced\(")
+ENGINES_OWN = re.compile(r"verdict = |\brun_(traced|ranks)\(")
 # What is known of operators is in one table. Importers make operators from names.
 TEST_OF_NAME = re.compile(r'op_?(\.|->)name\(\)(\.(starts_with|ends_with|find)| [!=]= ")')
 

@@ -1,8 +1,9 @@
 embed_text(simulator/catalogue/gpus_toml.h kGpusToml catalogue/gpus.toml)
 embed_text(simulator/rules_toml.h kRulesToml rules.toml)
 embed_text(simulator/timing/fitted_toml.h kFittedToml timing/fitted.toml)
+embed_text(simulator/timing/links_toml.h kLinksToml timing/links.toml)
 
-add_library(vramcast_card STATIC catalogue/card.cpp)
+add_library(vramcast_card STATIC catalogue/card.cpp catalogue/nccl_memory.cpp)
 
 add_library(vramcast_catalogue STATIC
   catalogue/gpu_catalogue.cpp catalogue/gpu_entries.cpp catalogue/users_catalogue.cpp)
@@ -35,6 +36,7 @@ add_library(vramcast_simulator STATIC
   laws/laws.cpp
   loaded_code.cpp
   replay/allocator_plan.cpp
+  replay/connections.cpp
   replay/memory_program.cpp
   replay/program_builder.cpp
   replay/replay.cpp

@@ -23,6 +23,8 @@ constexpr auto kDoubtKinds = std::to_array<DoubtKind>({
     {DoubtId::kGuesses, "guesses",
      "`trace info` lists them, and `trace run --compute` works them out"},
     {DoubtId::kRanks, "ranks"},
+    {DoubtId::kStrays, "first-gpu", "`explain` says how to avoid that"},
+    {DoubtId::kExpertLoad, "expert-load", "`trace run --expert-load` states your router's"},
     {DoubtId::kNccl, "nccl", "a trace from real GPUs measures it"},
     {DoubtId::kOtherProcesses, "other-processes"},
     {DoubtId::kRecurrent, "recurrent", "a trace from a real GPU removes this"},

@@ -34,6 +34,8 @@ enum class DoubtId : std::uint8_t {
   kManaged,
   kGuesses,
   kRanks,
+  kStrays,
+  kExpertLoad,
   kNccl,
   kOtherProcesses,
   kRecurrent,

@@ -32,6 +32,7 @@ const Rules& rules() {
                  error("recurrent_less"),
                  error("guessed_shape_more"),
                  error("guessed_shape_less"),
+                 error("expert_load"),
                  error("step_time_factor"),
                  error("host_time_factor"),
                  file["growth"]["steps"].value<std::int64_t>().value(),

@@ -21,6 +21,7 @@ struct Rules {
   double other_card_error;
   double recurrent_more, recurrent_less;
   double guessed_shape_more, guessed_shape_less;
+  double expert_load;
   double step_time_factor;
   double host_time_factor;
   std::int64_t growth_steps;

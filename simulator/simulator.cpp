@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/input_error.h"
+#include "simulator/traced_gpu.h"
 
 namespace vramcast {
 namespace {
@@ -54,7 +55,11 @@ ReplayResult Simulator::replay_as_recorded(ReplayLog* log) {
   const Room room = {
       limited ? capacity - Bytes(device.unavailable_bytes()) : kUnlimitedRoom.available,
       capacity > Bytes() ? std::optional(capacity) : std::nullopt};
-  return replay(program_.trace(), lowered_, sizer_.as_recorded().sizes,
+  SizedRequests sized = sizer_.as_recorded();
+  if (!lowered_.connections.empty()) {
+    sized = with_connections(std::move(sized), gpu_of(device), std::nullopt, traced().world());
+  }
+  return replay(program_.trace(), lowered_, sized.sizes,
                 {.room = room,
                  .allocator = plan_,
                  .timing = is_imported() ? Timing::kLate : Timing::kEarly,
@@ -101,8 +106,35 @@ void Simulator::require_batch() {
 
 SizedRequests Simulator::sized_for(const Scenario& scenario, Effort effort) {
   growth_for(scenario);
-  return sizer_.size(*scenario.gpu, part_of(scenario.batch),
-                     other_sizes(program_.trace(), scenario.sizes), effort);
+  return with_connections(sizer_.size(*scenario.gpu, part_of(scenario.batch),
+                                      other_sizes(program_.trace(), scenario.sizes), effort),
+                          *scenario.gpu, scenario.nodes, world());
+}
+
+SizedRequests Simulator::with_connections(SizedRequests sized, const Gpu& gpu,
+                                          std::optional<std::int64_t> nodes,
+                                          std::int64_t ranks) const {
+  sized.nccl = size_connections(program_.trace(), lowered_, gpu.card,
+                                machines_of(gpu, nodes, traced(), ranks), ranks);
+  sized.sizes.connections = sized.nccl.changes;
+  return sized;
+}
+
+// On a real card, part of what NCCL takes shows only in what the card lacked. On another card, that
+// cannot be told from other processes' memory, and all of it is kept.
+Bytes Simulator::outside_of(const Scenario& scenario) const {
+  const pb::Ranks& ranks = program_.trace().ranks();
+  Bytes bytes;
+  if (ranks.own() == 0) {
+    bytes = Bytes(ranks.strays().bytes()) + scenario.context().times(ranks.strays().processes());
+  }
+  const pb::Device& device = traced().device();
+  if (device.is_virtual() || is_imported() || scenario.is_as_traced || traced().world() == 0 ||
+      !lowered_.connections.empty()) {
+    return bytes;
+  }
+  const Bytes lacked = Bytes(device.unavailable_bytes()) - gpu_of(device).context;
+  return bytes + std::max(lacked - scenario.loaded.bytes, Bytes());
 }
 
 JobSize Simulator::size_of(const Scenario& scenario) {
@@ -111,12 +143,13 @@ JobSize Simulator::size_of(const Scenario& scenario) {
   return {growth, growth == nullptr ? 1 : batch / static_cast<double>(traced().batch()), 1};
 }
 
-TimedStep Simulator::time_step(const Scenario& scenario, double spilled) {
+TimedStep Simulator::time_step(const Scenario& scenario, const SizedRequests& sized, double spilled) {
   JobSize size = size_of(scenario);
   // Laws tell how large the storages are, and not the shapes that a kernel's time depends on.
   const bool has_shapes = size.growth == nullptr || size.growth->found_batch();
   if (!has_shapes || !other_sizes(program_.trace(), scenario.sizes).empty()) return {};
-  size.world = changes_.world.value_or(std::max(traced().world(), 1));
+  size.world = world();
+  size.storages = sized.sizes.storages;
   return timer_.time_step(scenario, size, spilled);
 }
 

@@ -57,16 +57,25 @@ class Simulator {
     return (batch + changes_.batch_parts - 1) / changes_.batch_parts;
   }
 
+  // How many GPUs the job has, in processes of their own or not.
+  [[nodiscard]] std::int64_t world() const {
+    return changes_.world.value_or(std::max(traced().world(), 1));
+  }
+  // As Scenario::outside.
+  [[nodiscard]] Bytes outside_of(const Scenario& scenario) const;
+
   // These throw as require_batch() does, if the scenario has another batch size than the trace.
   const BatchAnalysis* growth_for(const Scenario& scenario);  // null at the traced size
   SizedRequests sized_for(const Scenario& scenario, Effort effort);
   // `spilled` is the share of the job's memory that lies on the host.
-  TimedStep time_step(const Scenario& scenario, double spilled);
+  TimedStep time_step(const Scenario& scenario, const SizedRequests& sized, double spilled);
   // By call: how long its own kernels take in the step that is timed. Empty if none is.
   std::vector<double> seconds_by_call(const Scenario& scenario);
 
  private:
   ReplayResult settle_release();
+  SizedRequests with_connections(SizedRequests sized, const Gpu& gpu,
+ std::optional<std::int64_t> nodes, std::int64_t ranks) const;
   JobSize size_of(const Scenario& scenario);
 
   ChangeNotes changes_;

@@ -17,6 +17,7 @@ Trial::Trial(Simulator& simulator, const Scenario& scenario, Effort effort)
       has_traced_settings_(plan_.settings == simulator.traced_allocator().settings),
       timing_(simulator.is_imported() ? Timing::kLate : Timing::kEarly),
       sized_(simulator.sized_for(scenario, effort)) {
+  scenario_.outside = simulator.outside_of(scenario);
   if (!has_traced_settings_) sized_.sizes.segment_addresses.clear();
 }
 

@@ -86,6 +86,7 @@ Findings find_faults(const Analysis& analysis) {
   if (analysis.program.trace().provenance().source() == pb::Provenance::TRACED) {
     check_operators(analysis, found.list);
     check_saved_twice(analysis, found.list);
+    check_strays(analysis, found.list);
     check_data_shapes(analysis, found);
   }
   check_allocator(analysis, found.list);

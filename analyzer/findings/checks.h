@@ -13,6 +13,7 @@ void check_passes(const Analysis& analysis, FindingList& found);
 void check_model_copies(const Analysis& analysis, FindingList& found);
 void check_operators(const Analysis& analysis, FindingList& found);
 void check_saved_twice(const Analysis& analysis, FindingList& found);
+void check_strays(const Analysis& analysis, FindingList& found);
 void check_allocator(const Analysis& analysis, FindingList& found);
 void check_data_shapes(const Analysis& analysis, Findings& found);
 

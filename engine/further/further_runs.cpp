@@ -2,7 +2,9 @@
 
 #include "engine/further/size_runs.h"
 #include "engine/further/variant_runs.h"
+#include "engine/ranks/rank_runs.h"
 #include "job/recipe.h"
+#include "proto/ranks.h"
 #include "proto/trace_summary.h"
 #include "tracer/launcher/environment.h"
 
@@ -23,6 +25,8 @@ TraceRequest further_request(const TraceRequest& first, const pb::Trace& trace) 
                           .settings = first.settings,
                           .is_further = true,
                           .is_brief = trace.coverage().has_passed_over()};
+  request.ranks = ranks_as_in(trace);
+  request.ranks.seeks_kinds = !request.ranks.known.empty();
   if (!first.is_virtual) {
     const std::string& id = trace.provenance().device().gpu();
     const Gpu& gpu = find_gpu(id.empty() ? kDefaultGpu : id);
@@ -44,7 +48,7 @@ TraceRequest further_request(const TraceRequest& first, const pb::Trace& trace) 
 
 bool foresees_further_runs(const TraceRequest& first) {
   return may_run_further(first) &&
-         (takes_batch(first.recipe) || !named_sizes(first.recipe).empty());
+         (takes_batch(first.recipe) || !named_sizes(first.recipe).empty() || first.recipe.world() > 1);
 }
 
 bool add_further_runs(const TraceRequest& first, FurtherWishes wishes, const WorkerBudget& budget,
@@ -52,25 +56,37 @@ bool add_further_runs(const TraceRequest& first, FurtherWishes wishes, const Wor
   if (!may_run_further(first) || !ran_to_its_end(trace.outcome())) return true;
   std::optional<SharedRuns> runs;
   bool is_interrupted = false;
+  // Each run is of all the kinds of rank, so the later kinds find their runs made.
+  const pb::Trace* kind = nullptr;
   const FurtherRunner runner = [&](std::span<const TraceRequest> requests, const auto& take) {
     const Say quietly = [](std::string_view /*text*/) {};
     if (!runs && first.servers) runs.emplace(quietly, first.servers);
     if (!runs) runs.emplace(quietly, /*are_several=*/true);
-    is_interrupted = is_interrupted || !runs->run_ahead(requests, budget);
+    is_interrupted = is_interrupted || (kind == &trace && !runs->run_ahead(requests, budget));
     for (size_t i = 0; i < requests.size() && !is_interrupted; ++i) {
+      if (kind != &trace && runs->has_failed(requests[i])) continue;
       try {
         const LoadedTrace made = runs->run(requests[i]).trace;
         is_interrupted = made->outcome().ending() == pb::Outcome::INTERRUPTED;
-        if (!is_interrupted) take(i, *made);
+        const pb::Trace& own = kind_with(*made, kind->ranks().own());
+        const bool is_own = made->ranks().gap().empty() ||
+                            std::ranges::count(own.ranks().run(), kind->ranks().own()) > 0;
+        if (!is_interrupted && is_own) take(i, own);
       } catch (const InputError&) {  // as when the program does not take that size
+      } catch (const RerunInterrupted&) {
+        is_interrupted = true;
       }
     }
   };
   const TraceRequest base = further_request(first, trace);
   const bool is_command = first.recipe.workload().empty();
-  if (wishes.sizes) measure_laws(base, runner, trace);
-  if (wishes.cards && is_command) try_other_cards(base, runner, wishes.is_slow, trace);
-  if (wishes.guesses && is_command) try_other_guesses(base, runner, trace);
+  for (pb::Trace* one : kinds_of_rank(trace)) {
+    kind = one;
+    if (wishes.sizes) measure_laws(base, runner, *one);
+    if (wishes.cards && is_command) try_other_cards(base, runner, wishes.is_slow, *one);
+    if (wishes.guesses && is_command) try_other_guesses(base, runner, *one);
+    if (wishes.guesses) try_busy_experts(base, runner, *one);
+  }
   return !is_interrupted;
 }
 

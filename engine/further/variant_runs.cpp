@@ -4,11 +4,13 @@
 #include <cmath>
 #include <set>
 
+#include "job/recipe.h"
 #include "program/model_inputs.h"
 #include "program/storages.h"
 #include "proto/trace_summary.h"
 #include "simulator/laws/activations.h"
 #include "simulator/laws/laws.h"
+#include "simulator/rules.h"
 
 namespace vramcast {
 namespace {
@@ -27,7 +29,9 @@ int end_of_few_steps(const Program& program) {
 bool is_heavy(const Program& program) {
   constexpr size_t kMostOperators = 150'000;
   const int end = end_of_few_steps(program);
-  return program.events_of(pb::Event::kOperatorBegin, 0, end).size() > kMostOperators;
+  const auto at_once = static_cast<size_t>(std::max(program.trace().ranks().run_size(), 1));
+  const size_t stages = program.trace().ranks().stages() > 0 ? at_once : 1;
+  return program.events_of(pb::Event::kOperatorBegin, 0, end).size() * stages > kMostOperators;
 }
 
 struct Peaks {
@@ -142,6 +146,23 @@ void try_other_guesses(const TraceRequest& base, const FurtherRunner& runner, pb
         // A program may well end at a loss that is very low, or very high.
         if (stopped_sooner) variant.set_activations(std::max(variant.activations(), 1.0));
         *trace.mutable_further_runs()->add_guesses() = variant;
+      });
+}
+
+void try_busy_experts(const TraceRequest& base, const FurtherRunner& runner, pb::Trace& trace) {
+  if (!trace.coverage().exchanges_guessed_counts() ||
+      traced_change(base.recipe, "expert-load").expert_load) {
+    return;
+  }
+  compare(
+      base, runner, Program(trace), /*is_late=*/false, 1,
+      [](size_t /*i*/, TraceRequest& request) {
+        Job busy;
+        busy.changes.expert_load = rules().expert_load;
+        add_to_recipe(busy, request.recipe);
+      },
+      [&](size_t /*i*/, const pb::Outcome& outcome, bool /*stopped_sooner*/, Variant& variant) {
+        if (ran_to_its_end(outcome)) *trace.mutable_further_runs()->mutable_busy_experts() = variant;
       });
 }
 

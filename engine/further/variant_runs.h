@@ -14,4 +14,7 @@ void try_other_cards(const TraceRequest& base, const FurtherRunner& runner, bool
                      pb::Trace& trace);
 void try_other_guesses(const TraceRequest& base, const FurtherRunner& runner, pb::Trace& trace);
 
+// With more tokens for this rank's experts than an even share.
+void try_busy_experts(const TraceRequest& base, const FurtherRunner& runner, pb::Trace& trace);
+
 }  // namespace vramcast

@@ -9,7 +9,6 @@ namespace vramcast {
 
 inline constexpr const char* kCardVariable = "VRAMCAST_CARD";
 inline constexpr const char* kDevicesVariable = "VRAMCAST_DEVICES";  // how many of that card
-inline constexpr const char* kNcclVariable = "VRAMCAST_NCCL_BYTES";  // for each communicator
 inline constexpr int kMostDevices = 16;
 inline constexpr std::int64_t kAmpere = 80;  // a compute capability
 

@@ -111,10 +111,6 @@ Gpu unknown_gpu() {
           .error = half_range};
 }
 
-Allowance nccl_buffers() {
-  return {built_in_size("nccl", "usual_mib"), built_in_size("nccl", "largest_mib")};
-}
-
 Allowance display_memory() {
   return {built_in_size("display", "usual_mib"), built_in_size("display", "largest_mib")};
 }

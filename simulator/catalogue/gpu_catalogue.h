@@ -35,6 +35,7 @@ struct Gpu {
   bool is_users = false;  // their file added or changed it
 
   [[nodiscard]] Bytes capacity() const { return Bytes(card.capacity_bytes); }
+  [[nodiscard]] bool has_nvlink() const { return rates.peer_link > rates.host_link; }
 };
 
 // Names the user's file of cards, in place of $VRAMCAST_CATALOGUE and the default one. It must be
@@ -63,7 +64,6 @@ Gpu unknown_gpu();
 struct Allowance {
   Bytes usual, largest;
 };
-Allowance nccl_buffers();  // for each communicator
 Allowance display_memory();
 
 // gpus.toml says what each figure is.

@@ -155,6 +155,10 @@ class Lowering {
       case pb::Event::kExternal:
         return add(Kind::kExternal, i, event.external().bytes(),
                    {.device = static_cast<size_t>(event.external().device())});
+      case pb::Event::kCommunicator:
+        add(Kind::kConnect, i, std::ssize(lowered_.connections),
+            {.device = static_cast<size_t>(event.communicator().device())});
+        return lowered_.connections.push_back(i);
       case pb::Event::kEmptyCache:
         return add(Kind::kEmptyCache, i, event.empty_cache());
       case pb::Event::kMemoryFraction:

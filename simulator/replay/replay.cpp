@@ -132,7 +132,9 @@ class Replay {
       case Kind::kLastRequest:
         return ask_again(Bytes(instruction.operand), place) || instruction.kind == Kind::kAttempt;
       case Kind::kExternal:
-        last_asked_ = Bytes(instruction.operand);
+      case Kind::kConnect:
+        last_asked_ = instruction.kind == Kind::kConnect ? sizes_.connections[index]
+                                                         : Bytes(instruction.operand);
         return allocator.device().change_external(last_asked_);
       case Kind::kStreamUse:
         if (Block* block = blocks_[instruction.low()]) {

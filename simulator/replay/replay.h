@@ -28,6 +28,7 @@ struct RequestSizes {
   std::vector<std::vector<Bytes>> ladders;     // each different convolution's workspaces, in order
   std::vector<size_t> ladder_of;               // by index into MemoryProgram::convolutions
   std::vector<std::vector<Bytes>> reductions;  // by index into MemoryProgram::reductions
+  std::vector<Bytes> connections;  // the change, by index into MemoryProgram::connections
   // By device: where a real GPU put its segments. Only for a replay as recorded.
   std::vector<std::vector<std::int64_t>> segment_addresses;
   bool addresses_rise = false;  // where there are none of those

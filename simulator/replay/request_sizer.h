@@ -7,6 +7,7 @@
 #include "simulator/catalogue/gpu_catalogue.h"
 #include "simulator/change_notes.h"
 #include "simulator/laws/laws.h"
+#include "simulator/replay/connections.h"
 #include "simulator/replay/replay.h"
 #include "simulator/workspaces/cudnn_oracle.h"
 
@@ -17,6 +18,7 @@ enum class Effort { kEstimate, kAskCudnn };
 
 struct SizedRequests {
   RequestSizes sizes;
+  SizedConnections nccl;
   double batch_ratio = 1;
   std::vector<OtherSize> other_sizes;
   double card_factor = 1;  // by which the activations were scaled, after a run on such a card

@@ -19,7 +19,18 @@ constexpr double kWavesOfSplit = 4;
 
 double element_bytes_of(Math math) {
   if (math == Math::kFp64) return 8;
+  if (math == Math::kFp8 || math == Math::kInt8) return 1;
   return math == Math::kFp32 || math == Math::kTf32 ? 4 : 2;
+}
+
+// Tensor cores multiply bytes at twice the rate of halves. On Hopper, cuBLASLt's int8 kernels were
+// measured at the rate of bf16. A packed 4-bit type counts as bytes, of which it has half as many.
+double rate_over_halves(Math math, std::int64_t capability) {
+  constexpr std::int64_t kTuring = 75;
+  constexpr std::int64_t kAda = 89;
+  constexpr std::int64_t kHopper = 90;
+  if (math == Math::kFp8) return capability >= kAda ? 2 : 1;
+  return math == Math::kInt8 && capability >= kTuring && capability != kHopper ? 2 : 1;
 }
 
 }  // namespace
@@ -35,14 +46,21 @@ KernelTimer::KernelTimer(const Gpu& gpu, const KernelConstants& constants)
 bool KernelTimer::uses_tensor_cores(Math math) const {
   if (math == Math::kTf32) return gpu_.rates.tf32 > 0;
   // bfloat16 came to tensor cores with Ampere.
-  const bool is_half =
-      math == Math::kFp16 || (math == Math::kBf16 && gpu_.card.compute_capability >= kAmpere);
-  return is_half && gpu_.rates.fp16 > 0;
+  const bool is_narrow = math == Math::kBf16 ? gpu_.card.compute_capability >= kAmpere
+ : element_bytes_of(math) <= 2;
+  return is_narrow && gpu_.rates.fp16 > 0;
+}
+
+double KernelTimer::nominal(Math math) const {
+  const Rates& rates = gpu_.rates;
+  if (!uses_tensor_cores(math)) return math == Math::kFp64 ? rates.fp64 : rates.fp32;
+  return math == Math::kTf32 ? rates.tf32
+                             : rates.fp16 * rate_over_halves(math, gpu_.card.compute_capability);
 }
 
 double KernelTimer::peak(Math math) const {
   const Rates& rates = gpu_.rates;
-  if (uses_tensor_cores(math)) return sustained_ * (math == Math::kTf32 ? rates.tf32 : rates.fp16);
+  if (uses_tensor_cores(math)) return sustained_ * nominal(math);
   if (math == Math::kFp64) return rates.fp64;
   const std::int64_t capability = gpu_.card.compute_capability;
   if (capability < kVolta) return sustained_ * rates.fp32 / constants_.old_lanes;
@@ -124,10 +142,13 @@ KernelTime KernelTimer::time_of(const StreamingWork& work) const {
 KernelTime KernelTimer::operator()(const Work& work) const {
   if (const auto* product = std::get_if<ProductWork>(&work)) return time_of(*product);
   if (const auto* streaming = std::get_if<StreamingWork>(&work)) return time_of(*streaming);
+  if (const auto* collective = std::get_if<CollectiveWork>(&work)) {
+    return {.link = collective_seconds(*collective, links_)};
+  }
   KernelTime time = {.overhead = constants_.shortest_kernel};
   if (const auto* transfer = std::get_if<TransferWork>(&work)) {
     const Rates& rates = gpu_.rates;
-    time.link = transfer->bytes / (transfer->is_between_gpus ? rates.peer_link : rates.host_link);
+    time.link = transfer->bytes / (transfer->is_between_gpus ? links_.stated.value_or(rates.peer_link) : rates.host_link);
   }
   return time;
 }

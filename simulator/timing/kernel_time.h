@@ -1,6 +1,7 @@
 #pragma once
 
 #include "simulator/catalogue/gpu_catalogue.h"
+#include "simulator/timing/collective_time.h"
 #include "simulator/timing/kernel_constants.h"
 
 namespace vramcast {
@@ -26,10 +27,15 @@ class KernelTimer {
  public:
   explicit KernelTimer(const Gpu& gpu, const KernelConstants& constants = kernel_constants());
 
+  // Otherwise all of a collective's ranks are in one machine.
+  void connect(const Links& links) { links_ = links; }
+
   [[nodiscard]] KernelTime operator()(const Work& work) const;
 
   // In operations a second, and what the card can keep up.
   [[nodiscard]] double peak(Math math) const;
+  // As the card is advertised.
+  [[nodiscard]] double nominal(Math math) const;
 
  private:
   [[nodiscard]] bool uses_tensor_cores(Math math) const;
@@ -44,6 +50,7 @@ class KernelTimer {
   const KernelConstants& constants_;
   double multiprocessors_, hertz_;
   double sustained_;  // the share of its clock that the power limit leaves to a product
+  Links links_ = links_of(gpu_, {gpu_.has_nvlink(), kMostDevices}, std::nullopt);
 };
 
 }  // namespace vramcast

@@ -30,7 +30,8 @@ std::optional<Work> matmul_work(const SizedCall& call, bool multiplies_in_tf32) 
   const double n = right.sizes.size() > 1 ? right.size(-1) : 1;
   // The groups of a grouped product share out its rows, or its depth.
   const double count = left.size(-3);
-  const double results = count * left.size(-2) * n * left.element_bytes;
+  const double results = count * left.size(-2) * n *
+ (call.results.empty() ? left.element_bytes : call.results[0].element_bytes);
   return ProductWork{.math = with_tf32(left.math, multiplies_in_tf32),
                      .count = count,
                      .m = left.size(-2),
@@ -39,6 +40,17 @@ std::optional<Work> matmul_work(const SizedCall& call, bool multiplies_in_tf32) 
                      .bytes = left.bytes() + right.bytes() + results,
                      .is_aligned = rows_are_aligned(left) && rows_are_aligned(right) &&
                                    std::fmod(n * left.element_bytes, kVectorBytes) == 0};
+}
+
+// The weight is packed or quantized, and is unpacked on the way to the same product.
+std::optional<Work> packed_work(const SizedCall& call) {
+  if (call.arguments.size() < 2 || call.results.empty()) return std::nullopt;
+  const SizedTensor& input = call.arguments[0];
+  return ProductWork{.math = input.math,
+                     .m = input.elements() / std::max(input.size(-1), 1.0),
+                     .n = call.results[0].size(-1),
+                     .k = input.size(-1),
+                     .bytes = bytes_of(call.arguments) + bytes_of(call.results)};
 }
 
 // The scores never leave the chip, so a block of queries is one tile, as deep as all the keys.
@@ -146,6 +158,7 @@ std::pair<Math, double> math_and_bytes(const pb::ConvolutionProblem& problem) {
 
 std::optional<Work> product_work(const SizedCall& call, std::string_view kernel,
                                  bool multiplies_in_tf32) {
+  if (call.is(Trait::kMultipliesPacked)) return packed_work(call);
   if (call.is(Trait::kMultipliesMatrices)) return matmul_work(call, multiplies_in_tf32);
   if (call.is(Trait::kOfAttention)) return attention_work(call);
   if (call.is(Trait::kOfRecurrent)) return recurrent_work(call);

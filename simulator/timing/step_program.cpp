@@ -115,10 +115,11 @@ class StepLowering {
     const bool stands_alone = is_task_of_its_own(name) || place.call == CallId::kNone ||
                               program_.call(place.call).op->kind() != pb::Operator::DISPATCHED;
     const auto [open, is_new] = open_tasks_.try_emplace(place.call, lowered_.tasks.size());
-    if (is_new || (stands_alone && kind != Task::Kind::kCollective) ||
+    if (is_new || kernel.has_collective() || (stands_alone && kind != Task::Kind::kCollective) ||
         lowered_.tasks[open->second].kind != kind) {
       open->second = lowered_.tasks.size();
       lowered_.tasks.push_back({kind, place.call, name, convolutions_[place.call]});
+      lowered_.tasks.back().first = &kernel;
     }
     Task& task = lowered_.tasks[open->second];
     ++task.kernels;

@@ -19,6 +19,7 @@ struct Task {
   std::uint32_t convolution = 0;  // in the trace
   std::int64_t kernels = 0;
   std::optional<double> measured;  // seconds, of them all
+  const pb::Kernel* first = nullptr;  // null for a what-if's
 };
 
 struct Command {

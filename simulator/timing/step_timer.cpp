@@ -3,10 +3,13 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <map>
 
 #include "base/text.h"
-#include "proto/batch_parts.h"
+#include "simulator/cluster.h"
 #include "simulator/rules.h"
+#include "simulator/timing/foreign_work.h"
+#include "simulator/timing/step_inputs.h"
 #include "simulator/traced_gpu.h"
 
 namespace vramcast {
@@ -98,6 +101,17 @@ Gpu as_set_up(const Scenario& scenario, double spilled) {
   return gpu;
 }
 
+std::string links_text(const Links& links, std::int64_t world) {
+  if (links.stated) return fmt::format("GPUs exchange {:g} GB/s each way", *links.stated / 1e9);
+  const std::int64_t each = links.machines.ranks_on_each;
+  const char* kind = links.has_peer_access ? "PCI Express" : "PCI Express, through the host";
+  const std::string within = fmt::format("GPUs in a machine exchange up to {:g} GB/s each way, over {}",
+                                         links.rate / 1e9, links.machines.has_nvlink ? "NVLink" : kind);
+  if (world <= each) return within + "; --link or --nodes states otherwise";
+  return fmt::format("{}, and {} machines {:g} GB/s each; --nodes and --network state otherwise", within,
+                     (world + each - 1) / each, links.network / 1e9);
+}
+
 // Communication costs what the step would gain from links that took no time.
 StepTime shared_out(const StepProgram& lowered, std::vector<KernelTime> times,
                     std::int64_t more_batches) {
@@ -127,19 +141,28 @@ StepTime shared_out(const StepProgram& lowered, std::vector<KernelTime> times,
 
 }  // namespace
 
-StepTimer::TaskTimes StepTimer::time_tasks(const Gpu& gpu, JobSize size) const {
-  const KernelTimer timer(gpu);
-  const KernelTimer traced_timer(traced_gpu_);
+StepTimer::TaskTimes StepTimer::time_tasks(const Gpu& gpu, const Links& links, JobSize size) const {
   const std::int64_t traced_world = std::max(program_.trace().provenance().world(), 1);
+  KernelTimer timer(gpu);
+  timer.connect(links);
+  KernelTimer traced_timer(traced_gpu_);
+  traced_timer.connect(links_for(traced_gpu_, {}, traced_world));
   WorkReader work_of(program_, size);
   WorkReader traced_work_of(program_, {.world = traced_world});
   TaskTimes tasks;
   tasks.times.reserve(lowered_.tasks.size());
+  std::vector<double> arithmetic;
   for (const Task& task : lowered_.tasks) {
     const Work work = has_rates(gpu) ? work_of(task) : Work();
     const bool is_known = !std::holds_alternative<std::monostate>(work);
+    if (const auto* product = std::get_if<ProductWork>(&work)) {
+      arithmetic.push_back(2 * product->count * product->m * product->n * product->k * product->turns /
+                           timer.nominal(product->math));
+    } else {
+      arithmetic.push_back(0);
+    }
     if (!task.measured || (changes_.changes_kernels && is_known)) {
-      tasks.unknown += is_known ? 0 : 1;
+      tasks.unknown += is_known || is_slight(task.kernel, task.first) ? 0 : 1;
       tasks.times.push_back(modelled(timer, work, task));
       continue;
     }
@@ -153,17 +176,23 @@ StepTimer::TaskTimes StepTimer::time_tasks(const Gpu& gpu, JobSize size) const {
         tasks.times.emplace_back(modelled(timer, work, task).times(*task.measured / expected));
     time.launches = 1;  // the trace has each of them
   }
+  std::map<std::int32_t, double> by_device;
+  for (const Command& command : lowered_.commands) {
+    if (command.kind != Command::Kind::kLaunch) continue;
+    double& sum = by_device[command.device];
+    sum += arithmetic[command.task] / static_cast<double>(lowered_.tasks[command.task].kernels);
+    tasks.at_peak_rate = std::max(tasks.at_peak_rate, sum);
+  }
   return tasks;
 }
 
-// The batch of a run with --accumulate is already the whole of its parts.
-double StepTimer::samples_in_step(std::int64_t batch, std::int64_t world) const {
+Links StepTimer::links_for(const Gpu& gpu, const Scenario& scenario, std::int64_t world) const {
   const pb::Provenance& traced = program_.trace().provenance();
-  const double batches =
-      traced.recipe().workload().empty()
-          ? static_cast<double>(traced_passes()) / static_cast<double>(batch_parts(traced))
-          : 1;
-  return static_cast<double>(batch) * batches * static_cast<double>(world);
+  std::optional<double> network = scenario.network;
+  if (!network && traced.recipe().network() > 0) network = traced.recipe().network();
+  Links links = links_of(gpu, machines_of(gpu, scenario.nodes, traced, world), network);
+  links.stated = scenario.link;
+  return links;
 }
 
 std::int64_t StepTimer::traced_passes() const {
@@ -187,7 +216,7 @@ std::vector<double> StepTimer::seconds_by_call(const Gpu& gpu, JobSize size) {
   lower_step();
   if (lowered_.tasks.empty() || !has_rates(gpu)) return {};
   std::vector<double> seconds(program_.calls().size());
-  const TaskTimes tasks = time_tasks(gpu, size);
+  const TaskTimes tasks = time_tasks(gpu, links_for(gpu, {}, size.world), size);
   for (size_t i = 0; i < tasks.times.size(); ++i) {
     seconds[static_cast<size_t>(lowered_.tasks[i].call)] += tasks.times[i].total();
   }
@@ -198,7 +227,8 @@ TimedStep StepTimer::time_step(const Scenario& scenario, JobSize size, double sp
   lower_step();
   if (lowered_.tasks.size() == lowered_.input_copies.size()) return {};
   const Gpu gpu = as_set_up(scenario, spilled);
-  const TaskTimes tasks = time_tasks(gpu, size);
+  const Links links = links_for(*scenario.gpu, scenario, size.world);
+  const TaskTimes tasks = time_tasks(gpu, links, size);
   // Times that were measured on an unknown card hold for that card alone.
   if (tasks.measured == 0 ? !has_rates(gpu) : has_rates(gpu) && !has_rates(traced_gpu_)) return {};
 
@@ -209,7 +239,13 @@ TimedStep StepTimer::time_step(const Scenario& scenario, JobSize size, double sp
   if (!std::isfinite(time.step) || time.step <= 0) return {};
   for (const size_t task : lowered_.input_copies) time.input += tasks.times[task].total();
   time.input *= static_cast<double>(written + more) / static_cast<double>(written);
-  time.samples = samples_in_step(scenario.batch, size.world);
+  const StepInputs inputs =
+      step_inputs(program_, lowered_.window, size, {scenario.batch, traced_passes(), written + more});
+  time.samples = inputs.samples;
+  time.tokens = inputs.tokens;
+  time.passes = static_cast<double>(written + more);
+  time.at_peak_rate = tasks.at_peak_rate * time.passes / static_cast<double>(written);
+  time.has_rate = tasks.unknown == 0;
   // The host's speed is not the card's, and differs far more between machines.
   const double factor = rules().step_time_factor;
   time.low = time.step / (time.bound == Bound::kLaunches ? rules().host_time_factor : factor);
@@ -220,12 +256,13 @@ TimedStep StepTimer::time_step(const Scenario& scenario, JobSize size, double sp
   const double recorded = recorded_length(program_.trace(), lowered_.window);
   if (time.high) time.high = std::max(*time.high, recorded);
   TimedStep timed = {time};
-  explain(tasks, gpu, scenario, timed);
+  explain(tasks, links, scenario, timed);
   return timed;
 }
 
-void StepTimer::explain(const TaskTimes& tasks, const Gpu& gpu, const Scenario& scenario,
+void StepTimer::explain(const TaskTimes& tasks, const Links& links, const Scenario& scenario,
                         TimedStep& timed) const {
+  const Gpu& gpu = *scenario.gpu;
   const bool is_as_traced = gpu.id == traced_gpu_.id && !gpu.is_users &&
                             scenario.batch == program_.trace().provenance().batch();
   std::vector<std::string> parts = {
@@ -243,18 +280,14 @@ void StepTimer::explain(const TaskTimes& tasks, const Gpu& gpu, const Scenario& 
   timed.doubts.push_back({DoubtId::kStepTime, joined(parts, "; "), ErrorBound::moves_nothing()});
   if (tasks.unknown > 0) {
     timed.doubts.push_back({DoubtId::kUntimedKernels,
-                            fmt::format("the trace does not show the operands of {}, such as "
-                                        "compiled ones, so the step takes longer than shown",
+                            fmt::format("the trace does not show the work of {}, so the step takes "
+ "longer than shown, and no rate is given",
                                         counted(tasks.unknown, "kernel")),
                             ErrorBound::moves_nothing()});
   }
   if (timed.time && timed.time->collectives > 0 && has_rates(gpu)) {
-    timed.doubts.push_back(
-        {DoubtId::kLink,
-         fmt::format(
-             "GPUs exchange {:g} GB/s each way{}", gpu.rates.peer_link / 1e9,
-             scenario.link ? "" : ", as this card does within one machine; --link states another"),
-         ErrorBound::moves_nothing()});
+    const std::int64_t world = changes_.world.value_or(program_.trace().provenance().world());
+    timed.doubts.push_back({DoubtId::kLink, links_text(links, world), ErrorBound::moves_nothing()});
   }
 }
 

@@ -10,7 +10,8 @@
 // links set the pace.
 //
 // It assumes that the usual step stands for all, that the host is a typical one, and that data is
-// always ready. A kernel whose operands are not known has a lower bound only, and so has the step.
+// always ready. A kernel whose work is not known has a lower bound only. If it may matter, so has
+// the step, and there is no rate.
 
 #include <mutex>
 
@@ -43,13 +44,15 @@ class StepTimer {
   void lower_step();
   struct TaskTimes {
     std::vector<KernelTime> times;
-    std::int64_t measured = 0, unknown = 0;
+    std::int64_t measured = 0;
+    std::int64_t unknown = 0;  // of those that may matter
+    double at_peak_rate = 0;
   };
 
-  [[nodiscard]] TaskTimes time_tasks(const Gpu& gpu, JobSize size) const;
-  [[nodiscard]] double samples_in_step(std::int64_t batch, std::int64_t world) const;
+  [[nodiscard]] TaskTimes time_tasks(const Gpu& gpu, const Links& links, JobSize size) const;
+  [[nodiscard]] Links links_for(const Gpu& gpu, const Scenario& scenario, std::int64_t world) const;
   [[nodiscard]] std::int64_t traced_passes() const;
-  void explain(const TaskTimes& tasks, const Gpu& gpu, const Scenario& scenario,
+  void explain(const TaskTimes& tasks, const Links& links, const Scenario& scenario,
                TimedStep& timed) const;
 
   const Program& program_;

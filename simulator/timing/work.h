@@ -9,7 +9,7 @@
 
 namespace vramcast {
 
-enum class Math { kFp64, kFp32, kTf32, kFp16, kBf16 };
+enum class Math { kFp64, kFp32, kTf32, kFp16, kBf16, kFp8, kInt8 };
 
 // Products of an m × k and a k × n matrix, computed tile by tile.
 struct ProductWork {
@@ -81,12 +81,22 @@ struct StreamingWork {
   double blocks = 0;    // how many can work at once; 0: any number
 };
 
+// A copy.
 struct TransferWork {
   bool is_between_gpus = false;
-  double bytes = 0;  // that cross the busiest link
+  double bytes = 0;
+};
+
+// As pb::Kernel::Collective.
+struct CollectiveWork {
+  enum Kind { kAllReduce, kGather, kBroadcast, kExchange, kSend };
+
+  Kind kind = kAllReduce;
+  double bytes = 0;
+  std::int64_t ranks = 1, stride = 1;
 };
 
 // The first stands for a kernel whose operands the trace does not show.
-using Work = std::variant<std::monostate, ProductWork, StreamingWork, TransferWork>;
+using Work = std::variant<std::monostate, ProductWork, StreamingWork, TransferWork, CollectiveWork>;
 
 }  // namespace vramcast

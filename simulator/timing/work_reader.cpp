@@ -1,8 +1,10 @@
 #include "simulator/timing/work_reader.h"
 
+#include <cmath>
 #include <map>
 
 #include "base/text.h"
+#include "simulator/timing/foreign_work.h"
 #include "simulator/timing/product_work.h"
 #include "simulator/timing/stand_ins.h"
 #include "simulator/timing/streaming_work.h"
@@ -12,7 +14,9 @@ namespace {
 
 Math math_of(const pb::Trace& trace, const pb::Tensor& tensor) {
   if (tensor.element_bytes() >= 4) return tensor.element_bytes() == 4 ? Math::kFp32 : Math::kFp64;
-  return entry(trace.strings(), tensor.type()) == "BFloat16" ? Math::kBf16 : Math::kFp16;
+  const std::string& type = entry(trace.strings(), tensor.type());
+  if (tensor.element_bytes() == 1) return type.starts_with("Float") ? Math::kFp8 : Math::kInt8;
+  return type == "BFloat16" ? Math::kBf16 : Math::kFp16;
 }
 
 // A storage need not hold the batch for a tensor to span it: the gradient of a sum is one number,
@@ -27,13 +31,13 @@ int batch_like_dimension(const pb::Tensor& tensor, std::int64_t batch, bool stor
   return found;
 }
 
-// In a ring each rank passes on all but its own part, and for an all-reduce does so twice.
-double share_on_link(std::string_view collective, std::int64_t world) {
-  const double others = 1 - 1 / static_cast<double>(world);
+// By the name of NCCL's call or kernel.
+CollectiveWork::Kind kind_named(std::string_view collective) {
   const std::string name = lower_case(collective);
   const auto is = [&](const char* part) { return name.find(part) != std::string::npos; };
-  if (is("allreduce")) return 2 * others;
-  return is("allgather") || is("reducescatter") || is("alltoall") ? others : 1;
+  if (is("allreduce")) return CollectiveWork::kAllReduce;
+  return is("allgather") || is("reducescatter") || is("alltoall") ? CollectiveWork::kGather
+                                                                  : CollectiveWork::kBroadcast;
 }
 
 }  // namespace
@@ -102,9 +106,23 @@ SizedCall WorkReader::sized(const Call& call) {
   return {*call.op, *call.facts, program_.arguments(call), arguments_, results_};
 }
 
-// The whole of what is moved is the largest argument of PyTorch's collective, or else of the
-// nearest call that has any.
+double WorkReader::growth_of(StorageId storage) const {
+  if (size_.growth == nullptr || storage == StorageId::kNone) return 1;
+  if (size_.storages.empty()) return std::pow(size_.batch_ratio, size_.growth->degree(storage));
+  return static_cast<double>(size_.storages[index_of(storage)].count()) /
+         static_cast<double>(program_.allocation(storage).bytes.count());
+}
+
+// Where the kernel does not say, the whole of what is moved is the largest argument of PyTorch's
+// collective, or else of the nearest call that has any.
 Work WorkReader::collective_work(const Task& task) {
+  if (task.first != nullptr && task.first->has_collective()) {
+    const pb::Kernel::Collective& sent = task.first->collective();
+    const bool is_of_all = sent.ranks() == program_.trace().provenance().world();
+    return CollectiveWork{static_cast<CollectiveWork::Kind>(sent.kind()),
+                          static_cast<double>(sent.bytes()) * growth_of(StorageId{sent.storage()}),
+                          is_of_all ? size_.world : sent.ranks(), sent.stride()};
+  }
   double bytes = 0;
   const StandIn* stand_in = stand_in_named(program_.call(task.call).op->name());
   if (stand_in != nullptr && !program_.call(task.call).launches) {
@@ -121,9 +139,12 @@ Work WorkReader::collective_work(const Task& task) {
       bytes = std::max(bytes, by_argument[position] += one.bytes());
     }
   }
-  bytes *= share_on_link(task.kernel, size_.world);
   // A profile may not say how much was sent, or among how many ranks.
-  return bytes == 0 && task.measured ? Work() : TransferWork{true, bytes};
+  if (task.measured && (bytes == 0 || size_.world < 2)) return {};
+  const CollectiveWork::Kind kind = kind_named(task.kernel);
+  // One process's broadcast is between its own GPUs.
+  const std::int64_t least = kind == CollectiveWork::kBroadcast && program_.trace().provenance().world() == 0 ? 2 : 1;
+  return CollectiveWork{kind, bytes, std::max(size_.world, least)};
 }
 
 Work WorkReader::operator()(const Task& task) {
@@ -134,7 +155,12 @@ Work WorkReader::operator()(const Task& task) {
     return convolution_work(entry(program_.trace().convolutions(), task.convolution).problem(),
                             grows ? size_.batch_ratio : 1);
   }
-  if (own.op->kind() != pb::Operator::DISPATCHED) return {};
+  const bool is_foreign = task.first != nullptr && task.first->has_shape();
+  if (own.op->kind() != pb::Operator::DISPATCHED || task.call == CallId::kNone) {
+    if (!is_foreign) return {};
+    return foreign_work(program_, task.kernel, task.first->shape(),
+                        [this](StorageId storage) { return growth_of(storage); });
+  }
   const SizedCall call = sized(own);
   if (call.arguments.empty() && call.results.empty()) return {};
   if (task.kind != Task::Kind::kKernel) {
@@ -147,6 +173,7 @@ Work WorkReader::operator()(const Task& task) {
   if (auto product = product_work(call, task.kernel, multiplies_in_tf32_)) return *product;
   // Without cuDNN's own account of it, as in a profile, a convolution's geometry is not known.
   if (call.is(Trait::kOfConvolution)) return {};
+  if (is_foreign && !own.is(Trait::kOfPyTorch) && multiplies_matrices(task.kernel, task.first->shape())) return {};
   return streaming_work(call);
 }
 

@@ -13,6 +13,7 @@ struct JobSize {
   const BatchAnalysis* growth = nullptr;  // null at the traced batch size
   double batch_ratio = 1;
   std::int64_t world = 1;
+  std::span<const Bytes> storages;  // as sized for it; none: as `growth` has them
 };
 
 // Tells a task's work from the operands of its call.
@@ -28,6 +29,7 @@ class WorkReader {
   const pb::Tensor& at_batch_size(const TensorUse& use);
   void size_tensors(const pb::Operands& operands, std::vector<SizedTensor>& tensors);
   void cut_to_shards(std::vector<SizedTensor>& tensors);
+  [[nodiscard]] double growth_of(StorageId storage) const;
   Work collective_work(const Task& task);
 
   const Program& program_;

@@ -36,6 +36,7 @@ TraceRewriter::TraceRewriter(const Program& source)
   *draft_->mutable_coverage() = source_.coverage();
   *draft_->mutable_further_runs() = source_.further_runs();
   *draft_->mutable_libraries() = source_.libraries();
+  *draft_->mutable_ranks() = source_.ranks();
   *draft_->mutable_strings() = source_.strings();
   *draft_->mutable_frames() = source_.frames();
   *draft_->mutable_values() = source_.values();
@@ -91,6 +92,9 @@ pb::Event& TraceRewriter::copy(int event) {
       break;
     case pb::Event::kLibraryCall:
       made.mutable_library_call()->set_workspace(mapped(old.library_call().workspace()));
+      break;
+    case pb::Event::kKernel:
+      renumber_storages(*made.mutable_kernel(), [this](std::uint32_t one) { return mapped(one); });
       break;
     case pb::Event::kOperatorBegin:
       map(*made.mutable_operator_begin()->mutable_arguments());

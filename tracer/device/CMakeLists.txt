@@ -29,9 +29,11 @@ add_library(vramcast_device SHARED
   driver_kernels.cpp
   driver_memory.cpp
   fat_binary.cpp
+  kernel_launch.cpp
   kernel_registry.cpp
   memory.cpp
   nccl.cpp
+  nccl_communicators.cpp
   nvml.cpp
   runtime_by_version.cpp
   runtime_device.cpp

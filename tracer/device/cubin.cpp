@@ -3,7 +3,9 @@
 #include <elf.h>
 
 #include <cstring>
+#include <iterator>
 #include <optional>
+#include <sstream>
 #include <string_view>
 
 namespace vramcast::device {
@@ -35,10 +37,24 @@ std::optional<std::vector<std::uint16_t>> read_parameters(const char* records, s
   return positions.empty() ? std::nullopt : std::optional(positions);
 }
 
+// What vramcast/libraries/compiling.py writes in place of machine code: a name, and then the positions.
+constexpr std::string_view kOutline = "vramcast-kernel ";
+
+PointerParameters read_outline(const char* text) {
+  std::istringstream words(text);
+  std::string name;
+  words >> name;
+  using Numbers = std::istream_iterator<std::uint16_t>;
+  return {{name, {Numbers(words), Numbers()}}};
+}
+
 }  // namespace
 
 PointerParameters pointer_parameters(const void* image) {
   const char* bytes = static_cast<const char*>(image);
+  if (bytes != nullptr && std::strncmp(bytes, kOutline.data(), kOutline.size()) == 0) {
+    return read_outline(bytes + kOutline.size());
+  }
   if (bytes == nullptr || std::strncmp(bytes, ELFMAG, SELFMAG) != 0) return {};
   const auto header = read_at<Elf64_Ehdr>(bytes, 0);
   const auto section = [&](size_t index) {

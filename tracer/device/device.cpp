@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tracer/device/memory.h"
+#include "tracer/device/nccl_communicators.h"
 
 namespace vramcast::device {
 namespace {
@@ -69,7 +70,7 @@ bool vramcast_device_observe(const vramcast::DeviceObserver* observer) {
   namespace device = vramcast::device;
   device::set_observer(observer);
   for (int ordinal = 0; ordinal < device::visible_devices(); ++ordinal) {
-    const std::int64_t taken = device::taken_bytes(ordinal);
+    const std::int64_t taken = device::taken_bytes(ordinal) - device::report_communicators(ordinal);
     if (taken > 0) observer->memory(ordinal, taken);
   }
   return true;

@@ -9,8 +9,7 @@
 #include "tracer/device/cubin.h"
 #include "tracer/device/device.h"
 #include "tracer/device/driver_status.h"
-#include "tracer/device/kernel_registry.h"
-#include "tracer/device/streams.h"
+#include "tracer/device/kernel_launch.h"
 
 using namespace vramcast::device;  // NOLINT(google-build-using-namespace)
 
@@ -43,19 +42,14 @@ CUresult reply_kernel(Handle* handle, const void* image, const char* name) {
   return reply(handle, reinterpret_cast<Handle>(&found.first->second));
 }
 
-CUresult launch_kernel(CUfunction function, CUstream stream, void** arguments) {
+CUresult launch_kernel(CUfunction function, const Launching& launching) {
   if (function == nullptr) return CUDA_ERROR_INVALID_HANDLE;
   if (const RegisteredKernel registered = find_kernel(function); registered.fat_binary != nullptr) {
-    launch(registered.name, stream);
+    launch_registered(registered, launching);
     return CUDA_SUCCESS;
   }
   const auto& kernel = *reinterpret_cast<const LoadedKernel*>(function);
-  std::vector<const void*> pointers;
-  for (const std::uint16_t position : kernel.pointer_positions) {
-    if (arguments != nullptr) pointers.push_back(*static_cast<void**>(arguments[position]));
-  }
-  launch(kernel.name.c_str(), stream,
-         pointers.empty() ? std::nullopt : std::optional<std::span<const void* const>>(pointers));
+  launch_with(kernel.name.c_str(), kernel.pointer_positions, launching);
   return CUDA_SUCCESS;
 }
 
@@ -139,21 +133,26 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_
   return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned,
-                        unsigned, unsigned, CUstream stream, void** arguments, void**) {
-  return launch_kernel(function, stream, arguments);
+CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,
+                        void** arguments, void**) {
+  return launch_kernel(function,
+                       {{{x, y, z}, block_x * block_y * block_z, shared_bytes}, stream, arguments});
 }
 
-CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned,
-                                   unsigned, unsigned, unsigned, CUstream stream,
-                                   void** arguments) {
-  return launch_kernel(function, stream, arguments);
+CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
+                                   unsigned block_x, unsigned block_y, unsigned block_z,
+                                   unsigned shared_bytes, CUstream stream, void** arguments) {
+  return cuLaunchKernel(function, x, y, z, block_x, block_y, block_z, shared_bytes, stream,
+                        arguments, nullptr);
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
                           void**) {
-  return config == nullptr ? CUDA_ERROR_INVALID_VALUE
-                           : launch_kernel(function, config->hStream, arguments);
+  if (config == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ,
+                        config->blockDimX, config->blockDimY, config->blockDimZ,
+                        config->sharedMemBytes, config->hStream, arguments, nullptr);
 }
 
 }  // extern "C"

@@ -95,16 +95,19 @@ void* map_addresses(size_t bytes, bool rises) {
 
 }  // namespace
 
+bool change_capacity_unheard(int device, std::int64_t change) {
+  if (card() == nullptr || !is_device(device)) return false;
+  const Locked<Memory> memory;
+  std::int64_t& taken = memory->taken.at(device);
+  const std::int64_t room = card()->capacity_bytes - card()->unavailable_bytes - taken;
+  if (card()->enforced != 0 && change > room) return false;
+  taken += change;
+  return true;
+}
+
 bool take_capacity(int device, size_t bytes) {
-  if (card() == nullptr || !is_device(device) || bytes > kLastAddress) return false;
   const auto change = static_cast<std::int64_t>(bytes);
-  {
-    const Locked<Memory> memory;
-    std::int64_t& taken = memory->taken.at(device);
-    const std::int64_t room = card()->capacity_bytes - card()->unavailable_bytes - taken;
-    if (card()->enforced != 0 && change > room) return false;
-    taken += change;
-  }
+  if (bytes > kLastAddress || !change_capacity_unheard(device, change)) return false;
   report(device, change);
   return true;
 }

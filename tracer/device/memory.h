@@ -15,6 +15,7 @@ inline constexpr size_t kPageBytes = size_t{2} << 20U;
 // Capacity and addresses are separate, as they are for cuMemCreate and cuMemAddressReserve.
 bool take_capacity(int device, size_t bytes);
 void return_capacity(int device, size_t bytes);
+bool change_capacity_unheard(int device, std::int64_t change);  // by the observer
 void* reserve_addresses(size_t bytes);
 bool release_addresses(void* address);
 void discard_contents(void* address, size_t bytes);

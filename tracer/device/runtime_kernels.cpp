@@ -6,9 +6,8 @@
 #include "tracer/device/attributes.h"
 #include "tracer/device/device.h"
 #include "tracer/device/fat_binary.h"
-#include "tracer/device/kernel_registry.h"
+#include "tracer/device/kernel_launch.h"
 #include "tracer/device/runtime_status.h"
-#include "tracer/device/streams.h"
 
 using namespace vramcast::device;  // NOLINT(google-build-using-namespace)
 
@@ -63,15 +62,18 @@ cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_b
   return cudaSuccess;
 }
 
-cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** /*arguments*/,
-                             size_t /*shared_bytes*/, cudaStream_t stream) {
+cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments,
+ size_t shared_bytes, cudaStream_t stream) {
   constexpr unsigned kMostBlocks = 65535;  // in y and z
   const std::uint64_t threads = std::uint64_t{block.x} * block.y * block.z;
   if (threads == 0 || threads > kMostThreadsPerBlock || grid.x == 0 || grid.y == 0 || grid.z == 0 ||
       grid.y > kMostBlocks || grid.z > kMostBlocks) {
     return fail(cudaErrorInvalidConfiguration);
   }
-  launch(find_kernel(function).name, stream);
+  const vramcast::LaunchShape shape = {{grid.x, grid.y, grid.z},
+                                       static_cast<std::uint32_t>(threads),
+                                       static_cast<std::uint32_t>(shared_bytes)};
+  launch_registered(find_kernel(function), {shape, stream, arguments});
   return cudaSuccess;
 }
 

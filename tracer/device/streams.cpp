@@ -45,24 +45,33 @@ void report_capture(CaptureAction action, Stream stream, std::uint64_t graph) {
   if (const DeviceObserver* listener = observer()) listener->capture(action, stream, graph);
 }
 
-}  // namespace
-
-void launch(const char* name, Stream stream, std::optional<std::span<const void* const>> pointers) {
+void report_launch(const KernelLaunch& launched,
+                   std::optional<std::span<const void* const>> written) {
   std::uint64_t graph = 0;
   {
     const Locked<Streams> streams;
-    graph = streams->graph_of(stream);
+    graph = streams->graph_of(launched.stream);
     if (graph != 0) ++streams->graphs[graph].launches;
   }
-  if (const DeviceObserver* listener = observer()) listener->kernel(name, stream, 0);
+  if (const DeviceObserver* listener = observer()) listener->kernel(&launched);
   if (framework() == nullptr) return;
-  framework()->launched(pointers ? pointers->data() : nullptr, pointers ? pointers->size() : 0,
-                        graph);
+  framework()->launched(written ? written->data() : nullptr, written ? written->size() : 0, graph);
 }
 
-void launch_transfer(const char* name, Stream stream) {
+}  // namespace
+
+void launch(const char* name, Stream stream) { report_launch({name, stream}, std::nullopt); }
+
+void launch(const char* name, Stream stream, const LaunchShape& shape, bool has_no_other_pointers) {
+  const bool is_known = has_no_other_pointers && shape.pointer_count > 0;
+  report_launch(
+      {.name = name, .stream = stream, .shape = &shape},
+      is_known ? std::optional(std::span(shape.pointers, shape.pointer_count)) : std::nullopt);
+}
+
+void launch_transfer(const char* name, Stream stream, const Collective* collective) {
   const void* none = nullptr;
-  launch(name, stream, std::span(&none, 0));
+  report_launch({.name = name, .stream = stream, .collective = collective}, std::span(&none, 0));
 }
 
 std::uint64_t launches_in(std::uint64_t graph) { return Locked<Streams>()->graphs[graph].launches; }

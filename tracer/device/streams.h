@@ -6,18 +6,22 @@
 #include <optional>
 #include <span>
 
+#include "tracer/preload/observer.h"
+
 namespace vramcast::device {
 
 using Stream = const void*;
 using Event = const void*;
 
-// `name` must last as long as the process. `pointers` are the arguments through which the kernel
-// could write, where they are known.
-void launch(const char* name, Stream stream,
-            std::optional<std::span<const void* const>> pointers = std::nullopt);
+// `name` must last as long as the process. The kernel could write anywhere.
+void launch(const char* name, Stream stream);
+
+// The same, of one that is not PyTorch's own. It may write only through the shape's pointers, if
+// those are all that it has.
+void launch(const char* name, Stream stream, const LaunchShape& shape, bool has_no_other_pointers);
 
 // For copies and collectives, whose writes the framework learns of in another way.
-void launch_transfer(const char* name, Stream stream);
+void launch_transfer(const char* name, Stream stream, const Collective* collective = nullptr);
 
 // What cudaGraphGetNodes counts.
 std::uint64_t launches_in(std::uint64_t graph);

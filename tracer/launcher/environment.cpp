@@ -2,12 +2,16 @@
 
 #include "tracer/launcher/environment.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
+
+#include <algorithm>
 
 #include "base/file.h"
 #include "base/input_error.h"
 #include "base/installation.h"
 #include "job/recipe.h"
+#include "simulator/catalogue/nccl_memory.h"
 #include "tracer/launcher/fork_servers.h"
 #include "tracer/launcher/trackers.h"
 #include "tracer/layer/files/layer.h"
@@ -23,14 +27,29 @@ std::string ahead_of(const char* variable, const std::string& ours) {
   return theirs ? ours + ":" + *theirs : ours;
 }
 
+bool may_have_effects(const TraceRequest& request) {
+  return !request.kept.empty() || request.allows_uploads || request.allows_commands;
+}
+
 Variables virtual_device(const TraceRequest& request, const fs::path& library) {
   // Kernels that are tuned here are tuned on made-up times, which a real run must never reuse.
-  const fs::path compiled = cache_for_command() / "compiled";
+  // Nor does one get machine code, unless what the program makes of it can leave the run.
+  const bool outlines = !may_have_effects(request);
+  const fs::path compiled = cache_for_command() / "compiled" / (outlines ? "" : "whole");
+  const auto listed = std::ranges::find(gpu_catalogue(), request.gpu_id, &Gpu::id);
+  const bool has_nvlink = listed != gpu_catalogue().end() && listed->has_nvlink();
   return {{kCardVariable, encode_card(request.card)},
           {kDevicesVariable, std::to_string(devices_of(request.recipe))},
-          {kNcclVariable, std::to_string(nccl_buffers().usual.count())},
+          {kLinksVariable, fmt::format("{:d} {}", has_nvlink, request.recipe.nodes())},
+          {"VRAMCAST_RANK", std::to_string(request.rank.own)},
+          {"VRAMCAST_MAIL", request.rank.mail},
+          {"VRAMCAST_LIVE", fmt::format("{}", fmt::join(request.rank.live, " "))},
+          {"VRAMCAST_MAY_WANT", !request.rank.may_want_stages ? ""
+                                : request.recipe.has_rank()   ? "values"
+                                                              : "stages"},
           {"VRAMCAST_WORLD", std::to_string(request.recipe.world())},
           {"VRAMCAST_COMPUTE", request.recipe.compute() ? "1" : "0"},
+          {"VRAMCAST_OUTLINES", outlines ? "1" : "0"},
           {"TRITON_LIBCUDA_PATH", library},
           {"TRITON_CACHE_DIR", compiled / "triton"},
           {"TORCHINDUCTOR_CACHE_DIR", compiled / "inductor"},
@@ -66,8 +85,7 @@ std::vector<fs::path> cached_by_command() {
 
 std::optional<fs::path> servers_for(const TraceRequest& request) {
   // A run that is forked may have to begin again, so nothing that it does may be real.
-  if (!request.is_virtual || !request.kept.empty() || request.allows_uploads ||
-      request.allows_commands)
+  if (!request.is_virtual || may_have_effects(request))
     return std::nullopt;
   if (environment_variable(kAfreshVariable)) return std::nullopt;
   // The tests name theirs, to share them between commands.
@@ -120,6 +138,10 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
   // Little is computed, and threads that spin between would take the cores from everything else.
   if (request.is_virtual && !environment_variable("OMP_WAIT_POLICY")) {
     process.environment["OMP_WAIT_POLICY"] = "PASSIVE";
+  }
+  // With no machine code to make, a pool of compilers would only import PyTorch again.
+  if (request.is_virtual && !may_have_effects(request) && !environment_variable("TORCHINDUCTOR_COMPILE_THREADS")) {
+    process.environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1";
   }
   // In files, since a plan may be longer than a variable can be.
   for (const auto& [name, value] : options_for_tracer(request.recipe)) {

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <iterator>
+#include <sstream>
 
 #include "base/file.h"
 #include "base/input_error.h"
@@ -64,6 +66,9 @@ pb::Outcome final_outcome(pb::Outcome outcome, const Supervised& run) {
   if (run.host_memory_taken) {
     outcome.set_ending(pb::Outcome::HOST_MEMORY);
     outcome.set_error(fmt::format("it had taken {}", to_string(*run.host_memory_taken)));
+  } else if (run.was_overdue) {
+    outcome.set_ending(pb::Outcome::FAILED);
+    outcome.set_error("it took far longer than the first rank, and may be waiting for another");
   } else if (run.interrupted) {
     outcome.set_ending(pb::Outcome::INTERRUPTED);
   } else if (!explained && run.status.value_or(0) != 0) {
@@ -84,6 +89,7 @@ layer::Exceptions exceptions_for(const TraceRequest& request, const PendingTrace
     exceptions.ours.push_back(folder / "");
   }
   if (const auto servers = servers_for(request)) exceptions.ours.push_back(*servers / "");
+  if (!request.rank.mail.empty()) exceptions.ours.push_back(request.rank.mail / "");
   for (const fs::path& path : kept_paths(request)) exceptions.kept.push_back(path);
   return exceptions;
 }
@@ -124,7 +130,7 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
   const CompiledCache compiled(cache_for_command() / "compiled");
   const DiskRoom layers_disk(run_folder.path());
   const Supervised run = supervise(process, files ? &*files : nullptr, request.host_memory,
-                                   layers_disk, signals ? *signals : signals.emplace());
+                                   layers_disk, signals ? *signals : signals.emplace(), request.rank.is_overdue);
   if (run.must_start_afresh && std::exchange(may.forks, false)) return std::nullopt;
   // The user is shown no failure that forking may have caused. The tests' servers hide none.
   const bool doubts_failure = run.was_forked && request.servers;
@@ -135,6 +141,11 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
   layer::HeldBack held_back = files ? files->held_back() : layer::HeldBack();
   if (const auto refusal = read_file(run_folder.path() / "refusal"))
     throw ProgramRefusal("{}", *refusal);
+  if (const auto wanted = read_file(run_folder.path() / "stages"); wanted && !run.interrupted) {
+    std::istringstream numbers(*wanted);
+    using Numbers = std::istream_iterator<std::int32_t>;
+    throw StagesWanted({Numbers(numbers), Numbers()});
+  }
   const std::optional<pb::Trace> recorded = pending.choose_recording();
   if (!recorded && run.status == 0 && !run.interrupted) {
     const std::string lost = describe(held_back);
@@ -148,13 +159,15 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
   *last.mutable_outcome() = final_outcome(known.outcome(), run);
   settle_limits(request, exists(run_folder.path() / "training"), last);
   if (last.outcome().ending() == pb::Outcome::FAILED) {
-    if (has_moved_loops && !request.is_further) {
+    // A stage's neighbours have read its messages, so it cannot start again by itself.
+    const bool may_retry = !request.is_further && request.rank.live.empty() && !run.was_overdue;
+    if (has_moved_loops && may_retry) {
       tell(request,
            "the program failed after steps were passed over, so it is run again with none");
       may = {.forks = false, .moves_loops = false};
       return std::nullopt;
     }
-    if (doubts_failure && !request.is_further) {
+    if (doubts_failure && may_retry) {
       tell(request, "the program failed in a forked process, so it is run again afresh");
       may.forks = false;
       return std::nullopt;
@@ -178,7 +191,7 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
 TraceResult run_traced(const TraceRequest& request) {
   check_recipe(request.recipe);
   std::optional<BlockedSignals> signals;
-  for (Shortcuts may;;) {
+  for (Shortcuts may = {.moves_loops = !request.takes_every_turn};;) {
     if (auto result = attempt(request, may, signals)) return std::move(*result);
     if (request.has_own_log) std::ignore = ::ftruncate(request.program_output.value(), 0);
   }

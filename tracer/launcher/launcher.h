@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 
@@ -15,6 +16,32 @@ namespace vramcast {
 class ProgramRefusal : public InputError {
  public:
   using InputError::InputError;
+};
+
+// The traced rank is a stage of a pipeline, and cannot go on without these.
+struct StagesWanted : std::exception {
+  explicit StagesWanted(std::vector<std::int32_t> all) : ranks(std::move(all)) {}
+  std::vector<std::int32_t> ranks;
+};
+
+// Which rank of a distributed job one run is, and in what company.
+struct RankRequest {
+  std::int32_t own = 0;
+  bool may_want_stages = false;
+  // The ranks that are running at the same time, and the folder of all ranks' messages.
+  std::vector<std::int32_t> live;
+  std::filesystem::path mail;
+  std::function<bool()> is_overdue;  // asked now and then; it is stopped if so
+};
+
+// Which ranks engine/ranks/rank_runs.h is to run.
+struct RanksWanted {
+  std::vector<std::int32_t> known;  // from an earlier run; none: they are to be found
+  bool are_stages = false;          // those
+  bool seeks_kinds = true;          // also where rank 0 could do without the others
+  Bytes strays;                     // what the others take of rank 0's card
+
+  bool operator==(const RanksWanted&) const = default;
 };
 
 struct TraceRequest {
@@ -40,6 +67,9 @@ struct TraceRequest {
   bool has_own_log = false;  // that is a file, open for appending, which a new attempt empties
   // The folder of a ForkServers, for one of several runs. Whether it is used changes only the time.
   std::optional<std::filesystem::path> servers;
+  bool takes_every_turn = false;  // under --steps auto
+  RanksWanted ranks;
+  RankRequest rank;
 };
 
 struct TraceResult {
@@ -48,10 +78,12 @@ struct TraceResult {
   layer::HeldBack held_back;
   std::vector<std::string> skipped_commands;
   bool cache_was_damaged = false;  // that of compiled kernels, which has been rebuilt
+  bool was_interrupted = false;    // though the trace's own rank had ended
 };
 
 // Runs the recipe. A program that fails still leaves a trace, whose outcome
-// says so. Throws InputError if it could not be traced at all, and then writes nothing.
+// says so. Throws InputError if it could not be traced at all, or StagesWanted, and then
+// writes nothing.
 TraceResult run_traced(const TraceRequest& request);
 
 // The card with its context, and `taken`, out of the program's reach.

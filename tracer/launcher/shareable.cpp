@@ -63,6 +63,13 @@ void make_shareable(pb::Trace& trace) {
     variant.set_failure(variant.failure().substr(0, variant.failure().find(':')));
   }
 
+  for (pb::Trace& other : *trace.mutable_other_ranks()) make_shareable(other);
+  if (trace.has_ranks()) {
+    pb::Ranks& ranks = *trace.mutable_ranks();
+    ranks.set_gap(ranks.gap().substr(0, ranks.gap().find(" (")));
+    remove_paths(*ranks.mutable_strays()->mutable_source());
+  }
+
   if (trace.has_libraries()) {
     pb::Libraries& libraries = *trace.mutable_libraries();
     // A model's name is quoted, and may have been among the command's arguments.

@@ -29,7 +29,7 @@ std::optional<Bytes> excess(std::optional<Bytes> limit, std::span<const pid_t> c
 
 Supervised supervise(const ProcessOptions& options, layer::Layer* files,
                      std::optional<Bytes> host_memory, const DiskRoom& disk,
-                     const BlockedSignals& signals) {
+                     const BlockedSignals& signals, const std::function<bool()>& is_overdue) {
   // Orphans become our children, since a container's first process may never wait for them.
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   layer::AttendedCommand command(options, files);
@@ -37,6 +37,7 @@ Supervised supervise(const ProcessOptions& options, layer::Layer* files,
   while (!(result.status = command.status())) {
     if ((result.host_memory_taken = excess(host_memory, command.processes()))) break;
     if ((result.disk_ran_low = files != nullptr && disk.is_running_out())) break;
+    if ((result.was_overdue = is_overdue && is_overdue())) break;
     const siginfo_t signal = signals.next().value_or(siginfo_t{});
     if (signal.si_signo == 0 || signal.si_signo == SIGCHLD) continue;
     if (signal.si_signo == SIGUSR1 || std::exchange(result.interrupted, true)) break;

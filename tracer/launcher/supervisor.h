@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "base/bytes.h"
@@ -12,6 +13,7 @@ namespace vramcast {
 
 struct Supervised {
   std::optional<int> status;  // of waitpid(2); nothing if the command asked to be ended
+  bool was_overdue = false;
   bool interrupted = false;
   std::optional<Bytes> host_memory_taken;  // only if it was stopped for that
   bool disk_ran_low = false;
@@ -25,6 +27,6 @@ struct Supervised {
 // or nearly filling the disk of `files`. Without that layer, what it does to files is real.
 Supervised supervise(const ProcessOptions& options, layer::Layer* files,
                      std::optional<Bytes> host_memory, const DiskRoom& disk,
-                     const BlockedSignals& signals);
+                     const BlockedSignals& signals, const std::function<bool()>& is_overdue);
 
 }  // namespace vramcast

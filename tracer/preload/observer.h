@@ -4,6 +4,7 @@
 // device, or the watcher of a real one. Only plain data crosses here, because the libraries on
 // each side carry their own C++ runtime.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -24,11 +25,38 @@ struct PlannedConvolution {
   bool estimated;
 };
 
+// As the messages within pb::Kernel.
+struct LaunchShape {
+  std::array<std::uint32_t, 3> grid;
+  std::uint32_t threads, shared_bytes;
+  const void* const* pointers;  // the arguments that may be addresses
+  size_t pointer_count;
+};
+
+struct Collective {
+  enum class Kind { kAllReduce, kGather, kBroadcast, kExchange, kSend };
+
+  Kind kind;
+  std::int64_t bytes;
+  int ranks, stride;
+  const void* buffer;
+  bool reduces;
+};
+
+struct KernelLaunch {
+  const char* name;  // it lasts as long as the process
+  const void* stream;
+  std::uint32_t number = 0;  // one other than 0 may be given a time later
+  const LaunchShape* shape = nullptr;
+  const Collective* collective = nullptr;
+};
+
+struct Communicator;
+
 // Hears what happens on the device. Calls come from any thread, with no lock of the device held.
 struct DeviceObserver {
   void (*memory)(int device, std::int64_t change);
-  // `name` lasts as long as the process. A `launch` other than 0 may be given a time later.
-  void (*kernel)(const char* name, const void* stream, std::uint32_t launch);
+  void (*kernel)(const KernelLaunch* launch);
   void (*kernel_times)(const std::uint32_t* launches, const std::int64_t* nanoseconds,
                        size_t count);
   void (*library_call)(Library library, const PlannedConvolution* convolution,
@@ -39,6 +67,7 @@ struct DeviceObserver {
   void (*event_recorded)(const void* event);
   void (*capture)(CaptureAction action, const void* stream, std::uint64_t graph);
   void (*notice)(NoticeKind kind, const char* name);
+  void (*communicator)(const Communicator* state);
 };
 
 // What a collective would write on each rank, if all ranks held the same: `copies` of the source,
@@ -52,6 +81,9 @@ struct Transfer {
   int copies = 1;
   int factor = 1;
   Element element = Element::kOther;
+  // The peers' parts may be counts of tokens that they have for this rank's experts.
+  bool is_from_peers = false;
+  int own_copy = -1;  // which of the copies is not
 };
 
 // What only PyTorch can tell the device, or must hear from it to keep track of values.

@@ -10,6 +10,7 @@
 
 #include "tracer/probe/cpu_twin.h"
 #include "tracer/probe/shadow_limits.h"
+#include "tracer/recorder/recorder.h"
 
 namespace vramcast::probe {
 namespace {
@@ -30,7 +31,44 @@ std::optional<c10::ScalarType> scalar_type(Transfer::Element element) {
   return kTypes.at(static_cast<size_t>(element) - 1);
 }
 
+double expert_load = 1;
+
+// The peers' counts are raised so that all of them together are `expert_load` times the mean.
+void load_counts(const Transfer& transfer, c10::ScalarType type) {
+  const HostScope scope;
+  const auto count = static_cast<std::int64_t>(transfer.bytes / c10::elementSize(type));
+  const double copies = transfer.copies;
+  const double factor = transfer.own_copy < 0 ? expert_load : (expert_load * copies - 1) / (copies - 1);
+  for (int copy = 0; copy < transfer.copies; ++copy) {
+    if (copy == transfer.own_copy) continue;
+    const at::Tensor counts =
+        at::from_blob(static_cast<char*>(transfer.destination) + copy * transfer.bytes, {count}, type);
+    counts.copy_(counts.to(at::kDouble).mul_(factor).ceil_());
+  }
+}
+
+// Tokens' own indices travel too, and there are far more of those.
+bool may_be_counts(const Transfer& transfer, Contents contents) {
+  constexpr size_t kMostBytes = 8192;
+  return transfer.is_from_peers && contents != Contents::kKnown && transfer.bytes <= kMostBytes &&
+         (transfer.element == Transfer::Element::kInt32 ||
+          transfer.element == Transfer::Element::kInt64);
+}
+
 }  // namespace
+
+void load_experts(double load) { expert_load = load; }
+
+std::optional<std::string> values_in(const at::Tensor& tensor) {
+  if (!has_values(contents_of(tensor))) return std::nullopt;
+  return std::string(static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes());
+}
+
+void give_values(const at::Tensor& tensor, const std::string& bytes, bool are_known) {
+  TORCH_CHECK(bytes.size() == tensor.nbytes(), "the message is not of the tensor's size");
+  std::memcpy(const_cast<void*>(tensor.const_data_ptr()), bytes.data(), bytes.size());
+  if (tensor.is_cuda()) Region(tensor).now_holds(are_known ? Contents::kKnown : Contents::kGuessed);
+}
 
 void block_allocated(Span block) {
   const std::lock_guard lock(foreign_mutex);
@@ -97,6 +135,11 @@ void carry_out(const Transfer* transfer) {
     const HostScope scope;
     const auto count = static_cast<std::int64_t>(bytes / c10::elementSize(*type));
     at::from_blob(to, {count}, *type).mul_(transfer->factor);
+  }
+  if (type && may_be_counts(*transfer, contents)) {
+    static std::once_flag noted;
+    std::call_once(noted, vramcast_note_counts_exchanged);
+    if (expert_load != 1) load_counts(*transfer, *type);
   }
   written.now_holds(contents);
 }

@@ -3,6 +3,9 @@
 // Writes to the virtual device that no operator accounts for: kernels of Triton and of extensions,
 // replayed graphs, and collectives.
 
+#include <optional>
+#include <string>
+
 #include "tracer/preload/observer.h"
 #include "tracer/probe/known_values.h"
 
@@ -20,5 +23,12 @@ void written_by_graph(std::uint64_t graph, Span span);
 void forget_writes_of(std::uint64_t graph);
 
 void carry_out(const Transfer* transfer);
+
+// From now on, guessed counts from peers add up to this multiple of an even share.
+void load_experts(double load);
+
+// For what a rank that is running sends to another. The tensor must be plain and contiguous.
+std::optional<std::string> values_in(const at::Tensor& tensor);
+void give_values(const at::Tensor& tensor, const std::string& bytes, bool are_known);
 
 }  // namespace vramcast::probe

@@ -5,6 +5,7 @@
 
 #include "tracer/probe/activity.h"
 #include "tracer/probe/allocator_hooks.h"
+#include "tracer/probe/foreign_writes.h"
 #include "tracer/probe/graph_edges.h"
 #include "tracer/probe/guess_log.h"
 #include "tracer/probe/holders.h"
@@ -84,8 +85,21 @@ void define_hollows(py::module_& module) {
   module.def("read_on_host", read_on_host);
 }
 
+void define_messages(py::module_& module) {
+  module.def("load_experts", load_experts);
+  module.def("values_in", [](const at::Tensor& tensor) -> py::object {
+    const std::optional<std::string> bytes = values_in(tensor);
+    if (!bytes) return py::none();
+    return py::make_tuple(py::bytes(*bytes), contents_of(tensor) == Contents::kKnown);
+  });
+  module.def("give_values", [](const at::Tensor& tensor, const py::bytes& bytes, bool are_known) {
+    give_values(tensor, bytes, are_known);
+  });
+}
+
 void define(py::module_& module) {
   define_hollows(module);
+  define_messages(module);
   module.def("start_shadow", [] {
     hook_allocator(/*shadow=*/true);
     hook_operators({.record = false, .shadow = true});

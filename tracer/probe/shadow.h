@@ -72,6 +72,7 @@ class ShadowedCall {
   void prepare_count(Values arguments);
   void bound_mask(const at::Tensor& mask);
   void count_distinct(Values arguments);
+  void count_nonzero(Values arguments);
   void count_coalesced(const at::Tensor& sparse);
   // Returns whether it has settled the results.
   bool finish_guess(Values results);

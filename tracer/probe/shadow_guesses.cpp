@@ -205,8 +205,11 @@ void ShadowedCall::prepare_count(Values arguments) {
     if (inputs_ != Contents::kKnown) twin_.reset();
     if (twin_ && twin_->run()) count_ = twin_->results()[0].toTensor().numel();
   }
-  if (op_.purpose != Purpose::kNonzero) return;
+  if (op_.purpose == Purpose::kNonzero) count_nonzero(arguments);
+}
 
+void ShadowedCall::count_nonzero(Values arguments) {
+  const at::Tensor& self = arguments[0].toTensor();
   for (const ShadowedCall* call = outer_; call != nullptr; call = call->outer_) {
     if (call->op_.purpose != Purpose::kSuppress || !call->count_) continue;
     count_ = call->count_;

@@ -1,5 +1,7 @@
+#include <bit>
 #include <optional>
 
+#include "simulator/catalogue/communicator_codec.h"
 #include "tracer/cudnn/convolution_codec.h"
 #include "tracer/preload/observer.h"
 #include "tracer/recorder/recording.h"
@@ -10,6 +12,7 @@ namespace {
 static_assert(static_cast<int>(Library::kCudnn) == pb::LibraryCall::CUDNN);
 static_assert(static_cast<int>(CaptureAction::kReplay) == pb::Capture::REPLAY);
 static_assert(static_cast<int>(NoticeKind::kApproximated) == pb::Notice::APPROXIMATED);
+static_assert(static_cast<int>(Collective::Kind::kSend) == pb::Kernel::Collective::SEND);
 
 std::uint32_t convolution_id(Recording& recording, const PlannedConvolution& planned) {
   std::uint32_t& id = recording.convolutions_by_plan[planned.serial];
@@ -31,15 +34,57 @@ void on_memory(int device, std::int64_t change) {
   Recording::later([=](Recording& recording) { recording.add_unclaimed(device, change); });
 }
 
-void on_kernel(const char* name, const void* stream, std::uint32_t launch) {
-  Recording::later([=](Recording& recording) {
+void describe(const LaunchShape& shape, const EncodedOperands& pointers, const Recording& recording,
+              pb::Kernel::Launch& message) {
+  message.mutable_grid()->Add(shape.grid.begin(), shape.grid.end());
+  message.set_threads(shape.threads);
+  message.set_shared_bytes(shape.shared_bytes);
+  for (const std::int64_t word : std::span(pointers.words, pointers.word_count)) {
+    const std::uint32_t storage = recording.storage(std::bit_cast<const void*>(word));
+    if (storage != 0) message.add_storages(storage);
+  }
+}
+
+void describe(const Collective& sent, const Recording& recording, pb::Kernel::Collective& message) {
+  message.set_kind(static_cast<pb::Kernel::Collective::Kind>(sent.kind));
+  message.set_bytes(sent.bytes);
+  message.set_ranks(sent.ranks);
+  message.set_stride(sent.stride);
+  message.set_storage(recording.storage(sent.buffer));
+  message.set_reduces(sent.reduces);
+}
+
+void on_kernel(const KernelLaunch* launch) {
+  const auto add = [name = launch->name, stream = launch->stream,
+                    number = launch->number](Recording& recording) -> pb::Kernel& {
     std::uint32_t& id = recording.kernel_names[name];
     if (id == 0) id = recording.string(name);
     pb::Kernel& kernel = *recording.event().mutable_kernel();
     kernel.set_name(id);
     kernel.set_stream(recording.stream(stream));
-    kernel.set_launch(launch);
+    kernel.set_launch(number);
     ++recording.ordered_events;
+    return kernel;
+  };
+  if (launch->shape != nullptr) {
+    const LaunchShape shape = *launch->shape;
+    static_assert(sizeof(void*) == sizeof(std::int64_t));
+    Recording::later({reinterpret_cast<const std::int64_t*>(shape.pointers), shape.pointer_count},
+                     [add, shape](Recording& recording, const EncodedOperands& pointers) {
+                       describe(shape, pointers, recording, *add(recording).mutable_shape());
+                     });
+  } else if (launch->collective != nullptr) {
+    Recording::later([add, sent = *launch->collective](Recording& recording) {
+      describe(sent, recording, *add(recording).mutable_collective());
+    });
+  } else {
+    Recording::later(add);
+  }
+}
+
+void on_communicator(const Communicator* state) {
+  Recording::later([one = *state](Recording& recording) {
+    *recording.event().mutable_communicator() = to_message(one);
   });
 }
 
@@ -110,7 +155,7 @@ void on_notice(NoticeKind kind, const char* name) {
 void observe_device() {
   static constexpr DeviceObserver kObserver = {on_memory,       on_kernel,      on_kernel_times,
                                                on_library_call, on_synchronize, on_event_recorded,
-                                               on_capture,      on_notice};
+                                               on_capture,      on_notice, on_communicator};
   const bool hears = vramcast_device_observe(&kObserver);
   Recording::with([&](Recording& recording) { recording.hears_of_memory = hears; });
 }

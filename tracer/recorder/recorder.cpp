@@ -101,9 +101,18 @@ void vramcast_set_real_device(int device, const char* name, std::int64_t outside
   });
 }
 
-void vramcast_set_world(int world) {
-  Recording::with(
-      [&](Recording& recording) { recording.chunk().mutable_provenance()->set_world(world); });
+void vramcast_note_counts_exchanged() {
+  Recording::with([](Recording& recording) {
+    recording.chunk().mutable_coverage()->set_exchanges_guessed_counts(true);
+  });
+}
+
+void vramcast_set_world(int world, int node_ranks, int rank) {
+  Recording::with([&](Recording& recording) {
+    recording.chunk().mutable_provenance()->set_world(world);
+    recording.chunk().mutable_provenance()->set_node_ranks(node_ranks);
+    recording.chunk().mutable_ranks()->set_own(rank);
+  });
 }
 
 void vramcast_set_setting(const char* name, const char* value) {

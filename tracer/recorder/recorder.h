@@ -92,7 +92,8 @@ void vramcast_close(const char* ending, const char* error);
 void vramcast_peaks(int device, std::int64_t allocated, std::int64_t reserved);
 // Of the real device that was used most: its name, and its memory in use outside the allocator.
 void vramcast_set_real_device(int device, const char* name, std::int64_t outside_bytes);
-void vramcast_set_world(int world);
+void vramcast_note_counts_exchanged();
+void vramcast_set_world(int world, int node_ranks, int rank);
 void vramcast_set_setting(const char* name, const char* value);
 void vramcast_set_inferred_batch(std::int64_t batch);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proto/trace_tables.h"
+
 namespace vramcast {
 namespace {
 
@@ -99,6 +101,7 @@ void RepeatFilter::weigh(const pb::Event& event) {
     case pb::Event::kFailedAllocation:
     case pb::Event::kExternalBytes:
     case pb::Event::kExternal:
+    case pb::Event::kCommunicator:
     case pb::Event::kPool:
     case pb::Event::kDeviceFraction:
     case pb::Event::kAllocatorSettings:
@@ -210,6 +213,10 @@ void RepeatFilter::write(pb::Event& event, std::uint64_t site) {
     case pb::Event::kLibraryCall:
       event.mutable_library_call()->set_workspace(
           written_storage(event.library_call().workspace()));
+      break;
+    case pb::Event::kKernel:
+      renumber_storages(*event.mutable_kernel(),
+                        [this](std::uint32_t storage) { return written_storage(storage); });
       break;
     case pb::Event::kOperatorBegin:
       renumber(*event.mutable_operator_begin()->mutable_arguments());

@@ -33,7 +33,8 @@ const Parameters& parameters(const Call& call) {
 const void* stream_of(CUstream stream) { return stream == CU_STREAM_LEGACY ? nullptr : stream; }
 
 void launch(const Call& call, const char* name, CUstream stream) {
-  observer()->kernel(name, stream_of(stream), timed_launch(call.correlationId));
+  const KernelLaunch launched = {name, stream_of(stream), timed_launch(call.correlationId)};
+  observer()->kernel(&launched);
 }
 
 void launch_function(const Call& call, CUfunction function, CUstream stream) {

@@ -4,7 +4,7 @@
 #include <array>
 #include <map>
 
-#include "simulator/catalogue/gpu_catalogue.h"
+#include "simulator/catalogue/communicator_codec.h"
 
 namespace vramcast {
 namespace {
@@ -65,16 +65,13 @@ void communicate(TraceRewriter& out, std::string_view name, Bytes bytes, const W
   out.end_operator(std::array{NewTensor{flat_shape(bytes, like, 0)}});
 }
 
-void start_nccl(TraceRewriter& out, std::int32_t devices) {
-  pb::Notice& notice = *out.add().mutable_notice();
-  notice.set_kind(pb::Notice::APPROXIMATED);
-  notice.set_name("ncclCommInitRank");
-  const std::int64_t bytes = nccl_buffers().usual.count();
-  out.add().set_external_bytes(bytes);
-  for (std::int32_t device = 1; device < devices; ++device) {
-    pb::External& taken = *out.add().mutable_external();
-    taken.set_bytes(bytes);
-    taken.set_device(device);
+void start_nccl(TraceRewriter& out, std::int32_t devices, std::int64_t ranks, bool all_reduces) {
+  for (std::int32_t device = 0; device < devices; ++device) {
+    *out.add().mutable_communicator() = to_message({.device = device,
+                                                    .ranks = static_cast<int>(ranks),
+                                                    .is_first = true,
+                                                    .has_ring = true,
+                                                    .has_tree = all_reduces});
   }
 }
 

@@ -38,6 +38,6 @@ NewStorage flat_buffer(TraceRewriter& out, std::string_view name, Bytes bytes, c
 void communicate(TraceRewriter& out, std::string_view name, Bytes bytes, const Weight& like);
 
 // One communicator on each of the first `devices`.
-void start_nccl(TraceRewriter& out, std::int32_t devices);
+void start_nccl(TraceRewriter& out, std::int32_t devices, std::int64_t ranks, bool all_reduces);
 
 }  // namespace vramcast

@@ -84,7 +84,7 @@ class DataParallel {
   // Returns its last event.
   int forward(size_t index, int first) {
     const ModuleCall& call = calls_[index];
-    if (index == 0) start_nccl(out_, devices_);
+    if (index == 0) start_nccl(out_, devices_, devices_, /*all_reduces=*/false);
     const Model& model = *program_.models().trained_at(call.module);
     broadcast(model.parameters, index);
     broadcast(model.buffers, index);

@@ -50,7 +50,7 @@ class FullSharding {
   [[nodiscard]] size_t blocks() const { return units_.size() - program_.models().trained().size(); }
 
   void run() {
-    start_nccl(out_, 1);
+    start_nccl(out_, 1, out_.trace().provenance().world(), /*all_reduces=*/false);
     size_t next_node = 0;
     size_t next_arrival = 0;
     const BackwardNode* node = nullptr;

@@ -38,7 +38,9 @@ bool spread_over_gpus(Change& change) {
   const pb::Trace& trace = change.program.trace();
   const std::int32_t traced_world = trace.provenance().world();
   const bool has_several = change.program.uses_other_devices();
-  if (kind == Parallelism::kDdp && traced_world > 0 && !has_several &&
+  if (!change.asked.parallel && change.asked.gpus() == traced_world) return false;
+  const bool keeps_share = !trace.provenance().recipe().is_batch_global() && !trace.ranks().has_strays();
+  if (kind == Parallelism::kDdp && traced_world > 0 && !has_several && keeps_share &&
       is_plain_ddp(change.program)) {
     change.notes.world = change.asked.gpus();
     change.notes.notes.push_back(
@@ -47,6 +49,9 @@ bool spread_over_gpus(Change& change) {
                       traced_world, change.asked.gpus()),
           ErrorBound::moves_nothing()}});
     return false;
+  }
+  if (traced_world > 0 && !change.asked.parallel) {
+    throw BeyondRewriting("the trace is already distributed, and what a rank needs depends on --world");
   }
   if (traced_world > 0 || has_several) {
     throw BeyondRewriting(

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup, ReduceOp
 
+from vramcast.rank_messages import watch_messages
+
 
 def _done(result: list[Tensor]) -> Any:
     future: torch.futures.Future[list[Tensor]] = torch.futures.Future()
@@ -72,12 +74,12 @@ class IdenticalRanks(ProcessGroup):
 
     def _gather_each(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Any:
         for output, own in zip(outputs, inputs, strict=True):
-            rows = self._rows(output)  # of which `own` may be the first
-            _copied([(rows[1:], own.flatten()), (rows[0], own.flatten())])
+            rows, rank = self._rows(output), self.rank()  # `own` may be among them
+            _copied((part, own.flatten()) for part in (rows[:rank], rows[rank + 1 :], rows[rank]))
         return _done(outputs)
 
     def _scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Any:
-        return _copied((one, row[0]) for one, row in zip(outputs, inputs, strict=False))
+        return _copied((one, row[self.rank()]) for one, row in zip(outputs, inputs, strict=False))
 
     def _share(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Any:
         self._scatter(outputs, inputs)
@@ -89,11 +91,12 @@ class IdenticalRanks(ProcessGroup):
     def _share_each(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Any:
         pairs = zip(outputs, inputs, strict=True)
         return self._share(
-            outputs, [[self._rows(all_)[0].view_as(one)] for one, all_ in pairs], opts
+            outputs, [list(all_.view(self.size(), *one.shape)) for one, all_ in pairs], opts
         )
 
     def _exchange(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Any:
-        return _copied((one, inputs[0]) for one in outputs if one.shape == inputs[0].shape)
+        own = inputs[self.rank()]
+        return _copied((one, own) for one in outputs if one.shape == own.shape)
 
     def _exchange_flat(
         self, output: Tensor, whole: Tensor, taken: Any = None, given: Any = None, opts: Any = None
@@ -129,3 +132,4 @@ for _method, _names in {
 }.items():
     for _name in _names.split():
         setattr(IdenticalRanks, _name, _method)
+watch_messages(IdenticalRanks)

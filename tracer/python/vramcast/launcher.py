@@ -74,8 +74,23 @@ def kept_paths() -> list[Path]:
 
 
 def world() -> int:
-    """The number of ranks that this process is the first of, with stand-ins for the rest; or 0."""
+    """The number of ranks that this process is one of, with stand-ins for the rest; or 0."""
     return int(os.environ.get("VRAMCAST_WORLD", "0"))
+
+
+def rank() -> int:
+    """Which of them it is."""
+    return int(os.environ.get("VRAMCAST_RANK", "0"))
+
+
+def nodes() -> int:
+    """The value of --nodes, or 0."""
+    return int(os.environ.get("VRAMCAST_LINKS", "0 0").split()[1])
+
+
+def outlines_kernels() -> bool:
+    """Whether nothing that is compiled can leave the run, so that it needs no machine code."""
+    return os.environ.get("VRAMCAST_OUTLINES") == "1"
 
 
 def option_file(name: str) -> Path | None:
@@ -142,6 +157,12 @@ def refuse(reason: str) -> NoReturn:
     if "VRAMCAST_RUN" not in os.environ:
         raise Refusal(reason)
     (run_folder() / "refusal").write_bytes(os.fsencode(reason))
+    end_run()
+
+
+def call_for_stages(ranks: list[int]) -> NoReturn:
+    """Ends the run, so that it is made again with those ranks running beside it."""
+    (run_folder() / "stages").write_text(" ".join(map(str, ranks)))
     end_run()
 
 

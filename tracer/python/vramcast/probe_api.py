@@ -49,6 +49,15 @@ class Probe(Protocol):
     def lean_guesses(self, leaning: int, /) -> None:
         """Has values guessed high (1), low (-1) or as usual."""
 
+    def load_experts(self, load: float, /) -> None:
+        """Has guessed counts from peers add up to this multiple of an even share."""
+
+    def values_in(self, tensor: Tensor, /) -> tuple[bytes, bool] | None:
+        """Its bytes, if it has any, and whether no guess went into them. It is contiguous."""
+
+    def give_values(self, tensor: Tensor, values: bytes, are_known: bool, /) -> None:
+        """The reverse. Neither leaves an event."""
+
     def activity(self) -> tuple[int, int, int, int, int, int]:
         """The operators, backward passes and lines so far; the sum of a hash of each request; and
         the bytes and the number of the live ones."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
+import functools
 import hashlib
 import importlib.util
 import os
@@ -158,6 +159,7 @@ def build() -> Path:
     return target
 
 
+@functools.cache
 def load() -> tuple[Probe, ctypes.CDLL]:
     """The probe, and the recorder that it reports to."""
     path = build()

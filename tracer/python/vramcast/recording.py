@@ -35,6 +35,7 @@ RECORDED_VARIABLES = (
     "TORCH_CUBLAS_WORKSPACE_CACHE",
     "CUDA_MODULE_LOADING",
 )
+_NCCL_RAN_OUT = "Cuda failure 2 'out of memory'"
 
 
 def _multiplies_in_tf32() -> bool:
@@ -96,6 +97,7 @@ class Recording:
 
             self._probe.compute_everything(substitute)
         self._probe.lean_guesses(launcher.leaning())
+        self._probe.load_experts(float(launcher.option("expert-load") or 1))
         self._probe.on_endless_guessing(self._on_endless_guessing)
         self._probe.start_recording(launcher.stated_batch(), describe_file, launcher.is_virtual())
         self._owner = os.getpid()
@@ -143,7 +145,12 @@ class Recording:
 
     def _note_world(self) -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
-            self._recorder.vramcast_set_world(torch.distributed.get_world_size())
+            neighbours = os.environ.get("LOCAL_WORLD_SIZE", "")
+            self._recorder.vramcast_set_world(
+                torch.distributed.get_world_size(),
+                int(neighbours) if neighbours.isdigit() else 0,
+                launcher.rank() if launcher.world() else torch.distributed.get_rank(),
+            )
 
     def _on_endless_guessing(self, guesses: int) -> None:
         if self._tour is not None and self._steps > 1:
@@ -162,7 +169,8 @@ class Recording:
         elif isinstance(error, KeyboardInterrupt):
             self._close("INTERRUPTED")
         else:
-            ending = "OUT_OF_MEMORY" if isinstance(error, torch.OutOfMemoryError) else "FAILED"
+            ran_out = isinstance(error, torch.OutOfMemoryError) or _NCCL_RAN_OUT in str(error)
+            ending = "OUT_OF_MEMORY" if ran_out else "FAILED"
             first_line = str(error).partition("\n")[0]
             self._close(ending, f"{type(error).__name__}: {first_line}")
 

@@ -1,4 +1,4 @@
-"""What the tracer does in Transformers, diffusers, timm and DeepSpeed.
+"""What the tracer does in Transformers, diffusers, timm, DeepSpeed and the compilers.
 
 On the virtual device, things that are absent get stand-ins:
 
@@ -6,6 +6,7 @@ On the virtual device, things that are absent get stand-ins:
     flash_attention  that package, on PyTorch's own flash kernel
     hub_kernels      kernels that Transformers cannot fetch
     deepspeed_ops    optimizers that DeepSpeed would compile first
+    compiling        the machine code of Triton's kernels, and their tuning
 
 On any device, flags such as --lora turn on the libraries' own switches:
 
@@ -36,6 +37,9 @@ _HOOKS = (
     ("diffusers.pipelines.pipeline_utils", "pretrained", "serve_pipelines"),
     ("timm.models._builder", "pretrained", "serve_timm"),
     ("deepspeed.ops.op_builder.builder", "deepspeed_ops", "stand_in_for_builds"),
+    ("triton.backends.nvidia.compiler", "compiling", "outline_kernels"),
+    ("triton.testing", "compiling", "shorten_tritons_trials"),
+    ("torch._inductor.runtime.benchmarking", "compiling", "shorten_inductors_trials"),
 )
 
 

@@ -20,7 +20,8 @@ def main() -> None:
     parser.add_argument("--dtype", default="fp32")
     for flag in ("--optimizer", "--parallel", "--quantize", "--fused-loss", "--offload"):
         parser.add_argument(flag)
-    parser.add_argument("--accumulate", type=int, default=1)
+    for flag in ("--accumulate", "--tp", "--pp"):
+        parser.add_argument(flag, type=int, default=1)
     parser.add_argument("--cuda-graphs", default="off")
     given = parser.parse_args()
     options = Options(
@@ -37,6 +38,8 @@ def main() -> None:
         given.quantize,
         fuses_loss=bool(given.fused_loss),
         offloads=bool(given.offload),
+        tensor_parts=given.tp,
+        stages=given.pp,
     )
     build = find_workload(given.name)
     try:

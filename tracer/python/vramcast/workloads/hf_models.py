@@ -12,6 +12,8 @@ from vramcast import launcher
 from vramcast.libraries import model_switches
 from vramcast.workloads.hf_config import find_config
 from vramcast.workloads.options import Options
+from vramcast.workloads.stages import Stage, keep_own_layers
+from vramcast.workloads.tensor_parallel import split_layers
 from vramcast.workloads.weightless import weightless
 from vramcast.workloads.workload import Workload, blank_images
 
@@ -43,19 +45,37 @@ def _build_model(name: str, auto_class: Any, config: Any, options: Options) -> n
     dtype = model_switches.WEIGHT_TYPES[options.dtype]
     if options.quantize and options.parallel in ("dp", "fsdp"):
         launcher.refuse(f"--quantize cannot go with --parallel {options.parallel}")
+    if options.stages > 1:
+        keep_own_layers(name, config, options)
     try:
         with weightless():
             model = auto_class.from_config(config, dtype=dtype, trust_remote_code=False)
     except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
         launcher.refuse(f"hf:{name} cannot be built from its configuration: {error}")
+    if options.tensor_parts > 1:
+        split_layers(name, model, options)
     if options.quantize:
         model = model_switches.load_quantized(type(model), config, options.quantize, dtype)
     if options.lora:
         model_switches.add_lora(model, options.lora)
     if options.fuses_loss:
         model_switches.fuse_loss(model)
-    built: nn.Module = model
+    built: nn.Module = Stage(model, options) if options.stages > 1 else model
     return built
+
+
+def _require_splittable(name: str, auto_class: Any, options: Options) -> None:
+    if auto_class is not transformers.AutoModelForCausalLM:
+        launcher.refuse(f"--tp and --pp are for decoders, and hf:{name} is none")
+    conflicts = {
+        "--quantize": options.quantize,
+        "--cuda-graphs": options.graphs != "off",
+        "--parallel dp": options.parallel == "dp",
+        "--lora": options.lora and options.tensor_parts > 1,
+        "an optimizer that steps in backward": "in-backward" in (options.optimizer or ""),
+    }
+    if conflict := next((flag for flag, is_given in conflicts.items() if is_given), None):
+        launcher.refuse(f"a model that --tp or --pp splits cannot have {conflict}")
 
 
 def _token_loss(model: nn.Module, tokens: Tensor) -> Tensor:
@@ -72,6 +92,8 @@ def build(name: str, options: Options) -> Workload:
     """In the type of --dtype, whatever type the configuration names. No weights are downloaded."""
     config = find_config(name)
     auto_class = _auto_class(name, config)
+    if options.tensor_parts * options.stages > 1:
+        _require_splittable(name, auto_class, options)
     if auto_class is transformers.AutoModelForImageClassification:
         config.image_size = size = options.image_size(getattr(config, "image_size", 224))
         shape = (options.batch, getattr(config, "num_channels", 3), size, size)

@@ -24,6 +24,13 @@ class Options:
     quantize: str | None = None
     fuses_loss: bool = False
     offloads: bool = False
+    tensor_parts: int = 1
+    stages: int = 1
+
+    @property
+    def stage(self) -> int:
+        """This rank's, as job/layout.h numbers them."""
+        return launcher.rank() * self.stages // max(launcher.world(), 1)
 
     def image_size(self, default: int) -> int:
         """For a workload that takes images."""

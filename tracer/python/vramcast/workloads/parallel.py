@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
-from torch import distributed, nn
+from torch import nn
 
 from vramcast import launcher
+from vramcast.workloads import groups
+from vramcast.workloads.options import Options
 from vramcast.workloads.weightless import move_to_gpu
 
 
@@ -24,13 +28,19 @@ def _blocks(module: nn.Module) -> list[nn.Module]:
     return blocks
 
 
-def _sharded(model: nn.Module, *, offloads: bool) -> nn.Module:
+def _sharded(model: nn.Module, options: Options) -> nn.Module:
+    from torch.distributed.device_mesh import DeviceMesh
     from torch.distributed.fsdp import CPUOffloadPolicy, OffloadPolicy, fully_shard
 
-    policy = CPUOffloadPolicy() if offloads else OffloadPolicy()
-    for block in _blocks(model):
-        fully_shard(block, offload_policy=policy)
-    fully_shard(model, offload_policy=policy)
+    offloads = options.offloads
+    settings: dict[str, Any] = {
+        "mesh": DeviceMesh.from_group(groups.replica_group(options), "cuda"),
+        "offload_policy": CPUOffloadPolicy() if offloads else OffloadPolicy(),
+    }
+    if options.stages > 1:
+        settings["reshard_after_forward"] = False  # or each micro-batch would gather them again
+    for block in (*_blocks(model), model):
+        fully_shard(block, **settings)
     # to_empty() would leave the buffers without their values.
     buffers = {name: one for name, one in model.named_buffers() if not one.is_meta}
     model.to_empty(device="cpu" if offloads else "cuda")
@@ -40,8 +50,9 @@ def _sharded(model: nn.Module, *, offloads: bool) -> nn.Module:
     return model
 
 
-def place(model: nn.Module, parallel: str | None, *, offloads: bool = False) -> nn.Module:
+def place(model: nn.Module, options: Options) -> nn.Module:
     """Returns the module to call."""
+    parallel = options.parallel
     if parallel != "dp" and not launcher.world():
         if parallel is not None:
             launcher.refuse(f"--parallel {parallel} takes --world, not --devices")
@@ -52,9 +63,13 @@ def place(model: nn.Module, parallel: str | None, *, offloads: bool = False) -> 
             launcher.refuse(f"DataParallel on so many cards needs --devices {launcher.world()}")
         move_to_gpu(model)
         return nn.DataParallel(model)
-    distributed.init_process_group("nccl")
-    torch.cuda.set_device(0)
+    device = groups.join()
+    is_split = options.tensor_parts * options.stages > 1
+    if is_split and groups.replica_count(options) == 1:
+        move_to_gpu(model)
+        return model
     if parallel == "fsdp":
-        return _sharded(model, offloads=offloads)
+        return _sharded(model, options)
     move_to_gpu(model)
-    return nn.parallel.DistributedDataParallel(model, device_ids=[0])
+    group = groups.replica_group(options)
+    return nn.parallel.DistributedDataParallel(model, device_ids=[device], process_group=group)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, optim
+from torch import Tensor, distributed, optim
 
 from vramcast import launcher, model_changes, optimizer_choice
 from vramcast.mixed_precision import AUTOCAST_TYPES
+from vramcast.workloads import groups
 from vramcast.workloads.graphs import GraphedModel, StepGraphs, allow_capture_under_ddp
 from vramcast.workloads.options import Options
 from vramcast.workloads.parallel import place
@@ -34,7 +36,7 @@ class Trainer:
             allow_capture_under_ddp()
         torch.manual_seed(0)
         model_changes.change_as_asked(workload.model)
-        self._model = place(workload.model.train(), options.parallel, offloads=options.offloads)
+        self._model = place(workload.model.train(), options)
         self._workload = workload
         self._parts = options.accumulate
         self._autocast_type = AUTOCAST_TYPES[options.amp]
@@ -141,7 +143,76 @@ class WholeGraphTrainer(Trainer):
             self._update()
 
 
+class StageTrainer(Trainer):
+    """One stage of a pipeline, by the schedule 1F1B: once it is full, a backward pass follows each
+    forward pass. Replicas add up their gradients after the last."""
+
+    def __init__(self, workload: Workload, options: Options) -> None:
+        super().__init__(workload, options)
+        self._stage: Any = workload.model
+        self._group = groups.stage_group(options)
+        self._parts = options.accumulate if options.accumulate > 1 else options.stages
+        self._ahead = min(options.stages - options.stage - 1, self._parts)
+        self._distance = launcher.world() // options.stages
+
+    def _receive(self, like: Tensor, side: int) -> Tensor:
+        distributed.recv(like, launcher.rank() + side * self._distance, self._group)
+        return like
+
+    def _send(self, tensor: Any, side: int) -> None:
+        distributed.send(tensor.detach(), launcher.rank() + side * self._distance, self._group)
+
+    def _forward(self) -> tuple[Tensor, Tensor]:
+        (tokens,) = self._workload.next_batch()
+        stage, precision = self._stage, self._autocast_type
+        if stage.is_first:
+            given = tokens.cuda()
+        else:
+            states = torch.empty(*tokens.shape, stage.width, dtype=stage.dtype, device="cuda")
+            given = self._receive(states, -1).requires_grad_()
+        with torch.autocast("cuda", precision, enabled=precision is not None):
+            result = self._model(given, tokens.cuda() if stage.is_last else None)
+        if not stage.is_last:
+            self._send(result, 1)
+        return given, result
+
+    def _backward(self, given: Tensor, result: Any) -> None:
+        if self._stage.is_last:
+            self.scaler.scale(result).backward()
+        else:
+            result.backward(self._receive(torch.empty_like(result), 1))
+        if not self._stage.is_first:
+            self._send(given.grad, -1)
+
+    def _reduce_gradients(self, *, now: bool) -> None:
+        model: Any = self._model
+        if hasattr(model, "set_requires_gradient_sync"):
+            model.set_is_last_backward(now)
+            model.set_reshard_after_backward(now)
+            model.set_requires_gradient_sync(now)
+        elif hasattr(model, "no_sync"):
+            # DDP decides that in the forward pass, which for this micro-batch is long past.
+            model.require_backward_grad_sync = False
+            if now:
+                model.reducer.prepare_for_backward([])
+
+    def step(self) -> None:
+        """The stage's neighbours are stand-ins."""
+        self._clear_gradients()
+        self.scaler.scale(torch.zeros((), device="cuda"))  # each stage has a scale to update
+        self._reduce_gradients(now=False)
+        waiting = collections.deque(self._forward() for _ in range(self._ahead))
+        for part in range(self._parts):
+            if part + self._ahead < self._parts:
+                waiting.append(self._forward())
+            self._reduce_gradients(now=part == self._parts - 1)
+            self._backward(*waiting.popleft())
+        self._update()
+
+
 def make_trainer(workload: Workload, options: Options) -> Trainer:
-    """The loop that --cuda-graphs asks for."""
+    """The loop that --cuda-graphs or --pp asks for."""
+    if options.stages > 1:
+        return StageTrainer(workload, options)
     kind = {"off": Trainer, "whole": WholeGraphTrainer}.get(options.graphs, SplitGraphTrainer)
     return kind(workload, options)

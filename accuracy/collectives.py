@@ -1,0 +1,121 @@
+"""Fits the constants of each kind of link to nccl-tests' results, and judges the fit on each system
+that it has not seen. Run by itself, it writes simulator/timing/links.toml."""
+
+import ctypes
+from dataclasses import dataclass
+
+import numpy as np
+from comparison import Comparison, Row
+from kernel_model import Numbers, toml_of
+from scipy.optimize import least_squares
+from tables import Record, records
+from tracing import MIB, ROOT
+
+Constants = dict[str, dict[str, float]]
+
+# In the order of LinkConstants::Kind. One that no row shows takes the constants of the second.
+KINDS = {
+    "nvlink": "nvlink",
+    "pcie": "pcie",
+    "pcie_across_sockets": "pcie5_across_sockets",
+    "pcie5_across_sockets": "pcie",
+    "through_host": "pcie",
+    "network": "network",
+}
+START = {"base_us": 6.0, "hop_us": 1.0, "share": 0.5, "slower": 0.5, "start_us": 20.0}
+PULL = 0.05  # toward the start, which settles what the rows do not
+
+
+@dataclass(frozen=True)
+class System:
+    """Its makers' rates, in GB/s each way."""
+
+    link: float
+    has_switch: bool = False
+    network: float = 0
+
+
+SYSTEMS = {
+    "nvidia_a100_sxm": System(300),
+    "nvidia_h100_sxm": System(450, has_switch=True),
+    "nvidia_h200_sxm": System(450, has_switch=True),
+    "nvidia_b200_sxm": System(900, has_switch=True),
+    "nvidia_l40s": System(32),
+    "nvidia_rtx_pro_6000_server": System(64),
+    "aws_p5": System(450, has_switch=True, network=400),
+    "alcf_polaris": System(300, network=50),
+    "autodl_2080ti": System(16),
+    "tinybox_4090": System(32),
+}
+
+
+def _case(row: Record) -> list[float]:
+    system, ranks = SYSTEMS[row["system"]], int(row["num_gpus"])
+    work = [row["op"] != "all_reduce", int(row["size_bytes"]), ranks, ranks // int(row["nodes"])]
+    link = ["nvlink" in row["interconnect"], system.link * 1e9, "no_p2p" not in row["interconnect"]]
+    return [*work, *link, system.has_switch, system.network * 1e9]
+
+
+def _predict(constants: Constants, cases: Numbers) -> tuple[Numbers, set[str]]:
+    """The seconds, and the kinds of link that the cases use."""
+    seconds, kinds = np.empty(len(cases)), np.empty(len(cases))
+    ctypes.CDLL(str(ROOT / "build/accuracy/liblink_model.so")).predict_collectives(
+        toml_of(constants, digits=15).encode(),
+        ctypes.c_void_p(cases.ctypes.data),
+        ctypes.c_size_t(len(cases)),
+        *(ctypes.c_void_p(one.ctypes.data) for one in (seconds, kinds)),
+    )
+    return seconds, {list(KINDS)[int(kind)] for kind in kinds} | {"network"}
+
+
+def fit(rows: list[Record]) -> Constants:
+    """On the logarithm of time, with a loss that a stray row cannot drag."""
+    start = {kind: dict(START) for kind in KINDS}
+    start["nvlink"] |= {"ends": 0.5, "switch_share": 1.0}
+    names = [(kind, key) for kind, table in start.items() for key in table]
+    cases = np.array([_case(row) for row in rows], dtype=float)
+    measured = np.array([float(row["time_us"]) / 1e6 for row in rows])
+
+    def constants(changes: Numbers) -> Constants:
+        made: Constants = {kind: {} for kind in KINDS}
+        for (kind, key), change in zip(names, changes, strict=True):
+            made[kind][key] = start[kind][key] * float(np.exp(change))
+        return made
+
+    def errors(changes: Numbers) -> Numbers:
+        seconds = _predict(constants(changes), cases)[0]
+        return np.concatenate([np.log(seconds / measured), PULL * changes])
+
+    found = constants(least_squares(errors, np.zeros(len(names)), loss="soft_l1", f_scale=0.1).x)
+    seen = _predict(found, cases)[1]
+    return {kind: found[kind if kind in seen else other] for kind, other in KINDS.items()}
+
+
+def _measured() -> list[Record]:
+    return [row for row in records("collectives", "llm") if row["time_us"]]
+
+
+def left_out_in_turn() -> list[Comparison]:
+    """Long messages, and short ones. Each row's note is its system."""
+    found: dict[bool, list[Row]] = {True: [], False: []}
+    for system in SYSTEMS:
+        own = [row for row in _measured() if row["system"] == system]
+        constants = fit([row for row in _measured() if row["system"] != system])
+        seconds = _predict(constants, np.array([_case(row) for row in own], dtype=float))[0]
+        for row, predicted in zip(own, seconds, strict=True):
+            size = int(row["size_bytes"])
+            label = f"{system}, {row['num_gpus']} GPUs, {row['op']}, {size:,} B"
+            found[size >= 16 * MIB].append(
+                Row(label, predicted * 1e6, float(row["time_us"]), note=system)
+            )
+    return [
+        Comparison("Collectives from 16 MiB up", "us", found[True], 0.10),
+        Comparison("Collectives below 16 MiB", "us", found[False], 0.25),
+    ]
+
+
+if __name__ == "__main__":
+    (ROOT / "simulator/timing/links.toml").write_text(
+        "# Written by accuracy/collectives.py; collective_time.h says what each figure is.\n"
+        + toml_of(fit(_measured()))
+    )

@@ -1,0 +1,196 @@
+#include "engine/ranks/rank_runs.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "engine/ranks/rank_group.h"
+#include "engine/ranks/rank_kinds.h"
+#include "job/layout.h"
+#include "proto/ranks.h"
+#include "proto/trace_summary.h"
+#include "proto/trace_writer.h"
+#include "tracer/launcher/fork_servers.h"
+#include "tracer/launcher/shareable.h"
+
+namespace vramcast {
+namespace {
+
+using RankList = std::vector<std::int32_t>;
+
+constexpr size_t kMostStages = 32;  // each is a process, and all are alive at once
+constexpr std::int32_t kMostOthers = 16;
+
+class RankRuns {
+ public:
+  explicit RankRuns(TraceRequest request) : request_(std::move(request)) {}
+
+  TraceResult run() && {
+    if (!request_.recipe.workload().empty()) return run_workload();
+    request_.rank.may_want_stages = true;
+    try {
+      return request_.ranks.are_stages ? run_stages(request_.ranks.known) : run_lead_first();
+    } catch (const StagesWanted& wanted) {
+      return run_stages(wanted.ranks);
+    }
+  }
+
+ private:
+  TraceResult run_workload() {
+    const Layout layout(request_.recipe);
+    request_.rank.own = lead_;
+    if (layout.stages == 1) return run_traced(request_);
+    const RankList ranks = request_.recipe.has_rank() ? RankList{lead_} : layout.ranks_to_run();
+    share_imports();
+    RankGroup group(request_, lead_);
+    is_interrupted_ = !group.run(ranks, /*live=*/false);
+    return gathered(group, ranks, static_cast<std::int32_t>(layout.stages));
+  }
+
+  TraceResult run_lead_first() {
+    RankGroup group(request_, lead_);
+    TraceResult result = group.run_lead();
+    const std::int32_t world = result.trace->provenance().world();
+    if (world < 2 || request_.recipe.has_rank() || !request_.ranks.seeks_kinds ||
+        !ran_to_its_end(result.trace->outcome())) {
+      return result;
+    }
+    request_.rank.may_want_stages = false;
+    RankKinds kinds(0);
+    kinds.add(lead_, std::move(result.trace));
+    const auto run_others = [&](RankList ranks) {
+      std::erase_if(ranks, [&](std::int32_t one) { return kinds.are_alike(one, one); });
+      ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
+      if (ranks.empty()) return;
+      share_imports();
+      is_interrupted_ = !group.run(ranks, /*live=*/false);
+      add_others(group, ranks, kinds);
+    };
+    const bool are_known = !request_.ranks.known.empty();
+    run_others(are_known ? request_.ranks.known : RankList{1, world - 1});
+    if (!are_known && !kinds.has_gap() && !kinds.are_alike(1, world - 1)) run_others(spread(world));
+    return finished(std::move(result), std::move(kinds));
+  }
+
+  static RankList spread(std::int32_t world) {
+    RankList ranks;
+    for (std::int64_t i = 1; i < kMostOthers; ++i) {
+      // Off the round numbers, which are all alike in a mesh.
+      const std::int64_t rank = world <= kMostOthers ? i : i * (world - 1) / kMostOthers;
+      if (rank < world) ranks.push_back(static_cast<std::int32_t>(rank));
+    }
+    return ranks;
+  }
+
+  TraceResult run_stages(const RankList& first) {
+    std::set<std::int32_t> stages(first.begin(), first.end());
+    share_imports();
+    // Each is to pass over the same steps, however the cores are shared.
+    request_.recipe.set_counts_work(request_.recipe.time_limit() != 0);
+    std::optional<std::filesystem::path> earlier;
+    while (stages.size() <= kMostStages) {
+      const RankList ranks(stages.begin(), stages.end());
+      start_again(fmt::format("this is a pipeline, so {} are run together", ranks_text(ranks)));
+      RankGroup group(request_, lead_);
+      is_interrupted_ = !group.run(ranks, /*live=*/true);
+      stages.merge(group.wanted());
+      if (stages.size() > ranks.size() && !is_interrupted_) continue;
+      TraceResult result = gathered(group, ranks, static_cast<std::int32_t>(ranks.size()));
+      if (!earlier) earlier = result.earlier_trace;
+      result.earlier_trace = earlier;
+      if (!may_have_lost_step(*result.trace)) return result;
+      request_.takes_every_turn = true;
+      std::filesystem::remove(request_.output);
+    }
+    request_.rank.may_want_stages = false;
+    start_again(fmt::format("at most {} stages can be run together, so one is run alone", kMostStages));
+    return RankGroup(request_, lead_).run_lead();
+  }
+
+  // Stages that passed over different steps may have sent each other what did not belong together.
+  [[nodiscard]] bool may_have_lost_step(const pb::Trace& trace) const {
+    const bool has_failed =
+        !trace.ranks().gap().empty() || trace.outcome().ending() == pb::Outcome::FAILED;
+    return has_failed && !is_interrupted_ && !request_.is_further && !request_.takes_every_turn &&
+           std::ranges::any_of(kinds_of_rank(trace), [](const pb::Trace* one) {
+             return one->coverage().has_passed_over();
+           });
+  }
+
+  void start_again(const std::string& why) const {
+    const int output = request_.program_output.value_or(STDERR_FILENO);
+    if (request_.has_own_log) std::ignore = ::ftruncate(output, 0);
+    const std::string line = fmt::format("vramcast: {}\n", why);
+    std::ignore = ::write(output, line.data(), line.size());
+  }
+
+  void share_imports() {
+    if (!request_.servers && !servers_) request_.servers = servers_.emplace().folder();
+  }
+
+  void add_others(const RankGroup& group, const RankList& ranks, RankKinds& kinds) const {
+    for (const std::int32_t rank : ranks) {
+      if (rank == lead_) continue;
+      try {
+        LoadedTrace trace = group.trace_of(rank);
+        const pb::Outcome& outcome = trace->outcome();
+        if (ran_to_its_end(outcome) || outcome.ending() == pb::Outcome::OUT_OF_MEMORY) {
+          kinds.add(rank, std::move(trace));
+        } else {
+          kinds.add_gap(rank, outcome.error().empty() ? ending_name(outcome) : outcome.error());
+        }
+      } catch (const InputError& error) {
+        kinds.add_gap(rank, error.what());
+      }
+    }
+  }
+
+  TraceResult gathered(const RankGroup& group, const RankList& ranks, std::int32_t stages) {
+    TraceResult result = group.lead_result();
+    RankKinds kinds(stages);
+    kinds.add(lead_, std::move(result.trace));
+    add_others(group, ranks, kinds);
+    return finished(std::move(result), std::move(kinds));
+  }
+
+  // The result's own trace has gone into the kinds.
+  TraceResult finished(TraceResult result, RankKinds kinds) const {
+    TraceDraft whole = std::move(kinds).merged(request_.recipe.has_rank()).release();
+    if (is_interrupted_ && !ran_to_its_end(whole->outcome())) {
+      whole->mutable_outcome()->set_ending(pb::Outcome::INTERRUPTED);
+    }
+    replace_output(request_, *whole);
+    result.trace = LoadedTrace(std::move(whole), request_.output);
+    result.was_interrupted = is_interrupted_;
+    return result;
+  }
+
+  TraceRequest request_;
+  std::int32_t lead_ = request_.recipe.rank();
+  std::optional<ForkServers> servers_;
+  bool is_interrupted_ = false;
+};
+
+}  // namespace
+
+TraceResult run_ranks(TraceRequest request) {
+  return request.is_virtual ? RankRuns(std::move(request)).run() : run_traced(request);
+}
+
+RanksWanted ranks_as_in(const pb::Trace& trace) {
+  const pb::Ranks& ranks = trace.ranks();
+  if (ranks.run().empty() || !ranks.gap().empty()) return {};
+  if (ranks.stages() > 0) return {{ranks.run().begin(), ranks.run().end()}, /*are_stages=*/true};
+  RanksWanted wanted;
+  for (const pb::Trace* kind : kinds_of_rank(trace)) wanted.known.push_back(kind->ranks().own());
+  return wanted;
+}
+
+void replace_output(const TraceRequest& request, pb::Trace& trace) {
+  if (request.is_shareable) make_shareable(trace);
+  OutputFile output(request.output, kTraceOutput);
+  write_trace(output.partial(), trace);
+  std::filesystem::rename(output.partial(), std::filesystem::weakly_canonical(request.output));
+}
+
+}  // namespace vramcast
