@@ -26,6 +26,7 @@ test: unit-tests
 	$(BIN)/python -m pytest -n $(JOBS) -m "not long"
 
 test-all: unit-tests
+	scripts/setup-clusters
 	JOBS=$(JOBS) scripts/lint --all
 	$(BIN)/python -m pytest -n $(JOBS)
 	JOBS=$(JOBS) scripts/fuzz

@@ -20,10 +20,14 @@ extern "C" void predict_collectives(const char* toml, const LinkCase* cases, siz
   using vramcast::CollectiveWork;
   const vramcast::LinkConstants constants = vramcast::parse_link_constants(toml);
   for (const LinkCase& one : std::span(cases, count)) {
-    const vramcast::Links links = {{one.has_nvlink != 0, static_cast<std::int64_t>(one.ranks_on_each)},
-                                   one.rate, one.has_peer_access != 0, one.adds_in_switch != 0, one.network};
-    const CollectiveWork work = {static_cast<CollectiveWork::Kind>(static_cast<int>(one.kind)), one.bytes,
-                                 static_cast<std::int64_t>(one.ranks)};
+    const vramcast::Links links = {
+        {one.has_nvlink != 0, static_cast<std::int64_t>(one.ranks_on_each)},
+        one.rate,
+        one.has_peer_access != 0,
+        one.adds_in_switch != 0,
+        one.network};
+    const CollectiveWork work = {static_cast<CollectiveWork::Kind>(static_cast<int>(one.kind)),
+                                 one.bytes, static_cast<std::int64_t>(one.ranks)};
     *seconds++ = collective_seconds(work, links, constants);
     *kinds++ = kind_of_link(links, links.machines.ranks_on_each);
   }

@@ -331,7 +331,8 @@ void print_verdict(const Prediction& prediction) {
                          batch, scenario.gpu->id.empty() ? "a card" : scenario.gpu->card.name,
                          to_string(scenario.capacity), taken, margin, prediction.covers));
   if (prediction.ranks.size() > 1) {
-    print_line(fmt::format("  The fullest GPU is that of rank {}, of {}.", prediction.rank, prediction.world));
+    print_line(fmt::format("  The fullest GPU is that of rank {}, of {}.", prediction.rank,
+                           prediction.world));
   }
   if (prediction.spilled > Bytes() && !prediction.oom) {
     print_line(

@@ -23,12 +23,12 @@ void print_time(const StepTime& time, bool runs_out) {
       duration_text(time.low) + (time.high ? " to " + duration_text(*time.high) : " or more");
   std::vector<std::string> rates;
   if (time.rate_of(time.samples)) rates.push_back(samples_text(time) + " samples/s");
-  if (const auto rate = time.rate_of(time.tokens)) rates.push_back(three_figures(*rate) + " tokens/s");
+  if (const auto rate = time.rate_of(time.tokens))
+    rates.push_back(three_figures(*rate) + " tokens/s");
   print_line();
   print_line(fmt::format("A step {} {} ({}){}, bound by {}", runs_out ? "would take" : "takes",
                          duration_text(time.step), range,
-                         rates.empty() ? "" : ": " + joined(rates, ", "),
-                         bound_name(time.bound)));
+                         rates.empty() ? "" : ": " + joined(rates, ", "), bound_name(time.bound)));
   std::vector<std::vector<std::string>> rows = {
       {"compute", duration_text(time.compute), "in kernels that arithmetic limits"},
       {"memory", duration_text(time.memory), "in kernels that memory traffic limits"},
@@ -41,7 +41,8 @@ void print_time(const StepTime& time, bool runs_out) {
                                       duration_text(time.collectives))
                         : "in copies to and from the host"});
   }
-  if (time.bubble > 0) rows.push_back({"bubble", duration_text(time.bubble), "while the pipeline fills and drains"});
+  if (time.bubble > 0)
+    rows.push_back({"bubble", duration_text(time.bubble), "while the pipeline fills and drains"});
   print_table(rows, "lrl", "  ");
   if (const auto share = time.rate_of(time.at_peak_rate)) {
     print_line(fmt::format("  Its products use {:.0f}% of the card's peak rate.", 100 * *share));

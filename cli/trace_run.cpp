@@ -74,7 +74,8 @@ void report_ranks(const pb::Trace& trace) {
   const pb::Ranks& ranks = trace.ranks();
   if (!ranks.gap().empty()) say(ranks.gap());
   if (ranks.run_size() < 2 || ranks.members().empty()) return;
-  say(fmt::format("ran {}, which are {}", ranks_text(ranks.run()),
+  say(fmt::format("ran {}, which are {}",
+                  ranks_text({ranks.run().data(), static_cast<size_t>(ranks.run_size())}),
                   trace.other_ranks().empty()
                       ? "alike"
                       : fmt::format("of {} kinds; what follows is of rank {}, the fullest",

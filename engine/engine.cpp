@@ -42,11 +42,14 @@ Scenario Engine::scenario_of(const Job& job) {
                        .loaded = loaded_code_for({machine.cuda, machine.loads_eagerly}),
                        .has_display = machine.has_display,
                        .spill = machine.spill,
-                       .link = machine.link, .nodes = machine.nodes, .network = machine.network,
- .is_as_traced = machine.gpu == nullptr};
+                       .link = machine.link,
+                       .nodes = machine.nodes,
+                       .network = machine.network,
+                       .is_as_traced = machine.gpu == nullptr};
   const std::int64_t world = job.changes.world.value_or(std::max(traced().world(), 1));
   if (machine.nodes > world) {
-    throw InputError("--nodes {} is more than the job's {}", *machine.nodes, counted(world, "rank"));
+    throw InputError("--nodes {} is more than the job's {}", *machine.nodes,
+                     counted(world, "rank"));
   }
   if (machine.gpu != nullptr) {
     scenario.capacity = machine.gpu->capacity();
@@ -66,7 +69,8 @@ Scenario Engine::scenario_of(const Job& job) {
   return scenario;
 }
 
-bool Engine::rewrite(Predictor& rank, const Changes& changes, const Gpu& gpu, Rewritten& into) const {
+bool Engine::rewrite(Predictor& rank, const Changes& changes, const Gpu& gpu,
+                     Rewritten& into) const {
   const Simulator& recorded = rank.simulator();
   ChangedTrace changed;
   try {
@@ -87,12 +91,14 @@ bool Engine::rewrite(Predictor& rank, const Changes& changes, const Gpu& gpu, Re
   changed.notes.may_leak =
       growth_per_step(recorded.program(), traced_sizes(recorded.program())) > Bytes();
   into.trace = std::move(changed.trace);
-  into.predictor.emplace(into.trace ? **into.trace : recorded.program().trace(), *oracle_, changed.notes)
+  into.predictor
+      .emplace(into.trace ? **into.trace : recorded.program().trace(), *oracle_, changed.notes)
       .stands_for(traced(), changes);
   return true;
 }
 
-// What names modules or storages may be of the fullest rank alone, and then leaves another as it is.
+// What names modules or storages may be of the fullest rank alone, and then leaves another as it
+// is.
 void Engine::rewrite_all(const Changes& changes, const Gpu& gpu, Rewritten& into) const {
   bool is_changed = rewrite(*as_traced_, changes, gpu, into);
   Changes named = changes;

@@ -31,7 +31,7 @@ bool is_library_setting(const std::string& name) {
 bool asks_for_virtual_device(const Job& job) {
   return job.machine.capacity || job.machine.taken || job.changes.world || job.recipe.devices ||
          job.recipe.computes || job.recipe.rank || job.machine.nodes || job.changes.tensor_parts ||
- job.changes.stages || job.changes.expert_load;
+         job.changes.stages || job.changes.expert_load;
 }
 
 }  // namespace
@@ -161,7 +161,8 @@ LoadedTrace Rerun::run(const Scenario& scenario, bool enforced) const {
 LoadedTrace Rerun::retrace(const Scenario& scenario) const {
   LoadedTrace made = run(scenario, false);
   const auto moves = [](const auto& one) { return one.activations() != 1 || one.more_bytes() > 0; };
-  if (std::ranges::none_of(measured_.guesses(), moves) && !measured_.has_busy_experts()) return made;
+  if (std::ranges::none_of(measured_.guesses(), moves) && !measured_.has_busy_experts())
+    return made;
   TraceDraft draft = std::move(made).release();
   for (pb::Trace* kind : kinds_of_rank(*draft)) {
     *kind->mutable_further_runs()->mutable_guesses() = measured_.guesses();

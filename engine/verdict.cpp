@@ -71,7 +71,7 @@ Prediction Verdicts::describe(const ReplayResult& actual) const {
                            .peaks = whole.fullest,
                            .devices = whole.devices,
                            .world = simulator_.world(),
- .rank = program.trace().ranks().own(),
+                           .rank = program.trace().ranks().own(),
                            .worst_step = {program.describe(worst), inputs.at(worst),
                                           inputs.vary() || simulator_.summary().has_validation},
                            .flushes = whole.flushes,

@@ -41,7 +41,8 @@ class WorkerPool {
     for (size_t next = 0; next < tasks_.reservations.size() || !running_.empty();) {
       while (next < tasks_.reservations.size() && has_room_for(next)) start(next++);
       const int signal = signals_.next().value_or(siginfo_t{}).si_signo;
-      if (signal != 0 && signal != SIGCHLD && (signal != SIGUSR1 || tasks_.stops_when_asked)) return signal;
+      if (signal != 0 && signal != SIGCHLD && (signal != SIGUSR1 || tasks_.stops_when_asked))
+        return signal;
       tend();
     }
     return 0;

@@ -271,7 +271,7 @@ int devices_of(const pb::Recipe& recipe) {
   if (recipe.devices() > 0) return recipe.devices();
   constexpr int kUsualNode = 8;
   int devices = recipe.nodes() > 0 ? std::clamp(recipe.world() / recipe.nodes(), 1, kMostDevices)
- : std::clamp(recipe.world(), 1, kUsualNode);
+                                   : std::clamp(recipe.world(), 1, kUsualNode);
   while (recipe.world() % devices != 0) --devices;
   return devices;
 }

@@ -44,7 +44,7 @@ std::string what_was_traced(const pb::Provenance& provenance) {
   const std::string batch =
       provenance.batch() > 0 ? fmt::format(" at batch {}", provenance.batch()) : "";
   const std::string rank =
-      provenance.world() > 1 ? fmt::format(", as rank 0 of {}", provenance.world()) : "";
+      provenance.world() > 1 ? fmt::format(", in a job of {} ranks", provenance.world()) : "";
   const pb::Recipe& recipe = provenance.recipe();
   std::string program = recipe_line(recipe);
   if (recipe.workload().empty() && recipe.command_size() == 0) {

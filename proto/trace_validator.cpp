@@ -285,7 +285,8 @@ class Validator {
              one.more_bytes() >= -kLargestSize.count() && one.more_bytes() <= kLargestSize.count();
     };
     require(valid && std::ranges::all_of(runs.cards(), is_variant) &&
-                std::ranges::all_of(runs.guesses(), is_variant) && is_variant(runs.busy_experts()), "what its further runs measured is impossible");
+                std::ranges::all_of(runs.guesses(), is_variant) && is_variant(runs.busy_experts()),
+            "what its further runs measured is impossible");
   }
 
   void check(const pb::Allocate& request) const {

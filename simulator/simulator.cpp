@@ -143,7 +143,8 @@ JobSize Simulator::size_of(const Scenario& scenario) {
   return {growth, growth == nullptr ? 1 : batch / static_cast<double>(traced().batch()), 1};
 }
 
-TimedStep Simulator::time_step(const Scenario& scenario, const SizedRequests& sized, double spilled) {
+TimedStep Simulator::time_step(const Scenario& scenario, const SizedRequests& sized,
+                               double spilled) {
   JobSize size = size_of(scenario);
   // Laws tell how large the storages are, and not the shapes that a kernel's time depends on.
   const bool has_shapes = size.growth == nullptr || size.growth->found_batch();

@@ -75,7 +75,7 @@ class Simulator {
  private:
   ReplayResult settle_release();
   SizedRequests with_connections(SizedRequests sized, const Gpu& gpu,
- std::optional<std::int64_t> nodes, std::int64_t ranks) const;
+                                 std::optional<std::int64_t> nodes, std::int64_t ranks) const;
   JobSize size_of(const Scenario& scenario);
 
   ChangeNotes changes_;

@@ -73,7 +73,9 @@ def rms_norm():
 
 
 def swiglu():
-    config = types.SimpleNamespace(hidden_act="silu", hidden_size=HIDDEN, intermediate_size=given["intermediate"])
+    config = types.SimpleNamespace(
+        hidden_act="silu", hidden_size=HIDDEN, intermediate_size=given["intermediate"]
+    )
     inputs = states(TOKENS, HIDDEN)
     layer = (liger("LigerSwiGLUMLP") if FUSED else PlainFeed)(config).bfloat16()
     return (

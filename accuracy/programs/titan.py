@@ -113,7 +113,9 @@ def split_layers(model, mesh):
     ends = {
         "table": by_rows(input_layouts=Replicate(), output_layouts=Shard(1)),
         "norm": parallel.SequenceParallel(),
-        "head": by_columns(input_layouts=Shard(1), output_layouts=Shard(-1), use_local_output=False),
+        "head": by_columns(
+            input_layouts=Shard(1), output_layouts=Shard(-1), use_local_output=False
+        ),
     }
     parallel.parallelize_module(model, mesh, ends)
     if given["low_precision"] in ("float8", "float8_tensorwise"):
@@ -165,7 +167,9 @@ def wrapped(layer, index):
 
 
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-mesh = init_device_mesh("cuda", (given["fsdp"], CP, TP), mesh_dim_names=("data", "context", "tensor"))
+mesh = init_device_mesh(
+    "cuda", (given["fsdp"], CP, TP), mesh_dim_names=("data", "context", "tensor")
+)
 shards = mesh["data", "context"]._flatten("shards") if CP > 1 else mesh["data"]
 with torch.device("meta"):
     model = Llama()

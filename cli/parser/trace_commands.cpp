@@ -20,7 +20,9 @@ void add_run_flags(CLI::App& app, TraceRunFlags& flags) {
                "Let the command send data out, and leave its trackers on");
   app.add_flag("--allow-commands", flags.allow_commands,
                "Let the command start any other, also once training has begun");
-  app.add_flag("--once", flags.once, "Make no further runs: at other sizes, on other cards, or of ranks that may be alike");
+  app.add_flag(
+      "--once", flags.once,
+      "Make no further runs: at other sizes, on other cards, or of ranks that may be alike");
   option("--host-memory", flags.host_memory, "SIZE",
          "Stop the command if it takes more RAM than this");
   add_job_options(app, kInRun, flags.options);

@@ -47,12 +47,14 @@ Doubt about_ranks(const Program& program) {
   }
   if (ranks.members().empty()) return about_lone_rank(program);
   const bool are_all = ranks.run_size() == program.trace().provenance().world();
-  return {DoubtId::kRanks,
-          are_all ? "every rank was run; in a collective, each is given what peers like itself would send"
-                  : fmt::format("{} were run, and each other rank is taken to need what one of "
-                                "those does",
-                                ranks_text(ranks.run())),
-          ErrorBound::moves_nothing()};
+  return {
+      DoubtId::kRanks,
+      are_all
+          ? "every rank was run; in a collective, each is given what peers like itself would send"
+          : fmt::format("{} were run, and each other rank is taken to need what one of "
+                        "those does",
+                        ranks_text({ranks.run().data(), static_cast<size_t>(ranks.run_size())})),
+      ErrorBound::moves_nothing()};
 }
 
 std::optional<Doubt> about_nccl(const Simulator& simulator, const Trial& trial,
@@ -85,16 +87,17 @@ Doubt about_experts(Simulator& simulator, const SizedRequests& sized) {
   const pb::FurtherRuns& runs = program.trace().further_runs();
   const double factor =
       runs.has_busy_experts() ? runs.busy_experts().activations() : rules().expert_load;
-  const Bytes activations = most_at_once(program, sized.sizes.storages,
-                                         simulator.sizer().activations(),
-                                         program.trace().events_size());
+  const Bytes activations =
+      most_at_once(program, sized.sizes.storages, simulator.sizer().activations(),
+                   program.trace().events_size());
   const Bytes more = std::max(activations.times(std::max(factor - 1, 0.0)),
                               Bytes(runs.busy_experts().more_bytes()).times(sized.batch_ratio));
-  return {DoubtId::kExpertLoad,
-          fmt::format("tokens are shared out evenly among the ranks' experts; a rank that gets {:g} "
-                      "times its share needs {}{} more",
-                      rules().expert_load, runs.has_busy_experts() ? "" : "up to ", to_string(more)),
-          ErrorBound::up_to(more), /*is_warning=*/more > Bytes()};
+  return {
+      DoubtId::kExpertLoad,
+      fmt::format("tokens are shared out evenly among the ranks' experts; a rank that gets {:g} "
+                  "times its share needs {}{} more",
+                  rules().expert_load, runs.has_busy_experts() ? "" : "up to ", to_string(more)),
+      ErrorBound::up_to(more), /*is_warning=*/more > Bytes()};
 }
 
 }  // namespace
@@ -104,6 +107,12 @@ void add_rank_doubts(Simulator& simulator, const Trial& trial, const DevicePeaks
   const pb::Trace& trace = simulator.program().trace();
   if (auto nccl = about_nccl(simulator, trial, peaks)) list.push_back(std::move(*nccl));
   if (simulator.traced().world() > 1) list.push_back(about_ranks(simulator.program()));
+  if (trace.ranks().each_sees_one_gpu()) {
+    list.push_back({DoubtId::kRanks,
+                    "every rank uses cuda:0, so each is taken to be shown one GPU of its own",
+                    ErrorBound::moves_nothing(), /*is_warning=*/true,
+                    "torchrun does not do that; with it, call torch.cuda.set_device(local_rank)"});
+  }
   if (trace.coverage().exchanges_guessed_counts()) {
     list.push_back(about_experts(simulator, trial.sized()));
   }
@@ -111,20 +120,23 @@ void add_rank_doubts(Simulator& simulator, const Trial& trial, const DevicePeaks
   if (outside == Bytes()) return;
   const pb::Ranks::Strays& strays = trace.ranks().strays();
   if (strays.processes() == 0) {
-    list.push_back({DoubtId::kNccl,
-                    fmt::format("the traced card lacked {} that no allocation shows, which is taken "
-                                "to be NCCL's and is kept",
-                                to_string(outside)),
-                    ErrorBound(Bytes(), outside), /*is_warning=*/false, "trace it on that card"});
+    list.push_back(
+        {DoubtId::kNccl,
+         fmt::format("the traced card lacked {} that no allocation shows, which is taken "
+                     "to be NCCL's and is kept",
+                     to_string(outside)),
+         ErrorBound(Bytes(), outside), /*is_warning=*/false, "trace it on that card"});
     return;
   }
-  list.push_back({DoubtId::kStrays,
-                  fmt::format("{} also {} the first GPU, and take {} of it with their contexts",
-                              counted(strays.processes(), "other rank"),
-                              strays.processes() == 1 ? "uses" : "use", to_string(outside)),
-                  ErrorBound::either_way(trial.scenario().gpu->error.times(strays.processes())) +
-                      ErrorBound(Bytes(), (trial.scenario().gpu->context - trial.scenario().gpu->bare_context).times(strays.processes())),
-                  /*is_warning=*/true});
+  list.push_back(
+      {DoubtId::kStrays,
+       fmt::format("{} also {} the first GPU, and take {} of it with their contexts",
+                   counted(strays.processes(), "other rank"),
+                   strays.processes() == 1 ? "uses" : "use", to_string(outside)),
+       ErrorBound::either_way(trial.scenario().gpu->error.times(strays.processes())) +
+           ErrorBound(Bytes(), (trial.scenario().gpu->context - trial.scenario().gpu->bare_context)
+                                   .times(strays.processes())),
+       /*is_warning=*/true});
 }
 
 }  // namespace vramcast

@@ -47,8 +47,8 @@ TraceRequest further_request(const TraceRequest& first, const pb::Trace& trace) 
 }  // namespace
 
 bool foresees_further_runs(const TraceRequest& first) {
-  return may_run_further(first) &&
-         (takes_batch(first.recipe) || !named_sizes(first.recipe).empty() || first.recipe.world() > 1);
+  return may_run_further(first) && (takes_batch(first.recipe) ||
+                                    !named_sizes(first.recipe).empty() || first.recipe.world() > 1);
 }
 
 bool add_further_runs(const TraceRequest& first, FurtherWishes wishes, const WorkerBudget& budget,

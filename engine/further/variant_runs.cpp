@@ -162,7 +162,8 @@ void try_busy_experts(const TraceRequest& base, const FurtherRunner& runner, pb:
         add_to_recipe(busy, request.recipe);
       },
       [&](size_t /*i*/, const pb::Outcome& outcome, bool /*stopped_sooner*/, Variant& variant) {
-        if (ran_to_its_end(outcome)) *trace.mutable_further_runs()->mutable_busy_experts() = variant;
+        if (ran_to_its_end(outcome))
+          *trace.mutable_further_runs()->mutable_busy_experts() = variant;
       });
 }
 

@@ -37,7 +37,8 @@ std::vector<Item> read_list(const fs::path& path) {
 
 }  // namespace
 
-RankGroup::RankGroup(const TraceRequest& request, std::int32_t lead) : request_(request), lead_(lead) {
+RankGroup::RankGroup(const TraceRequest& request, std::int32_t lead)
+    : request_(request), lead_(lead) {
   create_directory(mail_);
 }
 
@@ -88,13 +89,16 @@ void RankGroup::work(const TraceRequest& request) const {
   const Clock::time_point start = Clock::now();
   try {
     const TraceResult result = run_traced(request);
+    if (result.trace->outcome().ending() == pb::Outcome::FAILED)
+      write_atomically(file_of(rank, "failed"), "");
     write_list(file_of(rank, "written"), result.held_back.written);
     write_list(file_of(rank, "removed"), result.held_back.removed);
     write_list(file_of(rank, "skipped"), result.skipped_commands);
     write_atomically(file_of(rank, "ended"), result.earlier_trace.value_or("").string());
   } catch (const StagesWanted& wanted) {
     std::vector<std::string> numbers(wanted.ranks.size());
-    std::ranges::transform(wanted.ranks, numbers.begin(), [](int one) { return std::to_string(one); });
+    std::ranges::transform(wanted.ranks, numbers.begin(),
+                           [](int one) { return std::to_string(one); });
     write_list(file_of(rank, "wanted"), numbers);
   } catch (const ProgramRefusal& refusal) {
     write_atomically(file_of(rank, "refusal"), refusal.what());
@@ -128,13 +132,31 @@ bool RankGroup::run(const std::vector<std::int32_t>& ranks, bool live) {
 std::set<std::int32_t> RankGroup::wanted() const {
   std::set<std::int32_t> all;
   for (const std::int32_t rank : ranks_) {
-    for (const auto& one : read_list<std::string>(file_of(rank, "wanted"))) all.insert(std::stoi(one));
+    for (const auto& one : read_list<std::string>(file_of(rank, "wanted")))
+      all.insert(std::stoi(one));
   }
   return all;
 }
 
+bool RankGroup::has_lost_rank() const {
+  return std::ranges::any_of(ranks_, [&](std::int32_t rank) {
+    if (rank == 0 || !exists(file_of(rank, "failed"))) return false;
+    const LoadedTrace trace = trace_of(rank);
+    const auto& used = trace->outcome().devices();
+    return std::ranges::all_of(used, [](const auto& one) { return one.device() == 0; }) &&
+           rank % std::max(trace->provenance().node_ranks(), 1) != 0;
+  });
+}
+
+std::optional<fs::path> RankGroup::take_back() const {
+  const std::optional<std::string> earlier = read_file(file_of(lead_, "ended"));
+  if (earlier) remove(request_.output);
+  return earlier && !earlier->empty() ? std::optional<fs::path>(*earlier) : std::nullopt;
+}
+
 LoadedTrace RankGroup::trace_of(std::int32_t rank) const {
-  if (const auto refusal = read_file(file_of(rank, "refusal"))) throw ProgramRefusal("{}", *refusal);
+  if (const auto refusal = read_file(file_of(rank, "refusal")))
+    throw ProgramRefusal("{}", *refusal);
   if (!exists(file_of(rank, "ended"))) {
     throw InputError("{}", read_file(file_of(rank, "error")).value_or("the run was stopped"));
   }

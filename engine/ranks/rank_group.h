@@ -25,6 +25,12 @@ class RankGroup {
   // Those that stages of the last run could not go on without.
   [[nodiscard]] std::set<std::int32_t> wanted() const;
 
+  // Whether one of them failed that has a GPU of its own, and had used only cuda:0.
+  [[nodiscard]] bool has_lost_rank() const;
+
+  // Removes the lead's trace, for another try. Returns where one that it displaced now is.
+  [[nodiscard]] std::optional<std::filesystem::path> take_back() const;
+
   // Both throw what run_traced() did.
   [[nodiscard]] TraceResult lead_result() const;
   [[nodiscard]] LoadedTrace trace_of(std::int32_t rank) const;

@@ -55,7 +55,8 @@ void RankKinds::add(std::int32_t rank, LoadedTrace trace) {
   likeness.uses_first_too &= rank != 0;
   const auto like = std::ranges::find(kinds_, likeness, &Kind::likeness);
   kind_of_[rank] = like == kinds_.end() ? rank : like->rank;
-  if (like == kinds_.end()) kinds_.push_back({std::move(trace).release(), std::move(likeness), rank});
+  if (like == kinds_.end())
+    kinds_.push_back({std::move(trace).release(), std::move(likeness), rank});
   if (stages_ == 0 && kinds_.size() > kMostKinds) keep_fullest();
 }
 

@@ -63,13 +63,21 @@ class RankRuns {
       ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
       if (ranks.empty()) return;
       share_imports();
-      is_interrupted_ = !group.run(ranks, /*live=*/false);
+      do {
+        is_interrupted_ = !group.run(ranks, /*live=*/false);
+      } while (turns_to_one_gpu(group));
       add_others(group, ranks, kinds);
     };
     const bool are_known = !request_.ranks.known.empty();
     run_others(are_known ? request_.ranks.known : RankList{1, world - 1});
     if (!are_known && !kinds.has_gap() && !kinds.are_alike(1, world - 1)) run_others(spread(world));
     return finished(std::move(result), std::move(kinds));
+  }
+
+  // A program that has no use for its local rank is for a launcher that shows each rank one GPU.
+  bool turns_to_one_gpu(const RankGroup& group) {
+    if (is_interrupted_ || request_.ranks.each_sees_one_gpu || !group.has_lost_rank()) return false;
+    return request_.ranks.each_sees_one_gpu = true;
   }
 
   static RankList spread(std::int32_t world) {
@@ -94,16 +102,17 @@ class RankRuns {
       RankGroup group(request_, lead_);
       is_interrupted_ = !group.run(ranks, /*live=*/true);
       stages.merge(group.wanted());
-      if (stages.size() > ranks.size() && !is_interrupted_) continue;
-      TraceResult result = gathered(group, ranks, static_cast<std::int32_t>(ranks.size()));
-      if (!earlier) earlier = result.earlier_trace;
-      result.earlier_trace = earlier;
-      if (!may_have_lost_step(*result.trace)) return result;
-      request_.takes_every_turn = true;
-      std::filesystem::remove(request_.output);
+      if (is_interrupted_ || (stages.size() == ranks.size() && !turns_to_one_gpu(group))) {
+        TraceResult result = gathered(group, ranks, static_cast<std::int32_t>(ranks.size()));
+        if (earlier) result.earlier_trace = earlier;
+        if (!may_have_lost_step(*result.trace)) return result;
+        request_.takes_every_turn = true;
+      }
+      if (auto displaced = group.take_back()) earlier = std::move(displaced);
     }
     request_.rank.may_want_stages = false;
-    start_again(fmt::format("at most {} stages can be run together, so one is run alone", kMostStages));
+    start_again(
+        fmt::format("at most {} stages can be run together, so one is run alone", kMostStages));
     return RankGroup(request_, lead_).run_lead();
   }
 
@@ -159,6 +168,9 @@ class RankRuns {
     if (is_interrupted_ && !ran_to_its_end(whole->outcome())) {
       whole->mutable_outcome()->set_ending(pb::Outcome::INTERRUPTED);
     }
+    for (pb::Trace* kind : kinds_of_rank(*whole)) {
+      kind->mutable_ranks()->set_each_sees_one_gpu(request_.ranks.each_sees_one_gpu);
+    }
     replace_output(request_, *whole);
     result.trace = LoadedTrace(std::move(whole), request_.output);
     result.was_interrupted = is_interrupted_;
@@ -180,9 +192,12 @@ TraceResult run_ranks(TraceRequest request) {
 RanksWanted ranks_as_in(const pb::Trace& trace) {
   const pb::Ranks& ranks = trace.ranks();
   if (ranks.run().empty() || !ranks.gap().empty()) return {};
-  if (ranks.stages() > 0) return {{ranks.run().begin(), ranks.run().end()}, /*are_stages=*/true};
-  RanksWanted wanted;
-  for (const pb::Trace* kind : kinds_of_rank(trace)) wanted.known.push_back(kind->ranks().own());
+  RanksWanted wanted = {.are_stages = ranks.stages() > 0,
+                        .each_sees_one_gpu = ranks.each_sees_one_gpu()};
+  for (const pb::Trace* kind : kinds_of_rank(trace)) {
+    wanted.known.push_back(kind->ranks().own());
+  }
+  if (wanted.are_stages) wanted.known.assign(ranks.run().begin(), ranks.run().end());
   return wanted;
 }
 

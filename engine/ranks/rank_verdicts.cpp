@@ -13,9 +13,10 @@ std::vector<std::int32_t> members_of(const KindPrediction& kind) {
   const pb::Ranks& ranks = kind.trace->ranks();
   const bool stands_for_all = kind.prediction.world != traced.world() || ranks.members().empty();
   if (!stands_for_all) return {ranks.members().begin(), ranks.members().end()};
-  const bool is_alone = traced.recipe().has_rank() || ranks.own() != 0 ||
-                        (!traced.recipe().command().empty() && kind.prediction.world == traced.world()) ||
-                        traced.world() == 0;
+  const bool is_alone =
+      traced.recipe().has_rank() || ranks.own() != 0 ||
+      (!traced.recipe().command().empty() && kind.prediction.world == traced.world()) ||
+      traced.world() == 0;
   if (is_alone) return {ranks.own()};
   std::vector<std::int32_t> all(static_cast<size_t>(kind.prediction.world));
   std::iota(all.begin(), all.end(), 0);

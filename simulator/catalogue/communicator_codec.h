@@ -29,11 +29,18 @@ inline pb::Communicator to_message(const Communicator& one) {
 
 inline Communicator from_message(const pb::Communicator& one) {
   const pb::Communicator::Settings& settings = one.settings();
-  return {one.id(), one.device(), one.ranks(), one.stride(), one.is_first(), one.has_ring(),
-          one.has_tree(), one.peer_links(), one.is_destroyed(),
+  return {one.id(),
+          one.device(),
+          one.ranks(),
+          one.stride(),
+          one.is_first(),
+          one.has_ring(),
+          one.has_tree(),
+          one.peer_links(),
+          one.is_destroyed(),
           {settings.buffer_bytes(), settings.least_channels(), settings.most_channels(),
-           settings.most_peer_channels(), settings.without_peer_access(),
-           settings.without_switch(), settings.without_pages()}};
+           settings.most_peer_channels(), settings.without_peer_access(), settings.without_switch(),
+           settings.without_pages()}};
 }
 
 }  // namespace vramcast

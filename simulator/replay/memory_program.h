@@ -74,7 +74,7 @@ struct MemoryProgram {
   std::vector<Target> targets = {{}};
   std::vector<ConvolutionUse> convolutions;
   std::vector<CallId> reductions;
-  std::vector<int> connections;  // the event of each change to one of NCCL's communicators
+  std::vector<int> connections;           // the event of each change to one of NCCL's communicators
   std::set<StorageId> cublas_workspaces;  // and cuBLASLt's
   size_t devices = 1;                     // one more than the highest that is named
   // Whether it matters how soon streams get their work done, which the trace does not tell.

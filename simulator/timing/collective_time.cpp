@@ -29,7 +29,8 @@ struct Leg {
 };
 
 Leg leg_over(const LinkConstants::Link& link, double steps, double moving, double starts) {
-  return {link.base + steps * link.hop, moving + std::min(moving * link.slower, starts * link.start)};
+  return {link.base + steps * link.hop,
+          moving + std::min(moving * link.slower, starts * link.start)};
 }
 
 }  // namespace
@@ -38,18 +39,22 @@ Links links_of(const Gpu& gpu, const Machines& machines, std::optional<double> n
   constexpr double kOfItsSlot = 25.0 / 32;  // 200 Gbit/s in PCI Express 4, and 400 in 5
   constexpr std::int64_t kFirstWithSwitch = 90;
   const auto cards = static_cast<double>(machines.has_nvlink ? machines.ranks_on_each : 1);
-  return {.machines = machines,
-          .rate = gpu.rates.peer_link,
-          .has_peer_access = machines.has_nvlink || gpu.card.name.find("GeForce") == std::string::npos,
-          .adds_in_switch = machines.has_nvlink && gpu.card.compute_capability >= kFirstWithSwitch,
-          .network = network.value_or(cards * gpu.rates.host_link * kOfItsSlot)};
+  return {
+      .machines = machines,
+      .rate = gpu.rates.peer_link,
+      .has_peer_access = machines.has_nvlink || gpu.card.name.find("GeForce") == std::string::npos,
+      .adds_in_switch = machines.has_nvlink && gpu.card.compute_capability >= kFirstWithSwitch,
+      .network = network.value_or(cards * gpu.rates.host_link * kOfItsSlot)};
 }
 
 LinkConstants parse_link_constants(std::string_view toml) {
   const toml::table file = toml::parse(toml);
-  LinkConstants constants = {.switch_share = file["nvlink"]["switch_share"].value<double>().value()};
+  LinkConstants constants = {.switch_share =
+                                 file["nvlink"]["switch_share"].value<double>().value()};
   for (size_t i = 0; i < LinkConstants::kNames.size(); ++i) {
-    const auto read = [&](const char* key) { return file[LinkConstants::kNames.at(i)][key].value_or(0.0); };
+    const auto read = [&](const char* key) {
+      return file[LinkConstants::kNames.at(i)][key].value_or(0.0);
+    };
     constants.links.at(i) = {read("base_us") / 1e6, read("hop_us") / 1e6, read("share"),
                              read("ends"),          read("slower"),       read("start_us") / 1e6};
   }
@@ -67,7 +72,8 @@ LinkConstants::Kind kind_of_link(const Links& links, std::int64_t together) {
   if (links.machines.has_nvlink) return LinkConstants::kNvlink;
   if (!links.has_peer_access) return LinkConstants::kThroughHost;
   if (together <= kOnOneSocket) return LinkConstants::kPcie;
-  return links.rate > kFourthGeneration ? LinkConstants::kAcrossSockets5 : LinkConstants::kAcrossSockets;
+  return links.rate > kFourthGeneration ? LinkConstants::kAcrossSockets5
+                                        : LinkConstants::kAcrossSockets;
 }
 
 double collective_seconds(const CollectiveWork& work, const Links& links,
@@ -105,7 +111,8 @@ double collective_seconds(const CollectiveWork& work, const Links& links,
     double sent = in_switch ? work.bytes * share_on_link(work.kind, machines) : bytes;
     if (is_exchange) sent *= (1 - at_home) * together;
     // The machine's other groups use its network at the same time.
-    const double rate = links.network * together / static_cast<double>(links.machines.ranks_on_each);
+    const double rate =
+        links.network * together / static_cast<double>(links.machines.ranks_on_each);
     between = leg_over(link, steps, sent / (rate * link.share), steps);
   }
   return within.waiting + between.waiting + std::max(within.moving, between.moving);

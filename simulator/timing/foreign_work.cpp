@@ -41,7 +41,8 @@ Work foreign_work(const Program& program, std::string_view name, const pb::Kerne
   // A pointwise kernel touches no more of a table, or of a flat buffer, than its threads can.
   constexpr double kMostForThread = 32;
   const bool is_flat = shape.grid_size() < 2 || shape.grid(1) == 1;
-  const double most = is_inductors(name, "poi") && is_flat ? threads_of(shape) * kMostForThread : HUGE_VAL;
+  const double most =
+      is_inductors(name, "poi") && is_flat ? threads_of(shape) * kMostForThread : HUGE_VAL;
   StreamingWork work;
   double largest = 0;
   for (const std::uint32_t id : storages) {
@@ -52,7 +53,8 @@ Work foreign_work(const Program& program, std::string_view name, const pb::Kerne
   }
   // A fused loss goes through the logits for their sum, again for the gradient, and then writes
   // that in their place.
-  if (!name.starts_with("triton_") && name.find("cross_entropy") != name.npos) work.bytes += 2 * largest;
+  if (!name.starts_with("triton_") && name.find("cross_entropy") != name.npos)
+    work.bytes += 2 * largest;
   return work;
 }
 

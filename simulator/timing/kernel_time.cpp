@@ -46,8 +46,8 @@ KernelTimer::KernelTimer(const Gpu& gpu, const KernelConstants& constants)
 bool KernelTimer::uses_tensor_cores(Math math) const {
   if (math == Math::kTf32) return gpu_.rates.tf32 > 0;
   // bfloat16 came to tensor cores with Ampere.
-  const bool is_narrow = math == Math::kBf16 ? gpu_.card.compute_capability >= kAmpere
- : element_bytes_of(math) <= 2;
+  const bool is_narrow =
+      math == Math::kBf16 ? gpu_.card.compute_capability >= kAmpere : element_bytes_of(math) <= 2;
   return is_narrow && gpu_.rates.fp16 > 0;
 }
 
@@ -148,7 +148,9 @@ KernelTime KernelTimer::operator()(const Work& work) const {
   KernelTime time = {.overhead = constants_.shortest_kernel};
   if (const auto* transfer = std::get_if<TransferWork>(&work)) {
     const Rates& rates = gpu_.rates;
-    time.link = transfer->bytes / (transfer->is_between_gpus ? links_.stated.value_or(rates.peer_link) : rates.host_link);
+    time.link =
+        transfer->bytes /
+        (transfer->is_between_gpus ? links_.stated.value_or(rates.peer_link) : rates.host_link);
   }
   return time;
 }

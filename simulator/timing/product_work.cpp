@@ -30,8 +30,9 @@ std::optional<Work> matmul_work(const SizedCall& call, bool multiplies_in_tf32) 
   const double n = right.sizes.size() > 1 ? right.size(-1) : 1;
   // The groups of a grouped product share out its rows, or its depth.
   const double count = left.size(-3);
-  const double results = count * left.size(-2) * n *
- (call.results.empty() ? left.element_bytes : call.results[0].element_bytes);
+  const double results =
+      count * left.size(-2) * n *
+      (call.results.empty() ? left.element_bytes : call.results[0].element_bytes);
   return ProductWork{.math = with_tf32(left.math, multiplies_in_tf32),
                      .count = count,
                      .m = left.size(-2),

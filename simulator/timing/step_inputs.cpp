@@ -14,7 +14,8 @@ std::int64_t ranks_of_a_layer(const Program& program, const StepWindow& window) 
   for (const int event : program.events_of(pb::Event::kKernel, 0, window.end)) {
     const pb::Kernel::Collective& sent = program.trace().events(event).kernel().collective();
     const Place& place = program.place(event);
-    if (sent.reduces() && sent.bytes() > kLeastBytes && place.phase == pb::FORWARD && place.module != 0) {
+    if (sent.reduces() && sent.bytes() > kLeastBytes && place.phase == pb::FORWARD &&
+        place.module != 0) {
       most = std::max<std::int64_t>(most, sent.ranks());
     }
   }
@@ -30,7 +31,8 @@ Given given_in(const Program& program, int begin, int end) {
   Given given;
   std::uint32_t model = 0;
   for (const ModuleCall& call : program.module_calls(begin, end)) {
-    if (!call.is_outermost || call.phase != pb::FORWARD || (model != 0 && call.module != model)) continue;
+    if (!call.is_outermost || call.phase != pb::FORWARD || (model != 0 && call.module != model))
+      continue;
     const std::vector<TensorUse> inputs = program.tensors(*call.arguments);
     if (inputs.empty() || inputs[0].tensor->sizes().empty()) continue;
     const pb::Tensor& first = *inputs[0].tensor;
@@ -50,8 +52,8 @@ StepInputs step_inputs(const Program& program, const StepWindow& window, const J
   const pb::Provenance& traced = program.trace().provenance();
   const std::int64_t stages = program.trace().ranks().stages();
   const double replicas = std::max(
-      static_cast<double>(size.world) /
-          static_cast<double>(std::max<std::int64_t>(stages, 1) * ranks_of_a_layer(program, window)),
+      static_cast<double>(size.world) / static_cast<double>(std::max<std::int64_t>(stages, 1) *
+                                                            ranks_of_a_layer(program, window)),
       1.0);
   // A step that is replayed from a graph calls no module, and is like the one that was captured.
   Given given = given_in(program, window.begin, window.end);
@@ -71,9 +73,9 @@ StepInputs step_inputs(const Program& program, const StepWindow& window, const J
     inputs.samples = batch * replicas;
   } else {
     // The batch of a run with --accumulate or --global-batch is already the whole of its parts.
-    inputs.samples = batch * static_cast<double>(step.traced_passes) /
-                     static_cast<double>(batch_parts(traced)) *
-                     (traced.recipe().is_batch_global() ? static_cast<double>(size.world) : replicas);
+    inputs.samples =
+        batch * static_cast<double>(step.traced_passes) / static_cast<double>(batch_parts(traced)) *
+        (traced.recipe().is_batch_global() ? static_cast<double>(size.world) : replicas);
   }
   return inputs;
 }

@@ -18,7 +18,7 @@ struct Task {
   std::string_view kernel;        // the first one's name
   std::uint32_t convolution = 0;  // in the trace
   std::int64_t kernels = 0;
-  std::optional<double> measured;  // seconds, of them all
+  std::optional<double> measured;     // seconds, of them all
   const pb::Kernel* first = nullptr;  // null for a what-if's
 };
 

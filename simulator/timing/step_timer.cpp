@@ -105,11 +105,12 @@ std::string links_text(const Links& links, std::int64_t world) {
   if (links.stated) return fmt::format("GPUs exchange {:g} GB/s each way", *links.stated / 1e9);
   const std::int64_t each = links.machines.ranks_on_each;
   const char* kind = links.has_peer_access ? "PCI Express" : "PCI Express, through the host";
-  const std::string within = fmt::format("GPUs in a machine exchange up to {:g} GB/s each way, over {}",
-                                         links.rate / 1e9, links.machines.has_nvlink ? "NVLink" : kind);
+  const std::string within =
+      fmt::format("GPUs in a machine exchange up to {:g} GB/s each way, over {}", links.rate / 1e9,
+                  links.machines.has_nvlink ? "NVLink" : kind);
   if (world <= each) return within + "; --link or --nodes states otherwise";
-  return fmt::format("{}, and {} machines {:g} GB/s each; --nodes and --network state otherwise", within,
-                     (world + each - 1) / each, links.network / 1e9);
+  return fmt::format("{}, and {} machines {:g} GB/s each; --nodes and --network state otherwise",
+                     within, (world + each - 1) / each, links.network / 1e9);
 }
 
 // Communication costs what the step would gain from links that took no time.
@@ -156,8 +157,8 @@ StepTimer::TaskTimes StepTimer::time_tasks(const Gpu& gpu, const Links& links, J
     const Work work = has_rates(gpu) ? work_of(task) : Work();
     const bool is_known = !std::holds_alternative<std::monostate>(work);
     if (const auto* product = std::get_if<ProductWork>(&work)) {
-      arithmetic.push_back(2 * product->count * product->m * product->n * product->k * product->turns /
-                           timer.nominal(product->math));
+      arithmetic.push_back(2 * product->count * product->m * product->n * product->k *
+                           product->turns / timer.nominal(product->math));
     } else {
       arithmetic.push_back(0);
     }
@@ -239,8 +240,8 @@ TimedStep StepTimer::time_step(const Scenario& scenario, JobSize size, double sp
   if (!std::isfinite(time.step) || time.step <= 0) return {};
   for (const size_t task : lowered_.input_copies) time.input += tasks.times[task].total();
   time.input *= static_cast<double>(written + more) / static_cast<double>(written);
-  const StepInputs inputs =
-      step_inputs(program_, lowered_.window, size, {scenario.batch, traced_passes(), written + more});
+  const StepInputs inputs = step_inputs(program_, lowered_.window, size,
+                                        {scenario.batch, traced_passes(), written + more});
   time.samples = inputs.samples;
   time.tokens = inputs.tokens;
   time.passes = static_cast<double>(written + more);
@@ -281,7 +282,7 @@ void StepTimer::explain(const TaskTimes& tasks, const Links& links, const Scenar
   if (tasks.unknown > 0) {
     timed.doubts.push_back({DoubtId::kUntimedKernels,
                             fmt::format("the trace does not show the work of {}, so the step takes "
- "longer than shown, and no rate is given",
+                                        "longer than shown, and no rate is given",
                                         counted(tasks.unknown, "kernel")),
                             ErrorBound::moves_nothing()});
   }

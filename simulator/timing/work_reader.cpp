@@ -143,7 +143,8 @@ Work WorkReader::collective_work(const Task& task) {
   if (task.measured && (bytes == 0 || size_.world < 2)) return {};
   const CollectiveWork::Kind kind = kind_named(task.kernel);
   // One process's broadcast is between its own GPUs.
-  const std::int64_t least = kind == CollectiveWork::kBroadcast && program_.trace().provenance().world() == 0 ? 2 : 1;
+  const std::int64_t least =
+      kind == CollectiveWork::kBroadcast && program_.trace().provenance().world() == 0 ? 2 : 1;
   return CollectiveWork{kind, bytes, std::max(size_.world, least)};
 }
 
@@ -173,7 +174,9 @@ Work WorkReader::operator()(const Task& task) {
   if (auto product = product_work(call, task.kernel, multiplies_in_tf32_)) return *product;
   // Without cuDNN's own account of it, as in a profile, a convolution's geometry is not known.
   if (call.is(Trait::kOfConvolution)) return {};
-  if (is_foreign && !own.is(Trait::kOfPyTorch) && multiplies_matrices(task.kernel, task.first->shape())) return {};
+  if (is_foreign && !own.is(Trait::kOfPyTorch) &&
+      multiplies_matrices(task.kernel, task.first->shape()))
+    return {};
   return streaming_work(call);
 }
 

@@ -37,7 +37,8 @@ std::optional<std::vector<std::uint16_t>> read_parameters(const char* records, s
   return positions.empty() ? std::nullopt : std::optional(positions);
 }
 
-// What vramcast/libraries/compiling.py writes in place of machine code: a name, and then the positions.
+// What vramcast/libraries/compiling.py writes in place of machine code: a name, and then the
+// positions.
 constexpr std::string_view kOutline = "vramcast-kernel ";
 
 PointerParameters read_outline(const char* text) {

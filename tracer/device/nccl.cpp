@@ -262,9 +262,9 @@ ncclResult_t ncclAlltoAll(const void* source, void* destination, size_t count, n
   for (int peer = 0; peer < ranks; ++peer) {
     if (peer != communicator->rank) communicator->peers.insert({{peer, true}, {peer, false}});
   }
-  Transfer own = gathered(
-      transfer_of(part_for(communicator, source, count, type), destination, count, type),
-      communicator);
+  Transfer own =
+      gathered(transfer_of(part_for(communicator, source, count, type), destination, count, type),
+               communicator);
   own.own_copy = -1;
   return run("ncclAlltoAll", communicator, stream,
              {Collective::Kind::kExchange, own.bytes * (ranks - 1), source}, own);
@@ -296,7 +296,8 @@ ncclResult_t ncclSend(const void* source, size_t count, ncclDataType_t type, int
 
 ncclResult_t ncclRecv(void* destination, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t communicator, cudaStream_t stream) {
-  const size_t bytes = group.receives.emplace_back(transfer_of(nullptr, destination, count, type)).bytes;
+  const size_t bytes =
+      group.receives.emplace_back(transfer_of(nullptr, destination, count, type)).bytes;
   add_traffic(communicator, stream, peer, /*sends=*/false, destination, bytes);
   return finish_group();
 }

@@ -72,7 +72,8 @@ ncclResult_t settle(ncclComm& communicator) {
   nccl_ran_out = !change_capacity_unheard(communicator.state.device, bytes - communicator.bytes);
   if (nccl_ran_out) return ncclUnhandledCudaError;
   communicator.bytes = bytes;
-  Locked<Communicators>()->latest[communicator.state.id] = {.state = communicator.state, .bytes = bytes};
+  Locked<Communicators>()->latest[communicator.state.id] = {.state = communicator.state,
+                                                            .bytes = bytes};
   return ncclSuccess;
 }
 
@@ -150,9 +151,9 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t* communicator, int ranks, int r
 ncclResult_t ncclCommInitAll(ncclComm_t* communicators, int count, const int* devices) {
   ncclResult_t status = ncclSuccess;
   for (int i = 0; i < count && status == ncclSuccess; ++i) {
-    status = join(&communicators[i],
-                  {{.device = devices == nullptr ? i : devices[i], .ranks = count}, i, true},
-                  nullptr);
+    status =
+        join(&communicators[i],
+             {{.device = devices == nullptr ? i : devices[i], .ranks = count}, i, true}, nullptr);
   }
   return status;
 }

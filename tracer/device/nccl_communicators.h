@@ -10,7 +10,7 @@
 struct ncclComm {  // NOLINT(readability-identifier-naming)
   vramcast::Communicator state;
   int rank = 0;
-  bool has_local_peers = false;  // the other ranks are other devices of this process
+  bool has_local_peers = false;          // the other ranks are other devices of this process
   std::set<std::pair<int, bool>> peers;  // each with whether it is sent to
   std::int64_t bytes = 0;
 };

@@ -63,7 +63,7 @@ cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_b
 }
 
 cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments,
- size_t shared_bytes, cudaStream_t stream) {
+                             size_t shared_bytes, cudaStream_t stream) {
   constexpr unsigned kMostBlocks = 65535;  // in y and z
   const std::uint64_t threads = std::uint64_t{block.x} * block.y * block.z;
   if (threads == 0 || threads > kMostThreadsPerBlock || grid.x == 0 || grid.y == 0 || grid.z == 0 ||

@@ -42,6 +42,7 @@ Variables virtual_device(const TraceRequest& request, const fs::path& library) {
           {kDevicesVariable, std::to_string(devices_of(request.recipe))},
           {kLinksVariable, fmt::format("{:d} {}", has_nvlink, request.recipe.nodes())},
           {"VRAMCAST_RANK", std::to_string(request.rank.own)},
+          {"VRAMCAST_ONE_GPU", request.ranks.each_sees_one_gpu ? "1" : ""},
           {"VRAMCAST_MAIL", request.rank.mail},
           {"VRAMCAST_LIVE", fmt::format("{}", fmt::join(request.rank.live, " "))},
           {"VRAMCAST_MAY_WANT", !request.rank.may_want_stages ? ""
@@ -85,8 +86,7 @@ std::vector<fs::path> cached_by_command() {
 
 std::optional<fs::path> servers_for(const TraceRequest& request) {
   // A run that is forked may have to begin again, so nothing that it does may be real.
-  if (!request.is_virtual || may_have_effects(request))
-    return std::nullopt;
+  if (!request.is_virtual || may_have_effects(request)) return std::nullopt;
   if (environment_variable(kAfreshVariable)) return std::nullopt;
   // The tests name theirs, to share them between commands.
   return request.servers ? request.servers
@@ -140,7 +140,8 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
     process.environment["OMP_WAIT_POLICY"] = "PASSIVE";
   }
   // With no machine code to make, a pool of compilers would only import PyTorch again.
-  if (request.is_virtual && !may_have_effects(request) && !environment_variable("TORCHINDUCTOR_COMPILE_THREADS")) {
+  if (request.is_virtual && !may_have_effects(request) &&
+      !environment_variable("TORCHINDUCTOR_COMPILE_THREADS")) {
     process.environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1";
   }
   // In files, since a plan may be longer than a variable can be.

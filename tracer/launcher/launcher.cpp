@@ -129,8 +129,9 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
     files->commands().guard_from(run_folder.path() / "training");
   const CompiledCache compiled(cache_for_command() / "compiled");
   const DiskRoom layers_disk(run_folder.path());
-  const Supervised run = supervise(process, files ? &*files : nullptr, request.host_memory,
-                                   layers_disk, signals ? *signals : signals.emplace(), request.rank.is_overdue);
+  const Supervised run =
+      supervise(process, files ? &*files : nullptr, request.host_memory, layers_disk,
+                signals ? *signals : signals.emplace(), request.rank.is_overdue);
   if (run.must_start_afresh && std::exchange(may.forks, false)) return std::nullopt;
   // The user is shown no failure that forking may have caused. The tests' servers hide none.
   const bool doubts_failure = run.was_forked && request.servers;

@@ -39,6 +39,7 @@ struct RanksWanted {
   std::vector<std::int32_t> known;  // from an earlier run; none: they are to be found
   bool are_stages = false;          // those
   bool seeks_kinds = true;          // also where rank 0 could do without the others
+  bool each_sees_one_gpu = false;   // as some launchers have it, so that each is on cuda:0
   Bytes strays;                     // what the others take of rank 0's card
 
   bool operator==(const RanksWanted&) const = default;

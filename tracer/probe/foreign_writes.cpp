@@ -38,11 +38,12 @@ void load_counts(const Transfer& transfer, c10::ScalarType type) {
   const HostScope scope;
   const auto count = static_cast<std::int64_t>(transfer.bytes / c10::elementSize(type));
   const double copies = transfer.copies;
-  const double factor = transfer.own_copy < 0 ? expert_load : (expert_load * copies - 1) / (copies - 1);
+  const double factor =
+      transfer.own_copy < 0 ? expert_load : (expert_load * copies - 1) / (copies - 1);
   for (int copy = 0; copy < transfer.copies; ++copy) {
     if (copy == transfer.own_copy) continue;
-    const at::Tensor counts =
-        at::from_blob(static_cast<char*>(transfer.destination) + copy * transfer.bytes, {count}, type);
+    const at::Tensor counts = at::from_blob(
+        static_cast<char*>(transfer.destination) + copy * transfer.bytes, {count}, type);
     counts.copy_(counts.to(at::kDouble).mul_(factor).ceil_());
   }
 }

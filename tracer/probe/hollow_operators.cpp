@@ -270,7 +270,8 @@ class HostCall {
     const at::Tensor placeholder = at::empty({0});
     Stack form;
     for (const c10::IValue& value : arguments()) {
-      form.push_back(with_tensors_changed(value, [&](const at::Tensor&) { return at::Tensor(placeholder); }));
+      form.push_back(
+          with_tensors_changed(value, [&](const at::Tensor&) { return at::Tensor(placeholder); }));
     }
     const std::optional<int> generator = op_.handle->schema().argumentIndexWithName("generator");
     const std::uint64_t seed = generator ? next_seed() : 0;

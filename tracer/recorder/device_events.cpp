@@ -155,7 +155,7 @@ void on_notice(NoticeKind kind, const char* name) {
 void observe_device() {
   static constexpr DeviceObserver kObserver = {on_memory,       on_kernel,      on_kernel_times,
                                                on_library_call, on_synchronize, on_event_recorded,
-                                               on_capture,      on_notice, on_communicator};
+                                               on_capture,      on_notice,      on_communicator};
   const bool hears = vramcast_device_observe(&kObserver);
   Recording::with([&](Recording& recording) { recording.hears_of_memory = hears; });
 }

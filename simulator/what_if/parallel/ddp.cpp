@@ -140,7 +140,8 @@ void wrap_in_ddp(Change& change) {
   size_t next_arrival = 0;
   for (int i = 0; i < trace.events_size(); ++i) {
     for (; next != constructions.end() && next->first == i; ++next) {
-      if (next == constructions.begin()) start_nccl(out, 1, out.trace().provenance().world(), /*all_reduces=*/true);
+      if (next == constructions.begin())
+        start_nccl(out, 1, out.trace().provenance().world(), /*all_reduces=*/true);
       next->second->construct();
       if (passes_will_repeat) next->second->rebuild();
     }

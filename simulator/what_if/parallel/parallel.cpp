@@ -39,7 +39,8 @@ bool spread_over_gpus(Change& change) {
   const std::int32_t traced_world = trace.provenance().world();
   const bool has_several = change.program.uses_other_devices();
   if (!change.asked.parallel && change.asked.gpus() == traced_world) return false;
-  const bool keeps_share = !trace.provenance().recipe().is_batch_global() && !trace.ranks().has_strays();
+  const bool keeps_share =
+      !trace.provenance().recipe().is_batch_global() && !trace.ranks().has_strays();
   if (kind == Parallelism::kDdp && traced_world > 0 && !has_several && keeps_share &&
       is_plain_ddp(change.program)) {
     change.notes.world = change.asked.gpus();
@@ -51,7 +52,8 @@ bool spread_over_gpus(Change& change) {
     return false;
   }
   if (traced_world > 0 && !change.asked.parallel) {
-    throw BeyondRewriting("the trace is already distributed, and what a rank needs depends on --world");
+    throw BeyondRewriting(
+        "the trace is already distributed, and what a rank needs depends on --world");
   }
   if (traced_world > 0 || has_several) {
     throw BeyondRewriting(

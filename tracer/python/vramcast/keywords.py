@@ -16,6 +16,8 @@ class RunOptions(TypedDict, total=False):
     gpu: str
     memory: Size
     taken: Size
+    nodes: int
+    network: str
     amp: Literal["fp16", "bf16", "off"]
     optimizer: str
     checkpoint: File | Sequence[str]
@@ -25,6 +27,9 @@ class RunOptions(TypedDict, total=False):
     cuda_graphs: Literal["whole", "split", "alternate", "off"] | bool
     parallel: Literal["ddp", "fsdp", "dp", "zero1", "zero2", "zero3"]
     world: int
+    tp: int
+    pp: int
+    expert_load: float
     fused_loss: bool
     gradient_checkpointing: bool
     dtype: Literal["fp32", "fp16", "bf16", "float32", "float16", "bfloat16"]
@@ -33,12 +38,14 @@ class RunOptions(TypedDict, total=False):
     micro_batch: int
     offload: bool
     bs: int
+    global_batch: int
     size: int
     seq: int
     scale: str | Sequence[str]
     steps: int | Literal["auto", "all"]
     time_limit: int
     devices: int
+    rank: int
     compute: bool
     seed: int
 
@@ -55,6 +62,8 @@ class QuestionOptions(TypedDict, total=False):
     display: bool
     spill: Size
     link: str
+    nodes: int
+    network: str
     amp: Literal["fp16", "bf16", "off"]
     optimizer: str
     checkpoint: File | Sequence[str]

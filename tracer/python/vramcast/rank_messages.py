@@ -99,7 +99,9 @@ def _require_stages(members: Sequence[int], peer: int, *, needs_values: bool) ->
     launcher.call_for_stages(list(members[place % apart :: apart]))
 
 
-def _exchange(group: Any, peer: int, tensor: Tensor, *, sends: bool, is_ring: bool) -> list[Delivery]:
+def _exchange(
+    group: Any, peer: int, tensor: Tensor, *, sends: bool, is_ring: bool
+) -> list[Delivery]:
     members = _members(group)
     if not is_ring:
         needs_values = not sends and _is_small(tensor) and not tensor.is_floating_point()
@@ -170,7 +172,9 @@ def _broadcast_objects(
         root = members[named.get("group_src") or 0] if src is None else src
         if root != c10d.get_rank() and not (_is_on() and _mail().hears(root)):
             return None
-    return call(object_list, *(() if src is None and group is None else (src, group)), *rest, **named)
+    return call(
+        object_list, *(() if src is None and group is None else (src, group)), *rest, **named
+    )
 
 
 def _wait(call: Any, work: Any, *rest: Any, **named: Any) -> Any:
@@ -192,6 +196,9 @@ def install() -> None:
     watch_messages(distributed.ProcessGroup)
     for name in ("wait", "is_completed"):
         around(distributed.Work, name)(_wait)
-    for name, ours in (("batch_isend_irecv", _in_batch), ("broadcast_object_list", _broadcast_objects)):
+    for name, ours in (
+        ("batch_isend_irecv", _in_batch),
+        ("broadcast_object_list", _broadcast_objects),
+    ):
         around(c10d, name)(ours)
         setattr(distributed, name, getattr(c10d, name))

@@ -32,7 +32,7 @@ def become_rank(world: int, local_world: int) -> None:
         ROLE_WORLD_SIZE=str(world),
         RANK=str(rank),
         ROLE_RANK=str(rank),
-        LOCAL_RANK=str(rank % local_world),
+        LOCAL_RANK="0" if os.environ.get("VRAMCAST_ONE_GPU") else str(rank % local_world),
         GROUP_RANK=str(rank // local_world),
         MASTER_ADDR="127.0.0.1",
         TORCHELASTIC_RUN_ID="none",  # tells Lightning not to start the ranks itself

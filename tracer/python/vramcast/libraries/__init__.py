@@ -38,6 +38,7 @@ _HOOKS = (
     ("timm.models._builder", "pretrained", "serve_timm"),
     ("deepspeed.ops.op_builder.builder", "deepspeed_ops", "stand_in_for_builds"),
     ("triton.backends.nvidia.compiler", "compiling", "outline_kernels"),
+    ("triton.compiler.compiler", "compiling", "outline_plain_kernels"),
     ("triton.testing", "compiling", "shorten_tritons_trials"),
     ("torch._inductor.runtime.benchmarking", "compiling", "shorten_inductors_trials"),
 )

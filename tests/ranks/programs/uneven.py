@@ -1,0 +1,33 @@
+"""DDP, in which the ranks do not all need the same. The first word says how they differ."""
+
+import io
+
+import torch
+import torch.distributed as dist
+from common import RANK, WORDS, WORLD, train
+from torch import nn
+
+GIB = 1 << 30
+model = nn.Linear(1024, 1024).cuda()
+extra = 0
+if WORDS[0] == "first":
+    extra = GIB * (RANK == 0)
+elif WORDS[0] == "remainder":
+    extra = GIB * (RANK == WORLD - 1)
+elif WORDS[0] == "by-rank":
+    extra = GIB // 4 * [0, 1, 2, 9, 3, 2, 1, 4][RANK]
+elif WORDS[0] == "told":
+    settings = [{"bytes": GIB} if RANK == 0 else None]
+    dist.broadcast_object_list(settings)
+    extra = settings[0]["bytes"] * (RANK > 0)
+elif WORDS[0] == "checkpoint":
+    saved = io.BytesIO()
+    torch.save(torch.zeros(GIB // 64, device="cpu"), saved)
+    state = [torch.load(io.BytesIO(saved.getvalue()), map_location="cuda:0") for _ in range(32)]
+    del state
+elif WORDS[0] == "fails":
+    assert RANK == 0, "only the first rank has that file"
+held = torch.empty(extra, dtype=torch.uint8, device="cuda")
+wrapped = nn.parallel.DistributedDataParallel(model)
+rows = int(WORDS[1]) // WORLD if len(WORDS) > 1 else 64
+train(model.parameters(), lambda: wrapped(torch.ones(rows, 1024, device="cuda")).sum().backward())

@@ -1,0 +1,90 @@
+"""Ranks that run one program, and yet need different amounts."""
+
+import pytest
+from rank_harness import doubt, job, kind_of
+
+from harness import GIB, MIB, answer, peaks, refusal, run, simulate, sweep
+
+
+@pytest.mark.parametrize(
+    ("case", "fullest", "extra"),
+    [("remainder", [7], 1), ("first", [0], 1), ("told", range(1, 8), 1), ("by-rank", [3], 2.25)],
+)
+def test_the_fullest_kind_is_found(case, fullest, extra, tmp_path):
+    result = simulate(job(tmp_path, "--world 8", f"uneven.py {case}").trace)
+    assert set(fullest) <= set(kind_of(result, result["rank"])["ranks"])
+    assert result["rank"] == fullest[0]
+    assert result["peak_allocated_bytes"] == pytest.approx(extra * GIB, abs=64 * MIB)
+
+
+def test_what_every_rank_puts_on_the_first_gpu_counts_there(tmp_path):
+    trace = job(tmp_path, "--world 8", "uneven.py checkpoint").trace
+    result = simulate(trace, "--gpu", "t4")
+    assert (result["verdict"], result["rank"], kind_of(result, 1)["verdict"]) == ("oom", 0, "fits")
+    assert result["peak_device_bytes"] > 8 * 2 * GIB
+    finding = answer("explain", trace, "--gpu", "t4", expect=(0, 1))["findings"][0]
+    assert finding["id"] == "first-gpu"
+    assert "uneven.py" in finding["source"]
+    assert simulate(trace, "--gpu", "t4", "--verify")["verified"]["fits"] is False
+
+
+def test_a_rank_that_cannot_be_traced_is_named(tmp_path):
+    traced = job(tmp_path, "--world 4", "uneven.py fails")
+    assert "only the first rank has that file" in traced.result.stderr
+    assert "rank 1 could not be traced" in run("simulate", traced.trace).stdout
+
+
+def test_a_global_batch_is_shared_out_anew_for_another_world(tmp_path):
+    trace = job(tmp_path, "--world 4 --global-batch 65536 --once", "uneven.py even {bs}").trace
+    assert "--retrace" in refusal("simulate", trace, "--world", 8)
+    four, eight = sweep(trace, "--world", "4,8", "--retrace")
+    assert (four["world"], eight["world"]) == (4, 8)
+    # The input and the output of 8,192 rows fewer.
+    assert peaks(four)[0] - peaks(eight)[0] == pytest.approx(2 * 8192 * 4096, rel=0.3)
+    for one in (four, eight):
+        assert one["samples_per_second"] * one["step_ms"] / 1000 == pytest.approx(65536)
+
+
+@pytest.mark.parametrize(
+    ("case", "samples"),
+    [("tensor", 4), ("hsdp", 16), ("ring", 16), ("graph", 16), ("context", None)],
+)
+def test_ranks_of_a_mesh_are_alike(case, samples, tmp_path):
+    result = simulate(job(tmp_path, "--gpu h100 --world 8 --bs 2", f"meshes.py {case}").trace)
+    assert [one["ranks"] for one in result["ranks"]] == [list(range(8))]
+    assert result["verdict"] == "fits"
+    assert result["time"]["collectives_ms"] > 0
+    if samples:
+        assert result["samples_per_second"] * result["step_ms"] / 1000 == pytest.approx(samples)
+
+
+@pytest.mark.parametrize("how", ["exchanged", "gathered"])
+def test_the_range_allows_for_a_busier_expert_and_the_load_can_be_stated(how, tmp_path):
+    even = simulate(job(tmp_path, "--gpu h100 --world 8", f"experts.py {how}").trace)
+    busy = job(tmp_path, "--gpu h100 --world 8 --once --expert-load 2", f"experts.py {how}")
+    assert int(busy.result.stdout.split()[1]) == pytest.approx(2 * 2 * 32768, abs=8)
+    stated = simulate(busy.trace)
+    assert doubt(stated, "expert-load")["more_bytes"] == 0
+    assert doubt(even, "expert-load")["more_bytes"] == pytest.approx(
+        peaks(stated)[0] - peaks(even)[0], rel=0.05
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("hf:llama-tiny --bs 1 --world 4 --rank 4", "there is no --rank 4 among 4"),
+        ("hf:llama-tiny --bs 1 --world 6 --tp 4", "multiple of --tp times --pp"),
+        ("hf:llama-tiny --bs 1 --tp 3", "does not divide the 4 key-value heads"),
+        ("hf:llama-tiny --bs 1 --pp 5", "more than the 4 layers"),
+        ("hf:llama-tiny --bs 1 --world 2 --nodes 3", "--nodes 3 is more than"),
+        ("hf:llama-tiny --global-batch 6 --world 4", "multiple of 4"),
+        ("hf:llama-tiny --global-batch 4 --bs 4", "not both"),
+        ("hf:llama-tiny --bs 1 --expert-load 0.5", "a number from 1"),
+        ("hf:llama-tiny --bs 1 --network fast", "--network takes a rate"),
+        ("yolov3 --bs 1 --pp 2", "for hf: workloads"),
+    ],
+)
+def test_a_layout_that_cannot_be_is_refused(flags, cause, tmp_path):
+    assert cause in refusal("trace", "run", *flags.split(), cwd=tmp_path)
+    assert not list(tmp_path.iterdir())
