@@ -13,17 +13,20 @@ from tracing import MIB, ROOT
 
 Constants = dict[str, dict[str, float]]
 
-# In the order of LinkConstants::Kind. One that no row shows takes the constants of the second.
+# In the order of LinkConstants::Kind, each with its family. A kind's constants are its family's,
+# times factors of its own that are pulled toward 1. So one that no row shows has its family's.
 KINDS = {
-    "nvlink": "nvlink",
+    "nvlink3": "nvlink",
+    "nvlink4": "nvlink",
+    "nvlink5": "nvlink",
     "pcie": "pcie",
-    "pcie_across_sockets": "pcie5_across_sockets",
+    "pcie_across_sockets": "pcie",
     "pcie5_across_sockets": "pcie",
     "through_host": "pcie",
     "network": "network",
 }
-START = {"base_us": 6.0, "hop_us": 1.0, "share": 0.5, "slower": 0.5, "start_us": 20.0}
-PULL = 0.05  # toward the start, which settles what the rows do not
+START = {"base_us": 6.0, "hop_us": 1.0, "share": 0.7, "ends": 0.5, "slower": 0.5, "start_us": 20.0}
+PULL = 0.05
 
 
 @dataclass(frozen=True)
@@ -56,39 +59,38 @@ def _case(row: Record) -> list[float]:
     return [*work, *link, system.has_switch, system.network * 1e9]
 
 
-def _predict(constants: Constants, cases: Numbers) -> tuple[Numbers, set[str]]:
-    """The seconds, and the kinds of link that the cases use."""
-    seconds, kinds = np.empty(len(cases)), np.empty(len(cases))
+def _predict(constants: Constants, cases: Numbers) -> Numbers:
+    seconds = np.empty(len(cases))
     ctypes.CDLL(str(ROOT / "build/accuracy/liblink_model.so")).predict_collectives(
-        toml_of(constants, digits=15).encode(),
+        toml_of(constants).encode(),
         ctypes.c_void_p(cases.ctypes.data),
         ctypes.c_size_t(len(cases)),
-        *(ctypes.c_void_p(one.ctypes.data) for one in (seconds, kinds)),
+        ctypes.c_void_p(seconds.ctypes.data),
     )
-    return seconds, {list(KINDS)[int(kind)] for kind in kinds} | {"network"}
+    return seconds
 
 
 def fit(rows: list[Record]) -> Constants:
     """On the logarithm of time, with a loss that a stray row cannot drag."""
-    start = {kind: dict(START) for kind in KINDS}
-    start["nvlink"] |= {"ends": 0.5, "switch_share": 1.0}
-    names = [(kind, key) for kind, table in start.items() for key in table]
+    owners = [*KINDS, *(f"all {family}" for family in dict.fromkeys(KINDS.values()))]
     cases = np.array([_case(row) for row in rows], dtype=float)
     measured = np.array([float(row["time_us"]) / 1e6 for row in rows])
 
     def constants(changes: Numbers) -> Constants:
-        made: Constants = {kind: {} for kind in KINDS}
-        for (kind, key), change in zip(names, changes, strict=True):
-            made[kind][key] = start[kind][key] * float(np.exp(change))
+        factors = dict(zip(owners, np.exp(changes[1:]).reshape(len(owners), -1), strict=True))
+        made = {"switch": {"share": float(np.exp(changes[0]))}}
+        for kind, family in KINDS.items():
+            values = np.array(list(START.values())) * factors[kind] * factors[f"all {family}"]
+            made[kind] = dict(zip(START, values.tolist(), strict=True))
+        del made["network"]["ends"]
         return made
 
     def errors(changes: Numbers) -> Numbers:
-        seconds = _predict(constants(changes), cases)[0]
+        seconds = _predict(constants(changes), cases)
         return np.concatenate([np.log(seconds / measured), PULL * changes])
 
-    found = constants(least_squares(errors, np.zeros(len(names)), loss="soft_l1", f_scale=0.1).x)
-    seen = _predict(found, cases)[1]
-    return {kind: found[kind if kind in seen else other] for kind, other in KINDS.items()}
+    start = np.zeros(1 + len(owners) * len(START))
+    return constants(least_squares(errors, start, loss="soft_l1", f_scale=0.1).x)
 
 
 def _measured() -> list[Record]:
@@ -101,7 +103,7 @@ def left_out_in_turn() -> list[Comparison]:
     for system in SYSTEMS:
         own = [row for row in _measured() if row["system"] == system]
         constants = fit([row for row in _measured() if row["system"] != system])
-        seconds = _predict(constants, np.array([_case(row) for row in own], dtype=float))[0]
+        seconds = _predict(constants, np.array([_case(row) for row in own], dtype=float))
         for row, predicted in zip(own, seconds, strict=True):
             size = int(row["size_bytes"])
             label = f"{system}, {row['num_gpus']} GPUs, {row['op']}, {size:,} B"
@@ -117,5 +119,5 @@ def left_out_in_turn() -> list[Comparison]:
 if __name__ == "__main__":
     (ROOT / "simulator/timing/links.toml").write_text(
         "# Written by accuracy/collectives.py; collective_time.h says what each figure is.\n"
-        + toml_of(fit(_measured()))
+        + toml_of(fit(_measured()), digits=3)
     )

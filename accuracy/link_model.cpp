@@ -14,9 +14,8 @@ struct LinkCase {
 
 }  // namespace
 
-// `kinds` is given the number of each case's link within a machine.
 extern "C" void predict_collectives(const char* toml, const LinkCase* cases, size_t count,
-                                    double* seconds, double* kinds) {
+                                    double* seconds) {
   using vramcast::CollectiveWork;
   const vramcast::LinkConstants constants = vramcast::parse_link_constants(toml);
   for (const LinkCase& one : std::span(cases, count)) {
@@ -29,6 +28,5 @@ extern "C" void predict_collectives(const char* toml, const LinkCase* cases, siz
     const CollectiveWork work = {static_cast<CollectiveWork::Kind>(static_cast<int>(one.kind)),
                                  one.bytes, static_cast<std::int64_t>(one.ranks)};
     *seconds++ = collective_seconds(work, links, constants);
-    *kinds++ = kind_of_link(links, links.machines.ranks_on_each);
   }
 }

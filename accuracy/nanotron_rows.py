@@ -8,6 +8,7 @@ from tables import Record, records
 from tracing import in_parallel, simulate, trace
 
 SAMPLE = 100
+SEED = 1  # the program was corrected against 30 rows of seed 0
 _SIZES = ("layers", "hidden", "heads", "intermediate", "vocab", "seq_len", "dp", "tp", "pp")
 
 
@@ -43,4 +44,4 @@ def predict(record: Record) -> Run:
 
 def runs() -> list[Run]:
     """A sample that the seed decides."""
-    return in_parallel(predict, random.Random(0).sample(records("nanotron_3d", "llm"), SAMPLE))
+    return in_parallel(predict, random.Random(SEED).sample(records("nanotron_3d", "llm"), SAMPLE))

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from cluster_speed import cluster_speed, compile_speed
 from explain_speed import explain_speed
 from further_runs import further_runs
 from gate import gate_speed
@@ -147,6 +148,8 @@ def main() -> int:
         "tracing": tracing,
         "whole": whole_runs,
         "qlora": qlora_speed,
+        "cluster": cluster_speed,
+        "compile": compile_speed,
         "layer": layer_speed,
         "replay": replay_speed,
         "sweep": sweep_speed,

@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 given = json.loads(sys.argv[1])
-sys.path.insert(0, given["library"])
-# Its own would patch the models of a Transformers that is long gone.
-sys.modules["liger_kernel.transformers"] = package = types.ModuleType("liger_kernel.transformers")
-package.__path__ = [f"{given['library']}/liger_kernel/transformers"]
+# In place of the installed release, and without its patches for a Transformers that is long gone.
+for name in ("liger_kernel", "liger_kernel.transformers"):
+    sys.modules[name] = package = types.ModuleType(name)
+    package.__path__ = [f"{given['library']}/{name.replace('.', '/')}"]
 FUSED, TOKENS, HIDDEN, WORDS = given["is_fused"], given["tokens"], given["hidden"], given["vocab"]
 torch.set_default_device("cuda")
 

@@ -22,6 +22,7 @@ HIDDEN, WIDE, WORDS = given["hidden"], given["intermediate"], given["vocab"]
 BATCH, LENGTH, TP, DP, PP = (given[key] for key in ("batch", "seq_len", "tp", "dp", "pp"))
 HEADS = given["heads"] // TP
 
+os.environ["NCCL_RUNTIME_CONNECT"] = "0"  # as in the NCCL that PyTorch had in 2024
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("nccl")
 torch.set_default_device("cuda")
@@ -36,11 +37,17 @@ def group_along(stride, size):
 
 
 layer_group, replicas, stages = group_along(1, TP), group_along(TP, DP), group_along(TP * DP, PP)
+# nanotron also has one for clipping, one for a tied table, and a communicator for each neighbour.
+if TP > 1 and PP > 1:
+    dist.new_group([one for one in range(TP * DP * PP) if one // TP % DP == RANK // TP % DP])
+for other in (STAGE - 1, STAGE + 1, *[PP - 1 - STAGE] * (given["tied"] and STAGE in (0, PP - 1))):
+    if 0 <= other < PP and other != STAGE:
+        dist.new_group(sorted([RANK, RANK + (other - STAGE) * TP * DP]))
 
 
 @functools.cache
 def buffer_for(_use):
-    return torch.empty(LENGTH, BATCH, HIDDEN)
+    return torch.empty(LENGTH, BATCH, HIDDEN, device="cuda")
 
 
 def gathered(part, use):
@@ -236,7 +243,9 @@ for _ in range(3):
             waiting.append(forward())
         backward(*waiting.popleft())
     if DP > 1:
-        dist.all_reduce(sums, group=replicas)
+        # A reduce-scatter of a list copies it first, and all of these are under way at once.
+        for part in [one.clone() for one in sums.split(sizes)] if given["zero_stage"] else [sums]:
+            dist.all_reduce(part, group=replicas)
     optimizer.step()
     for half, master in zip(halves, masters, strict=True):
         half.data.view(-1)[: len(master)].copy_(master)

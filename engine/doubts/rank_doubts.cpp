@@ -65,7 +65,7 @@ std::optional<Doubt> about_nccl(const Simulator& simulator, const Trial& trial,
                  fmt::format("NCCL takes {} for {}, by its own rules, and can take {}",
                              to_string(nccl.usual), counted(nccl.communicators, "communicator"),
                              to_string(nccl.most)),
-                 ErrorBound(nccl.most - nccl.usual, nccl.usual.times(0.5))};
+                 ErrorBound(nccl.most - nccl.usual, nccl.usual.times(0.25))};
   }
   if (std::ranges::count(simulator.summary().approximated, kUnsizedCommunicator) == 0) return {};
   return Doubt{DoubtId::kNccl,

@@ -29,7 +29,11 @@ std::string source_on_first(const pb::Trace& trace) {
     if (trace.events(one.event).allocate().device() != 0) continue;
     if (largest == nullptr || one.bytes > largest->bytes) largest = &one;
   }
-  return largest == nullptr ? "" : program.describe(largest->event).source;
+  // A bare storage, as torch.load() makes, has no line; the operator that fills it has.
+  for (int event = largest == nullptr ? 0 : largest->event; event < trace.events_size(); ++event) {
+    if (std::string line = program.describe(event).source; !line.empty()) return line;
+  }
+  return {};
 }
 
 }  // namespace

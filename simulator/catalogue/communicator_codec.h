@@ -24,6 +24,7 @@ inline pb::Communicator to_message(const Communicator& one) {
   settings.set_without_peer_access(one.settings.without_peer_access);
   settings.set_without_switch(one.settings.without_switch);
   settings.set_without_pages(one.settings.without_pages);
+  settings.set_connects_at_once(one.settings.connects_at_once);
   return message;
 }
 
@@ -40,7 +41,7 @@ inline Communicator from_message(const pb::Communicator& one) {
           one.is_destroyed(),
           {settings.buffer_bytes(), settings.least_channels(), settings.most_channels(),
            settings.most_peer_channels(), settings.without_peer_access(), settings.without_switch(),
-           settings.without_pages()}};
+           settings.without_pages(), settings.connects_at_once()}};
 }
 
 }  // namespace vramcast

@@ -86,7 +86,7 @@ NcclBytes nccl_bytes(const Communicator& one, const Card& card, const Machines& 
   const std::int64_t in_switch = has_switch && one.has_tree ? together * 32 * kMebibyte : 0;
   // Within one machine, NCCL seldom finds the tree the quickest.
   const std::int64_t all = made + ring + tree + peers + in_switch;
-  return {spans ? all : all - tree, all + all / 4};
+  return {spans || settings.connects_at_once ? all : all - tree, all + all / 4};
 }
 
 }  // namespace vramcast

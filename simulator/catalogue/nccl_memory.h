@@ -21,6 +21,7 @@ struct Communicator {
     bool without_peer_access = false;  // so the buffers are in host memory
     bool without_switch = false;       // NVLink's, which can add up by itself
     bool without_pages = false;        // NCCL_CUMEM_ENABLE=0
+    bool connects_at_once = false;     // and not at each first use, as from 2.22 on
   };
 
   std::uint32_t id = 0;

@@ -49,8 +49,7 @@ Links links_of(const Gpu& gpu, const Machines& machines, std::optional<double> n
 
 LinkConstants parse_link_constants(std::string_view toml) {
   const toml::table file = toml::parse(toml);
-  LinkConstants constants = {.switch_share =
-                                 file["nvlink"]["switch_share"].value<double>().value()};
+  LinkConstants constants = {.switch_share = file["switch"]["share"].value<double>().value()};
   for (size_t i = 0; i < LinkConstants::kNames.size(); ++i) {
     const auto read = [&](const char* key) {
       return file[LinkConstants::kNames.at(i)][key].value_or(0.0);
@@ -69,7 +68,12 @@ const LinkConstants& link_constants() {
 LinkConstants::Kind kind_of_link(const Links& links, std::int64_t together) {
   constexpr std::int64_t kOnOneSocket = 4;
   constexpr double kFourthGeneration = 32e9;
-  if (links.machines.has_nvlink) return LinkConstants::kNvlink;
+  constexpr double kThirdNvlink = 300e9;
+  constexpr double kFourthNvlink = 450e9;
+  if (links.machines.has_nvlink) {
+    if (links.rate <= kThirdNvlink) return LinkConstants::kNvlink3;
+    return links.rate <= kFourthNvlink ? LinkConstants::kNvlink4 : LinkConstants::kNvlink5;
+  }
   if (!links.has_peer_access) return LinkConstants::kThroughHost;
   if (together <= kOnOneSocket) return LinkConstants::kPcie;
   return links.rate > kFourthGeneration ? LinkConstants::kAcrossSockets5
@@ -82,7 +86,7 @@ double collective_seconds(const CollectiveWork& work, const Links& links,
   const auto ranks = static_cast<double>(work.ranks);
   const double bytes = work.bytes * share_on_link(work.kind, ranks);
   if (links.stated) {
-    const LinkConstants::Link& quickest = constants.links[LinkConstants::kNvlink];
+    const LinkConstants::Link& quickest = constants.links[LinkConstants::kNvlink4];
     return quickest.base + bytes / *links.stated;
   }
   const std::int64_t count = links.machines.together(work.ranks, work.stride);

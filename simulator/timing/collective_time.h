@@ -26,9 +26,19 @@ struct Links {
 Links links_of(const Gpu& gpu, const Machines& machines, std::optional<double> network);
 
 struct LinkConstants {
-  enum Kind { kNvlink, kPcie, kAcrossSockets, kAcrossSockets5, kThroughHost, kNetwork };
-  static constexpr std::array<std::string_view, 6> kNames = {
-      "nvlink", "pcie", "pcie_across_sockets", "pcie5_across_sockets", "through_host", "network"};
+  enum Kind {
+    kNvlink3,
+    kNvlink4,
+    kNvlink5,
+    kPcie,
+    kAcrossSockets,
+    kAcrossSockets5,
+    kThroughHost,
+    kNetwork
+  };
+  static constexpr std::array<std::string_view, 8> kNames = {
+      "nvlink3",      "nvlink4", "nvlink5", "pcie", "pcie_across_sockets", "pcie5_across_sockets",
+      "through_host", "network"};
 
   struct Link {
     double base, hop;  // seconds: once, and for each step of the algorithm

@@ -47,15 +47,20 @@ def test_a_global_batch_is_shared_out_anew_for_another_world(tmp_path):
 
 @pytest.mark.parametrize(
     ("case", "samples"),
-    [("tensor", 4), ("hsdp", 16), ("ring", 16), ("graph", 16), ("context", None)],
+    [("tensor", 4), ("hsdp", 16), ("ring", 16), ("graph", 16)],
 )
 def test_ranks_of_a_mesh_are_alike(case, samples, tmp_path):
     result = simulate(job(tmp_path, "--gpu h100 --world 8 --bs 2", f"meshes.py {case}").trace)
     assert [one["ranks"] for one in result["ranks"]] == [list(range(8))]
     assert result["verdict"] == "fits"
     assert result["time"]["collectives_ms"] > 0
-    if samples:
-        assert result["samples_per_second"] * result["step_ms"] / 1000 == pytest.approx(samples)
+    assert result["samples_per_second"] * result["step_ms"] / 1000 == pytest.approx(samples)
+
+
+def test_ranks_of_a_causal_context_differ_by_their_place(tmp_path):
+    result = simulate(job(tmp_path, "--gpu h100 --world 8", "meshes.py context").trace)
+    assert [kind_of(result, rank)["ranks"] for rank in (0, 3)] == [[0, 4], [3, 7]]
+    assert result["verdict"] == "fits"
 
 
 @pytest.mark.parametrize("how", ["exchanged", "gathered"])

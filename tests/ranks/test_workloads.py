@@ -10,7 +10,7 @@ TABLE, LAYER = 32000 * 256, 4 * 256 * 256 + 3 * 256 * 688
 
 
 def parameters_of(trace):
-    categories = answer("explain", trace, expect=(0, 1))["peak"]["categories"]
+    categories = answer("explain", trace, expect=(0, 1))["categories"]
     return categories["parameters"] / 4
 
 

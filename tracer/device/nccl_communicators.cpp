@@ -79,9 +79,9 @@ ncclResult_t settle(ncclComm& communicator) {
 
 // vramcast/process_groups.py says which group is being made, which only its ranks together know.
 struct Announced {
-  Announced() { words_in("VRAMCAST_GROUP") >> ranks >> rank >> stride; }
+  Announced() { words_in("VRAMCAST_GROUP") >> ranks >> stride; }
 
-  int ranks = 0, rank = 0, stride = 1;
+  int ranks = 0, stride = 1;
 };
 
 ncclResult_t join(ncclComm_t* result, ncclComm made, const ncclConfig_t* config) {
@@ -92,7 +92,8 @@ ncclResult_t join(ncclComm_t* result, ncclComm made, const ncclConfig_t* config)
     state.is_first = all->devices.insert(state.device).second;
   }
   state.settings = settings_from(config);
-  state.has_ring = state.has_tree = !connects_lazily(state.settings);
+  state.settings.connects_at_once = !connects_lazily(state.settings);
+  state.has_ring = state.has_tree = state.settings.connects_at_once;
   const ncclResult_t status = settle(made);
   if (status == ncclSuccess) *result = new ncclComm(made);
   return status;
@@ -158,15 +159,16 @@ ncclResult_t ncclCommInitAll(ncclComm_t* communicators, int count, const int* de
   return status;
 }
 
-ncclResult_t ncclCommSplit(ncclComm_t whole, int colour, int, ncclComm_t* part,
+// PyTorch gives a rank's place in the part as its key.
+ncclResult_t ncclCommSplit(ncclComm_t whole, int colour, int key, ncclComm_t* part,
                            ncclConfig_t* config) {
   *part = nullptr;
   if (colour == NCCL_SPLIT_NOCOLOR) return ncclSuccess;
   const Announced group;
   const int ranks = group.ranks > 0 ? group.ranks : whole->state.ranks;
-  return join(part,
-              {{.device = whole->state.device, .ranks = ranks, .stride = group.stride}, group.rank},
-              config);
+  return join(
+      part, {{.device = whole->state.device, .ranks = ranks, .stride = group.stride}, key % ranks},
+      config);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t communicator) {

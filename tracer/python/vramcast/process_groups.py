@@ -22,21 +22,21 @@ _ID_BYTES = 128  # of ncclUniqueId
 _PATIENCE = datetime.timedelta(seconds=10)  # for a key, which only this process could set
 
 
-def _announce(members: Sequence[int], own: int) -> None:
+def _announce(members: Sequence[int]) -> None:
     """Tells tracer/device/nccl_communicators.cpp which group its next communicator is of."""
     stride = abs(members[1] - members[0]) if len(members) > 1 else 1
-    os.environ["VRAMCAST_GROUP"] = f"{len(members)} {own} {stride}"
+    os.environ["VRAMCAST_GROUP"] = f"{len(members)} {stride}"
 
 
 class _GroupStore(distributed.Store):  # type: ignore[misc]
     """That of one group. Its first rank sets NCCL's id just before each communicator is made, and
     the others get it, so this knows when that is. It also makes the id up."""
 
-    def __init__(self, store: Any, name: str, members: Sequence[int], own: int) -> None:
+    def __init__(self, store: Any, name: str, members: Sequence[int]) -> None:
         super().__init__()
         self._store = store
         self._prefix = f"{name}//cuda"
-        self._announce = functools.partial(_announce, members, own)
+        self._announce = functools.partial(_announce, members)
 
     def set(self, key: str, value: bytes) -> None:
         self._store.set(key, value)
@@ -77,9 +77,9 @@ def _patch_new_groups() -> None:
         size, own, members = call.args[:3]
         if launcher.world() and own is not None and own >= 0:
             name = call.arguments["group_name"]
-            _stores.append(_GroupStore(call.arguments["store"], name, members or range(size), own))
+            _stores.append(_GroupStore(call.arguments["store"], name, members or range(size)))
             call.arguments["store"] = _stores[-1]
-            _announce(members or range(size), own)
+            _announce(members or range(size))
         return make(*call.args, **call.kwargs)
 
     c10d._new_process_group_helper = make_known
@@ -95,7 +95,7 @@ def _patch_splits() -> None:
         whole = c10d.get_process_group_ranks(parent_pg or c10d._get_default_group())
         own = c10d.get_rank(parent_pg)
         part = sorted(next((ranks for ranks in split_ranks or () if own in ranks), [own]))
-        _announce([whole[one] for one in part], part.index(own))
+        _announce([whole[one] for one in part])
         return split(parent_pg, split_ranks, *rest, **named)
 
     c10d.split_group = distributed.split_group = distributed.device_mesh.split_group = known_split

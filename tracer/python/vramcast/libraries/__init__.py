@@ -39,6 +39,7 @@ _HOOKS = (
     ("deepspeed.ops.op_builder.builder", "deepspeed_ops", "stand_in_for_builds"),
     ("triton.backends.nvidia.compiler", "compiling", "outline_kernels"),
     ("triton.compiler.compiler", "compiling", "outline_plain_kernels"),
+    ("torch.cuda._graph_annotations", "compiling", "leave_graphs_unlabelled"),
     ("triton.testing", "compiling", "shorten_tritons_trials"),
     ("torch._inductor.runtime.benchmarking", "compiling", "shorten_inductors_trials"),
 )

@@ -113,3 +113,12 @@ def shorten_inductors_trials(benchmarking: Any) -> None:
         if launcher.outlines_kernels() and not rest:
             named.update(estimation_iters=1, memory_warmup_iters=0, benchmark_iters=1)
         return bench(timer, function, *rest, **named)
+
+
+def leave_graphs_unlabelled(annotations: Any) -> None:
+    """PyTorch labels a graph's kernels for profilers through a CUDA runtime that is linked in
+    statically, and does without where that cannot be had."""
+
+    @around(annotations, "_probe_tools_id")
+    def _ask(probe: Any) -> Any:
+        return not launcher.is_virtual() and probe()

@@ -20,6 +20,7 @@ import torch
 from torch import Tensor
 
 from vramcast import launcher
+from vramcast.import_hooks import after_import
 from vramcast.libraries import notes
 from vramcast.libraries.wrapping import around
 from vramcast.source_files import is_installed
@@ -148,6 +149,21 @@ class _LastResort:
 def serve_imports() -> None:
     """Once PyTorch is imported."""
     sys.meta_path.append(_LastResort())
+    after_import("torch.nn.attention", _serve_activation)
+
+
+def _serve_activation(attention: Any) -> None:
+    """PyTorch can be told to use FlashAttention 3 or 4 in place of its own kernel."""
+
+    @around(attention, "activate_flash_attention_impl")
+    def activate(plain: Callable[..., Any], *args: Any, **named: Any) -> None:
+        try:
+            plain(*args, **named)
+        except ModuleNotFoundError:
+            caller = sys._getframe(2)
+            if _is_guarded(caller, caller.f_lineno):
+                raise
+            _note()
 
 
 def _stands_in_for(implementation: str | None) -> bool:
