@@ -3,9 +3,12 @@ writes docs/accuracy-clusters.md and its summary in docs/accuracy.md. `make clus
 
 import json
 import sys
+from pathlib import Path
+from typing import Any
 
 import collectives
 import liger_rows
+import megatron_rows
 import nanotron_rows
 import page
 import titan_rows
@@ -77,6 +80,20 @@ def verdicts(runs: list[nanotron_rows.Run]) -> str:
     )
 
 
+def megatron(runs: list[megatron_rows.Run]) -> list[Comparison]:
+    """Rows with more micro-batches repeat another's memory."""
+    memory = [
+        Row(one.label, one.allocated_bytes / MIB, float(one.record["peak_allocated_mib"]))
+        for one in runs
+        if not one.record["memory_copied_from"]
+    ]
+    times = [time_row(one.label, one.result, float(one.record["step_ms"])) for one in runs]
+    return [
+        Comparison("Megatron, allocated", "MiB", memory, 0.02),
+        Comparison("Megatron, step time", "ms", times, 0.20),
+    ]
+
+
 def liger(runs: list[liger_rows.Run]) -> list[Comparison]:
     """Its times are in microseconds here, since some are short."""
     memory = [
@@ -91,20 +108,29 @@ def liger(runs: list[liger_rows.Run]) -> list[Comparison]:
     ]
 
 
-def compiled() -> Comparison:
-    """What tests/gpu/run measured with no tracer."""
+def compiled() -> list[Comparison]:
+    """What tests/gpu/run measured: the kernels under the tracer, and the step with none."""
 
-    def predict(row: dict[str, object]) -> Row:
-        words = str(row["workload"]).split()
+    def kernels(result: Any) -> float:
+        return float(result["time"]["compute_ms"] + result["time"]["memory_ms"])
+
+    def predict(path: Path) -> tuple[Row, Row]:
+        row = json.loads(path.read_text())
+        words = row["workload"].split()
         flags = ["--gpu", "h100", "--steps", "6", "--bs", words[words.index("--bs") + 1], "--"]
         program = [sys.executable, str(ROOT / "tests/gpu/programs/timed_workload.py"), *words]
         result = simulate(trace_once(repr(words), [*flags, *program]))
-        assert isinstance(row["untraced"], dict)
-        return time_row(" ".join(words), result, row["untraced"]["step_ms"])
+        measured = kernels(simulate(path.with_suffix(".real.vtrace")))
+        return (
+            Row(row["workload"], kernels(result), measured),
+            time_row(row["workload"], result, row["untraced"]["step_ms"]),
+        )
 
-    files = sorted((ROOT / "tests/gpu/h100/compiled").glob("*.json"))
-    rows = in_parallel(predict, [json.loads(one.read_text()) for one in files])
-    return Comparison("H100, compiled, step time", "ms", rows)
+    rows = in_parallel(predict, sorted((ROOT / "tests/gpu/h100/compiled").glob("*.json")))
+    return [
+        Comparison("H100, compiled, kernels", "ms", [one for one, _ in rows]),
+        Comparison("H100, compiled, whole step", "ms", [one for _, one in rows]),
+    ]
 
 
 def by_system(comparisons: list[Comparison]) -> str:
@@ -135,10 +161,12 @@ def main() -> int:
         print(f"the measurements are not in {DATA}; VRAMCAST_DATA names their folder")
         return 2
     sweep, links = nanotron_rows.runs(), collectives.left_out_in_turn()
-    tabled = [*titan(titan_rows.runs()), *liger(liger_rows.runs()), compiled()]
+    tabled = [*titan(titan_rows.runs()), *megatron(megatron_rows.runs())]
+    tabled += [*liger(liger_rows.runs()), *compiled()]
     comparisons = [nanotron_reserved(sweep), *tabled, *links]
     overview = {"clusters": summary(comparisons)}
-    names = ("titan-reserved", "titan-time", "liger-allocated", "liger-time", "compiled")
+    names = ["titan-reserved", "titan-time", "megatron-allocated", "megatron-time"]
+    names += ["liger-allocated", "liger-time", "compiled-kernels", "compiled-step"]
     details = {name: page.every_row(one) for name, one in zip(names, tabled, strict=True)}
     details |= {"nanotron": verdicts(sweep), "collectives": by_system(links)}
     for name, blocks in (("accuracy", overview), ("accuracy-clusters", overview | details)):

@@ -14,6 +14,7 @@
 #include "proto/ranks.h"
 #include "proto/shown_recipe.h"
 #include "proto/trace_summary.h"
+#include "simulator/cluster.h"
 #include "simulator/replay/allocator_plan.h"
 #include "tracer/launcher/environment.h"
 #include "tracer/launcher/shareable.h"
@@ -122,7 +123,8 @@ TraceRequest Rerun::request(const Scenario& scenario, bool enforced) const {
                                                scenario.taken + scenario.loaded.bytes, enforced),
                           .settings = settings_of(program_)};
   request.ranks = ranks_;
-  request.ranks.strays = Bytes(strays_.bytes()) + scenario.context().times(strays_.processes());
+  const pb::Ranks::Strays strays = strays_in(scenario, program_, strays_);
+  request.ranks.strays = Bytes(strays.bytes()) + scenario.context().times(strays.processes());
   std::erase_if(request.settings, [](const auto& one) { return !is_library_setting(one.first); });
   // Both names are set, since either may be in our own environment.
   const std::string settings =

@@ -122,7 +122,9 @@ bool SharedRuns::run_ahead(std::span<const TraceRequest> requests, const WorkerB
   const std::vector<size_t> numbers(missing.begin(), missing.end());
   const auto shares = static_cast<size_t>(budget.host_memory.count() / kLeastShare.count());
   const size_t at_once = std::min({budget.processes, numbers.size(), shares});
-  if (at_once < 2) return true;
+  // A pipeline's stages are a process each already.
+  const auto is_pipeline = [](const TraceRequest& one) { return one.ranks.are_stages; };
+  if (at_once < 2 || std::ranges::any_of(requests, is_pipeline)) return true;
 
   const Bytes share(budget.host_memory.count() / static_cast<std::int64_t>(at_once));
   bool is_failing = false;  // as a worker finds it when it is forked; the rest would fail too

@@ -26,4 +26,17 @@ inline Machines machines_of(const Gpu& gpu, std::optional<std::int64_t> nodes,
   return {gpu.has_nvlink(), is_one_process ? kMostDevices : std::min(each, world)};
 }
 
+// Those of the trace, for as many ranks as share the first machine in the scenario.
+inline pb::Ranks::Strays strays_in(const Scenario& scenario, const pb::Provenance& traced,
+                                   pb::Ranks::Strays strays) {
+  if (!scenario.nodes || strays.processes() == 0 || traced.node_ranks() < 2) return strays;
+  const std::int64_t now =
+      machines_of(*scenario.gpu, scenario.nodes, traced, traced.world()).ranks_on_each - 1;
+  const std::int64_t then = traced.node_ranks() - 1;
+  const std::int64_t processes = (strays.processes() * now + then - 1) / then;
+  strays.set_bytes(strays.bytes() / strays.processes() * processes);
+  strays.set_processes(static_cast<std::int32_t>(processes));
+  return strays;
+}
+
 }  // namespace vramcast

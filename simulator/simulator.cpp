@@ -126,7 +126,8 @@ Bytes Simulator::outside_of(const Scenario& scenario) const {
   const pb::Ranks& ranks = program_.trace().ranks();
   Bytes bytes;
   if (ranks.own() == 0) {
-    bytes = Bytes(ranks.strays().bytes()) + scenario.context().times(ranks.strays().processes());
+    const pb::Ranks::Strays strays = strays_in(scenario, traced(), ranks.strays());
+    bytes = Bytes(strays.bytes()) + scenario.context().times(strays.processes());
   }
   const pb::Device& device = traced().device();
   if (device.is_virtual() || is_imported() || scenario.is_as_traced || traced().world() == 0 ||

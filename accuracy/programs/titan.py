@@ -7,6 +7,7 @@ import os
 import sys
 
 import torch
+import torch._functorch.config
 from torch import nn
 from torch.distributed import fsdp
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
@@ -55,7 +56,8 @@ class Attention(nn.Module):
         )
         query, key = turned(query, angles), turned(key, angles)
         key, value = (
-            one[:, :, :, None].expand(-1, -1, -1, REPEATS, -1).flatten(2, 3) for one in (key, value)
+            one[:, :, :, None].expand(-1, -1, -1, REPEATS, -1).contiguous().flatten(2, 3)
+            for one in (key, value)
         )
         heads = (one.transpose(1, 2) for one in (query, key, value))
         mixed = functional.scaled_dot_product_attention(*heads, is_causal=True)
@@ -166,6 +168,8 @@ def wrapped(layer, index):
     return torch.compile(layer, fullgraph=True) if given["compile"] else layer
 
 
+# As PyTorch then did; it now keeps the result of every collective from being recomputed.
+torch._functorch.config.unsafe_allow_optimization_of_collectives = CP > 1
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 mesh = init_device_mesh(
     "cuda", (given["fsdp"], CP, TP), mesh_dim_names=("data", "context", "tensor")

@@ -4,11 +4,14 @@
 
 #include "analyzer/findings/checks.h"
 #include "base/text.h"
+#include "simulator/cluster.h"
 
 namespace vramcast {
 
 void check_strays(const Analysis& analysis, FindingList& found) {
-  const pb::Ranks::Strays& strays = analysis.program.trace().ranks().strays();
+  const pb::Trace& trace = analysis.program.trace();
+  const pb::Ranks::Strays strays =
+      strays_in(analysis.scenario, trace.provenance(), trace.ranks().strays());
   if (strays.processes() == 0) return;
   const Bytes contexts = analysis.scenario.context().times(strays.processes());
   found.push_back(

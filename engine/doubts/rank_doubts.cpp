@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "job/recipe.h"
 #include "proto/ranks.h"
+#include "simulator/cluster.h"
 #include "simulator/laws/activations.h"
 #include "simulator/rules.h"
 
@@ -39,11 +40,8 @@ Doubt about_lone_rank(const Program& program) {
 Doubt about_ranks(const Program& program) {
   const pb::Ranks& ranks = program.trace().ranks();
   if (!ranks.gap().empty()) {
-    const bool is_stage = ranks.stages() > 0;
-    return {DoubtId::kRanks,
-            ranks.gap() + (is_stage ? ", and that stage may need far more"
-                                    : ", and is taken to need no more than those that were"),
-            is_stage ? ErrorBound::unknown() : ErrorBound::moves_nothing(), /*is_warning=*/true};
+    return {DoubtId::kRanks, ranks.gap() + ", and may need far more", ErrorBound::unknown(),
+            /*is_warning=*/true, "`trace run --rank N` shows that rank's output"};
   }
   if (ranks.members().empty()) return about_lone_rank(program);
   const bool are_all = ranks.run_size() == program.trace().provenance().world();
@@ -76,17 +74,33 @@ std::optional<Doubt> about_nccl(const Simulator& simulator, const Trial& trial,
                "a new trace follows its use"};
 }
 
+// Counts that reach the peers by way of Python's numbers cannot be followed, or raised.
+bool exchanges_after_guess(const Program& program) {
+  bool has_guessed = false;
+  for (int i = 0; i < program.trace().events_size(); ++i) {
+    const pb::Event& event = program.trace().events(i);
+    const pb::Phase phase = program.place(i).phase;
+    if (phase == pb::BACKWARD) has_guessed = false;
+    has_guessed |= event.has_guess() && phase == pb::FORWARD;
+    if (has_guessed && event.kernel().collective().kind() == pb::Kernel::Collective::EXCHANGE) {
+      return true;
+    }
+  }
+  return false;
+}
+
 // With no run at that load, all the activations are taken to be the experts'.
 Doubt about_experts(Simulator& simulator, const SizedRequests& sized) {
   const Program& program = simulator.program();
-  if (const auto load = traced_change(simulator.traced().recipe(), "expert-load").expert_load) {
+  const auto load = traced_change(simulator.traced().recipe(), "expert-load").expert_load;
+  if (load && program.trace().coverage().exchanges_guessed_counts()) {
     return {DoubtId::kExpertLoad,
             fmt::format("this rank's experts get {:g} times an even share of the tokens", *load),
             ErrorBound::moves_nothing(), /*is_warning=*/false, "that is as --expert-load states"};
   }
   const pb::FurtherRuns& runs = program.trace().further_runs();
-  const double factor =
-      runs.has_busy_experts() ? runs.busy_experts().activations() : rules().expert_load;
+  const double busiest = load.value_or(rules().expert_load);
+  const double factor = runs.has_busy_experts() ? runs.busy_experts().activations() : busiest;
   const Bytes activations =
       most_at_once(program, sized.sizes.storages, simulator.sizer().activations(),
                    program.trace().events_size());
@@ -96,7 +110,7 @@ Doubt about_experts(Simulator& simulator, const SizedRequests& sized) {
       DoubtId::kExpertLoad,
       fmt::format("tokens are shared out evenly among the ranks' experts; a rank that gets {:g} "
                   "times its share needs {}{} more",
-                  rules().expert_load, runs.has_busy_experts() ? "" : "up to ", to_string(more)),
+                  busiest, runs.has_busy_experts() ? "" : "up to ", to_string(more)),
       ErrorBound::up_to(more), /*is_warning=*/more > Bytes()};
 }
 
@@ -113,12 +127,14 @@ void add_rank_doubts(Simulator& simulator, const Trial& trial, const DevicePeaks
                     ErrorBound::moves_nothing(), /*is_warning=*/true,
                     "torchrun does not do that; with it, call torch.cuda.set_device(local_rank)"});
   }
-  if (trace.coverage().exchanges_guessed_counts()) {
+  if (trace.coverage().exchanges_guessed_counts() ||
+      (trace.provenance().world() > 1 && exchanges_after_guess(simulator.program()))) {
     list.push_back(about_experts(simulator, trial.sized()));
   }
   const Bytes outside = trial.scenario().outside;
   if (outside == Bytes()) return;
-  const pb::Ranks::Strays& strays = trace.ranks().strays();
+  const pb::Ranks::Strays strays =
+      strays_in(trial.scenario(), trace.provenance(), trace.ranks().strays());
   if (strays.processes() == 0) {
     list.push_back(
         {DoubtId::kNccl,
@@ -130,9 +146,8 @@ void add_rank_doubts(Simulator& simulator, const Trial& trial, const DevicePeaks
   }
   list.push_back(
       {DoubtId::kStrays,
-       fmt::format("{} also {} the first GPU, and take {} of it with their contexts",
-                   counted(strays.processes(), "other rank"),
-                   strays.processes() == 1 ? "uses" : "use", to_string(outside)),
+       fmt::format("{} of the first GPU goes to {}, contexts included", to_string(outside),
+                   counted(strays.processes(), "other rank")),
        ErrorBound::either_way(trial.scenario().gpu->error.times(strays.processes())) +
            ErrorBound(Bytes(), (trial.scenario().gpu->context - trial.scenario().gpu->bare_context)
                                    .times(strays.processes())),

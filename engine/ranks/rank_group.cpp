@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "engine/workers.h"
+#include "tracer/launcher/blocked_signals.h"
 
 namespace vramcast {
 namespace {
@@ -69,6 +70,7 @@ TraceRequest RankGroup::request_of(std::int32_t rank, bool live) const {
   request.rank.mail = mail_;
   if (live) request.rank.live = ranks_;
   if (rank == 0) request.card.unavailable_bytes += request.ranks.strays.count();
+  request.rank.is_lead = rank == lead_;
   if (rank == lead_) return request;
   request.output = file_of(rank, "vtrace");
   request.kept.clear();
@@ -87,6 +89,7 @@ TraceRequest RankGroup::request_of(std::int32_t rank, bool live) const {
 void RankGroup::work(const TraceRequest& request) const {
   const std::int32_t rank = request.rank.own;
   const Clock::time_point start = Clock::now();
+  const BlockedSignals signals;  // it is asked to stop again and again, also while it writes
   try {
     const TraceResult result = run_traced(request);
     if (result.trace->outcome().ending() == pb::Outcome::FAILED)
@@ -136,6 +139,11 @@ std::set<std::int32_t> RankGroup::wanted() const {
       all.insert(std::stoi(one));
   }
   return all;
+}
+
+bool RankGroup::has_other_failed() const {
+  return std::ranges::any_of(
+      ranks_, [&](std::int32_t rank) { return rank != lead_ && exists(file_of(rank, "failed")); });
 }
 
 bool RankGroup::has_lost_rank() const {

@@ -25,6 +25,7 @@ class RankGroup {
   // Those that stages of the last run could not go on without.
   [[nodiscard]] std::set<std::int32_t> wanted() const;
 
+  [[nodiscard]] bool has_other_failed() const;
   // Whether one of them failed that has a GPU of its own, and had used only cuda:0.
   [[nodiscard]] bool has_lost_rank() const;
 

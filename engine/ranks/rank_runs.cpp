@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/ranks/rank_group.h"
 #include "engine/ranks/rank_kinds.h"
@@ -19,11 +20,14 @@ namespace {
 using RankList = std::vector<std::int32_t>;
 
 constexpr size_t kMostStages = 32;  // each is a process, and all are alive at once
+constexpr std::int32_t kAllRunUpTo = 8;
 constexpr std::int32_t kMostOthers = 16;
 
 class RankRuns {
  public:
-  explicit RankRuns(TraceRequest request) : request_(std::move(request)) {}
+  explicit RankRuns(TraceRequest request) : request_(std::move(request)) {
+    request_.rank.lead_files = folder_.path() / "files";
+  }
 
   TraceResult run() && {
     if (!request_.recipe.workload().empty()) return run_workload();
@@ -65,19 +69,30 @@ class RankRuns {
       share_imports();
       do {
         is_interrupted_ = !group.run(ranks, /*live=*/false);
-      } while (turns_to_one_gpu(group));
+      } while (tries_another_way(group));
       add_others(group, ranks, kinds);
     };
     const bool are_known = !request_.ranks.known.empty();
-    run_others(are_known ? request_.ranks.known : RankList{1, world - 1});
-    if (!are_known && !kinds.has_gap() && !kinds.are_alike(1, world - 1)) run_others(spread(world));
+    if (are_known) {
+      run_others(request_.ranks.known);
+    } else if (world <= kAllRunUpTo) {
+      run_others(spread(world));
+    } else {
+      run_others({1, world - 1});
+      if (!kinds.has_gap() && !kinds.are_alike(1, world - 1)) run_others(spread(world));
+    }
     return finished(std::move(result), std::move(kinds));
   }
 
-  // A program that has no use for its local rank is for a launcher that shows each rank one GPU.
-  bool turns_to_one_gpu(const RankGroup& group) {
-    if (is_interrupted_ || request_.ranks.each_sees_one_gpu || !group.has_lost_rank()) return false;
-    return request_.ranks.each_sees_one_gpu = true;
+  // A rank may have missed a file that the lead prepares. It is not shown them at once, since they
+  // are as the lead left them at its end, checkpoints and all. And a program that has no use for
+  // its local rank is for a launcher that shows each rank one GPU.
+  bool tries_another_way(const RankGroup& group) {
+    if (is_interrupted_ || !group.has_other_failed()) return false;
+    if (exists(request_.rank.lead_files) && !std::exchange(request_.rank.sees_lead_files, true)) {
+      return true;
+    }
+    return group.has_lost_rank() && !std::exchange(request_.ranks.each_sees_one_gpu, true);
   }
 
   static RankList spread(std::int32_t world) {
@@ -102,7 +117,7 @@ class RankRuns {
       RankGroup group(request_, lead_);
       is_interrupted_ = !group.run(ranks, /*live=*/true);
       stages.merge(group.wanted());
-      if (is_interrupted_ || (stages.size() == ranks.size() && !turns_to_one_gpu(group))) {
+      if (is_interrupted_ || (stages.size() == ranks.size() && !tries_another_way(group))) {
         TraceResult result = gathered(group, ranks, static_cast<std::int32_t>(ranks.size()));
         if (earlier) result.earlier_trace = earlier;
         if (!may_have_lost_step(*result.trace)) return result;
@@ -179,6 +194,7 @@ class RankRuns {
 
   TraceRequest request_;
   std::int32_t lead_ = request_.recipe.rank();
+  RunFolder folder_;
   std::optional<ForkServers> servers_;
   bool is_interrupted_ = false;
 };

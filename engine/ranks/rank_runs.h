@@ -4,8 +4,9 @@
 //
 // The first rank is run alone, with stand-ins for the rest. If it turns out to be a pipeline's
 // stage, it is stopped, and all the stages are run at the same time, so that each gets what its
-// neighbours send. In any other job the second and the last rank are run afterwards, and if those
-// two differ, more of them. A built-in workload's kinds are known beforehand.
+// neighbours send. In any other job the rest are run afterwards: all of a small job, and of a large
+// one the second and the last, and more if those two differ. A built-in workload's kinds are known
+// beforehand.
 
 #include "tracer/launcher/launcher.h"
 

@@ -8,6 +8,7 @@ namespace vramcast {
 namespace {
 
 constexpr std::int64_t kVolta = 70;
+constexpr std::int64_t kHopper = 90;
 
 // The shapes of the tiles that cuBLAS and cuDNN choose from, either way round.
 constexpr std::array<std::pair<double, double>, 7> kTiles = {
@@ -28,7 +29,6 @@ double element_bytes_of(Math math) {
 double rate_over_halves(Math math, std::int64_t capability) {
   constexpr std::int64_t kTuring = 75;
   constexpr std::int64_t kAda = 89;
-  constexpr std::int64_t kHopper = 90;
   if (math == Math::kFp8) return capability >= kAda ? 2 : 1;
   return math == Math::kInt8 && capability >= kTuring && capability != kHopper ? 2 : 1;
 }
@@ -91,6 +91,20 @@ double KernelTimer::tiled_cycles(const ProductWork& work,
   return least;
 }
 
+// On Hopper and the larger Blackwell, tensor cores at full work draw more than the board may. On an
+// H100, products of a third of a millisecond ran at 824 TFLOP/s, and those of three at 696. Power
+// goes with the cube of the clock, so a board with less of it ends up slower still.
+double KernelTimer::throttled(double seconds) const {
+  constexpr double kUnthrottledSeconds = 3e-4;
+  constexpr double kLastingShare = 696.0 / 824;
+  constexpr std::int64_t kFirstOfDesktops = 120;
+  const std::int64_t capability = gpu_.card.compute_capability;
+  const bool is_dense = capability >= kHopper && capability < kFirstOfDesktops;
+  if (!is_dense || seconds <= kUnthrottledSeconds) return seconds;
+  const double share = kLastingShare * std::min(std::cbrt(gpu_.rates.power) / sustained_, 1.0);
+  return kUnthrottledSeconds + (seconds - kUnthrottledSeconds) / share;
+}
+
 double KernelTimer::memory_time(double bytes, double passes) const {
   const auto cache = static_cast<double>(gpu_.card.l2_bytes);
   const double cached = cache * cache / (cache * cache + bytes * bytes + 1);
@@ -111,6 +125,7 @@ KernelTime KernelTimer::time_of(const ProductWork& work) const {
   const bool is_tensor = uses_tensor_cores(work.math);
   const auto& kind = (is_tensor ? constants_.tensor : constants_.plain).at(work.kind);
   double compute = tiled_cycles(work, kind) / hertz_;
+  if (is_tensor && work.kind == ProductWork::kMatmul) compute = throttled(compute);
   if (is_tensor && !work.is_aligned) compute *= constants_.unaligned;
   if (!is_tensor && work.patch_area > 0)
     compute *= std::min(constants_.shortcut * work.patch_area, 1.0);

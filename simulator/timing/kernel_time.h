@@ -41,6 +41,7 @@ class KernelTimer {
   [[nodiscard]] bool uses_tensor_cores(Math math) const;
   [[nodiscard]] double tiled_cycles(const ProductWork& work,
                                     const KernelConstants::Product& kind) const;
+  [[nodiscard]] double throttled(double seconds) const;
   [[nodiscard]] double memory_time(double bytes, double passes) const;
   [[nodiscard]] KernelTime overlapped(double compute, double memory) const;
   [[nodiscard]] KernelTime time_of(const ProductWork& work) const;

@@ -10,12 +10,17 @@ namespace {
 // Ranks that add up the results of a layer have one batch between them.
 std::int64_t ranks_of_a_layer(const Program& program, const StepWindow& window) {
   constexpr std::int64_t kLeastBytes = 16 * 1024;  // more than a norm's statistics, or a loss
+  const auto& modules = program.trace().modules();
+  // Under DDP, all the ranks together are never one replica.
+  const bool has_replicas = std::ranges::find(modules, "DistributedDataParallel",
+                                              &pb::Module::class_name) != modules.end();
   std::int64_t most = 1;
   for (const int event : program.events_of(pb::Event::kKernel, 0, window.end)) {
     const pb::Kernel::Collective& sent = program.trace().events(event).kernel().collective();
     const Place& place = program.place(event);
     if (sent.reduces() && sent.bytes() > kLeastBytes && place.phase == pb::FORWARD &&
-        place.module != 0) {
+        place.module != 0 &&
+        !(has_replicas && sent.ranks() == program.trace().provenance().world())) {
       most = std::max<std::int64_t>(most, sent.ranks());
     }
   }

@@ -8,7 +8,13 @@ from harness import GIB, MIB, answer, peaks, refusal, run, simulate, sweep
 
 @pytest.mark.parametrize(
     ("case", "fullest", "extra"),
-    [("remainder", [7], 1), ("first", [0], 1), ("told", range(1, 8), 1), ("by-rank", [3], 2.25)],
+    [
+        ("middle", [5], 1),
+        ("remainder", [7], 1),
+        ("first", [0], 1),
+        ("told", range(1, 8), 1),
+        ("by-rank", [3], 2.25),
+    ],
 )
 def test_the_fullest_kind_is_found(case, fullest, extra, tmp_path):
     result = simulate(job(tmp_path, "--world 8", f"uneven.py {case}").trace)
@@ -28,10 +34,34 @@ def test_what_every_rank_puts_on_the_first_gpu_counts_there(tmp_path):
     assert simulate(trace, "--gpu", "t4", "--verify")["verified"]["fits"] is False
 
 
+def test_fewer_machines_have_more_ranks_on_the_first_gpu(tmp_path):
+    apart = job(tmp_path, "--world 4 --nodes 2", "uneven.py checkpoint").trace
+    replayed = simulate(apart, "--nodes", 1)["peak_device_bytes"]
+    together = job(tmp_path, "--world 4", "uneven.py checkpoint").trace
+    assert replayed == pytest.approx(simulate(together)["peak_device_bytes"], abs=8 * MIB)
+
+
+def test_a_rank_reads_what_the_first_prepared(tmp_path):
+    result = simulate(job(tmp_path, "--world 3", "uneven.py prepared").trace)
+    assert (result["verdict"], result["rank"]) == ("fits", 2)
+    assert not list(tmp_path.rglob("prepared"))
+
+
+def test_a_loss_that_is_sent_for_the_log_makes_no_pipeline(tmp_path):
+    result = simulate(job(tmp_path, "--world 3 --bs 64", "uneven.py logged").trace)
+    assert result["samples_per_second"] * result["step_ms"] / 1000 == pytest.approx(3 * 64)
+
+
+def test_ranks_are_run_though_the_group_ends_before_any_step(tmp_path):
+    assert simulate(job(tmp_path, "--world 2", "uneven.py no-step").trace)["rank"] == 1
+
+
 def test_a_rank_that_cannot_be_traced_is_named(tmp_path):
     traced = job(tmp_path, "--world 4", "uneven.py fails")
     assert "only the first rank has that file" in traced.result.stderr
-    assert "rank 1 could not be traced" in run("simulate", traced.trace).stdout
+    result = simulate(traced.trace)
+    assert result["verdict"] == "close"
+    assert "rank 1 could not be traced" in doubt(result, "ranks")["text"]
 
 
 def test_a_global_batch_is_shared_out_anew_for_another_world(tmp_path):
@@ -73,6 +103,14 @@ def test_the_range_allows_for_a_busier_expert_and_the_load_can_be_stated(how, tm
     assert doubt(even, "expert-load")["more_bytes"] == pytest.approx(
         peaks(stated)[0] - peaks(even)[0], rel=0.05
     )
+
+
+def test_counts_that_pass_through_python_are_allowed_for_too(tmp_path):
+    def traced(how):
+        return simulate(job(tmp_path, "--gpu h100 --world 2", f"experts.py {how}").trace)
+
+    more = doubt(traced("as-numbers"), "expert-load")["more_bytes"]
+    assert more >= doubt(traced("exchanged"), "expert-load")["more_bytes"] * 0.9 > 0
 
 
 @pytest.mark.parametrize(

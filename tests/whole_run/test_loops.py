@@ -429,8 +429,10 @@ def test_a_stated_number_of_steps_is_all_that_the_verdict_speaks_of(script):
 def test_steps_of_many_sizes_may_strand_more_in_another_order(script, sizes, varies):
     source = f"""
         for rows in [{sizes}] * 3:
-            kept = model(torch.empty(rows << 16, 64, device="cuda"))
-            kept.sum().backward()
+            logits = model(torch.empty(rows << 16, 64, device="cuda"))
+            logits.sum().backward()
+            kept = logits[: 1 << 14].detach().clone()  # in a segment that an activation has left
+            del logits
             optimizer.step()
         """
     result = simulate(traced(script, source, "--steps", "all").trace)

@@ -125,6 +125,8 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
 
   std::optional<layer::Layer> files;
   if (!is_real_run(request)) files.emplace(run_folder.path(), exceptions_for(request, pending));
+  const RankRequest& rank = request.rank;
+  if (files && rank.sees_lead_files && !rank.is_lead) files->inherit(rank.lead_files);
   if (files && !request.allows_commands)
     files->commands().guard_from(run_folder.path() / "training");
   const CompiledCache compiled(cache_for_command() / "compiled");
@@ -182,9 +184,13 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
         real_device_used(request, known.provenance().device().name());
   }
   auto earlier = pending.finish(last, request.is_shareable);
-  return TraceResult{LoadedTrace(request.output), std::move(earlier), std::move(held_back),
-                     files ? files->commands().skipped() : std::vector<std::string>(),
-                     compiled.was_damaged()};
+  TraceResult result = {LoadedTrace(request.output), std::move(earlier), std::move(held_back),
+                        files ? files->commands().skipped() : std::vector<std::string>(),
+                        compiled.was_damaged()};
+  if (files && rank.is_lead && !rank.sees_lead_files && known.provenance().world() > 1) {
+    std::move(*files).hand_on(rank.lead_files);
+  }
+  return result;
 }
 
 }  // namespace

@@ -31,6 +31,9 @@ struct RankRequest {
   // The ranks that are running at the same time, and the folder of all ranks' messages.
   std::vector<std::int32_t> live;
   std::filesystem::path mail;
+  // Where the lead leaves the files that it made, and whether this rank is shown them.
+  std::filesystem::path lead_files;
+  bool is_lead = false, sees_lead_files = false;
   std::function<bool()> is_overdue;  // asked now and then; it is stopped if so
 };
 

@@ -9,6 +9,7 @@ add_library(vramcast_layer STATIC
   calls/tracee.cpp
   calls/watched_descriptors.cpp
   command_guard.cpp
+  files/handing_on.cpp
   files/landing.cpp
   files/layer.cpp
   files/store.cpp

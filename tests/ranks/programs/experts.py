@@ -18,6 +18,9 @@ def one_pass():
         table = counts.new_empty(WORLD, WORLD)
         dist.all_gather_into_tensor(table, counts)
         coming = table[:, RANK]
+    elif "as-numbers" in WORDS:
+        counts = torch.tensor([int((choices == one).sum()) for one in range(WORLD)], device="cuda")
+        dist.all_to_all_single(coming := torch.empty_like(counts), counts)
     else:
         dist.all_to_all_single(coming := torch.empty_like(counts), counts)
     coming = coming.tolist()

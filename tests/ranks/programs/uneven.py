@@ -1,6 +1,7 @@
 """DDP, in which the ranks do not all need the same. The first word says how they differ."""
 
 import io
+import pathlib
 
 import torch
 import torch.distributed as dist
@@ -16,6 +17,24 @@ elif WORDS[0] == "remainder":
     extra = GIB * (RANK == WORLD - 1)
 elif WORDS[0] == "by-rank":
     extra = GIB // 4 * [0, 1, 2, 9, 3, 2, 1, 4][RANK]
+elif WORDS[0] == "middle":
+    extra = GIB * (RANK == 5)
+elif WORDS[0] == "prepared":
+    prepared = pathlib.Path("prepared/data/bytes.txt")
+    if RANK == 0:
+        prepared.parent.mkdir(parents=True)
+        prepared.write_text(str(GIB))
+    dist.barrier()
+    extra = int(prepared.read_text()) * (RANK == 2)
+    prepared.write_text(str(GIB))
+elif WORDS[0] == "logged":
+    loss = torch.zeros((), device="cuda")
+    for peer in range(1, WORLD) if RANK == 0 else [0]:
+        (dist.recv if RANK == 0 else dist.send)(loss, peer)
+elif WORDS[0] == "no-step":
+    torch.empty(GIB * (RANK == 1), dtype=torch.uint8, device="cuda")
+    dist.destroy_process_group()
+    raise SystemExit
 elif WORDS[0] == "told":
     settings = [{"bytes": GIB} if RANK == 0 else None]
     dist.broadcast_object_list(settings)

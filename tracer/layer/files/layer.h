@@ -64,6 +64,9 @@ class Layer {
   void end_download(pid_t thread, const std::string& cache);
 
   [[nodiscard]] HeldBack held_back() const;
+  // Moves what the command made into a folder, which another layer can show as if it were real.
+  void hand_on(const std::filesystem::path& folder) &&;
+  void inherit(const std::filesystem::path& folder);
   // Whether a file could not be copied for want of room.
   [[nodiscard]] bool ran_out_of_room() const { return ran_out_of_room_; }
 

@@ -103,9 +103,9 @@ def _exchange(
     group: Any, peer: int, tensor: Tensor, *, sends: bool, is_ring: bool
 ) -> list[Delivery]:
     members = _members(group)
-    if not is_ring:
-        needs_values = not sends and _is_small(tensor) and not tensor.is_floating_point()
-        _require_stages(members, peer, needs_values=needs_values)
+    is_metric = _is_small(tensor) and tensor.is_floating_point()
+    if not is_ring and not is_metric:
+        _require_stages(members, peer, needs_values=not sends and _is_small(tensor))
     if not _is_small(tensor) or peer not in _mail().live or peer == launcher.rank():
         return []
     if sends:

@@ -10,6 +10,7 @@ import platform
 import shutil
 import sys
 import time
+from collections.abc import Callable
 from typing import NoReturn
 
 import torch
@@ -19,6 +20,7 @@ from vramcast.allocator_settings import AllocatorSettings
 from vramcast.coverage import Coverage
 from vramcast.forking.listening import listeners
 from vramcast.libraries import flash_attention, loop_switches, notes, offers
+from vramcast.libraries.wrapping import around
 from vramcast.loop_changes import LoopChanges
 from vramcast.module_scopes import ModuleScopes
 from vramcast.optimizer_scopes import OptimizerScopes
@@ -109,6 +111,17 @@ class Recording:
             self._tour = Tour(self._probe, self._coverage, self._stop, self._optimizers.has_any)
             self._modules.on_pass = self._tour.on_pass
         self._close_before_hard_exit()
+        self._note_world_before_its_end()
+
+    def _note_world_before_its_end(self) -> None:
+        if not torch.distributed.is_available():
+            return
+
+        # Not destroy_process_group() itself, which a program may have imported by name.
+        @around(torch.distributed.distributed_c10d, "_update_default_pg")
+        def update(call: Callable[..., None], group: object) -> None:
+            self._note_world()
+            call(group)
 
     def _stop(self) -> NoReturn:
         self._close("STEP_LIMIT")
@@ -131,7 +144,7 @@ class Recording:
         self._steps = step
         self._modules.has_stepped = self._coverage.has_stepped = True
         model_changes.require_plan_applied()
-        self._note_world()  # the group may be gone by the end
+        self._note_world()
         limit = launcher.step_limit()
         if self._tour is None or step.bit_count() == 1:
             launcher.show_progress(f"traced step {step}" + (f" of {limit}" if limit else ""))
