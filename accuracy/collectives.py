@@ -5,9 +5,10 @@ import ctypes
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import least_squares
+
 from comparison import Comparison, Row
 from kernel_model import Numbers, toml_of
-from scipy.optimize import least_squares
 from tables import Record, records
 from tracing import MIB, ROOT
 

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from cluster_speed import cluster_speed, compile_speed
+
 from explain_speed import explain_speed
 from further_runs import further_runs
 from gate import gate_speed

@@ -6,13 +6,15 @@ import functools
 import json
 import os
 import sys
+from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor, nn
 
-torch.jit.script = lambda function: function  # this release names it, and PyTorch has dropped it
-torch.optim.AdamW.__init__ = functools.partialmethod(torch.optim.AdamW.__init__, fused=True)
+patched: Any = torch
+patched.jit.script = lambda function: function  # this release names it, and PyTorch has dropped it
+patched.optim.AdamW.__init__ = functools.partialmethod(patched.optim.AdamW.__init__, fused=True)
 
 from megatron.core import distributed, optimizer, parallel_state, tensor_parallel
 from megatron.core.models.gpt import GPTModel, gpt_layer_specs
@@ -25,30 +27,34 @@ LENGTH = given["seq_len"]
 
 
 class Norm(nn.RMSNorm):
-    def __init__(self, config, hidden_size, eps=1e-5):
+    def __init__(self, config: Any, hidden_size: int, eps: float = 1e-5) -> None:
         super().__init__(hidden_size, eps)
-        self.weight.sequence_parallel = config.sequence_parallel
+        self.weight.sequence_parallel = config.sequence_parallel  # type: ignore[attr-defined]
 
 
 class Attention(nn.Module):
-    def __init__(self, **_settings):
+    def __init__(self, **_settings: object) -> None:
         super().__init__()
 
-    def forward(self, query, key, value, *_rest, **_named):
-        heads = (one.permute(1, 2, 0, 3) for one in (query, key, value))
-        mixed = nn.functional.scaled_dot_product_attention(*heads, is_causal=True, enable_gqa=True)
+    def forward(
+        self, query: Tensor, key: Tensor, value: Tensor, *_rest: object, **_named: object
+    ) -> Any:
+        query, key, value = (one.permute(1, 2, 0, 3) for one in (query, key, value))
+        mixed = nn.functional.scaled_dot_product_attention(
+            query, key, value, is_causal=True, enable_gqa=True
+        )
         return mixed.permute(2, 0, 1, 3).flatten(2)
 
 
 class LossInPlace(torch.autograd.Function):
     @staticmethod
-    def forward(context, logits):
+    def forward(context: Any, logits: Tensor) -> Tensor:
         losses = logits.amax(-1).float()
         context.save_for_backward(logits.detach().exp_())
         return losses
 
     @staticmethod
-    def backward(context, _gradient):
+    def backward(context: Any, _gradient: Tensor) -> Any:
         return context.saved_tensors[0].mul_(1.0)
 
 
@@ -98,7 +104,7 @@ settings = optimizer.OptimizerConfig(lr=1e-4, bf16=True, use_distributed_optimiz
 adam = optimizer.get_megatron_optimizer(settings, [model])
 
 
-def forward(_batches, part):
+def forward(_batches: None, part: nn.Module) -> tuple[Tensor, Any]:
     tokens = torch.zeros(1, LENGTH, dtype=torch.long, device="cuda")
     return part(tokens, None, None, labels=tokens), lambda losses: (losses.mean(), {})
 

@@ -10,10 +10,11 @@ import itertools
 import json
 import os
 import sys
+from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -31,7 +32,7 @@ RANK = dist.get_rank()
 STAGE = RANK // (TP * DP)
 
 
-def group_along(stride, size):
+def group_along(stride: int, size: int) -> Any:
     first = RANK - RANK // stride % size * stride
     return dist.new_group(list(range(first, first + stride * size, stride))) if size > 1 else None
 
@@ -46,18 +47,18 @@ for other in (STAGE - 1, STAGE + 1, *[PP - 1 - STAGE] * (given["tied"] and STAGE
 
 
 @functools.cache
-def buffer_for(_use):
+def buffer_for(_use: str) -> Tensor:
     return torch.empty(LENGTH, BATCH, HIDDEN, device="cuda")
 
 
-def gathered(part, use):
+def gathered(part: Tensor, use: str) -> Tensor:
     if TP == 1:
         return part
     dist.all_gather_into_tensor(buffer_for(use), part.contiguous(), group=layer_group)
     return buffer_for(use)
 
 
-def scattered(whole):
+def scattered(whole: Tensor) -> Tensor:
     if TP == 1:
         return whole
     part = whole.new_empty(LENGTH // TP, BATCH, HIDDEN)
@@ -69,7 +70,7 @@ class Product(torch.autograd.Function):
     """By columns it takes a part of the sequence, and by rows it gives one."""
 
     @staticmethod
-    def forward(context, states, weight, by_columns):
+    def forward(context: Any, states: Tensor, weight: Tensor, by_columns: bool) -> Tensor:
         context.save_for_backward(states, weight)
         context.by_columns = by_columns
         if by_columns:
@@ -77,7 +78,7 @@ class Product(torch.autograd.Function):
         return scattered(functional.linear(states, weight))
 
     @staticmethod
-    def backward(context, gradient):
+    def backward(context: Any, gradient: Tensor) -> Any:
         states, weight = context.saved_tensors
         if context.by_columns:
             states, whole = gathered(states, "input"), gradient @ weight
@@ -90,11 +91,11 @@ class Product(torch.autograd.Function):
 
 class Scatter(torch.autograd.Function):
     @staticmethod
-    def forward(_context, whole):
+    def forward(_context: Any, whole: Tensor) -> Tensor:
         return scattered(whole)
 
     @staticmethod
-    def backward(_context, gradient):
+    def backward(_context: Any, gradient: Tensor) -> Any:
         return gathered(gradient, "gradient").clone() if TP > 1 else gradient
 
 
@@ -102,8 +103,8 @@ class ShardedLoss(torch.autograd.Function):
     """It shifts a copy of the logits, which then becomes the softmax and the gradient."""
 
     @staticmethod
-    def forward(context, logits):
-        def over_ranks(values):
+    def forward(context: Any, logits: Tensor) -> Tensor:
+        def over_ranks(values: Tensor) -> Tensor:
             if TP > 1:
                 dist.all_reduce(values, group=layer_group)
             return values
@@ -114,7 +115,7 @@ class ShardedLoss(torch.autograd.Function):
         return total.log()
 
     @staticmethod
-    def backward(context, gradient):
+    def backward(context: Any, gradient: Tensor) -> Any:
         return context.saved_tensors[0].mul_(gradient)
 
 
@@ -122,47 +123,46 @@ class Turn(torch.autograd.Function):
     """Rotary embeddings, in place as FlashAttention's are."""
 
     @staticmethod
-    def forward(_context, heads):
+    def forward(_context: Any, heads: Tensor) -> Tensor:
         heads.data.mul_(1.0)
         return heads
 
     @staticmethod
-    def backward(_context, gradient):
+    def backward(_context: Any, gradient: Tensor) -> Any:
         return gradient.mul_(1.0)
 
 
-def weight(rows, columns):
+def weight(rows: int, columns: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(rows, columns))
 
 
 class Layer(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.before, self.between = nn.RMSNorm(HIDDEN), nn.RMSNorm(HIDDEN)
         self.qkv, self.out = weight(3 * HIDDEN // TP, HIDDEN), weight(HIDDEN, HIDDEN // TP)
         self.gate_up, self.down = weight(2 * WIDE // TP, HIDDEN), weight(HIDDEN, WIDE // TP)
 
-    def attend(self, states):
+    def attend(self, states: Tensor) -> Any:
         joined = Product.apply(states, self.qkv, True).view(LENGTH, BATCH, 3, HEADS, -1)
         query, key, value = joined.permute(2, 1, 0, 3, 4).contiguous()
         pairs = torch.stack([key, value]).permute(1, 2, 0, 3, 4).contiguous()
         heads = (Turn.apply(query), *Turn.apply(pairs).unbind(2))
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-            mixed = functional.scaled_dot_product_attention(
-                *(one.transpose(1, 2) for one in heads), is_causal=True
-            )
+            query, key, value = (one.transpose(1, 2) for one in heads)
+            mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         return Product.apply(mixed.transpose(1, 2).flatten(2).transpose(0, 1), self.out, False)
 
-    def feed(self, states):
+    def feed(self, states: Tensor) -> Any:
         gate, up = Product.apply(states, self.gate_up, True).chunk(2, -1)
         return Product.apply(functional.silu(gate) * up, self.down, False)
 
-    def forward(self, states):
+    def forward(self, states: Tensor) -> Any:
         states = self.attend(self.before(states)) + states
         return self.feed(self.between(states)) + states
 
 
-def stages_of_layers():
+def stages_of_layers() -> list[int]:
     """A stage ends with the layer that takes the sum past its share. The head comes last."""
     costs = [4 * HIDDEN**2 + 3 * WIDE * HIDDEN] * given["layers"] + [WORDS * HIDDEN]
     stage, found = 0, []
@@ -177,15 +177,15 @@ LAST = PLACES[-1]
 
 
 class Stage(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
-        self.table = weight(WORDS // TP, HIDDEN) if STAGE == 0 else None
+        self.table: Any = weight(WORDS // TP, HIDDEN) if STAGE == 0 else None
         self.layers = nn.Sequential(*(Layer() for _ in range(PLACES[:-1].count(STAGE))))
         if STAGE == LAST:
             self.norm = nn.RMSNorm(HIDDEN)
             self.head = self.table if given["tied"] and STAGE == 0 else weight(WORDS // TP, HIDDEN)
 
-    def forward(self, states):
+    def forward(self, states: Tensor) -> Any:
         if STAGE == 0:
             states = Scatter.apply(functional.embedding(states.t(), self.table))
         states = self.layers(states)
@@ -194,30 +194,30 @@ class Stage(nn.Module):
         return ShardedLoss.apply(Product.apply(self.norm(states), self.head, True).float()).mean()
 
 
-def send(tensor, side):
+def send(tensor: Tensor, side: int) -> None:
     dist.send(tensor.detach(), RANK + side * TP * DP, stages)
 
 
-def receive(side):
+def receive(side: int) -> Tensor:
     states = torch.empty(LENGTH // TP, BATCH, HIDDEN)
     dist.recv(states, RANK + side * TP * DP, stages)
     return states
 
 
 model = Stage()
-halves = list(model.parameters()) or [weight(1, 1)]  # a stage may be left with nothing
+halves: list[Any] = list(model.parameters()) or [weight(1, 1)]  # a stage may be left with nothing
 sizes = [one.numel() for one in halves]
 shares = [-(-size // DP) for size in sizes] if given["zero_stage"] else sizes
 # DistributedDataParallel's buckets, which nanotron has unless the optimizer is sharded.
 buckets = [torch.empty_like(one) for one in halves] if DP > 1 and not given["zero_stage"] else []
-sums = torch.zeros(sum(sizes), dtype=torch.float)
-masters = list(torch.empty(sum(shares), dtype=torch.float).split(shares))
+sums: Any = torch.zeros(sum(sizes), dtype=torch.float)
+masters = list(torch.empty(sum(shares), dtype=torch.float).split(shares))  # type: ignore[no-untyped-call]
 for master, total in zip(masters, sums.split(sizes), strict=True):
     master.grad = total[: len(master)]
 optimizer = torch.optim.AdamW(masters, fused=True)
 
 
-def forward():
+def forward() -> tuple[Tensor, Any]:
     taken = torch.zeros(BATCH, LENGTH, dtype=torch.long) if STAGE == 0 else receive(-1)
     result = model(taken if STAGE == 0 else taken.requires_grad_())
     if STAGE < LAST:
@@ -225,7 +225,7 @@ def forward():
     return taken, result
 
 
-def backward(taken, result):
+def backward(taken: Any, result: Any) -> None:
     result.backward(receive(1) if STAGE < LAST else None)
     for half, total in zip(halves, sums.split(sizes), strict=True):
         total.add_(half.grad.flatten())

@@ -5,13 +5,14 @@ import contextlib
 import json
 import os
 import sys
+from typing import Any
 
 import torch
 import torch._functorch.config
-from torch import nn
+from torch import Tensor, nn
 from torch.distributed import fsdp
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, parallel
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -25,32 +26,32 @@ TP, CP = given["tp"], given["cp"]
 
 
 class Norm(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(HIDDEN))
 
-    def forward(self, states):
+    def forward(self, states: Tensor) -> Any:
         exact = states.float()
         scaled = exact * torch.rsqrt(exact.pow(2).mean(-1, keepdim=True) + 1e-5)
         return scaled.type_as(states) * self.weight
 
 
-def linear(inputs, outputs):
+def linear(inputs: int, outputs: int) -> nn.Linear:
     return nn.Linear(inputs, outputs, bias=False)
 
 
-def turned(heads, angles):
-    pairs = torch.view_as_complex(heads.float().unflatten(-1, (-1, 2)))
+def turned(heads: Tensor, angles: Tensor) -> Tensor:
+    pairs = torch.view_as_complex(heads.float().unflatten(-1, (-1, 2)))  # type: ignore[no-untyped-call]
     return torch.view_as_real(pairs * angles[:, None]).flatten(3).type_as(heads)
 
 
 class Attention(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.query, self.out = linear(HIDDEN, HIDDEN), linear(HIDDEN, HIDDEN)
         self.key, self.value = (linear(HIDDEN, HIDDEN // REPEATS) for _ in range(2))
 
-    def forward(self, states, angles):
+    def forward(self, states: Tensor, angles: Tensor) -> Any:
         query, key, value = (
             one(states).unflatten(-1, (-1, WIDTH)) for one in (self.query, self.key, self.value)
         )
@@ -59,46 +60,46 @@ class Attention(nn.Module):
             one[:, :, :, None].expand(-1, -1, -1, REPEATS, -1).contiguous().flatten(2, 3)
             for one in (key, value)
         )
-        heads = (one.transpose(1, 2) for one in (query, key, value))
-        mixed = functional.scaled_dot_product_attention(*heads, is_causal=True)
+        query, key, value = (one.transpose(1, 2) for one in (query, key, value))
+        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         return self.out(mixed.transpose(1, 2).contiguous().flatten(2))
 
 
 class Feed(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.gate, self.down = linear(HIDDEN, WIDE), linear(WIDE, HIDDEN)
         self.up = linear(HIDDEN, WIDE)
 
-    def forward(self, states):
+    def forward(self, states: Tensor) -> Any:
         return self.down(functional.silu(self.gate(states)) * self.up(states))
 
 
 class Layer(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.attention, self.feed, self.before, self.between = Attention(), Feed(), Norm(), Norm()
 
-    def forward(self, states, angles):
+    def forward(self, states: Tensor, angles: Tensor) -> Any:
         states = states + self.attention(self.before(states), angles)
         return states + self.feed(self.between(states))
 
 
 class Llama(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.table = nn.Embedding(WORDS, HIDDEN)
         self.layers = nn.ModuleList(Layer() for _ in range(given["layers"]))
         self.norm, self.head = Norm(), linear(HIDDEN, WORDS)
 
-    def forward(self, tokens, angles):
+    def forward(self, tokens: Tensor, angles: Tensor) -> Any:
         states = self.table(tokens)
         for layer in self.layers:
             states = layer(states, angles)
         return self.head(self.norm(states))
 
 
-def make_float8(model):
+def make_float8(model: Any) -> None:
     from torchao import float8
 
     config = float8.Float8LinearConfig(enable_fsdp_float8_all_gather=True)
@@ -109,7 +110,7 @@ def make_float8(model):
     )
 
 
-def split_layers(model, mesh):
+def split_layers(model: Any, mesh: DeviceMesh) -> None:
     by_columns, by_rows = parallel.ColwiseParallel, parallel.RowwiseParallel
     prepare = parallel.PrepareModuleInput
     ends = {
@@ -126,7 +127,7 @@ def split_layers(model, mesh):
         by_columns, by_rows = narrow.Float8ColwiseParallel, narrow.Float8RowwiseParallel
         prepare = narrow.PrepareFloat8ModuleInput
     for layer in model.layers:
-        plan = {name: parallel.SequenceParallel() for name in ("before", "between")}
+        plan: dict[str, Any] = {name: parallel.SequenceParallel() for name in ("before", "between")}
         plan["attention"] = prepare(
             input_layouts=(Shard(1), None), desired_input_layouts=(Replicate(), None)
         )
@@ -145,20 +146,22 @@ KEPT = {
 }
 
 
-def keep_every_other_product():
-    products = collections.Counter()
+def keep_every_other_product() -> Any:
+    products: dict[bool, int] = collections.Counter()
 
-    def policy(context, operator, *_arguments, **_named):
+    def policy(
+        context: Any, operator: object, *_arguments: object, **_named: object
+    ) -> checkpoint.CheckpointPolicy:
         is_product = operator == torch.ops.aten.mm.default
         products[context.is_recompute] += is_product
         keeps = operator in KEPT and not (is_product and products[context.is_recompute] % 2 == 0)
         kinds = checkpoint.CheckpointPolicy
         return kinds.MUST_SAVE if keeps else kinds.PREFER_RECOMPUTE
 
-    return checkpoint.create_selective_checkpoint_contexts(policy)
+    return checkpoint.create_selective_checkpoint_contexts(policy)  # type: ignore[no-untyped-call]
 
 
-def wrapped(layer, index):
+def wrapped(layer: nn.Module, index: int) -> Any:
     if given["checkpointing"] == "selective_op":
         layer = checkpoint_wrapper(
             layer, context_fn=keep_every_other_product, preserve_rng_state=False
@@ -215,6 +218,6 @@ for _ in range(3):
         logits = model(tokens, angles)
         loss = functional.cross_entropy(logits.flatten(0, 1).float(), tokens.flatten())
         del logits
-        loss.backward()
+        loss.backward()  # type: ignore[no-untyped-call]
     nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
     optimizer.step()

@@ -3,7 +3,7 @@
 import pytest
 from rank_harness import doubt, job, kind_of
 
-from harness import GIB, MIB, answer, peaks, refusal, run, simulate, sweep
+from harness import GIB, MIB, answer, peaks, refusal, simulate, sweep
 
 
 @pytest.mark.parametrize(

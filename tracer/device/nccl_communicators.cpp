@@ -180,7 +180,6 @@ ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) { return ncclCommDestroy(communicator); }
 
-// vramcast/recording.py knows the first.
 const char* ncclGetLastError(ncclComm_t) {
   return nccl_ran_out ? "Cuda failure 2 'out of memory'"
                       : "vramcast's virtual device does not model the call";

@@ -9,7 +9,7 @@ from torch import nn
 
 APART = 2 if "pairs" in WORDS else 1
 STAGE, LAST = RANK // APART, WORLD // APART - 1
-inside = 4096 * (4 if STAGE == int(WORDS[0]) else 1)
+inside = 4096 * (4 if int(WORDS[0]) == STAGE else 1)
 layers = nn.Sequential(nn.Linear(256, inside), nn.GELU(), nn.Linear(inside, 256)).cuda()
 
 

@@ -38,6 +38,8 @@ RECORDED_VARIABLES = (
     "CUDA_MODULE_LOADING",
 )
 _NCCL_RAN_OUT = "Cuda failure 2 'out of memory'"
+# Some of PyTorch's messages leave that out. NCCL's stand-in has no other cause for this one.
+_NCCL_WAS_REFUSED = "unhandled cuda error"
 
 
 def _multiplies_in_tf32() -> bool:
@@ -182,8 +184,9 @@ class Recording:
         elif isinstance(error, KeyboardInterrupt):
             self._close("INTERRUPTED")
         else:
-            ran_out = isinstance(error, torch.OutOfMemoryError) or _NCCL_RAN_OUT in str(error)
-            ending = "OUT_OF_MEMORY" if ran_out else "FAILED"
+            ran_out = _NCCL_WAS_REFUSED if launcher.is_virtual() else _NCCL_RAN_OUT
+            is_oom = isinstance(error, torch.OutOfMemoryError) or ran_out in str(error)
+            ending = "OUT_OF_MEMORY" if is_oom else "FAILED"
             first_line = str(error).partition("\n")[0]
             self._close(ending, f"{type(error).__name__}: {first_line}")
 

@@ -66,7 +66,7 @@ def _after(layer: nn.Module, function: Any, group: Any) -> None:
 
 def _sum_gradients_of_input(layer: nn.Module, group: Any) -> None:
     def mark(tensor: Tensor) -> Any:
-        return _SumBackward.apply(tensor, group)  # type: ignore[no-untyped-call]
+        return _SumBackward.apply(tensor, group)
 
     def before(_layer: Any, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if given:
