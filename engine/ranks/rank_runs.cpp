@@ -64,7 +64,7 @@ class RankRuns {
     kinds.add(lead_, std::move(result.trace));
     const auto run_others = [&](RankList ranks) {
       std::erase_if(ranks, [&](std::int32_t one) { return kinds.are_alike(one, one); });
-      ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
+      ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
       if (ranks.empty()) return;
       share_imports();
       do {

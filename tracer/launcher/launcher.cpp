@@ -94,6 +94,28 @@ layer::Exceptions exceptions_for(const TraceRequest& request, const PendingTrace
   return exceptions;
 }
 
+void prepare(layer::Layer& files, const TraceRequest& request,
+             const std::filesystem::path& run_folder) {
+  if (request.rank.sees_lead_files && !request.rank.is_lead) files.inherit(request.rank.lead_files);
+  if (!request.allows_commands) files.commands().guard_from(run_folder / "training");
+}
+
+void hand_on(std::optional<layer::Layer>& files, const RankRequest& rank, const pb::Trace& trace) {
+  if (files && rank.is_lead && !rank.sees_lead_files && trace.provenance().world() > 1) {
+    std::move(*files).hand_on(rank.lead_files);
+  }
+}
+
+// What the program asked for instead of going on.
+void throw_its_wish(const std::filesystem::path& run_folder, const Supervised& run) {
+  if (const auto refusal = read_file(run_folder / "refusal")) throw ProgramRefusal("{}", *refusal);
+  if (const auto wanted = read_file(run_folder / "stages"); wanted && !run.interrupted) {
+    std::istringstream numbers(*wanted);
+    using Numbers = std::istream_iterator<std::int32_t>;
+    throw StagesWanted({Numbers(numbers), Numbers()});
+  }
+}
+
 // What an attempt may do to save time. Neither is allowed to cause a failure that the user sees.
 struct Shortcuts {
   bool forks = true;
@@ -124,11 +146,10 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
   std::filesystem::create_symlink(pending.beginning(), run_folder.path() / "trace");
 
   std::optional<layer::Layer> files;
-  if (!is_real_run(request)) files.emplace(run_folder.path(), exceptions_for(request, pending));
-  const RankRequest& rank = request.rank;
-  if (files && rank.sees_lead_files && !rank.is_lead) files->inherit(rank.lead_files);
-  if (files && !request.allows_commands)
-    files->commands().guard_from(run_folder.path() / "training");
+  if (!is_real_run(request)) {
+    prepare(files.emplace(run_folder.path(), exceptions_for(request, pending)), request,
+            run_folder.path());
+  }
   const CompiledCache compiled(cache_for_command() / "compiled");
   const DiskRoom layers_disk(run_folder.path());
   const Supervised run =
@@ -142,13 +163,7 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
   report_unsent(process, run_folder.path());
   if (run.disk_ran_low || (files && files->ran_out_of_room())) layers_disk.refuse_as_full();
   layer::HeldBack held_back = files ? files->held_back() : layer::HeldBack();
-  if (const auto refusal = read_file(run_folder.path() / "refusal"))
-    throw ProgramRefusal("{}", *refusal);
-  if (const auto wanted = read_file(run_folder.path() / "stages"); wanted && !run.interrupted) {
-    std::istringstream numbers(*wanted);
-    using Numbers = std::istream_iterator<std::int32_t>;
-    throw StagesWanted({Numbers(numbers), Numbers()});
-  }
+  throw_its_wish(run_folder.path(), run);
   const std::optional<pb::Trace> recorded = pending.choose_recording();
   if (!recorded && run.status == 0 && !run.interrupted) {
     const std::string lost = describe(held_back);
@@ -187,9 +202,7 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
   TraceResult result = {LoadedTrace(request.output), std::move(earlier), std::move(held_back),
                         files ? files->commands().skipped() : std::vector<std::string>(),
                         compiled.was_damaged()};
-  if (files && rank.is_lead && !rank.sees_lead_files && known.provenance().world() > 1) {
-    std::move(*files).hand_on(rank.lead_files);
-  }
+  hand_on(files, request.rank, known);
   return result;
 }
 
