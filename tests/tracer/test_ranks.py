@@ -100,7 +100,8 @@ def test_torchrun_starts_one_rank_of_ddp_with_sync_batch_norm(script):
     assert (summary["world"], summary["steps"]) == (8, 3)
     assert peaks(answer) == peaks(summary)
     outside = answer["peak_device_bytes"] - answer["peak_reserved_bytes"] - answer["context_bytes"]
-    assert outside == 688 * MIB
+    # Across machines, 16 channels are made, and connected as a ring and as a tree.
+    assert outside == (16 * (6 + 12 + 24) + 4) * MIB + 682 * 108 * 2048
     assert {"nccl", "ranks"} <= assumption_names(answer)
     assert simulate(trace, "--gpu", "t4", "--verify")["verified"]["fits"]
 

@@ -425,9 +425,9 @@ def test_a_stated_number_of_steps_is_all_that_the_verdict_speaks_of(script):
     assert "for the first 5 steps only" in run("simulate", program.trace).stdout
 
 
-@pytest.mark.parametrize(("sizes", "varies"), [("8, 5, 3, 7, 30", True), ("30, 30, 30, 7", False)])
-def test_steps_of_many_sizes_may_strand_more_in_another_order(script, sizes, varies):
-    source = f"""
+def test_steps_of_many_sizes_may_strand_more_in_another_order(script):
+    def margin_and_doubts(sizes):
+        source = f"""
         for rows in [{sizes}] * 3:
             logits = model(torch.empty(rows << 16, 64, device="cuda"))
             logits.sum().backward()
@@ -435,5 +435,11 @@ def test_steps_of_many_sizes_may_strand_more_in_another_order(script, sizes, var
             del logits
             optimizer.step()
         """
-    result = simulate(traced(script, source, "--steps", "all").trace)
-    assert any(one["id"] == "fragmentation" for one in result["doubts"]) == varies
+        result = simulate(traced(script, source, "--steps", "all").trace)
+        doubts = [one["more_bytes"] for one in result["doubts"] if one["id"] == "fragmentation"]
+        return result["margin_bytes"], doubts
+
+    margin, (allowed,) = margin_and_doubts("30, 8, 5, 3, 7")
+    reordered, _ = margin_and_doubts("8, 5, 3, 7, 30")
+    assert allowed == pytest.approx(margin - reordered, rel=0.25)
+    assert not margin_and_doubts("30, 30, 30, 7")[1]
