@@ -77,9 +77,8 @@ def test_a_paged_optimizers_state_is_managed_memory(script):
 def test_zero_steps_and_holds_half_of_adams_state(tmp_path, stage):
     trace = fine_tune(tmp_path, "trainer.py", zero(stage), "--world 2")
     check_trained(trace, steps=3)
-    assert state_of(trace) == pytest.approx(
-        8 * PARAMETERS / 2, abs=2 * MIB + 1
-    )  # two blocks' slack
+    counters = 2 * 512  # of steps, one for each group; and two blocks may each have 1 MiB of slack
+    assert state_of(trace) == pytest.approx(8 * PARAMETERS / 2 + counters, abs=2 * MIB + 1)
 
 
 def test_a_lone_number_as_a_condition_agrees_with_its_value(script):
