@@ -1,10 +1,12 @@
 """What a cluster's verdict costs against one of its ranks, and a cold compile with no machine code
 against one with."""
 
+import contextlib
 import json
-import os
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
+import psutil
 from measuring import BIN, ROOT, measure, report
 
 MOST_RANKS = 4
@@ -12,24 +14,42 @@ MOST_GIB = 5
 CLUSTER = "hf:llama3-405b --bs 1 --seq 8192 --dtype bf16 --gpu h100 --world 4096 --tp 8 --pp 16"
 
 
-def _answered(folder: str, *flags: str) -> float:
+def _proportional_bytes() -> int:
+    """Of all that we have started, with pages that forks share counted once."""
+    total = 0
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total
+
+
+def _cpu_seconds(folder: str, *flags: str) -> float:
     trace: list[str | Path] = [BIN / "trace", "run", *CLUSTER.split(), "--parallel", "fsdp"]
-    # Each rank is stopped at its share, so an answer shows that all together kept within it.
-    limit = ["--host-memory", f"{MOST_GIB * 1024 // min(os.cpu_count() or 1, 3)}MiB"]
-    traced = measure([*trace, *limit, *flags, "-o", "cluster.vtrace"], folder)
+    traced = measure([*trace, *flags, "-o", "cluster.vtrace"], folder)
     asked = measure([BIN / "simulate", "cluster.vtrace", "--json"], folder, expect=(0, 1))
     (result,) = json.loads(asked.output)["results"]
     assert len(result["ranks"]) == (1 if flags else 3)
-    assert asked.peak_bytes <= MOST_GIB << 30
     return traced.cpu_seconds + asked.cpu_seconds
+
+
+def _answered(folder: str, *flags: str) -> tuple[float, float]:
+    """CPU seconds, and GiB at the peak."""
+    most = 0
+    with ThreadPoolExecutor(1) as pool:
+        seconds = pool.submit(_cpu_seconds, folder, *flags)
+        while wait([seconds], timeout=1).not_done:
+            most = max(most, _proportional_bytes())
+    return seconds.result(), most / (1 << 30)
 
 
 def cluster_speed(folder: str) -> list[bool]:
     """With default flags, so with the runs for each rank's laws."""
-    one, whole = _answered(folder, "--rank", "0"), _answered(folder)
-    figure = f"{whole:.1f} / {one:.1f} s = {whole / one:.2f}, within {MOST_GIB} GiB"
-    is_met = whole <= MOST_RANKS * one
-    return [report("405B on 4,096 GPUs / one rank", figure, f"at most {MOST_RANKS}", is_met)]
+    (whole, gib), (one, _) = _answered(folder), _answered(folder, "--rank", "0")
+    name, figure = "405B on 4,096 GPUs", f"{whole:.1f} / {one:.1f} s = {whole / one:.2f}"
+    return [
+        report(f"{name} / one rank", figure, f"at most {MOST_RANKS}", whole <= MOST_RANKS * one),
+        report(f"{name}, host memory", f"{gib:.2f} GiB", f"at most {MOST_GIB}", gib <= MOST_GIB),
+    ]
 
 
 def compile_speed(folder: str) -> list[bool]:

@@ -96,7 +96,7 @@ def test_the_text_has_the_time():
     assert too_large.split()[-3:] == ["-"] * 3
 
 
-def test_compiled_kernels_leave_the_time_without_a_bound(script):
+def test_compiled_kernels_leave_the_time_bounded(script):
     program = script("""
         model = nn.Linear(64, 64).cuda()
         optimizer = torch.optim.SGD(model.parameters())
@@ -107,8 +107,8 @@ def test_compiled_kernels_leave_the_time_without_a_bound(script):
     """)
     program.run()
     result = simulate(program.trace)
-    assert result["step_range_ms"][1] is None
-    assert "untimed-kernels" in assumption_names(result)
+    assert result["step_ms"] < result["step_range_ms"][1]
+    assert "untimed-kernels" not in assumption_names(result)
 
 
 @needs_data
