@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import psutil
+
 from measuring import BIN, ROOT, measure, report
 
 MOST_RANKS = 4
