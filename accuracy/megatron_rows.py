@@ -1,21 +1,14 @@
 """SimuMax's runs of Megatron-LM on eight B200s."""
 
-from dataclasses import dataclass
-from typing import Any
-
-from tables import Record, records
+from tables import Predicted, Record, records
 from tracing import ROOT, in_parallel, simulate, trace
 
 PYTHON = ROOT / "build/clusters/frameworks/bin/python"
 _SIZES = "layers hidden heads kv_heads intermediate vocab seq_len micro_batches tp pp"
 
 
-@dataclass(frozen=True)
-class Run:
-    """A row of the table, with what is predicted for it."""
-
-    record: Record
-    result: Any
+class Run(Predicted):
+    """A row of this table."""
 
     @property
     def label(self) -> str:

@@ -1,10 +1,9 @@
 """nanotron's sweep of tensor, pipeline and data parallelism on H100s."""
 
 import random
-from dataclasses import dataclass
 from typing import Any
 
-from tables import Record, records
+from tables import Predicted, Record, records
 from tracing import in_parallel, simulate, trace
 
 SAMPLE = 100
@@ -12,12 +11,8 @@ SEED = 1  # the program was corrected against 30 rows of seed 0
 _SIZES = ("layers", "hidden", "heads", "intermediate", "vocab", "seq_len", "dp", "tp", "pp")
 
 
-@dataclass(frozen=True)
-class Run:
-    """A row of the table, with what is predicted for it."""
-
-    record: Record
-    result: Any
+class Run(Predicted):
+    """A row of this table."""
 
     @property
     def label(self) -> str:

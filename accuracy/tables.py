@@ -2,7 +2,9 @@
 
 import csv
 import os
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tracing import ROOT
 
@@ -49,3 +51,11 @@ def records(table: str, folder: str = "tables") -> list[Record]:
     """The rows of a table, by the name of its file."""
     with (DATA / folder / f"{table}.csv").open() as file:
         return list(csv.DictReader(file))
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """A row of a table, with what is predicted for it."""
+
+    record: Record
+    result: Any

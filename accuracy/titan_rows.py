@@ -1,9 +1,8 @@
 """torchtitan's and torchao's published runs of Llama 3."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from tables import Record, records
+from tables import Predicted, Record, records
 from tracing import TRACES, in_parallel, simulate, trace
 
 _SIZES = ("layers", "hidden", "heads", "kv_heads", "intermediate", "seq_len", "fsdp", "tp", "cp")
@@ -19,12 +18,8 @@ watts = 500
 _CARDS = {"H100": "h100", "A100 80GB": "a100-80gb"}
 
 
-@dataclass(frozen=True)
-class Run:
-    """A row of the table, with what is predicted for it."""
-
-    record: Record
-    result: Any
+class Run(Predicted):
+    """A row of this table."""
 
     @property
     def label(self) -> str:
