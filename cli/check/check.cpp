@@ -11,7 +11,13 @@
 
 namespace vramcast::cli {
 
-using namespace gate;
+using gate::Baseline;
+using gate::Configuration;
+using gate::FinishedJobs;
+using gate::Suite;
+using gate::SuiteJob;
+using gate::SuiteOutcome;
+using gate::Terms;
 
 namespace {
 

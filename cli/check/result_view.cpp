@@ -8,7 +8,11 @@
 
 namespace vramcast::cli {
 
-using namespace gate;
+using gate::Amounts;
+using gate::Figures;
+using gate::Growth;
+using gate::Lines;
+using gate::Result;
 
 namespace {
 

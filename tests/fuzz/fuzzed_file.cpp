@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/input_error.h"
+#include "proto/shown_recipe.h"
 #include "proto/trace_summary.h"
 
 namespace vramcast {
