@@ -23,6 +23,15 @@ add_library(vramcast_analyzer STATIC
   planning/memory_floor.cpp
   planning/planner.cpp
   planning/trade_off.cpp
-  planning/training_pass.cpp)
+  planning/training_pass.cpp
+  search/best_search.cpp
+  search/between.cpp
+  search/cell.cpp
+  search/obstacles.cpp
+  search/scouting.cpp
+  search/search.cpp
+  search/size_search.cpp
+  search/sketch.cpp
+  search/ways.cpp)
 target_link_libraries(vramcast_analyzer PUBLIC vramcast_engine)
 add_subdirectory(diagnosis)

@@ -17,8 +17,13 @@ add_executable(vramcast
   parser/completion.cpp
   parser/parser.cpp
   parser/question_commands.cpp
+  parser/search_command.cpp
   parser/trace_commands.cpp
   question.cpp
+  search/search.cpp
+  search/search_file.cpp
+  search/search_json.cpp
+  search/search_text.cpp
   simulate.cpp
   terminal.cpp
   time_text.cpp

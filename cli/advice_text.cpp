@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "analyzer/difference.h"
 #include "base/text.h"
 #include "cli/advised.h"
 #include "cli/terminal.h"
@@ -80,23 +79,6 @@ void print_check(const Advice& advice) {
                   to_string(run->peak_allocated), to_string(run->peak_reserved)));
 }
 
-void print_floor(const MemoryFloor& floor) {
-  constexpr size_t kMostBlamed = 4;
-  std::vector<Share> shares = category_shares(floor.blame);
-  for (size_t i = 0; i < kCategories; ++i) shares[i].name = kCategoryNames[i].label;
-  std::ranges::stable_sort(shares, std::greater(), &Share::bytes);
-  std::vector<std::string> parts;
-  for (const Share& one : std::span(shares).first(kMostBlamed)) {
-    if (one.bytes > floor.blame.total.times(0.02))
-      parts.push_back(fmt::format("{} {}", one.name, to_string(one.bytes)));
-  }
-  const Site& site = floor.site;
-  print_paragraph(fmt::format("No plan can get below {} allocated: {}, in the {} phase{}{}.",
-                              to_string(floor.blame.total), joined(parts, ", "), site.phase,
-                              site.module.empty() ? "" : " of " + site.module,
-                              site.source.empty() ? "" : " at " + site.source));
-}
-
 void print_curve(const Advice& advice) {
   constexpr size_t kPointsShown = 8;
   const std::vector<CurvePoint>& curve = advice.curve;
@@ -145,7 +127,7 @@ void print_advised(const Advised& advised) {
     print_line("Nothing needs to change.");
   } else if (!advice.keeps_batch_and_card()) {
     print_line("Nothing that was tried makes this batch fit this card for sure.");
-    if (advice.floor) print_floor(*advice.floor);
+    if (advice.floor) print_paragraph(floor_text(*advice.floor));
   }
   if (!fits_now && !advice.obstacle.empty()) print_paragraph(advice.obstacle);
   if (advice.timed_out) print_line("The time limit was reached; these are the best so far.");
@@ -165,7 +147,7 @@ void print_advised(const Advised& advised) {
   print_untried(advice.untried);
   print_curve(advice);
   print_line();
-  if (advice.floor && advice.keeps_batch_and_card()) print_floor(*advice.floor);
+  if (advice.floor && advice.keeps_batch_and_card()) print_paragraph(floor_text(*advice.floor));
   print_check(advice);
   if (advised.plan_path) print_line("Wrote " + *advised.plan_path);
 }

@@ -28,14 +28,14 @@ ExitCode advise(const AdviseFlags& flags) {
   const double seconds =
       may_run && !flags.time_limit ? kTimeLimitWithRuns : parse_time_limit(flags.time_limit);
   const AdviceRequest request = {flags.whole_modules, flags.only_plan, deadline_in(seconds),
-                                 flags.no_offload, may_run ? Say(say) : Say()};
+                                 flags.no_offload, may_run};
   if (flags.plan) check_plan_output(*flags.plan);
   Question question(flags);
   Engine& engine = question.engine;
   const pb::Provenance& traced = engine.traced();
   if (may_run) require_program(traced, flags.verify ? "--verify" : "--retrace");
   if (flags.plan) require_full_trace(traced, "--plan");
-  Advised advised = {advise_on(engine, question.only_job("advise"), request)};
+  Advised advised = {advise_on(engine, question.only_job("advise"), request, say)};
   advised.advice.wants_plan = flags.plan.has_value();
   const bool is_refuted = flags.verify && !verify_advice(engine, advised.advice, say);
 

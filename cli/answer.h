@@ -19,7 +19,7 @@ const char* verdict_name(Verdict verdict);
 std::vector<std::vector<std::string>> failure_rows(const OutOfMemory& oom);
 void print_verdict(const Prediction& prediction);
 void print_assumptions(const std::vector<Answer>& list);
-void print_limits(const BatchLimits& limits);
+void print_limits(const SizeLimits& limits);
 void print_answers_text(const Answers& answers);
 void print_answers_json(const Answers& answers);
 

@@ -199,8 +199,8 @@ Row sweep_row(const Answer& answer) {
              to_string(prediction.peaks.reserved),
              to_string(prediction.on_device(prediction.peaks))};
   if (answer.limits) {
-    row.push_back(std::to_string(answer.limits->max_batch));
-    row.push_back(std::to_string(answer.limits->safe_batch));
+    row.push_back(std::to_string(answer.limits->largest));
+    row.push_back(std::to_string(answer.limits->safe));
   }
   if (answer.size_limits) {
     row.push_back(std::to_string(answer.size_limits->largest));
@@ -342,12 +342,12 @@ void print_verdict(const Prediction& prediction) {
   print_doubt(prediction);
 }
 
-void print_limits(const BatchLimits& limits) {
-  print_line(limits.max_batch == 0
+void print_limits(const SizeLimits& limits) {
+  print_line(limits.largest == 0
                  ? "No batch size fits, not even 1."
                  : fmt::format("Largest batch: {}. Largest that is sure to fit: {}.",
-                               limits.max_batch,
-                               limits.safe_batch > 0 ? std::to_string(limits.safe_batch) : "none"));
+                               limits.largest,
+                               limits.safe > 0 ? std::to_string(limits.safe) : "none"));
 }
 
 void print_answers_text(const Answers& answers) {

@@ -94,6 +94,20 @@ struct ReportFlags : QuestionFlags {
 };
 ExitCode report(const ReportFlags& flags);
 
+struct SearchFlags {
+  Flag workload;
+  std::vector<std::string> command;
+  TypedOptions options;
+  Flag max, best, samples, tokens;
+  std::vector<std::string> over, prices;
+  Flag time_limit, processes, host_memory;
+  Flag plan, output;
+  bool same_results = false;
+  bool no_remedies = false;
+  bool json = false;
+};
+ExitCode search(const SearchFlags& flags);
+
 struct CheckFlags {
   std::string file = "vramcast.toml";
   std::vector<std::string> jobs, merge;

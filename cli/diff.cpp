@@ -32,7 +32,7 @@ Side side_of(const QuestionFlags& flags) {
                explain_peak(analysis),
                scenario.gpu->id};
   if (side.explanation.batch_cost && scenario.knows_capacity()) {
-    side.max_batch = analysis.predictor->batch_limits(scenario).max_batch;
+    side.max_batch = analysis.predictor->limits(scenario).largest;
   }
   return side;
 }

@@ -8,7 +8,7 @@ namespace vramcast::cli {
 Explained::Explained(const Analysis& of)
     : analysis(of), explanation(explain_peak(of)), findings(find_faults(of)) {
   if (explanation.batch_cost && of.scenario.knows_capacity()) {
-    limits = of.predictor->batch_limits(of.scenario);
+    limits = of.predictor->limits(of.scenario);
   }
 }
 

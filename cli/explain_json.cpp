@@ -67,7 +67,7 @@ Json data_shapes_json(const std::vector<DataShape>& shapes) {
 Json to_json(const Explained& explained) {
   const Analysis& analysis = explained.analysis;
   const auto& [site, peak, overheads, tensors, cost, autocast] = explained.explanation;
-  const std::optional<BatchLimits>& limits = explained.limits;
+  const std::optional<SizeLimits>& limits = explained.limits;
 
   return {{"gpu", or_null(analysis.scenario.gpu->id)},
           {"batch", or_null(analysis.scenario.batch)},
@@ -92,8 +92,8 @@ Json to_json(const Explained& explained) {
           {"logits_bytes", cost ? Json(cost->logits.count()) : Json()},
           {"managed_bytes", analysis.program.trace().libraries().managed_bytes()},
           {"floor_bytes", cost ? Json(cost->floor.count()) : Json()},
-          {"max_batch", limits ? Json(limits->max_batch) : Json()},
-          {"safe_batch", limits ? Json(limits->safe_batch) : Json()},
+          {"max_batch", limits ? Json(limits->largest) : Json()},
+          {"safe_batch", limits ? Json(limits->safe) : Json()},
           {"assumptions", assumptions_json(analysis.prediction)},
           {"doubts", doubts_json(analysis.prediction)},
           {"findings", findings_json(explained.findings.list, false)},

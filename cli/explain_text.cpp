@@ -38,7 +38,7 @@ void print_summary(const Explained& explained) {
   }
   if (!explained.limits) return;
   print_limits(*explained.limits);
-  if (explained.limits->max_batch > 0) return;
+  if (explained.limits->largest > 0) return;
   const Bytes room = std::max(explained.analysis.scenario.available(), Bytes());
   print_paragraph(fmt::format("A smaller batch cannot help: {}, and the card leaves PyTorch {}.",
                               cost->floor > room

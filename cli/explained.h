@@ -13,7 +13,7 @@ struct Explained {
   const Analysis& analysis;
   Explanation explanation;
   Findings findings;
-  std::optional<BatchLimits> limits;  // nothing if the batch size cannot be changed
+  std::optional<SizeLimits> limits;  // nothing if the batch size cannot be changed
 };
 
 void print_explained(const Explained& explained);

@@ -35,6 +35,7 @@ ExitCode gpus(bool json) {
                     {"fp16_tflops", rounded(gpu.rates.fp16 / 1e12)},
                     {"host_link_gbs", rounded(gpu.rates.host_link / 1e9)},
                     {"peer_link_gbs", rounded(gpu.rates.peer_link / 1e9)},
+                    {"price", or_null(gpu.price)},
                     {"own", gpu.is_users}});
     rows.push_back({gpu.id, gpu.card.name, to_string(gpu.capacity()), to_string(gpu.context),
                     gpu.context_measured ? "measured" : "estimated",

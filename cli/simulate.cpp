@@ -33,7 +33,7 @@ bool is_good(const Answer& answer, const Job& job, const TraceSummary& summary) 
   }
   // The largest batch of a run that never trained is no answer.
   return answer.limits && !job.sizes.batch && summary.idle_optimizers.empty()
-             ? answer.limits->max_batch > 0
+             ? answer.limits->largest > 0
              : answer.prediction.verdict == Verdict::kFits;
 }
 

@@ -21,6 +21,9 @@ add_library(vramcast_engine STATIC
   ranks/rank_runs.cpp
   ranks/rank_verdicts.cpp
   runner.cpp
+  search/evidence.cpp
+  search/limit_search.cpp
+  search/reach.cpp
   shared_runs.cpp
   step_spread.cpp
   verdict.cpp

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 
 #include "base/limits.h"
 #include "base/parallel.h"
-#include "base/search.h"
 #include "engine/hindrances.h"
-#include "job/recipe.h"
+#include "engine/search/limit_search.h"
 
 namespace vramcast {
 namespace {
@@ -27,7 +25,8 @@ Verification verify_with(SharedRuns& runs, Engine& engine, const Job& job) {
     return {.why_not = *hindrance};
   }
   try {
-    const Verified run = Rerun(engine.trace(), job, runs).verify(scenario);
+    const Verified run =
+        verified_by(*Rerun(engine.trace(), job, runs).run(scenario, /*enforced=*/true), scenario);
     if (!run.own_settings) return {run};
     return {.why_not = fmt::format("the program sets the allocator's variable itself, to '{}', so "
                                    "--alloc-conf had no effect on it",
@@ -52,21 +51,8 @@ class Answerer {
     rerun_.emplace(engine.trace(), why_unmade_ ? Job{.sizes = job.sizes} : job, *runs);
   }
 
-  std::optional<TraceRequest> run_for_limits() {
-    if (!inquiry_.max_batch) return std::nullopt;
-    if (!inquiry_.retrace) {
-      if (!verifies_limits() || stored_limits().max_batch == 0) return std::nullopt;
-      return run_to_verify(stored_limits().max_batch);
-    }
-    if (is_changed()) return rerun_.value().request(asked_, /*enforced=*/false);
-    const std::optional<BatchLimits> rough = rough_limits();
-    if (!rough) return std::nullopt;
-    return rerun_.value().request(at(batch_near(*rough)), /*enforced=*/false);
-  }
-
-  void add_limits() {
-    if (inquiry_.max_batch) answer_.limits = find_limits();
-  }
+  void add_stored_limits() { answer_.limits = stored().limits(asked_); }
+  void take_limits(SizeLimits limits) { answer_.limits = std::move(limits); }
 
   std::optional<TraceRequest> run_for_prediction() {
     if (!inquiry_.retrace) return std::nullopt;
@@ -108,30 +94,9 @@ class Answerer {
     return *stored_;
   }
 
-  const BatchLimits& stored_limits() {
-    if (!stored_limits_) stored_limits_ = stored().batch_limits(asked_);
-    return *stored_limits_;
-  }
-
-  std::optional<BatchLimits> rough_limits() {
-    return stored().simulator().can_change_batch() ? std::optional(stored_limits()) : std::nullopt;
-  }
-
-  [[nodiscard]] bool is_changed() const {
-    return job_.changes.any() || !job_.sizes.by_name.empty();
-  }
-
-  [[nodiscard]] bool verifies_limits() const {
-    return inquiry_.verify && !why_unmade_ && takes_batch(engine_.traced().recipe());
-  }
-
-  static std::int64_t batch_near(const BatchLimits& limits) {
-    return std::max<std::int64_t>(limits.max_batch, 2);
-  }
-
   [[nodiscard]] std::int64_t answered_batch() const {
     if (!answer_.limits || job_.sizes.batch) return asked_.batch;
-    return std::max<std::int64_t>(answer_.limits->max_batch, 1);
+    return std::max<std::int64_t>(answer_.limits->largest, 1);
   }
 
   std::optional<TraceRequest> run_to_verify(std::int64_t batch) {
@@ -143,14 +108,15 @@ class Answerer {
   // With the changes, unless the command refuses them.
   LoadedTrace retrace(std::int64_t batch) {
     try {
-      return rerun_.value().retrace(at(batch));
+      return rerun_.value().run(at(batch), /*enforced=*/false);
     } catch (const ProgramRefusal& refusal) {
       const bool is_command = engine_.traced().recipe().workload().empty();
       if (why_unmade_ || !is_command || !job_.changes.any()) throw;
       why_unmade_ = refusal.what();
       was_refused_ = true;
     }
-    return rerun_.emplace(engine_.trace(), Job{.sizes = job_.sizes}, *runs_).retrace(at(batch));
+    return rerun_.emplace(engine_.trace(), Job{.sizes = job_.sizes}, *runs_)
+        .run(at(batch), /*enforced=*/false);
   }
 
   std::shared_ptr<Predictor> with_unmade_changes(Engine& fresh) const {
@@ -163,67 +129,18 @@ class Answerer {
     }
   }
 
-  // What `ask` makes of a new run.
-  template <typename Ask>
-  auto afresh(std::int64_t batch, Ask ask) {
-    Engine fresh(retrace(batch), engine_.oracle());
-    return ask(*with_unmade_changes(fresh));
-  }
-
   Prediction predict_afresh(std::int64_t batch) {
-    Prediction made =
-        afresh(batch, [&](Predictor& fresh) { return fresh.predict(at_own_sizes(batch)); });
+    Engine fresh(retrace(batch), engine_.oracle());
+    Prediction made = with_unmade_changes(fresh)->predict(at_own_sizes(batch));
     made.scenario.sizes = asked_.sizes;
     if (why_unmade_) add_unverified(made, {.why_not = *why_unmade_, .was_refused = was_refused_});
     return made;
   }
 
-  BatchLimits limits_by_retracing() {
-    const auto limits = [&](Predictor& from) {
-      return from.simulator().can_change_batch()
-                 ? std::optional(from.batch_limits(at_own_sizes(asked_.batch)))
-                 : std::nullopt;
-    };
-    if (const auto rough = is_changed() ? afresh(asked_.batch, limits) : rough_limits()) {
-      // From a trace this near the limit, on this card, there is next to nothing left to scale.
-      const auto nearer = afresh(batch_near(*rough), limits);
-      if (nearer) return *nearer;
-    }
-    std::map<std::int64_t, Prediction> known;
-    const auto traced_at = [&](std::int64_t batch) -> const Prediction& {
-      if (!known.contains(batch)) known[batch] = predict_afresh(batch);
-      return known[batch];
-    };
-    const std::int64_t most = largest_near(engine_.traced().batch(), kLargestBatch,
-                                           [&](auto batch) { return !traced_at(batch).oom; });
-    return {most, largest_near(most, most, [&](std::int64_t batch) {
-              return traced_at(batch).verdict == Verdict::kFits;
-            })};
-  }
-
-  BatchLimits find_limits() {
-    BatchLimits limits = inquiry_.retrace ? limits_by_retracing() : stored_limits();
-    if (!verifies_limits()) return limits;
-    limits.max_batch = largest_near(limits.max_batch, limits.max_batch, [&](std::int64_t batch) {
-      // Where a run proves nothing, the replay's figure stands; verify() says why.
-      const std::optional<Verified>& run = verification(batch).verified;
-      return !run || run->fits;
-    });
-    limits.safe_batch = std::min(limits.safe_batch, limits.max_batch);
-    return limits;
-  }
-
-  const Verification& verification(std::int64_t batch) {
-    if (!verified_.contains(batch)) {
-      verified_[batch] = verify_with(*runs_, engine_, job_.at_batch(batch));
-    }
-    return verified_[batch];
-  }
-
   void verify() {
     Prediction& prediction = answer_.prediction;
     const std::int64_t batch = prediction.scenario.batch;
-    const Verification& run = verification(batch);
+    const Verification run = verify_with(*runs_, engine_, job_.at_batch(batch));
     answer_.verified = run.verified;
     if (!run.verified) return add_unverified(prediction, run);
     const auto agrees = [&] { return run.verified->fits != prediction.oom.has_value(); };
@@ -245,8 +162,6 @@ class Answerer {
   bool was_refused_ = false;               // it took a run to find that out
   std::optional<Rerun> rerun_;
   std::shared_ptr<Predictor> stored_;
-  std::optional<BatchLimits> stored_limits_;
-  std::map<std::int64_t, Verification> verified_;  // by batch size
   Answer answer_;
 };
 
@@ -255,17 +170,64 @@ struct Part {
   void (Answerer::*add)();
 };
 
-constexpr std::array<Part, 3> kParts = {
-    {{&Answerer::run_for_limits, &Answerer::add_limits},
-     {&Answerer::run_for_prediction, &Answerer::add_prediction},
+constexpr std::array<Part, 2> kParts = {
+    {{&Answerer::run_for_prediction, &Answerer::add_prediction},
      {&Answerer::run_for_verification, &Answerer::add_verification}}};
+
+// Runs narrow down what the stored trace says, or with --retrace, take its place.
+std::vector<SizeLimits> batch_limits_by_runs(Engine& engine, std::span<const Job> jobs,
+                                             const Inquiry& inquiry, SharedRuns& runs) {
+  Evidence evidence(engine, &runs);
+  const std::string name(kBatchName);
+  std::vector<SizeLimits> found(jobs.size(), {name, kLargestBatch, kLargestBatch});
+  const auto narrow = [&](Standard standard, RunKind kind, std::int64_t SizeLimits::*figure) {
+    std::vector<Limit> limits;
+    std::vector<SizeLimits*> places;
+    for (size_t i = 0; i < jobs.size(); ++i) {
+      const std::int64_t most = found[i].largest;
+      const std::int64_t start = most < kLargestBatch ? most : engine.scenario_of(jobs[i]).batch;
+      if (kind == RunKind::kEnforced &&
+          why_not_rerun(engine.traced(), engine.summary(), jobs[i].changes, most)) {
+        continue;
+      }
+      limits.push_back({jobs[i], std::max<std::int64_t>(start, 1), most});
+      places.push_back(&found[i]);
+    }
+    find_limits(evidence, limits, {name, standard, kind, 0, /*outlives_failures=*/false});
+    for (size_t i = 0; i < limits.size(); ++i) {
+      const std::optional<Prediction>& own = limits[i].prediction;
+      const bool holds = standard == Standard::kRuns || (own && own->verdict == Verdict::kFits);
+      places[i]->*figure = holds ? limits[i].value : 0;
+      places[i]->safe = std::min(places[i]->safe, places[i]->largest);
+    }
+  };
+  // Where the program refuses such a run, the replay's figures stand, and the answer says why.
+  bool is_retraced = false;
+  try {
+    if (inquiry.retrace) {
+      narrow(Standard::kRuns, RunKind::kWhole, &SizeLimits::largest);
+      narrow(Standard::kFits, RunKind::kWhole, &SizeLimits::safe);
+      is_retraced = true;
+    }
+  } catch (const ProgramRefusal&) {
+    if (std::ranges::any_of(jobs, [](const Job& one) { return one.changes.needs_run(); })) throw;
+  }
+  for_each_in_parallel(is_retraced ? 0 : jobs.size(), [&](size_t i) {
+    found[i] = engine.predictor_for(jobs[i])->limits(engine.scenario_of(jobs[i]));
+  });
+  try {
+    if (inquiry.verify) narrow(Standard::kRuns, RunKind::kEnforced, &SizeLimits::largest);
+  } catch (const ProgramRefusal&) {
+  }
+  return found;
+}
 
 void add_with_runs(const Part& part, std::span<Answerer> answerers, SharedRuns& runs) {
   std::vector<TraceRequest> requests;
   for (Answerer& one : answerers) {
     if (auto request = (one.*part.first_run)()) requests.push_back(std::move(*request));
   }
-  if (!runs.run_ahead(requests, usual_budget())) throw RerunInterrupted();
+  if (!runs.run_ahead(requests)) throw RerunInterrupted();
   for (Answerer& one : answerers) (one.*part.add)();
 }
 
@@ -276,7 +238,7 @@ std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> asked,
   std::vector<Job> jobs(asked.begin(), asked.end());
   std::vector<std::optional<SizeLimits>> size_limits(jobs.size());
   for_each_in_parallel(inquiry.max_size ? jobs.size() : 0, [&](size_t i) {
-    const SizeLimits& found = size_limits[i].emplace(engine.predictor_for(jobs[i])->size_limits(
+    const SizeLimits& found = size_limits[i].emplace(engine.predictor_for(jobs[i])->limits(
         engine.scenario_of(jobs[i]), inquiry.max_size.value()));
     jobs[i].sizes.by_name.try_emplace(found.name,
                                       std::to_string(std::max<std::int64_t>(found.largest, 1)));
@@ -295,10 +257,15 @@ std::vector<Answer> answer_jobs(Engine& engine, std::span<const Job> asked,
     answerers.emplace_back(engine, job, inquiry, runs ? &*runs : nullptr);
   }
   if (runs) {
+    if (inquiry.max_batch) {
+      const std::vector<SizeLimits> limits = batch_limits_by_runs(engine, jobs, inquiry, *runs);
+      for (size_t i = 0; i < jobs.size(); ++i) answerers[i].take_limits(limits[i]);
+    }
     for (const Part& part : kParts) add_with_runs(part, answerers, *runs);
   } else {
     for_each_in_parallel(jobs.size(), [&](size_t i) {
       if (inquiry.on_start) inquiry.on_start(i);
+      if (inquiry.max_batch) answerers[i].add_stored_limits();
       for (const Part& part : kParts) (answerers[i].*part.add)();
     });
   }

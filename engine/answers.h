@@ -23,7 +23,7 @@ struct Inquiry {
 
 struct Answer {
   Prediction prediction;
-  std::optional<BatchLimits> limits;
+  std::optional<SizeLimits> limits;
   std::optional<Verified> verified;
   std::optional<SizeLimits> size_limits;
 };

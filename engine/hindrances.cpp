@@ -11,8 +11,9 @@ namespace vramcast {
 std::optional<std::string> why_not_made(const pb::Provenance& traced, const TraceSummary& summary,
                                         const Changes& changes) {
   std::vector<std::string> unmade = flags_beyond(traced.recipe(), changes);
+  const bool is_plain = traced.world() == 0 && changes.strategy() <= Parallelism::kFsdp;
   const bool can_spread = changes.parallel != Parallelism::kDataParallel &&
-                          std::ranges::count(summary.switches, "parallel") > 0;
+                          (is_plain || std::ranges::count(summary.switches, "parallel") > 0);
   if (changes.parallel && traced.recipe().workload().empty() && !can_spread) {
     unmade.emplace_back("--parallel");
   }
@@ -28,9 +29,9 @@ std::optional<std::string> why_not_made(const pb::Provenance& traced, const Trac
     return "that needs an edit to the program; make it, and trace it again";
   }
   if (changes.parts() == 1 || !traced.recipe().workload().empty()) return std::nullopt;
-  if (summary.has_validation) {
+  if (summary.has_validation && !changes.cuts_validation) {
     return "--accumulate cannot be made for real in a command that validates, whose batch it might "
-           "cut too; edit the program, and trace it again";
+           "cut too; allow that with --cut-validation, or edit the program and trace it again";
   }
   if (!takes_batch(traced.recipe())) {
     return "--accumulate is made for real through {bs}, which the command lacks; trace it with one";

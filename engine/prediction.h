@@ -82,15 +82,14 @@ struct Prediction {
   }
 };
 
-struct BatchLimits {
-  std::int64_t max_batch = 0;   // the best estimate; 0 if not even one sample fits
-  std::int64_t safe_batch = 0;  // the largest whose verdict is `fits`
-};
+// What is asked of a job: that it gets through, or that its verdict is `fits`.
+enum class Standard { kRuns, kFits };
 
-// The same, of a size with a name.
+// Of the batch, or of another size.
 struct SizeLimits {
   std::string name;
-  std::int64_t largest = 0, safe = 0;
+  std::int64_t largest = 0;  // the best estimate; 0 if not even 1 runs
+  std::int64_t safe = 0;     // the largest whose verdict is `fits`
 };
 
 }  // namespace vramcast

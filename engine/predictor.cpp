@@ -7,6 +7,15 @@
 
 namespace vramcast {
 
+Scenario with_size(Scenario scenario, const std::string& name, std::int64_t value) {
+  if (name == kBatchName) {
+    scenario.batch = value;
+  } else {
+    scenario.sizes[name] = std::to_string(value);
+  }
+  return scenario;
+}
+
 Predictor::Predictor(const pb::Trace& trace, CudnnOracle& oracle, ChangeNotes notes)
     : simulator_(trace, oracle, std::move(notes)) {}
 
@@ -45,37 +54,26 @@ bool Predictor::holds_on_every_rank(const Scenario& scenario, Effort effort, Tes
 }
 
 // Estimated workspaces find the neighbourhood, so that cuDNN is asked about few sizes.
-std::pair<std::int64_t, std::int64_t> Predictor::limits(
-    const Scenario& scenario, std::int64_t traced, const std::function<void(std::int64_t)>& set) {
-  const auto largest = [&](std::int64_t start, std::int64_t limit, Test test) {
-    for (const Effort effort : {Effort::kEstimate, Effort::kAskCudnn}) {
-      start = largest_near(start, limit, [&](std::int64_t value) {
-        set(value);
-        return holds_on_every_rank(scenario, effort, test);
-      });
-    }
-    return start;
-  };
-  const std::int64_t most = largest(traced, kLargestBatch, &Verdicts::succeeds);
-  return {most, largest(most, most, &Verdicts::surely_fits)};
+std::int64_t Predictor::largest(const Scenario& scenario, const std::string& name,
+                                Standard standard, std::int64_t start, std::int64_t limit) {
+  if (name == kBatchName) simulator_.require_batch();
+  const Test test = standard == Standard::kFits ? &Verdicts::surely_fits : &Verdicts::succeeds;
+  for (const Effort effort : {Effort::kEstimate, Effort::kAskCudnn}) {
+    start = largest_near(start, limit, [&](std::int64_t value) {
+      return holds_on_every_rank(with_size(scenario, name, value), effort, test);
+    });
+  }
+  return start;
 }
 
-BatchLimits Predictor::batch_limits(Scenario scenario) {
-  simulator_.require_batch();
-  const std::int64_t traced = simulator_.traced().batch() * simulator_.changes().batch_parts;
-  const auto [most, safe] =
-      limits(scenario, traced, [&](std::int64_t batch) { scenario.batch = batch; });
-  return {most, safe};
-}
-
-SizeLimits Predictor::size_limits(Scenario scenario, const std::string& name) {
+SizeLimits Predictor::limits(const Scenario& scenario, const std::string& name) {
   const pb::Trace& trace = simulator_.program().trace();
   // Without laws, the first trial says so.
   const std::optional<int> index = size_index(trace, name);
-  const std::int64_t traced = index ? trace.further_runs().sizes(*index).value() : 1;
-  const auto [most, safe] = limits(
-      scenario, traced, [&](std::int64_t value) { scenario.sizes[name] = std::to_string(value); });
-  return {name, most, safe};
+  std::int64_t traced = index ? trace.further_runs().sizes(*index).value() : 1;
+  if (name == kBatchName) traced = simulator_.traced().batch() * simulator_.changes().batch_parts;
+  const std::int64_t most = largest(scenario, name, Standard::kRuns, traced, kLargestBatch);
+  return {name, most, largest(scenario, name, Standard::kFits, most, most)};
 }
 
 }  // namespace vramcast

@@ -10,6 +10,8 @@
 
 namespace vramcast {
 
+Scenario with_size(Scenario scenario, const std::string& name, std::int64_t value);
+
 // Gives the verdicts of one trace, which must outlive it, and of the job's other kinds of rank.
 // Threads can share it.
 class Predictor {
@@ -24,8 +26,11 @@ class Predictor {
   // These throw as Trial does.
   Prediction predict(const Scenario& scenario);
   bool surely_fits(const Scenario& scenario);
-  BatchLimits batch_limits(Scenario scenario);
-  SizeLimits size_limits(Scenario scenario, const std::string& name);
+  // The largest value of that size, up to `limit`, whose replay meets the standard; 0 if none does.
+  // It is quickest if that is near `start`.
+  std::int64_t largest(const Scenario& scenario, const std::string& name, Standard standard,
+                       std::int64_t start, std::int64_t limit);
+  SizeLimits limits(const Scenario& scenario, const std::string& name = std::string(kBatchName));
 
   // So that a doubt proposes --retrace only where that would make these changes for real.
   void stands_for(const pb::Provenance& traced, Changes asked) {
@@ -38,9 +43,6 @@ class Predictor {
 
   Prediction predict_own_rank(const Scenario& scenario);
   bool holds_on_every_rank(const Scenario& scenario, Effort effort, Test test);
-  // `set` gives the scenario each value that is tried.
-  std::pair<std::int64_t, std::int64_t> limits(const Scenario& scenario, std::int64_t traced,
-                                               const std::function<void(std::int64_t)>& set);
 
   Simulator simulator_;
   DoubtFinder finder_{simulator_};

@@ -92,8 +92,41 @@ void require_program(const pb::Provenance& traced, std::string_view flag) {
       flag);
 }
 
+LoadedTrace run_to_conclusion(SharedRuns& runs, const TraceRequest& request) {
+  auto [trace, log] = runs.run(request);
+  if (is_conclusive(request, trace->outcome())) return std::move(trace);
+  if (trace->outcome().ending() == pb::Outcome::INTERRUPTED) throw RerunInterrupted();
+  const size_t shown = runs.expects_failures() ? 0 : 10;
+  const std::string printed = secrets_of(request.recipe).hidden_in(read_file(log).value_or(""));
+  const std::vector<std::string> lines = split(trimmed(printed), '\n');
+  for (size_t i = lines.size() - std::min(lines.size(), shown); i < lines.size(); ++i) {
+    runs.say("| " + lines[i]);
+  }
+  throw RerunFailed(fmt::format("the program did not run to its end this time ({}) {}",
+                                ending_name(trace->outcome()), trace->outcome().error()));
+}
+
+Verified verified_by(const pb::Trace& run, const Scenario& scenario) {
+  const pb::Outcome& outcome = run.outcome();
+  if (const TraceSummary summary = summarize(run);
+      ran_to_its_end(outcome) && !summary.idle_optimizers.empty()) {
+    throw ProgramRefusal("in the new run, {}", idle_optimizers_text(summary));
+  }
+  if (ran_to_its_end(outcome) && run.ranks().stages() > 0 && !run.ranks().gap().empty()) {
+    throw ProgramRefusal("in the new run, {}", run.ranks().gap());
+  }
+  const std::string settings = traced_allocator_settings(run.provenance());
+  const bool overrode = scenario.allocator_settings && settings != *scenario.allocator_settings;
+  return {ran_to_its_end(outcome), Bytes(outcome.peak_allocated_bytes()),
+          Bytes(outcome.peak_reserved_bytes()), overrode ? std::optional(settings) : std::nullopt};
+}
+
 Rerun::Rerun(const pb::Trace& first, const Job& job, SharedRuns& runs)
     : program_(first.provenance()), measured_(first.further_runs()), runs_(runs) {
+  if (!job.recipe.is_empty()) {
+    *program_.mutable_recipe() = stored_recipe(job);
+    return;
+  }
   // On real GPUs, its launcher said how many ranks there are.
   if (!program_.device().is_virtual() && program_.world() > 1) {
     program_.mutable_recipe()->set_world(program_.world());
@@ -123,8 +156,7 @@ TraceRequest Rerun::request(const Scenario& scenario, bool enforced) const {
                                                scenario.taken + scenario.loaded.bytes, enforced),
                           .settings = settings_of(program_)};
   request.ranks = ranks_;
-  const pb::Ranks::Strays strays = strays_in(scenario, program_, strays_);
-  request.ranks.strays = Bytes(strays.bytes()) + scenario.context().times(strays.processes());
+  request.ranks.strays = taken_by_strays(scenario, program_, strays_);
   std::erase_if(request.settings, [](const auto& one) { return !is_library_setting(one.first); });
   // Both names are set, since either may be in our own environment.
   const std::string settings =
@@ -146,22 +178,7 @@ TraceRequest Rerun::request(const Scenario& scenario, bool enforced) const {
 }
 
 LoadedTrace Rerun::run(const Scenario& scenario, bool enforced) const {
-  const TraceRequest asked = request(scenario, enforced);
-  auto [trace, log] = runs_.run(asked);
-  if (is_conclusive(asked, trace->outcome())) return std::move(trace);
-  if (trace->outcome().ending() == pb::Outcome::INTERRUPTED) throw RerunInterrupted();
-  const size_t shown = runs_.expects_failures() ? 0 : 10;
-  const std::string printed = secrets_of(asked.recipe).hidden_in(read_file(log).value_or(""));
-  const std::vector<std::string> lines = split(trimmed(printed), '\n');
-  for (size_t i = lines.size() - std::min(lines.size(), shown); i < lines.size(); ++i) {
-    runs_.say("| " + lines[i]);
-  }
-  throw RerunFailed(fmt::format("the program did not run to its end this time ({}) {}",
-                                ending_name(trace->outcome()), trace->outcome().error()));
-}
-
-LoadedTrace Rerun::retrace(const Scenario& scenario) const {
-  LoadedTrace made = run(scenario, false);
+  LoadedTrace made = run_to_conclusion(runs_, request(scenario, enforced));
   const auto moves = [](const auto& one) { return one.activations() != 1 || one.more_bytes() > 0; };
   if (std::ranges::none_of(measured_.guesses(), moves) && !measured_.has_busy_experts())
     return made;
@@ -174,22 +191,6 @@ LoadedTrace Rerun::retrace(const Scenario& scenario) const {
         measured_.busy_experts().activations());
   }
   return {std::move(draft), "the new trace"};
-}
-
-Verified Rerun::verify(const Scenario& scenario) const {
-  const LoadedTrace trace = run(scenario, true);
-  const pb::Outcome& outcome = trace->outcome();
-  if (const TraceSummary summary = summarize(*trace);
-      ran_to_its_end(outcome) && !summary.idle_optimizers.empty()) {
-    throw ProgramRefusal("in the new run, {}", idle_optimizers_text(summary));
-  }
-  if (ran_to_its_end(outcome) && trace->ranks().stages() > 0 && !trace->ranks().gap().empty()) {
-    throw ProgramRefusal("in the new run, {}", trace->ranks().gap());
-  }
-  const std::string settings = traced_allocator_settings(trace->provenance());
-  const bool overrode = scenario.allocator_settings && settings != *scenario.allocator_settings;
-  return {ran_to_its_end(outcome), Bytes(outcome.peak_allocated_bytes()),
-          Bytes(outcome.peak_reserved_bytes()), overrode ? std::optional(settings) : std::nullopt};
 }
 
 }  // namespace vramcast

@@ -32,27 +32,30 @@ struct Verified {
 // Throws InputError, naming the flag, if the trace does not say what to run.
 void require_program(const pb::Provenance& traced, std::string_view flag);
 
+// Throws RerunFailed, unless the program got as far as the request let it.
+LoadedTrace run_to_conclusion(SharedRuns& runs, const TraceRequest& request);
+
+// Of an enforced run. Throws ProgramRefusal if it proves nothing, as when it never trains.
+Verified verified_by(const pb::Trace& run, const Scenario& scenario);
+
 // A traced program, with a job's changes and sizes made for real. Its runs throw RerunFailed.
 class Rerun {
  public:
-  // Throws InputError for a size that the recipe does not expose.
+  // A job that has a recipe is run as it is, and one that has none on top of the trace's. Throws
+  // InputError for a size that the recipe does not expose.
   Rerun(const pb::Trace& first, const Job& job, SharedRuns& runs);
 
   // Unless the recipe has fewer.
   void stop_after(int steps);
 
-  // That of retrace(), or of verify() if it is enforced, for running ahead.
+  // That of run(), for running ahead.
   [[nodiscard]] TraceRequest request(const Scenario& scenario, bool enforced) const;
 
-  // On a card that never runs out. Throws InputError if the command cannot take that batch size.
-  [[nodiscard]] LoadedTrace retrace(const Scenario& scenario) const;
-
-  // On a card that does. Throws ProgramRefusal if the run proves nothing, as when it never trains.
-  [[nodiscard]] Verified verify(const Scenario& scenario) const;
-
- private:
+  // If it is enforced, the card can run out. Throws InputError if the command cannot take that
+  // batch size.
   [[nodiscard]] LoadedTrace run(const Scenario& scenario, bool enforced) const;
 
+ private:
   pb::Provenance program_;
   // What the first trace's runs with other guesses showed, which holds for a new trace too.
   pb::FurtherRuns measured_;

@@ -34,6 +34,9 @@ void show(const TraceRequest& request, const Say& say) {
     with += fmt::format("{} --{}{}", with.empty() ? ", with" : "", name,
                         value == "true" ? "" : " " + value);
   }
+  if (recipe.workload().empty() && recipe.world() > 1) {
+    with += fmt::format("{} --world {}", with.empty() ? ", with" : "", recipe.world());
+  }
   say(fmt::format("running on a virtual {}{}: {}{}{}", request.gpu_id, with, shell_line(settings),
                   settings.empty() ? "" : " ", command));
 }
@@ -69,9 +72,7 @@ SharedRuns::SharedRuns(Say say, bool are_several) : say_(std::move(say)) {
 }
 
 size_t SharedRuns::number_of(const TraceRequest& request) {
-  const auto is_same = [&](const TraceRequest& one) { return is_same_run(one, request); };
-  const auto known = std::ranges::find_if(requests_, is_same);
-  if (known != requests_.end()) return static_cast<size_t>(known - requests_.begin());
+  if (const std::optional<size_t> known = known_number_of(request)) return *known;
   show(request, say_);
   requests_.push_back(request);
   return requests_.size() - 1;
@@ -102,20 +103,31 @@ SharedRuns::Run SharedRuns::start(size_t number, std::optional<Bytes> host_memor
   return {std::move(trace), file_of(number, "log")};
 }
 
-bool SharedRuns::has_failed(const TraceRequest& request) const {
+std::optional<size_t> SharedRuns::known_number_of(const TraceRequest& request) const {
   const auto known = std::ranges::find_if(
       requests_, [&](const TraceRequest& one) { return is_same_run(one, request); });
-  return known != requests_.end() &&
-         !exists(file_of(static_cast<size_t>(known - requests_.begin()), "vtrace"));
+  if (known == requests_.end()) return std::nullopt;
+  return known - requests_.begin();
+}
+
+bool SharedRuns::has_ended(const TraceRequest& request) const {
+  const std::optional<size_t> number = known_number_of(request);
+  return number && exists(file_of(*number, "vtrace"));
+}
+
+bool SharedRuns::has_failed(const TraceRequest& request) const {
+  return known_number_of(request) && !has_ended(request);
 }
 
 SharedRuns::Run SharedRuns::run(const TraceRequest& request) {
   const size_t number = number_of(request);
-  if (!exists(file_of(number, "vtrace"))) return start(number, std::nullopt);
+  if (!exists(file_of(number, "vtrace")))
+    return start(number, budget_ ? std::optional(budget_->host_memory) : std::nullopt);
   return {LoadedTrace(file_of(number, "vtrace")), file_of(number, "log")};
 }
 
-bool SharedRuns::run_ahead(std::span<const TraceRequest> requests, const WorkerBudget& budget) {
+bool SharedRuns::run_ahead(std::span<const TraceRequest> requests) {
+  const WorkerBudget budget = budget_.value_or(usual_budget());
   std::set<size_t> missing;
   for (const TraceRequest& request : requests) missing.insert(number_of(request));
   std::erase_if(missing, [&](size_t number) { return exists(file_of(number, "vtrace")); });

@@ -58,11 +58,18 @@ class SharedRuns {
   // Throws as run_ranks() does, and RerunInterrupted.
   Run run(const TraceRequest& request);
 
-  // Whether it has been asked for, and left no trace.
+  // Whether it has been asked for, and left a trace, or none.
+  [[nodiscard]] bool has_ended(const TraceRequest& request) const;
   [[nodiscard]] bool has_failed(const TraceRequest& request) const;
 
   // False if we were interrupted.
-  [[nodiscard]] bool run_ahead(std::span<const TraceRequest> requests, const WorkerBudget& budget);
+  [[nodiscard]] bool run_ahead(std::span<const TraceRequest> requests);
+
+  // In place of the usual one. It also holds for a run that is made alone.
+  void keep_within(const WorkerBudget& budget) { budget_ = budget; }
+
+  // Those that have been asked for.
+  [[nodiscard]] std::int64_t count() const { return std::ssize(requests_); }
 
   // For trials of which many may fail. A program's own error is then taken at its word, and is not
   // shown.
@@ -74,11 +81,13 @@ class SharedRuns {
  private:
   // The number of a request, which is shown if it is new.
   size_t number_of(const TraceRequest& request);
+  [[nodiscard]] std::optional<size_t> known_number_of(const TraceRequest& request) const;
   [[nodiscard]] std::filesystem::path file_of(size_t number, std::string_view kind) const;
   [[nodiscard]] Run start(size_t number, std::optional<Bytes> host_memory) const;
 
   Say say_;
   bool expects_failures_ = false;
+  std::optional<WorkerBudget> budget_;
   RunFolder folder_;
   std::optional<ForkServers> servers_;
   std::optional<std::filesystem::path> servers_folder_;

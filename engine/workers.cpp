@@ -13,6 +13,7 @@
 #include "base/file.h"
 #include "base/parallel.h"
 #include "base/process.h"
+#include "job/values.h"
 #include "tracer/launcher/blocked_signals.h"
 #include "tracer/launcher/host_memory.h"
 #include "tracer/launcher/run_folder.h"
@@ -126,6 +127,17 @@ class WorkerPool {
 }  // namespace
 
 WorkerBudget usual_budget() { return {usable_cores(), host_memory_left().times(0.9)}; }
+
+WorkerBudget read_budget(const std::optional<std::string>& processes,
+                         const std::optional<std::string>& host_memory) {
+  constexpr std::int64_t kMostProcesses = 1024;
+  WorkerBudget budget = usual_budget();
+  if (processes) {
+    budget.processes = static_cast<size_t>(parse_count(*processes, "--processes", kMostProcesses));
+  }
+  if (host_memory) budget.host_memory = parse_capacity(*host_memory, "--host-memory");
+  return budget;
+}
 
 int run_workers(const WorkerTasks& tasks, const WorkerBudget& budget) {
   return WorkerPool(tasks, budget).run();

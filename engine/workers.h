@@ -4,7 +4,9 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <span>
+#include <string>
 
 #include "base/bytes.h"
 
@@ -17,6 +19,10 @@ struct WorkerBudget {
 
 // Every core, and nine tenths of the memory that is free.
 WorkerBudget usual_budget();
+
+// The same, but for what --processes and --host-memory say. Throws InputError.
+WorkerBudget read_budget(const std::optional<std::string>& processes,
+                         const std::optional<std::string>& host_memory);
 
 struct WorkerEnd {
   int status = 0;  // of waitpid(2)

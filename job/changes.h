@@ -63,6 +63,7 @@ struct Changes : Switches {
   std::optional<Parallelism> parallel;
   std::optional<std::int64_t> world;
   std::optional<std::int64_t> accumulate;
+  bool cuts_validation = false;  // to the size of one part
   std::optional<GraphMode> graphs;
   // These two have no option: only advice proposes them, and only an edit makes them.
   std::vector<EarlyFree> early_frees;
@@ -83,7 +84,10 @@ struct Changes : Switches {
   // A plan with no runs is no change, and neither is a batch in one part.
   [[nodiscard]] bool any() const {
     return !plan.runs.empty() || parts() > 1 ||
-           *this != Changes{.plan = plan, .plan_needs = plan_needs, .accumulate = accumulate};
+           *this != Changes{.plan = plan,
+                            .plan_needs = plan_needs,
+                            .accumulate = accumulate,
+                            .cuts_validation = cuts_validation};
   }
 };
 

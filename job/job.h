@@ -20,6 +20,7 @@
 
 namespace vramcast {
 
+inline constexpr std::string_view kBatchName = "bs";
 inline constexpr std::int64_t kAutoSteps = -1;
 inline constexpr std::int64_t kWorkloadSteps = 3;  // under `auto`, since its steps are all alike
 inline constexpr std::int64_t kDefaultTimeLimit = 60;
@@ -38,13 +39,16 @@ struct Recipe {
   std::optional<std::int64_t> rank;
 
   bool operator==(const Recipe&) const = default;
+
+  [[nodiscard]] bool is_empty() const { return workload.empty() && words.empty(); }
 };
 
 struct Sizes {
   std::optional<std::int64_t> batch;
   std::optional<std::int64_t> image, sequence;  // of a built-in workload
   std::map<std::string, std::string> by_name;
-  std::optional<std::int64_t> global_batch;  // for a first run, in place of `batch`
+  std::optional<std::int64_t>
+      global_batch;  // for a first run, in place of `batch`; 0: `batch` is that
 
   bool operator==(const Sizes&) const = default;
 };
@@ -76,6 +80,13 @@ struct Job {
   [[nodiscard]] Job at_batch(std::int64_t batch) const {
     Job other = *this;
     other.sizes.batch = batch;
+    return other;
+  }
+
+  [[nodiscard]] Job at_size(const std::string& name, std::int64_t value) const {
+    if (name == kBatchName) return at_batch(value);
+    Job other = *this;
+    other.sizes.by_name[name] = std::to_string(value);
     return other;
   }
 };

@@ -246,6 +246,11 @@ std::vector<JobOption> all_options() {
        .places = kEverywhere,
        .help = "Take each batch in this many parts",
        .made_by = MadeBy::kEither},
+      {.name = "cut-validation",
+       .field = on_or_off(&Changes::cuts_validation),
+       .places = kEverywhere,
+       .help = "With --accumulate, validation has the batch of one part too",
+       .made_by = MadeBy::kTracer},
       {.name = "cuda-graphs",
        .field = value(&Changes::graphs, one_of<GraphMode>({{"whole", GraphMode::kWhole},
                                                            {"split", GraphMode::kSplit},
@@ -381,13 +386,33 @@ std::vector<JobOption> all_options() {
 }  // namespace
 
 std::span<const JobOption> job_options() {
-  static const std::vector<JobOption> all = all_options();
+  static const std::vector<JobOption> all = [] {
+    // A search has a --time-limit and a --plan of its own, runs every rank, and must be quick.
+    constexpr std::array kNotInSearch = {"time-limit", "plan", "rank", "compute"};
+    std::vector<JobOption> options = all_options();
+    for (JobOption& one : options) {
+      if (std::ranges::count(kNotInSearch, one.name) == 0) one.places |= kInSearch;
+    }
+    return options;
+  }();
   return all;
 }
 
 const JobOption* find_option(std::string_view name) {
   const auto found = std::ranges::find(job_options(), name, &JobOption::name);
   return found == job_options().end() ? nullptr : &*found;
+}
+
+std::vector<std::string> run_words_of(const Job& job) {
+  std::vector<std::string> words;
+  for (const JobOption& option : job_options()) {
+    const std::optional<std::string> text = option.field.write(job);
+    if (!text || !option.is_in(kInRun)) continue;
+    words.push_back(option.flag());
+    if (option.field.form == JobField::Form::kSwitch) continue;
+    words.push_back(option.name == "plan" ? "plan.json" : *text);
+  }
+  return words;
 }
 
 std::vector<std::string> flags_of(const Job& job) {

@@ -39,6 +39,7 @@ struct JobField {
 
 using Places = unsigned;
 inline constexpr Places kInRun = 1, kInQuestion = 2, kInSimulate = 4, kInEvents = 8, kInSuite = 16;
+inline constexpr Places kInSearch = 32;
 
 // What acts on an option that a recipe keeps by its name.
 enum class MadeBy : std::uint8_t {
@@ -71,6 +72,9 @@ std::span<const JobOption> job_options();
 
 // Null if there is none.
 const JobOption* find_option(std::string_view name);
+
+// The flags with which `trace run` makes the job, as words. A plan is the file plan.json.
+std::vector<std::string> run_words_of(const Job& job);
 
 // Such as "--amp bf16", for each option that the job sets. A plan is "a plan".
 std::vector<std::string> flags_of(const Job& job);

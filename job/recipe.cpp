@@ -19,7 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kBatchPlaceholder = "{bs}";
 constexpr const char* kScale = "scale";  // it keeps the values of a command's other placeholders
 
 std::string subject_of(const pb::Recipe& recipe) {
@@ -62,20 +61,8 @@ Job named_options_of(const pb::Recipe& recipe) {
   return job;
 }
 
-bool has_placeholder(const pb::Recipe& recipe, std::string_view placeholder) {
-  return std::ranges::any_of(recipe.command(), [&](const std::string& word) {
-    return word.find(placeholder) != std::string::npos;
-  });
-}
-
-void fill_in(std::vector<std::string>& words, std::string_view placeholder,
-             const std::string& value) {
-  for (std::string& word : words) {
-    for (size_t at = 0; (at = word.find(placeholder, at)) != std::string::npos;
-         at += value.size()) {
-      word.replace(at, placeholder.size(), value);
-    }
-  }
+std::vector<std::string> words_in(const pb::Recipe& recipe) {
+  return {recipe.command().begin(), recipe.command().end()};
 }
 
 // Gives `--NAME` another value, where the command has that flag.
@@ -103,7 +90,7 @@ void set_scale(pb::Recipe& recipe, const std::string& name, const std::string& v
       throw InputError("--scale of a built-in workload takes size or seq, not '{}'", name);
     }
     options[name] = value;
-  } else if (has_placeholder(recipe, "{" + name + "}")) {
+  } else if (has_placeholder(words_in(recipe), name)) {
     Job kept = named_options_of(recipe);
     kept.sizes.by_name[name] = value;
     options[kScale] = find_option(kScale)->field.write(kept).value();
@@ -256,7 +243,23 @@ void check_recipe(const pb::Recipe& recipe) {
 }
 
 bool takes_batch(const pb::Recipe& recipe) {
-  return !recipe.workload().empty() || has_placeholder(recipe, kBatchPlaceholder);
+  return !recipe.workload().empty() || has_placeholder(words_in(recipe), "bs");
+}
+
+bool has_placeholder(std::span<const std::string> words, std::string_view name) {
+  return std::ranges::any_of(words, [placeholder = fmt::format("{{{}}}", name)](const auto& word) {
+    return word.find(placeholder) != std::string::npos;
+  });
+}
+
+void fill_in(std::vector<std::string>& words, std::string_view name, const std::string& value) {
+  const std::string placeholder = fmt::format("{{{}}}", name);
+  for (std::string& word : words) {
+    for (size_t at = 0; (at = word.find(placeholder, at)) != std::string::npos;
+         at += value.size()) {
+      word.replace(at, placeholder.size(), value);
+    }
+  }
 }
 
 std::map<std::string, std::string> named_sizes(const pb::Recipe& recipe) {
@@ -279,14 +282,14 @@ int devices_of(const pb::Recipe& recipe) {
 std::vector<std::string> command_for(const pb::Recipe& recipe, std::int64_t batch) {
   if (batch == 0 && takes_batch(recipe)) {
     throw InputError("{} needs a batch size; add --bs N",
-                     recipe.workload().empty() ? kBatchPlaceholder : recipe.workload());
+                     recipe.workload().empty() ? "{bs}" : recipe.workload());
   }
   const Job named = named_options_of(recipe);
   if (recipe.workload().empty()) {
-    std::vector<std::string> words(recipe.command().begin(), recipe.command().end());
+    std::vector<std::string> words = words_in(recipe);
     const std::int64_t parts = named.changes.parts();
-    fill_in(words, kBatchPlaceholder, std::to_string((batch + parts - 1) / parts));
-    for (const auto& [name, value] : named.sizes.by_name) fill_in(words, "{" + name + "}", value);
+    fill_in(words, "bs", std::to_string((batch + parts - 1) / parts));
+    for (const auto& [name, value] : named.sizes.by_name) fill_in(words, name, value);
     return words;
   }
   std::vector<std::string> words = {python_for_workloads(), "-m", "vramcast.workloads",

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,10 @@ void check_recipe(const pb::Recipe& recipe);
 
 // Whether the recipe can be run at any batch size.
 bool takes_batch(const pb::Recipe& recipe);
+
+// Whether a word of the command holds {NAME}, and the same with the value in its place.
+bool has_placeholder(std::span<const std::string> words, std::string_view name);
+void fill_in(std::vector<std::string>& words, std::string_view name, const std::string& value);
 
 // Those that it states, other than the batch: each {NAME}, or a workload's size and seq.
 std::map<std::string, std::string> named_sizes(const pb::Recipe& recipe);

@@ -51,10 +51,10 @@ Job read_job(const TypedOptions& typed, Recipe recipe) {
   return job;
 }
 
-std::vector<Job> read_jobs(const TypedOptions& typed) {
+std::vector<Job> read_jobs(const TypedOptions& typed, Recipe recipe) {
   TypedOptions shared = typed;
   std::erase_if(shared, [](const auto& one) { return find_option(one.first)->swept != nullptr; });
-  std::vector<Job> jobs = {read_options(shared, {})};
+  std::vector<Job> jobs = {read_options(shared, std::move(recipe))};
   for (const JobOption& option : job_options()) {
     const auto uses = typed.find(option.name);
     if (option.swept == nullptr || uses == typed.end()) continue;

@@ -20,6 +20,6 @@ void read_option(const JobOption& option, const std::vector<std::string>& uses, 
 Job read_job(const TypedOptions& typed, Recipe recipe = {});
 
 // One for each combination, where options that can be swept have lists.
-std::vector<Job> read_jobs(const TypedOptions& typed);
+std::vector<Job> read_jobs(const TypedOptions& typed, Recipe recipe = {});
 
 }  // namespace vramcast

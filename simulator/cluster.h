@@ -39,4 +39,11 @@ inline pb::Ranks::Strays strays_in(const Scenario& scenario, const pb::Provenanc
   return strays;
 }
 
+// What they take of the first GPU, with a context for each process.
+inline Bytes taken_by_strays(const Scenario& scenario, const pb::Provenance& traced,
+                             const pb::Ranks::Strays& recorded) {
+  const pb::Ranks::Strays strays = strays_in(scenario, traced, recorded);
+  return Bytes(strays.bytes()) + scenario.context().times(strays.processes());
+}
+
 }  // namespace vramcast

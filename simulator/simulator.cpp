@@ -124,11 +124,8 @@ SizedRequests Simulator::with_connections(SizedRequests sized, const Gpu& gpu,
 // cannot be told from other processes' memory, and all of it is kept.
 Bytes Simulator::outside_of(const Scenario& scenario) const {
   const pb::Ranks& ranks = program_.trace().ranks();
-  Bytes bytes;
-  if (ranks.own() == 0) {
-    const pb::Ranks::Strays strays = strays_in(scenario, traced(), ranks.strays());
-    bytes = Bytes(strays.bytes()) + scenario.context().times(strays.processes());
-  }
+  const Bytes bytes =
+      ranks.own() == 0 ? taken_by_strays(scenario, traced(), ranks.strays()) : Bytes();
   const pb::Device& device = traced().device();
   if (device.is_virtual() || is_imported() || scenario.is_as_traced || traced().world() == 0 ||
       !lowered_.connections.empty()) {

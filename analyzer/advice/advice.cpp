@@ -41,8 +41,13 @@ std::vector<CurvePoint> thinned(const std::vector<TradeOff::Point>& points, Byte
 
 class Adviser {
  public:
-  Adviser(Engine& engine, const Job& job, AdviceRequest request)
-      : engine_(engine), request_(std::move(request)), asked_(job), now_(engine, job) {}
+  Adviser(Evidence& evidence, const Source& source, const Job& job, const AdviceRequest& request)
+      : evidence_(evidence),
+        engine_(*source.run->engine),
+        request_(request),
+        whole_(job),
+        asked_(source.rest),
+        now_(engine_, asked_) {}
 
   Advice advise() && {
     advice_.now = now_.prediction;
@@ -180,11 +185,12 @@ class Adviser {
     if (!fixed.parallel) fixed.world.reset();
     if (why_not_rerun(engine_.traced(), engine_.summary(), fixed, now_.scenario.batch)) return;
     const Analysis& recorded = as_recorded();
-    const SwitchRemedies all = switch_remedies(recorded, now_, asked_, request_.only_plan);
+    const SwitchRemedies all = switch_remedies(recorded, now_, whole_, request_.only_plan);
     advice_.untried = all.all;
-    if (!request_.say || all.all.empty()) return;
+    if (!request_.may_run || all.all.empty()) return;
     std::erase_if(advice_.untried, [](const Untried& one) { return one.lacks.empty(); });
-    RunsFound found = search_by_runs(engine_, asked_, all, expandable_segments(now_), request_);
+    RunsFound found =
+        search_by_runs(evidence_, whole_, all, expandable_segments(now_), request_.deadline);
     for (Option& option : found.options) offer(std::move(option));
     std::ranges::move(found.failed, std::back_inserter(advice_.untried));
     // What is left needs only replays, and gets no longer than it would alone.
@@ -292,9 +298,11 @@ class Adviser {
     }
   }
 
+  Evidence& evidence_;
   Engine& engine_;
   AdviceRequest request_;
-  Job asked_;
+  Job whole_;
+  Job asked_;  // of the engine
   Analysis now_;
   std::optional<Analysis> recorded_;
   Remedies together_;  // all the harmless ones that a plan can go with
@@ -347,11 +355,19 @@ const Option* Advice::checked() const {
   return options.empty() ? nullptr : &options.front();
 }
 
-Advice advise_on(Engine& engine, const Job& job, const AdviceRequest& request) {
+Advice advise_on(Evidence& evidence, const Source& source, const Job& job,
+                 const AdviceRequest& request) {
+  return Adviser(evidence, source, job, request).advise();
+}
+
+Advice advise_on(Engine& engine, const Job& job, const AdviceRequest& request, const Say& say) {
   if (!engine.scenario_of(job).knows_capacity()) {
     throw InputError("the recording does not name its card; give --gpu or --memory");
   }
-  return Adviser(engine, job, request).advise();
+  std::optional<SharedRuns> runs;
+  if (request.may_run) runs.emplace(say, /*are_several=*/true).expect_failures();
+  Evidence evidence(engine, runs ? &*runs : nullptr);
+  return advise_on(evidence, {&evidence.runs().front(), job}, job, request);
 }
 
 bool verify_advice(Engine& engine, Advice& advice, const Say& say) {

@@ -22,6 +22,7 @@
 #include "analyzer/planning/memory_floor.h"
 #include "analyzer/planning/planner.h"
 #include "engine/answers.h"
+#include "engine/search/evidence.h"
 #include "job/plan_file.h"
 
 namespace vramcast {
@@ -51,7 +52,7 @@ struct AdviceRequest {
   bool only_plan = false;  // leave out the remedies that change results or hardware
   Deadline deadline = Deadline::max();
   bool no_offload = false;
-  Say say;  // of each run of the program; if it is empty, there are none
+  bool may_run = false;  // the program, for the remedies that need that
 };
 
 // By the planner's own model, without workspaces.
@@ -80,8 +81,13 @@ struct Advice {
   [[nodiscard]] bool keeps_batch_and_card() const;
 };
 
-// Throws InputError if the capacity is not known.
-Advice advise_on(Engine& engine, const Job& job, const AdviceRequest& request);
+// For one set-up of a search. An option that was only replayed has a job for the source's engine.
+Advice advise_on(Evidence& evidence, const Source& source, const Job& job,
+                 const AdviceRequest& request);
+
+// The same, where that set-up is all there is, and a stored trace all the evidence. `say` is told
+// of each run. Throws InputError if the capacity is not known.
+Advice advise_on(Engine& engine, const Job& job, const AdviceRequest& request, const Say& say = {});
 
 // Runs the checked option for real. False if it was said to fit and did not; it is then only close.
 // Throws RerunFailed.

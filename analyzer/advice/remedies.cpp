@@ -103,7 +103,7 @@ std::vector<Remedy> larger_cards(const Analysis& now) {
 }
 
 std::vector<Remedy> smaller_batch(const Analysis& now) {
-  const std::int64_t batch = now.predictor->batch_limits(now.scenario).safe_batch;
+  const std::int64_t batch = now.predictor->limits(now.scenario).safe;
   if (batch == 0 || batch >= now.scenario.batch) return {};
   return {by_flags(fmt::format("Train with a batch of {}.", batch),
                    "the optimization; the learning rate needs tuning again",

@@ -3,12 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "engine/hindrances.h"
-
 namespace vramcast {
 namespace {
-
-constexpr int kScreenedSteps = 2;  // the second has the optimizer's state
 
 // A later choice of optimizer takes an earlier one's place.
 Remedies on_top(Remedies some, const Remedies& more) {
@@ -49,15 +45,9 @@ std::vector<Ladder> strongest_of(std::vector<Ladder> ladders) {
 
 class RunSearch {
  public:
-  RunSearch(Engine& engine, const Job& job, const std::optional<Remedy>& expandable,
-            const AdviceRequest& request)
-      : engine_(engine),
-        asked_(job),
-        expandable_(expandable),
-        deadline_(request.deadline),
-        runs_(request.say, /*are_several=*/true) {
-    runs_.expect_failures();
-  }
+  RunSearch(Evidence& evidence, const Job& job, const std::optional<Remedy>& expandable,
+            Deadline deadline)
+      : evidence_(evidence), asked_(job), expandable_(expandable), deadline_(deadline) {}
 
   RunsFound search(const SwitchRemedies& remedies) && {
     const Remedies harmless = try_harmless(remedies.harmless);
@@ -147,7 +137,7 @@ class RunSearch {
 
   // The whole program, as it was traced.
   void confirm() {
-    is_screening_ = false;
+    kind_ = RunKind::kWhole;
     std::vector<Remedies> all;
     for (const Option& one : std::exchange(fitting_, {})) all.push_back(one.remedies);
     for (const std::optional<Option>& one : round(all)) {
@@ -155,16 +145,10 @@ class RunSearch {
     }
   }
 
-  [[nodiscard]] Rerun rerun_of(const Job& job) {
-    Rerun rerun(engine_.trace(), job, runs_);
-    if (is_screening_) rerun.stop_after(kScreenedSteps);
-    return rerun;
-  }
-
   // More remedies than these have run out of memory, or they leave nothing to train.
   [[nodiscard]] bool is_hopeless(const Remedies& remedies) const {
     const Changes changes = with(remedies).changes;
-    const auto& switches = engine_.summary().switches;
+    const auto& switches = evidence_.first()->summary().switches;
     if (changes.quantization && !changes.lora_rank && std::ranges::count(switches, "lora") > 0) {
       return true;
     }
@@ -186,41 +170,31 @@ class RunSearch {
     return job;
   }
 
-  // The job for the run, and the changes that are left to the replay.
-  [[nodiscard]] std::pair<Job, Changes> divided(const Remedies& remedies) const {
-    Job job = with(remedies);
-    job.machine = asked_.machine;
-    Changes replayed;
-    const auto is_hindered = [&] {
-      return why_not_made(engine_.traced(), engine_.summary(), job.changes).has_value();
-    };
-    if (is_hindered()) std::swap(job.changes.accumulate, replayed.accumulate);
-    if (is_hindered() && !job.changes.parallel) std::swap(job.changes.world, replayed.world);
-    return {job, replayed};
-  }
-
   // Nothing for an empty combination, for one that cannot be made, or once time is up.
   Outcomes round(const std::vector<Remedies>& combinations) {
     Outcomes outcomes(combinations.size());
-    std::vector<TraceRequest> requests;
+    if (kind_ == RunKind::kShort && has_passed(deadline_)) return outcomes;
+    std::vector<Job> jobs;
     for (const Remedies& remedies : combinations) {
-      if (remedies.empty() || (is_screening_ && has_passed(deadline_))) continue;
-      const Job job = divided(remedies).first;
-      requests.push_back(rerun_of(job).request(engine_.scenario_of(job), /*enforced=*/false));
+      if (!remedies.empty()) jobs.push_back(run_for(remedies));
     }
-    if (requests.empty()) return outcomes;
-    if (!runs_.run_ahead(requests, usual_budget())) throw RerunInterrupted();
+    evidence_.run(jobs, kind_);
     for (size_t i = 0; i < combinations.size(); ++i) {
       if (combinations[i].empty()) continue;
-      try {
-        outcomes[i] = judged(combinations[i]);
-      } catch (const RerunInterrupted&) {
-        throw;
-      } catch (const std::runtime_error& error) {
-        note_failure(combinations[i].back(), error.what());
-      }
+      const Run& run = *evidence_.run_of(run_for(combinations[i]), kind_);
+      if (run.engine) outcomes[i] = judged(combinations[i], run);
+      if (outcomes[i]) continue;
+      note_failure(combinations[i].back(),
+                   run.engine ? "no run or replay can make these changes together" : run.error);
     }
     return outcomes;
+  }
+
+  // The allocator's settings are left to the replay.
+  [[nodiscard]] Job run_for(const Remedies& remedies) const {
+    Job job = with(remedies);
+    job.machine = asked_.machine;
+    return job;
   }
 
   void note_failure(const Remedy& remedy, const std::string& why) {
@@ -228,27 +202,21 @@ class RunSearch {
     if (std::ranges::none_of(failed_, is_same)) failed_.push_back({remedy, "", why});
   }
 
-  Option judged(Remedies remedies) {
-    const auto [run, replayed] = divided(remedies);
-    Engine fresh(rerun_of(run).retrace(engine_.scenario_of(run)), engine_.oracle());
-    for (const pb::Libraries::Switch& made : fresh.trace().libraries().switches()) {
+  std::optional<Option> judged(Remedies remedies, const Run& run) {
+    for (const pb::Libraries::Switch& made : run.engine->trace().libraries().switches()) {
       const auto remedy = std::ranges::find(remedies, made.name(), &Remedy::switch_name);
       if (made.is_made() && remedy != remedies.end()) remedy->edit = made.edit();
     }
-    const auto predicted = [&, &changes = replayed](const Remedies& all) {
-      Scenario scenario = engine_.scenario_of(with(all));
-      const auto sizes = std::exchange(scenario.sizes, {});
-      Prediction prediction = fresh.predictor_for(changes, *scenario.gpu)->predict(scenario);
-      prediction.scenario.sizes = sizes;
-      // The host's share of the step is not timed.
-      if (with(all).changes.offloads) prediction.time.reset();
-      return Option{all, with(all), prediction};
+    const auto predicted = [&](const Remedies& all) -> std::optional<Option> {
+      std::optional<Estimate> estimate = evidence_.estimate(with(all), &run);
+      if (!estimate) return std::nullopt;
+      return Option{all, with(all), std::move(estimate->prediction)};
     };
-    Option option = predicted(remedies);
-    if (!option.fits() && expandable_) {
-      Option packed = predicted(on_top(remedies, {*expandable_}));
-      if (packed.fits()) option = std::move(packed);
-    }
+    const std::optional<Option> plain = predicted(remedies);
+    if (!plain) return std::nullopt;
+    const std::optional<Option> packed =
+        !plain->fits() && expandable_ ? predicted(on_top(remedies, {*expandable_})) : std::nullopt;
+    const Option& option = packed && packed->fits() ? *packed : *plain;
     if (option.prediction.verdict == Verdict::kOom) {
       out_of_memory_.push_back(remedies);
     }
@@ -256,12 +224,11 @@ class RunSearch {
     return option;
   }
 
-  Engine& engine_;
+  Evidence& evidence_;
   const Job& asked_;
   const std::optional<Remedy>& expandable_;
   Deadline deadline_;
-  SharedRuns runs_;
-  bool is_screening_ = true;
+  RunKind kind_ = RunKind::kShort;
   std::vector<Option> fitting_;
   std::optional<Option> nearest_;
   std::vector<Remedies> out_of_memory_;
@@ -270,9 +237,9 @@ class RunSearch {
 
 }  // namespace
 
-RunsFound search_by_runs(Engine& engine, const Job& job, const SwitchRemedies& remedies,
-                         const std::optional<Remedy>& expandable, const AdviceRequest& request) {
-  return RunSearch(engine, job, expandable, request).search(remedies);
+RunsFound search_by_runs(Evidence& evidence, const Job& job, const SwitchRemedies& remedies,
+                         const std::optional<Remedy>& expandable, Deadline deadline) {
+  return RunSearch(evidence, job, expandable, deadline).search(remedies);
 }
 
 }  // namespace vramcast

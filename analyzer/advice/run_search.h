@@ -22,7 +22,7 @@ struct RunsFound {
 };
 
 // Throws RerunInterrupted.
-RunsFound search_by_runs(Engine& engine, const Job& job, const SwitchRemedies& remedies,
-                         const std::optional<Remedy>& expandable, const AdviceRequest& request);
+RunsFound search_by_runs(Evidence& evidence, const Job& job, const SwitchRemedies& remedies,
+                         const std::optional<Remedy>& expandable, Deadline deadline);
 
 }  // namespace vramcast

@@ -13,4 +13,7 @@ struct MemoryFloor {
 
 MemoryFloor memory_floor(const Analysis& analysis);
 
+// A sentence, with what is to blame.
+std::string floor_text(const MemoryFloor& floor);
+
 }  // namespace vramcast

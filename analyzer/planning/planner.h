@@ -15,21 +15,12 @@
 // It assumes that the pass that saves most stands for all of them, and plans for one class of
 // model.
 
-#include <chrono>
 #include <functional>
 
 #include "analyzer/planning/trade_off.h"
+#include "base/deadline.h"
 
 namespace vramcast {
-
-using Deadline = std::chrono::steady_clock::time_point;
-
-inline Deadline deadline_in(double seconds) {
-  return std::chrono::steady_clock::now() +
-         std::chrono::duration_cast<Deadline::duration>(std::chrono::duration<double>(seconds));
-}
-
-inline bool has_passed(Deadline deadline) { return std::chrono::steady_clock::now() >= deadline; }
 
 struct FoundPlan {
   Plan plan;

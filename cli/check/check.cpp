@@ -58,14 +58,8 @@ std::vector<SuiteJob> chosen_jobs(const Suite& suite, const CheckFlags& flags) {
 }
 
 WorkerBudget budget_for(const std::vector<SuiteJob>& jobs, const CheckFlags& flags) {
-  constexpr std::int64_t kMostProcesses = 1024;
-  WorkerBudget budget = usual_budget();
-  if (flags.processes) {
-    budget.processes =
-        static_cast<size_t>(parse_count(*flags.processes, "--processes", kMostProcesses));
-  }
+  const WorkerBudget budget = read_budget(flags.processes, flags.host_memory);
   if (!flags.host_memory) return budget;
-  budget.host_memory = parse_capacity(*flags.host_memory, "--host-memory");
   for (const SuiteJob& job : jobs) {
     if (job.source.host_memory <= budget.host_memory) continue;
     throw InputError(
@@ -102,7 +96,7 @@ class ReportFile {
 
 // Other jobs' entries stay, unless the suite no longer has them.
 std::string record(const Suite& suite, const Baseline& figures) {
-  const bool has_changed = update_baseline(suite.baseline, [&](Baseline& baseline) {
+  const bool has_changed = gate::update_baseline(suite.baseline, [&](Baseline& baseline) {
     for (const auto& [name, own] : figures) baseline[name] = own;
     std::erase_if(baseline, [&](const auto& one) {
       return std::ranges::count(suite.jobs, one.first, &SuiteJob::name) == 0;
@@ -115,7 +109,7 @@ std::string record(const Suite& suite, const Baseline& figures) {
 Baseline merged(const std::vector<std::string>& paths) {
   Baseline all;
   for (const std::string& path : paths) {
-    const std::optional<Baseline> part = read_baseline(path);
+    const std::optional<Baseline> part = gate::read_baseline(path);
     if (!part) throw InputError("there is no baseline {} to merge", path);
     for (const auto& [name, figures] : *part) {
       if (all.emplace(name, figures).second) continue;
@@ -130,12 +124,12 @@ Baseline merged(const std::vector<std::string>& paths) {
 SuiteOutcome run_suite(const Suite& suite, const CheckFlags& flags, int& interruption) {
   const std::vector<SuiteJob> jobs = chosen_jobs(suite, flags);
   const WorkerBudget budget = budget_for(jobs, flags);
-  Terms terms = {suite.folder, read_baseline(suite.baseline), flags.update, flags.keep, result_of,
-                 say};
+  Terms terms = {
+      suite.folder, gate::read_baseline(suite.baseline), flags.update, flags.keep, result_of, say};
   if (!terms.baseline && suite.asks_for_baseline) terms.baseline.emplace();
   if (terms.keep) make_folder_for(*terms.keep / "traces");
 
-  FinishedJobs finished = run_jobs(jobs, terms, budget);
+  FinishedJobs finished = gate::run_jobs(jobs, terms, budget);
   interruption = finished.interruption;
   SuiteOutcome outcome = {std::move(finished.outcomes)};
   if (interruption != 0) return outcome;
@@ -152,7 +146,7 @@ SuiteOutcome run_suite(const Suite& suite, const CheckFlags& flags, int& interru
 }
 
 ExitCode check_and_report(const CheckFlags& flags, int& interruption) {
-  Suite suite = read_suite(flags.file);
+  Suite suite = gate::read_suite(flags.file);
   if (flags.baseline) {
     suite.baseline = *flags.baseline;
     suite.asks_for_baseline = true;

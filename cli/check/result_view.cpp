@@ -35,18 +35,18 @@ std::int64_t net_change(const Amounts& before, const Amounts& now) {
 
 std::vector<GrowthList> memory_lists(const Figures& before, const Figures& now) {
   const std::int64_t net = (now.allocated - before.allocated).count();
-  return {
-      {"pools", "The device peak", grown_amounts(before.pools, now.pools),
-       net_change(before.pools, now.pools)},
-      {"categories", "Tensors, by category", grown_amounts(before.categories, now.categories), net},
-      {"modules", "Tensors, by module", grown_modules(before.memory, now.memory), net},
-      {"lines", "Tensors, by line", grown_lines(before.memory, now.memory), net}};
+  return {{"pools", "The device peak", gate::grown_amounts(before.pools, now.pools),
+           net_change(before.pools, now.pools)},
+          {"categories", "Tensors, by category",
+           gate::grown_amounts(before.categories, now.categories), net},
+          {"modules", "Tensors, by module", gate::grown_modules(before.memory, now.memory), net},
+          {"lines", "Tensors, by line", gate::grown_lines(before.memory, now.memory), net}};
 }
 
 std::vector<GrowthList> time_lists(const Figures& before, const Figures& now) {
   const std::int64_t net = net_change(before.time.modules, now.time.modules);
-  return {{"modules", "Kernels, by module", grown_modules(before.time, now.time), net},
-          {"lines", "Kernels, by line", grown_lines(before.time, now.time), net}};
+  return {{"modules", "Kernels, by module", gate::grown_modules(before.time, now.time), net},
+          {"lines", "Kernels, by line", gate::grown_lines(before.time, now.time), net}};
 }
 
 std::string bytes_text(std::int64_t count) { return to_string(Bytes(count)); }
@@ -144,7 +144,7 @@ Lines details_of(const gate::Findings& findings, const TraceSummary& summary) {
     if (findings.needs_less_memory)
       add_growth(memory_lists(*before, findings.now), bytes_text, details);
     if (findings.is_slower)
-      add_growth(time_lists(*before, findings.now), microseconds_text, details);
+      add_growth(time_lists(*before, findings.now), gate::microseconds_text, details);
   }
   if (before != nullptr && !findings.reasons.empty() &&
       !(before->inputs.empty() && findings.now.inputs.empty())) {
@@ -166,9 +166,9 @@ Lines cells_of(const gate::Findings& findings) {
           verdict_name(findings.prediction.verdict),
           to_string(findings.prediction.margin.value_or(Bytes())),
           to_string(now.device),
-          percent_change(before.device.count(), now.device.count()),
-          is_timed ? microseconds_text(now.step_microseconds) : "-",
-          is_timed ? percent_change(before.step_microseconds, now.step_microseconds) : "-"};
+          gate::percent_change(before.device.count(), now.device.count()),
+          is_timed ? gate::microseconds_text(now.step_microseconds) : "-",
+          is_timed ? gate::percent_change(before.step_microseconds, now.step_microseconds) : "-"};
 }
 
 Json milliseconds_json(std::int64_t microseconds) {

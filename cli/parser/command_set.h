@@ -45,6 +45,7 @@ void add_job_options(CLI::App& app, Places places, TypedOptions& typed);
 // `command` is what followed --.
 void add_trace_commands(CLI::App& trace, CommandSet& commands, std::vector<std::string> command);
 void add_question_commands(CLI::App& root, CommandSet& commands);
+void add_search_command(CLI::App& root, CommandSet& commands, std::vector<std::string> command);
 void add_check_command(CLI::App& root, CommandSet& commands);
 
 }  // namespace vramcast::cli

@@ -114,17 +114,18 @@ void add_job_options(CLI::App& app, Places places, TypedOptions& typed) {
   constexpr std::array kGroups = {"The run", "Sizes", "Changes to the program", "The machine"};
   for (const JobOption& option : job_options()) {
     if (!option.is_in(places)) continue;
-    const bool has_own_help = places == kInRun && !option.help_in_run.empty();
+    const bool has_own_help =
+        (places == kInRun || places == kInSearch) && !option.help_in_run.empty();
     std::string help(has_own_help ? option.help_in_run : option.help);
     std::string type = option.field.help_type;
     if (!option.when_alone.empty()) type = fmt::format("[={}]", type);
-    if (option.swept != nullptr && (places & kInSimulate) != 0) {
+    if (option.swept != nullptr && (places & (kInSimulate | kInSearch)) != 0) {
       type += ",";
       help += "; it may be a list";
     }
     // Every question reads a list, so that those which take none can say so.
-    CLI::Option* added =
-        add_job_option(app, option, option.swept != nullptr && (places & kInQuestion) != 0, typed);
+    CLI::Option* added = add_job_option(
+        app, option, option.swept != nullptr && (places & (kInQuestion | kInSearch)) != 0, typed);
     added->description(help)->group(kGroups.at(static_cast<size_t>(option.field.part)));
     if (option.field.form != JobField::Form::kSwitch) added->type_name(type);
   }
@@ -135,7 +136,8 @@ ExitCode run_command(std::vector<std::string> words) {
   // The traced command's words are not ours to parse.
   std::vector<std::string> traced;
   const auto dashes = std::ranges::find(words, "--");
-  if (dashes != words.end() && words.front() == "trace" && words[1] == "run") {
+  if (dashes != words.end() &&
+      (words.front() == "search" || (words.front() == "trace" && words[1] == "run"))) {
     traced.assign(dashes + 1, words.end());
     words.erase(dashes, words.end());
   }
@@ -145,8 +147,9 @@ ExitCode run_command(std::vector<std::string> words) {
   app.require_subcommand(0, 1);
   CommandSet commands;
   CLI::App& trace = *app.add_subcommand("trace", "Record and inspect traces");
-  add_trace_commands(trace, commands, std::move(traced));
+  add_trace_commands(trace, commands, traced);
   add_question_commands(app, commands);
+  add_search_command(app, commands, traced);
   add_check_command(app, commands);
   add_other_commands(app, commands);
   add_completion(app, commands);
@@ -168,7 +171,8 @@ ExitCode run_command(std::vector<std::string> words) {
     return kAnswered;
   } catch (const CLI::ParseError& error) {
     say(secrets.hidden_in(complaint_of(error, app)) +
-        (trace.got_subcommand("run") ? "; a command goes after --" : "") +
+        (trace.got_subcommand("run") || app.got_subcommand("search") ? "; a command goes after --"
+                                                                     : "") +
         "; --help lists the options");
     return kBadInput;
   }

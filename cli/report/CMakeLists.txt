@@ -12,6 +12,7 @@ embed_text(cli/report/script_js.h kReportScript
   page/advice.js
   page/grid.js
   page/segments.js
+  page/search.js
   page/main.js)
 
 target_sources(vramcast PRIVATE blocks_json.cpp card_grid.cpp report.cpp report_page.cpp)

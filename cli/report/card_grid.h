@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzer/planning/planner.h"
+#include "base/deadline.h"
 #include "base/json.h"
 #include "cli/question.h"
 

@@ -8,6 +8,7 @@
 #include "cli/report/blocks_json.h"
 #include "cli/report/card_grid.h"
 #include "cli/report/report_page.h"
+#include "cli/search/search_file.h"
 #include "cli/terminal.h"
 
 namespace vramcast::cli {
@@ -75,11 +76,39 @@ Json answers_json(Question& question, const Analysis& analysis, const CardGrid& 
       {"left_out", left_out_json(analysis)}};
 }
 
+void write_page(OutputFile& output, Json data) {
+  File file(output.partial(), O_WRONLY);
+  file.write(report_page(std::move(data)));
+  file.sync();
+  if (const auto earlier = output.finish()) {
+    say("the report that was there is now " + earlier->filename().string());
+  }
+}
+
+ExitCode report_search(const ReportFlags& flags, const std::string& source) {
+  if (!flags.options.empty() || !flags.grid_gpus.empty() || !flags.grid_batches.empty()) {
+    throw InputError(
+        "{} is a search's result, which is shown as it is; give those flags to `search`", source);
+  }
+  Json data = read_search(source);
+  const std::string path = flags.output.value_or(bare_name(source) + ".report.html");
+  OutputFile output(path, kReportOutput);
+  write_page(output, data);
+  data["output"] = path;
+  if (flags.json) {
+    print_json(data);
+  } else {
+    print_line(fmt::format("Wrote {}; open it in a browser.", path));
+  }
+  return kAnswered;
+}
+
 }  // namespace
 
 ExitCode report(const ReportFlags& flags) {
   const double seconds = parse_time_limit(flags.time_limit);
   if (flags.output) checked_output(*flags.output, kReportOutput);
+  if (flags.trace && kSearchOutput.is_one(*flags.trace)) return report_search(flags, *flags.trace);
   Question question(flags);
   const std::string path = flags.output.value_or(bare_name(question.path) + ".report.html");
   OutputFile output(path, kReportOutput);
@@ -90,12 +119,7 @@ ExitCode report(const ReportFlags& flags) {
   Json data = answers;
   data.update(setting_json(question, analysis));
   data["blocks"] = blocks_json(analysis);
-  File file(output.partial(), O_WRONLY);
-  file.write(report_page(std::move(data)));
-  file.sync();
-  if (const auto earlier = output.finish()) {
-    say("the report that was there is now " + earlier->filename().string());
-  }
+  write_page(output, std::move(data));
 
   if (flags.json) {
     answers["output"] = path;

@@ -44,29 +44,19 @@ TraceRequest further_request(const TraceRequest& first, const pb::Trace& trace) 
   return request;
 }
 
-}  // namespace
-
-bool foresees_further_runs(const TraceRequest& first) {
-  return may_run_further(first) && (takes_batch(first.recipe) ||
-                                    !named_sizes(first.recipe).empty() || first.recipe.world() > 1);
-}
-
-bool add_further_runs(const TraceRequest& first, FurtherWishes wishes, const WorkerBudget& budget,
-                      pb::Trace& trace) {
-  if (!may_run_further(first) || !ran_to_its_end(trace.outcome())) return true;
-  std::optional<SharedRuns> runs;
+// `shared` is only called if there is a run to make.
+bool run_further(const TraceRequest& first, const FurtherWishes& wishes, pb::Trace& trace,
+                 const std::function<SharedRuns&()>& shared) {
   bool is_interrupted = false;
   // Each run is of all the kinds of rank, so the later kinds find their runs made.
   const pb::Trace* kind = nullptr;
   const FurtherRunner runner = [&](std::span<const TraceRequest> requests, const auto& take) {
-    const Say quietly = [](std::string_view /*text*/) {};
-    if (!runs && first.servers) runs.emplace(quietly, first.servers);
-    if (!runs) runs.emplace(quietly, /*are_several=*/true);
-    is_interrupted = is_interrupted || (kind == &trace && !runs->run_ahead(requests, budget));
+    SharedRuns& runs = shared();
+    is_interrupted = is_interrupted || (kind == &trace && !runs.run_ahead(requests));
     for (size_t i = 0; i < requests.size() && !is_interrupted; ++i) {
-      if (kind != &trace && runs->has_failed(requests[i])) continue;
+      if (kind != &trace && runs.has_failed(requests[i])) continue;
       try {
-        const LoadedTrace made = runs->run(requests[i]).trace;
+        const LoadedTrace made = runs.run(requests[i]).trace;
         is_interrupted = made->outcome().ending() == pb::Outcome::INTERRUPTED;
         const pb::Trace& own = kind_with(*made, kind->ranks().own());
         const bool is_own = made->ranks().gap().empty() ||
@@ -82,12 +72,38 @@ bool add_further_runs(const TraceRequest& first, FurtherWishes wishes, const Wor
   const bool is_command = first.recipe.workload().empty();
   for (pb::Trace* one : kinds_of_rank(trace)) {
     kind = one;
-    if (wishes.sizes) measure_laws(base, runner, *one);
+    if (wishes.sizes) measure_laws(base, runner, wishes.only_size, *one);
     if (wishes.cards && is_command) try_other_cards(base, runner, wishes.is_slow, *one);
     if (wishes.guesses && is_command) try_other_guesses(base, runner, *one);
     if (wishes.guesses) try_busy_experts(base, runner, *one);
   }
   return !is_interrupted;
+}
+
+}  // namespace
+
+bool foresees_further_runs(const TraceRequest& first) {
+  return may_run_further(first) && (takes_batch(first.recipe) ||
+                                    !named_sizes(first.recipe).empty() || first.recipe.world() > 1);
+}
+
+bool add_further_runs(const TraceRequest& first, const FurtherWishes& wishes,
+                      const WorkerBudget& budget, pb::Trace& trace) {
+  if (!may_run_further(first) || !ran_to_its_end(trace.outcome())) return true;
+  const Say quietly = [](std::string_view /*text*/) {};
+  std::optional<SharedRuns> runs;
+  return run_further(first, wishes, trace, [&]() -> SharedRuns& {
+    if (runs) return *runs;
+    if (first.servers) runs.emplace(quietly, first.servers);
+    if (!runs) runs.emplace(quietly, /*are_several=*/true);
+    runs->keep_within(budget);
+    return *runs;
+  });
+}
+
+bool add_further_runs(const TraceRequest& first, const FurtherWishes& wishes, SharedRuns& runs,
+                      pb::Trace& trace) {
+  return run_further(first, wishes, trace, [&]() -> SharedRuns& { return runs; });
 }
 
 }  // namespace vramcast

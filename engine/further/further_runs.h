@@ -16,6 +16,7 @@ namespace vramcast {
 
 struct FurtherWishes {
   bool sizes = true, cards = true, guesses = true;
+  std::string only_size;
   bool is_slow = false;  // each run takes minutes, as when it compiles anew
 };
 
@@ -27,7 +28,10 @@ using FurtherRunner = std::function<void(std::span<const TraceRequest>,
 bool foresees_further_runs(const TraceRequest& first);
 
 // Adds to the trace that `first` made. False if we were interrupted.
-bool add_further_runs(const TraceRequest& first, FurtherWishes wishes, const WorkerBudget& budget,
+bool add_further_runs(const TraceRequest& first, const FurtherWishes& wishes,
+                      const WorkerBudget& budget, pb::Trace& trace);
+// The same, among the other runs of a command.
+bool add_further_runs(const TraceRequest& first, const FurtherWishes& wishes, SharedRuns& runs,
                       pb::Trace& trace);
 
 }  // namespace vramcast

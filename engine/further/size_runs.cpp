@@ -166,8 +166,10 @@ std::vector<std::int64_t> other_values(std::int64_t traced, bool is_batch) {
   return values;
 }
 
-void measure_laws(const TraceRequest& base, const FurtherRunner& runner, pb::Trace& trace) {
-  const std::map<std::string, std::int64_t> sizes = sizes_to_measure(base);
+void measure_laws(const TraceRequest& base, const FurtherRunner& runner, const std::string& only,
+                  pb::Trace& trace) {
+  std::map<std::string, std::int64_t> sizes = sizes_to_measure(base);
+  std::erase_if(sizes, [&](const auto& one) { return !only.empty() && one.first != only; });
   if (sizes.empty()) return;
   const Program program(trace);
   const StorageSites traced(program);

@@ -6,8 +6,9 @@
 
 namespace vramcast {
 
-// `base` is the run whose sizes are changed.
-void measure_laws(const TraceRequest& base, const FurtherRunner& runner, pb::Trace& trace);
+// `base` is the run whose sizes are changed: all of them, or `only` that one.
+void measure_laws(const TraceRequest& base, const FurtherRunner& runner, const std::string& only,
+                  pb::Trace& trace);
 
 // The values at which a size is run, in the order that they are tried. They keep what the traced
 // one is a multiple of, within reason, since a model may need that.

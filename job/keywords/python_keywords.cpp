@@ -21,7 +21,10 @@ void print_class(const char* name, const char* command, Places place) {
              command);
   for (const JobOption& option : job_options()) {
     if (!option.is_in(place)) continue;
-    fmt::print("    {}: {}{}\n", keyword_of(option), option.field.python_type,
+    const std::string& type = option.field.python_type;
+    const bool is_list = place == kInSearch && option.swept != nullptr;
+    fmt::print("    {}: {}{}\n", keyword_of(option),
+               is_list ? fmt::format("{0} | Sequence[{0}]", type) : type,
                option.when_alone.empty() ? "" : " | bool");
   }
 }
@@ -41,6 +44,7 @@ File = str | os.PathLike[str]
 )");
   print_class("RunOptions", "`trace run`", kInRun);
   print_class("QuestionOptions", "`simulate` and `advise`", kInQuestion);
+  print_class("SearchOptions", "`search`", kInSearch);
   fmt::print("\n\nSIZES = (\n");
   for (const JobOption& option : job_options()) {
     if (option.field.python_type == "Size") fmt::print("    \"{}\",\n", keyword_of(option));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,7 @@
 namespace vramcast {
 
 inline constexpr std::string_view kDefaultGpu = "a100-40gb";
+inline constexpr double kLeastPrice = 1e-6, kHighestPrice = 1e9;
 
 // Peaks, in operations or bytes a second. All are 0 for a card that is not known.
 struct Rates {
@@ -32,7 +34,8 @@ struct Gpu {
   // How far the context may be off, plus how much less capacity another driver was seen to offer.
   Bytes error;
   Rates rates;
-  bool is_users = false;  // their file added or changed it
+  std::optional<double> price;  // for an hour; only a user's file has one
+  bool is_users = false;        // their file added or changed it
 
   [[nodiscard]] Bytes capacity() const { return Bytes(card.capacity_bytes); }
   [[nodiscard]] bool has_nvlink() const { return rates.peer_link > rates.host_link; }

@@ -149,6 +149,7 @@ toml::table overlaid(const toml::table& base, const toml::table& entry) {
     whole.erase("id");
     whole.erase("name");
     whole.erase("aliases");
+    whole.erase("price");
   }
   if (entry.contains("capacity_bytes")) whole.erase("lowest_capacity_bytes");
   if (entry.contains("multiprocessors")) whole.erase("context_mib");
@@ -180,6 +181,7 @@ Gpu read_gpu(const toml::table& entry) {
   const Bytes lowest(entry["lowest_capacity_bytes"].value_or(gpu.card.capacity_bytes));
   gpu.error += gpu.capacity() - lowest;
   read_rates(entry, gpu.rates);
+  gpu.price = entry["price"].value<double>();
   return gpu;
 }
 

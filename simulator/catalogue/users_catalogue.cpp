@@ -26,7 +26,7 @@ struct Field {
 };
 
 // The bounds catch a figure in the wrong unit, and keep all arithmetic in range.
-constexpr std::array<Field, 18> kFields = {{
+constexpr std::array<Field, 19> kFields = {{
     {"id", Field::Type::kText, true},
     {"like", Field::Type::kText},
     {"name", Field::Type::kText},
@@ -45,6 +45,7 @@ constexpr std::array<Field, 18> kFields = {{
     {"watts", Field::Type::kReal, false, 1, 1e4},
     {"host_link_gbs", Field::Type::kReal, false, 0.1, 1e5},
     {"peer_link_gbs", Field::Type::kReal, false, 0.1, 1e5},
+    {"price", Field::Type::kReal, false, kLeastPrice, kHighestPrice},
 }};
 
 void check_name(const Entry& entry) {

@@ -8,11 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "job/job.h"
 #include "proto/trace.pb.h"
 
 namespace vramcast {
-
-inline constexpr std::string_view kBatchName = "bs";
 
 using Law = pb::FurtherRuns::Law;
 

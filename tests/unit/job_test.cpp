@@ -24,6 +24,7 @@ const TypedOptions kEveryOption = {
     {"plan", {R"({"model": {"class": "Net"}, "needs": ["x"], "runs": []})"}},
     {"freeze", {"stem"}},
     {"accumulate", {"4"}},
+    {"cut-validation", {"true"}},
     {"cuda-graphs", {"split"}},
     {"parallel", {"fsdp"}},
     {"world", {"8"}},

@@ -12,6 +12,14 @@ const SECTIONS = [
   ["Assumptions", assumptionsSection],
 ];
 
+const SEARCH_SECTIONS = [
+  ["The best", bestSection],
+  ["Cost and time", tradeOffSection],
+  ["Sizes and cards", sizesSection],
+  ["Options", optionsSection],
+  ["Failures", failuresSection],
+];
+
 function followTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)");
   const { dataset } = document.documentElement;
@@ -34,9 +42,11 @@ function unpacked(base64) {
 
 async function showReport(main) {
   const report = await unpacked(document.getElementById("data").textContent);
-  const history = new MemoryHistory(report);
-  document.title = `${verdictText(report.result.verdict)}: ${report.trace}`;
-  for (const [name, make] of SECTIONS) {
+  const isSearch = "search" in report;
+  const history = isSearch ? null : new MemoryHistory(report);
+  document.title = isSearch ? `search: ${report.search}` :
+                              `${verdictText(report.result.verdict)}: ${report.trace}`;
+  for (const [name, make] of isSearch ? SEARCH_SECTIONS : SECTIONS) {
     const made = make(report, history);
     if (!made) continue;
     main.append(made);

@@ -27,7 +27,7 @@ class Accumulation {
       : program_(change.program),
         out_(change.out()),
         parts_(std::min(change.asked.parts(), kMostPartsWritten)),
-        validation_(program_, out_, change.asked.parts()) {}
+        validation_(program_, out_, change.asked.cuts_validation ? 1 : change.asked.parts()) {}
 
   void run(const std::vector<Pass>& passes) {
     int next = 0;

@@ -1,13 +1,24 @@
 """What is named here is the public API. The rest lives in the traced interpreter."""
 
 _HOMES = {
-    "api": ("InputError", "ProgramError", "advise", "simulate", "trace"),
+    "api": ("InputError", "ProgramError", "advise", "search", "simulate", "trace"),
     "applying": ("apply",),
     "plans": ("PlanError",),
-    "results": ("Advice", "Option", "OutOfMemory", "Outcome", "Prediction", "Trace", "Verified"),
+    "results": (
+        "Advice",
+        "Choice",
+        "Option",
+        "OutOfMemory",
+        "Outcome",
+        "Prediction",
+        "Search",
+        "Trace",
+        "Verified",
+    ),
 }
 __all__ = [
     "Advice",
+    "Choice",
     "InputError",
     "Option",
     "OutOfMemory",
@@ -15,20 +26,32 @@ __all__ = [
     "PlanError",
     "Prediction",
     "ProgramError",
+    "Search",
     "Trace",
     "Verified",
     "advise",
     "apply",
+    "search",
     "simulate",
     "trace",
 ]
 
 TYPE_CHECKING = False  # importing `typing` would slow every interpreter's start
 if TYPE_CHECKING:
-    from vramcast.api import InputError, ProgramError, advise, simulate, trace
+    from vramcast.api import InputError, ProgramError, advise, search, simulate, trace
     from vramcast.applying import apply
     from vramcast.plans import PlanError
-    from vramcast.results import Advice, Option, Outcome, OutOfMemory, Prediction, Trace, Verified
+    from vramcast.results import (
+        Advice,
+        Choice,
+        Option,
+        Outcome,
+        OutOfMemory,
+        Prediction,
+        Search,
+        Trace,
+        Verified,
+    )
 else:
 
     def __getattr__(name: str) -> object:

@@ -4,8 +4,8 @@ The launcher has put the size of one part in place of {bs}, so each batch that t
 a part. Of each optimizer's steps only every Nth is taken. At the others its gradients are held, and
 put back before they are next needed, so it does not matter how or when the program clears them.
 
-Whatever else follows {bs} shrinks too. Validation must not, and nothing here can tell whether its
-batch does, so a program that validates is refused.
+Whatever else follows {bs} shrinks too. Nothing here can tell whether validation's batch does, so a
+program that validates is refused, unless --cut-validation allows that.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from vramcast import launcher
 from vramcast.loop_change import Closure, LoopChange, call_closure, is_in_backward, parameters_of
 
 # The first step makes the optimizer's state, and only the next has it beside the activations.
@@ -49,7 +50,7 @@ class Accumulation(LoopChange):
                     parameter.grad = gradient
 
     def on_call(self, module: nn.Module, *, trainable: bool, validates: bool) -> None:
-        if validates:
+        if validates and not launcher.option("cut-validation"):
             self.refuse("the program validates, and that batch might be cut too")
         # FSDP gives its parameters other shapes from here until the backward pass has ended.
         if self._starts_part:

@@ -1,21 +1,32 @@
-"""`trace`, `simulate` and `advise`, each of which runs the program. See docs/python.md."""
+"""`trace`, `simulate`, `advise` and `search`, each of which runs the program. See docs/python.md."""
 
 from __future__ import annotations
 
+import inspect
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vramcast import call
-from vramcast.flags import AdviseFlags, SimulateFlags, TraceFlags, as_words
+from vramcast.flags import AdviseFlags, SearchFlags, SimulateFlags, TraceFlags, as_words
 from vramcast.installation import program
 from vramcast.keywords import File
-from vramcast.results import Advice, Option, Outcome, OutOfMemory, Prediction, Trace, Verified
+from vramcast.results import (
+    Advice,
+    Choice,
+    Option,
+    Outcome,
+    OutOfMemory,
+    Prediction,
+    Search,
+    Trace,
+    Verified,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -75,6 +86,23 @@ def _verified(result: Mapping[str, Any]) -> Verified | None:
     return Verified.read(result["verified"]) if result["verified"] else None
 
 
+def _calling(
+    function: Callable[..., object],
+    arguments: Mapping[str, object],
+    *,
+    takes_batch: bool,
+    placeholders: Sequence[str] = (),
+) -> list[str]:
+    if "VRAMCAST_RUN" in os.environ:
+        raise InputError(
+            'a traced program called vramcast; put that under `if __name__ == "__main__":`'
+        )
+    try:
+        return call.command_for(function, arguments, takes_batch=takes_batch, named=placeholders)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
 def trace(
     function: Callable[..., object],
     arguments: Mapping[str, object] | None = None,
@@ -86,15 +114,8 @@ def trace(
 
     The virtual device must be there before PyTorch is, so the call is made in a new interpreter.
     """
-    if "VRAMCAST_RUN" in os.environ:
-        raise InputError(
-            'trace() was called by a traced program; put it under `if __name__ == "__main__":`'
-        )
     batch = flags.get("bs")
-    try:
-        command = call.command_for(function, arguments or {}, takes_batch=batch is not None)
-    except ValueError as error:
-        raise InputError(str(error)) from None
+    command = _calling(function, arguments or {}, takes_batch=batch is not None)
     path = output or f"{function.__name__}{f'-bs{batch}' if batch else ''}.vtrace"
     words = as_words({**flags, "output": os.path.abspath(path), "json": True})
     answer, failure = _ask("trace", "run", *words, "--", *command, shows_output=True)
@@ -122,3 +143,28 @@ def advise(trace: File, **flags: Unpack[AdviseFlags]) -> Advice:
         options=[Option.read(one, verified=_verified(one)) for one in answer["options"]],
         plan_file=Path(answer["plan_file"]).absolute() if answer["plan_file"] else None,
     )
+
+
+def search(
+    target: str | Sequence[str] | Callable[..., object],
+    arguments: Mapping[str, object] | None = None,
+    **flags: Unpack[SearchFlags],
+) -> Search:
+    """Searches a built-in workload by its name, a command by its words, or a function.
+
+    A function is called as by `trace`, with a keyword for each of its parameters that `scale` or
+    `over` names.
+    """
+    if isinstance(target, str):
+        words = [target]
+    elif callable(target):
+        scales = flags.get("scale", ())
+        scales = scales.split(",") if isinstance(scales, str) else scales
+        names = [*flags.get("over", {}), *(one.partition("=")[0].strip() for one in scales)]
+        own = [one for one in names if one != "bs" and one in inspect.signature(target).parameters]
+        has_batch = flags.get("max") == "bs" or bool({"bs", "global_batch"} & {*flags, *names})
+        words = ["--", *_calling(target, arguments or {}, takes_batch=has_batch, placeholders=own)]
+    else:
+        words = ["--", *map(os.fspath, target)]
+    answer, _ = _ask("search", "--json", *as_words(flags), *words, shows_output=True)
+    return Search.read(answer, options=[Choice.read(one) for one in answer["options"]])

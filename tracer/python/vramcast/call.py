@@ -6,15 +6,17 @@ All of it is in the command's words, so a trace shows what it ran, and can run i
 from __future__ import annotations
 
 import argparse
+import ast
 import functools
 import importlib
 import importlib.machinery
 import importlib.util
 import json
 import os
+import re
 import site
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from vramcast.installation import LIBRARY_FOLDER
@@ -59,19 +61,23 @@ def _own_import_folders() -> list[str]:
 
 
 def command_for(
-    function: Callable[..., object], arguments: Mapping[str, object], takes_batch: bool
+    function: Callable[..., object],
+    arguments: Mapping[str, object],
+    takes_batch: bool,
+    named: Sequence[str] = (),
 ) -> list[str]:
-    """Raises ValueError for a call that cannot be put into words."""
+    """Each that is `named` is a keyword, and a placeholder. Raises ValueError if it has no words."""
     words = [sys.executable, "-m", __name__, _name_of(function)]
     if takes_batch:
         words.append("{bs}")
     if arguments:
         try:
             # No brace of the user's may be taken for a placeholder.
-            text = "{" + json.dumps(dict(arguments))[1:].replace("{bs}", r"\u007bbs}")
+            text = "{" + re.sub(r"\{(?=[-\w]+\})", r"\\u007b", json.dumps(dict(arguments))[1:])
         except (TypeError, ValueError) as error:
             raise ValueError(f"the arguments are passed as JSON: {error}") from None
         words.append(f"--arguments={text}")
+    words += [f"--set={name}={{{name}}}" for name in named]
     return words + [f"--path={one}" for one in _own_import_folders()]
 
 
@@ -86,18 +92,27 @@ def _load(module: str) -> object:
     return script
 
 
+def _keyword(word: str) -> tuple[str, object]:
+    name, _, text = word.partition("=")
+    try:
+        return name, ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return name, text
+
+
 def main() -> None:
     """Makes the call."""
     parser = argparse.ArgumentParser()
     parser.add_argument("function")
     parser.add_argument("batch", type=int, nargs="*")
     parser.add_argument("--arguments", type=json.loads, default={})
+    parser.add_argument("--set", type=_keyword, action="append", default=[])
     parser.add_argument("--path", action="append", default=[])
     asked = parser.parse_args()
     module, _, name = asked.function.rpartition(":")
     sys.path[:0] = asked.path
     sys.argv = [module]
-    _attribute(_load(module), name)(*asked.batch, **asked.arguments)
+    _attribute(_load(module), name)(*asked.batch, **asked.arguments | dict(asked.set))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from vramcast import hollow, launcher, model_changes, probe_build
 from vramcast.allocator_settings import AllocatorSettings
 from vramcast.coverage import Coverage
 from vramcast.forking.listening import listeners
-from vramcast.libraries import flash_attention, loop_switches, notes, offers
+from vramcast.libraries import flash_attention, loop_switches, notes, offers, plain_loops
 from vramcast.libraries.wrapping import around
 from vramcast.loop_changes import LoopChanges
 from vramcast.module_scopes import ModuleScopes
@@ -108,6 +108,7 @@ class Recording:
         self._modules.active = self._optimizers.active = True
         self._optimizer_use.report_to(self._note_optimizer)
         self._modules.on_call = self._loop_changes.start()
+        plain_loops.watch_optimizers()
         self._coverage.start()
         if launcher.time_limit():
             self._tour = Tour(self._probe, self._coverage, self._stop, self._optimizers.has_any)

@@ -122,3 +122,37 @@ class Advice(Result):
     options: tuple[Option, ...]
     plan_file: Path | None
     timed_out: bool
+
+
+@dataclass(frozen=True)
+class Choice(Outcome):
+    """A set-up that `search` found, in the best way to run it."""
+
+    world: int
+    micro_batch: int | None
+    sizes: Mapping[str, int | str]
+    changes: tuple[str, ...]
+    edits: tuple[str, ...]
+    changes_results: bool
+    samples_per_second: float | None
+    tokens_per_second: float | None
+    cost_per_hour: float | None
+    hours: float | None
+    cost: float | None
+    confirmed: bool
+    unbeaten: bool
+    command: str
+
+
+@dataclass(frozen=True)
+class Search(Result):
+    """The options, best first. It is true only if one fits."""
+
+    options: tuple[Choice, ...]
+    runs: int
+    obstacles: tuple[str, ...]
+    failures: tuple[Mapping[str, str], ...]
+    timed_out: bool
+
+    def __bool__(self) -> bool:
+        return any(self.options)

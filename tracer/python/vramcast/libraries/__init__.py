@@ -11,7 +11,8 @@ On the virtual device, things that are absent get stand-ins:
 On any device, flags such as --lora turn on the libraries' own switches:
 
     model_switches   those of a model
-    loop_switches    those of the Trainer and Accelerate, and sharding for a plain loop
+    loop_switches    those of the Trainer and Accelerate
+    plain_loops      DDP and FSDP, for a loop that has neither
     offers           which switches this program has, and the edit for each
 
 `notes` takes all that to the trace. A library is changed as it is imported, which may be in a fork

@@ -1,34 +1,26 @@
-"""The switches of a training loop: a Trainer's arguments, Accelerate's FSDP, and fully_shard().
-
-A plain loop's Transformers models are sharded when its optimizer is built. That is the last moment
-for the edit, and the first at which it is clear that neither framework will do it.
-"""
+"""The switches of a training loop: a Trainer's arguments, and Accelerate's FSDP."""
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
 
 from vramcast import launcher
 from vramcast.libraries import notes, offers
 from vramcast.libraries.wrapping import around
 
-_models: weakref.WeakSet[nn.Module] = weakref.WeakSet()  # that are yet to be sharded
-_watches_optimizers = False
 
-
-def _sharding_name() -> str:
+def sharding_name() -> str:
+    """Of the switch that --parallel turns on."""
     is_zero = (launcher.option("parallel") or "").startswith("zero")
     if launcher.option("offload"):
         return "zero-offload" if is_zero else "fsdp-offload"
     return "zero" if is_zero else "parallel"
 
 
-def _join_ranks() -> None:
+def join_ranks() -> None:
     """Gradients on the host are clipped there, which takes a backend for the CPU."""
     if not torch.distributed.is_initialized():
         backends = offers.BOTH_BACKENDS if launcher.option("offload") else "nccl"
@@ -51,7 +43,7 @@ def _asked_settings(arguments: Any) -> dict[str, dict[str, Any]]:
         asked["parallel"] = {}
     elif how:
         stage = int(how[-1]) if how.startswith("zero") else 0
-        asked[_sharding_name()] = offers.trainer_settings(_sharding_name(), arguments, stage)
+        asked[sharding_name()] = offers.trainer_settings(sharding_name(), arguments, stage)
     return asked
 
 
@@ -66,7 +58,7 @@ def watch_arguments(library: Any) -> None:
             if "gradient_checkpointing" in settings and hasattr(arguments, offers.NEWER_NAME):
                 setattr(arguments, offers.NEWER_NAME, True)
         if "fsdp-offload" in notes.made:
-            _join_ranks()
+            join_ranks()
         plain(arguments)
         offers.loop.arguments = arguments
 
@@ -80,54 +72,12 @@ def watch_accelerators(library: Any) -> None:
         if offers.loop.arguments is None and how in ("ddp", "fsdp"):
             settings = offers.accelerate_settings(offloads=bool(launcher.option("offload")))
             if launcher.option("offload"):
-                _join_ranks()
+                join_ranks()
             if how == "fsdp":
                 named["fsdp_plugin"] = library.FullyShardedDataParallelPlugin(**settings)
-            notes.made[_sharding_name()] = offers.telling_accelerate(settings)
+            notes.made[sharding_name()] = offers.telling_accelerate(settings)
         plain(accelerator, *args, **named)
         offers.loop.accelerator = accelerator.distributed_type, accelerator.mixed_precision
-
-
-def _shard(model: Any) -> dict[int, nn.Parameter]:
-    """Returns the new parameters, by the id() of the old."""
-    from torch.distributed import fsdp
-
-    _join_ranks()
-    before = dict(model.named_parameters())
-    offloads = bool(launcher.option("offload"))
-    policy: Any = {"offload_policy": fsdp.CPUOffloadPolicy()} if offloads else {}
-    for part in model.modules():
-        if type(part).__name__ in (model._no_split_modules or ()):
-            fsdp.fully_shard(part, **policy)
-    fsdp.fully_shard(model, **policy)
-    notes.made[_sharding_name()] = offers.sharding_by_hand(offloads=offloads)
-    return {id(before[name]): one for name, one in model.named_parameters()}
-
-
-def _shard_for_optimizers() -> None:
-    @around(torch.optim.Optimizer, "__init__")
-    def build(plain: Callable[..., None], optimizer: Any, params: Any, defaults: Any) -> None:
-        if offers.loop.arguments is not None or offers.loop.accelerator or not _models:
-            return plain(optimizer, params, defaults)
-        given = list(params)
-        groups = given if given and isinstance(given[0], dict) else [{"params": given}]
-        groups = [{**one, "params": list(one["params"])} for one in groups]
-        new = {old: one for model in list(_models) for old, one in _shard(model).items()}
-        _models.clear()
-        sharded = [{**one, "params": [new.get(id(p), p) for p in one["params"]]} for one in groups]
-        del given, groups
-        return plain(optimizer, sharded, defaults)
-
-
-def on_model(model: nn.Module) -> None:
-    """When a Transformers model has been loaded or built."""
-    global _watches_optimizers
-    if launcher.option("parallel") != "fsdp":
-        return
-    _models.add(model)
-    if not _watches_optimizers:
-        _watches_optimizers = True
-        _shard_for_optimizers()
 
 
 def require_made() -> None:
@@ -140,10 +90,10 @@ def require_made() -> None:
         "lora": model,
         "quantize": model,
         "micro-batch": "the program uses no Trainer; --accumulate takes any loop",
-        "parallel": "the program has no Trainer, nor another loop with that switch",
+        "parallel": "the program has no such switch, nor a model of its own that could be wrapped",
     }
     for flag, cause in causes.items():
-        name = _sharding_name() if flag == "parallel" else flag
+        name = sharding_name() if flag == "parallel" else flag
         if launcher.option(flag) and name not in notes.made:
             launcher.refuse(
                 f"--{flag} cannot be made for real, since {cause}; "

@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 from vramcast import launcher
-from vramcast.libraries import loop_switches, notes, offers, pretrained
+from vramcast.libraries import plain_loops, notes, offers, pretrained
 from vramcast.libraries.wrapping import around
 
 WEIGHT_TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -116,7 +116,7 @@ def _finish(model: Any) -> Any:
     for name in notes.made.keys() & {"dtype", "quantize"} if len(_changed) > 1 else ():
         every = f" Do that for each model, also those that are not trained: {', '.join(_changed)}."
         notes.made[name] = notes.Switch(notes.made[name].edit + every)
-    loop_switches.on_model(model)
+    plain_loops.on_model(model)
     rank = launcher.option("lora")
     return add_lora(model, int(rank)) if rank else model
 

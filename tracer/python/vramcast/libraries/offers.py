@@ -79,8 +79,10 @@ def checkpointing(method: str) -> Switch:
     return Switch(f"Call `model.{method}()`.")
 
 
-def sharding_by_hand(*, offloads: bool) -> Switch:
-    """--parallel fsdp, in a plain loop."""
+def spreading_by_hand(*, is_sharded: bool = True, offloads: bool) -> Switch:
+    """--parallel, in a plain loop."""
+    if not is_sharded:
+        return Switch(f"Wrap the model in `DistributedDataParallel`.{_launching(needs_gloo=False)}")
     policy = ", with `offload_policy=CPUOffloadPolicy()`" if offloads else ""
     return Switch(
         "Before the optimizer is built, and in a process group, call `fully_shard` on "
@@ -223,7 +225,7 @@ def _of_plain_loop(optimizers: list[torch.optim.Optimizer]) -> dict[str, Switch]
 def _shardings() -> dict[str, Switch]:
     names = {"parallel": False, "fsdp-offload": True}
     if loop.accelerator is None and not torch.distributed.is_initialized():
-        return {name: sharding_by_hand(offloads=one) for name, one in names.items()}
+        return {name: spreading_by_hand(offloads=one) for name, one in names.items()}
     if loop.accelerator is None or _is_sharded_by_accelerate():
         return {}
     return {

@@ -8,24 +8,10 @@ import torch
 from torch import nn
 
 from vramcast import launcher
+from vramcast.libraries.plain_loops import blocks_of
 from vramcast.workloads import groups
 from vramcast.workloads.options import Options
 from vramcast.workloads.weightless import move_to_gpu
-
-
-def _blocks(module: nn.Module) -> list[nn.Module]:
-    """The members of the outermost containers, which are a transformer's layers.
-
-    The simulator picks the same ones from a trace, which has class names but no base classes.
-    """
-    is_container = type(module).__name__ in ("ModuleList", "Sequential") or "0" in module._modules
-    blocks = []
-    for child in module.children():
-        if not is_container or isinstance(child, (nn.ModuleList, nn.ModuleDict)):
-            blocks += _blocks(child)
-        elif next(child.parameters(), None) is not None:
-            blocks.append(child)
-    return blocks
 
 
 def _sharded(model: nn.Module, options: Options) -> nn.Module:
@@ -39,7 +25,7 @@ def _sharded(model: nn.Module, options: Options) -> nn.Module:
     }
     if options.stages > 1:
         settings["reshard_after_forward"] = False  # or each micro-batch would gather them again
-    for block in (*_blocks(model), model):
+    for block in (*blocks_of(model), model):
         fully_shard(block, **settings)
     # to_empty() would leave the buffers without their values.
     buffers = {name: one for name, one in model.named_buffers() if not one.is_meta}

@@ -1,0 +1,35 @@
+#pragma once
+
+// The ways to run one set-up, among which the search chooses for the user: how its GPUs share the
+// model, how a fixed global batch is cut, and which of the libraries' harmless switches are on.
+
+#include "analyzer/search/merit.h"
+
+namespace vramcast {
+
+struct Way {
+  Remedies remedies;
+  Job job;                  // with them made
+  size_t last_resorts = 0;  // those of them that are only for when it does not fit without
+};
+
+// What runs have shown of a program, as far as its ways depend on it.
+struct Habits {
+  const Run* run = nullptr;      // the first of that program, or of another until it has one
+  bool joins_ranks = false;      // it starts a process group itself
+  bool needs_ranks = false;      // also on one GPU
+  bool is_batch_global = false;  // it divides {bs} among its ranks
+
+  bool operator==(const Habits&) const = default;
+};
+
+// There must be a run that got to its end.
+Habits habits_of(const Evidence& evidence, const Job& job);
+
+// The plainest first, and of those the one with the largest micro-batch. None if the global batch
+// cannot be shared out.
+std::vector<Way> ways_of(const Searching& searching, const SetUp& set_up, const Habits& habits);
+
+Way with_remedies(Way way, const Remedies& more);
+
+}  // namespace vramcast
