@@ -8,22 +8,18 @@ device, which is not hardware. Truths are kept in build/accuracy/truths until th
 """
 
 import concurrent.futures
-import contextlib
 import hashlib
-import json
 import math
-import os
 import re
 import shlex
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-ROOT = Path(__file__).resolve().parents[1]
-BIN = ROOT / ".venv/bin"
+from real_runs import BIN, ROOT, WORKERS, answer, shared_imports
+
 CORPUS = ROOT / "accuracy/corpus"
 TRUTHS = ROOT / "build/accuracy/truths"
 
@@ -62,22 +58,7 @@ class Judged(NamedTuple):
         return self.verdict == ("oom" if runs else "fits")
 
 
-def _answer(folder: Path, *words: object) -> Any:
-    variables = {name: one for name, one in os.environ.items() if not name.startswith("PYTEST_")}
-    result = subprocess.run(
-        [str(one) for one in words],
-        cwd=folder,
-        env=variables | {"PATH": f"{BIN}:{os.environ['PATH']}", "VRAMCAST_GPU": "a100-40gb"},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if not result.stdout:
-        raise RuntimeError(f"{words}: {result.stderr[-2000:]}")
-    return json.loads(result.stdout)
-
-
-def _stated(program: Path) -> tuple[list[str], list[str]]:
+def stated(program: Path) -> tuple[list[str], list[str]]:
     """The flags and the command in its docstring."""
     line = re.findall(r"trace run (.*?)(?:\"\"\")?$", program.read_text(), re.MULTILINE)[0]
     flags, _, command = line.partition(" -- ")
@@ -86,7 +67,7 @@ def _stated(program: Path) -> tuple[list[str], list[str]]:
 
 def trace(program: Path, output: Path, *flags: str) -> Any:
     """`flags` take the place of the docstring's of the same name."""
-    own, command = _stated(program)
+    own, command = stated(program)
     kept = [
         one
         for pair in zip(own[::2], own[1::2], strict=True)
@@ -94,7 +75,7 @@ def trace(program: Path, output: Path, *flags: str) -> Any:
         for one in pair
     ]
     words = [BIN / "trace", "run", "--json", "-o", output, *kept, *flags, "--", *command]
-    return _answer(program.parent, *words)
+    return answer(program.parent, *words)
 
 
 def truth(job: Job, capacity: int | None = None) -> str:
@@ -112,11 +93,11 @@ def truth(job: Job, capacity: int | None = None) -> str:
 
 
 def _simulate(path: Path, *flags: str) -> Any:
-    return _answer(path.parent, BIN / "simulate", path, "--json", *flags)["results"][0]
+    return answer(path.parent, BIN / "simulate", path, "--json", *flags)["results"][0]
 
 
 def _jobs(program: Path, path: Path, cards: Sequence[str]) -> Iterator[Job]:
-    own = _stated(program)[0]
+    own = stated(program)[0]
     names = [one.partition("=")[0] for one in own if "=" in one]
     for gpu in cards:
         name = names[0] if names and gpu != "4090" else "bs"
@@ -155,15 +136,6 @@ def judge(program: Path, cards: Sequence[str] = tuple(SHARES)) -> list[Judged]:
         return [_judged(job, path) for job in _jobs(program, path, cards)]
 
 
-@contextlib.contextmanager
-def _shared_imports() -> Iterator[None]:
-    keeper = [ROOT / ".venv/lib/vramcast/vramcast-servers"]
-    with subprocess.Popen(keeper, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as one:
-        assert one.stdout is not None
-        os.environ["VRAMCAST_SERVERS"] = one.stdout.readline().strip()
-        yield
-
-
 def _report(name: str, judged: Sequence[Judged]) -> None:
     # A job that cannot run at all has no limit to be far from.
     far = [one for one in judged if one.is_far and one.truth != "failed"]
@@ -185,8 +157,7 @@ def main() -> int:
         if one.parent.name in wanted or one.stem in wanted
     ]
     judged: list[Judged] = []
-    workers = int(os.environ.get("JOBS", "2"))
-    with _shared_imports(), concurrent.futures.ThreadPoolExecutor(workers) as pool:
+    with shared_imports(), concurrent.futures.ThreadPoolExecutor(WORKERS) as pool:
         for some in pool.map(judge, programs):
             judged += some
             for one in some:

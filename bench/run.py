@@ -21,6 +21,7 @@ from planning import planning_speed
 from qlora_speed import qlora_speed
 from replay import replay_speed, sweep_speed
 from report_speed import report_speed
+from search_speed import search_speed
 from snapshot_import import snapshot_import
 from what_ifs import what_if_speed
 from whole_runs import whole_runs
@@ -150,6 +151,7 @@ def main() -> int:
         "whole": whole_runs,
         "qlora": qlora_speed,
         "cluster": cluster_speed,
+        "search": search_speed,
         "compile": compile_speed,
         "layer": layer_speed,
         "replay": replay_speed,

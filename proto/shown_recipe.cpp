@@ -21,7 +21,8 @@ std::string recipe_line(const pb::Recipe& recipe) {
                                                    recipe.workload_options().end());
   std::vector<std::string> flags;
   for (const auto& [flag, value] : options) {
-    flags.insert(flags.end(), {"--" + flag, flag == "plan" ? "PLAN" : value});
+    flags.push_back("--" + flag);
+    if (value != "true") flags.push_back(flag == "plan" ? "PLAN" : value);
   }
   if (recipe.world() > 0) flags.insert(flags.end(), {"--world", std::to_string(recipe.world())});
   if (recipe.devices() > 0)

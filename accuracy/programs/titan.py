@@ -171,8 +171,6 @@ def wrapped(layer: nn.Module, index: int) -> Any:
     return torch.compile(layer, fullgraph=True) if given["compile"] else layer
 
 
-# As PyTorch then did; it now keeps the result of every collective from being recomputed.
-torch._functorch.config.unsafe_allow_optimization_of_collectives = CP > 1
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 mesh = init_device_mesh(
     "cuda", (given["fsdp"], CP, TP), mesh_dim_names=("data", "context", "tensor")

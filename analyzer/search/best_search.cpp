@@ -8,8 +8,10 @@
 namespace vramcast {
 namespace {
 
-// Once the best is confirmed, runs that only add to the table stop at this many in all.
+// Once the best is confirmed, runs that only add to the table stop at this many in all. A large
+// model gets fewer of them, since each takes long.
 constexpr std::int64_t kFewRuns = 10;
+constexpr std::int64_t kOperatorsToFillIn = 320'000;
 constexpr int kMostAdvised = 8;  // while something already fits
 
 class BestSearch {
@@ -219,12 +221,15 @@ class BestSearch {
 
   // So that the trade-off has an option for each value that was asked about.
   bool fill_in() {
+    const std::int64_t operators = evidence_.first()->summary().operators;
     std::vector<Entrant*> entrants;
     for (const auto& group : empty_groups()) {
       const Lead lead = best_of(&Cell::unsettled, group);
-      if (!lead.prospect || evidence_.runs_made() + std::ssize(entrants) >= kFewRuns) continue;
+      if (!lead.prospect || evidence_.runs_made() + std::ssize(entrants) >= kFewRuns ||
+ filled_operators_ + operators > kOperatorsToFillIn) continue;
       if (std::ranges::count(entrants, lead.prospect.entrant) == 0) {
         entrants.push_back(lead.prospect.entrant);
+        filled_operators_ += operators;
       }
     }
     settle(entrants);
@@ -293,6 +298,7 @@ class BestSearch {
   std::deque<Cell> cells_;
   bool is_listing_ = false;
   int advised_ = 0;
+  std::int64_t filled_operators_ = 0;
   std::set<const Gpu*> remedied_;
   const Entrant* announced_ = nullptr;
 };

@@ -10,30 +10,6 @@
 namespace vramcast {
 namespace {
 
-struct Split {
-  explicit Split(const Job& job, bool is_spread = true)
-      : tensor_parts(static_cast<double>(job.changes.tensor_parts.value_or(1))),
-        stages(static_cast<double>(job.changes.stages.value_or(1))),
-        replicas(is_spread ? static_cast<double>(replicas_of(job.changes)) : 1),
-        micro_batch(micro_batch_of(job)),
-        passes(stages),
-        // A command's own strategy may be that.
-        may_shard(job.changes.strategy() >= Parallelism::kFsdp ||
-                  (!job.changes.parallel && job.recipe.workload.empty())) {
-    if (job.changes.accumulate) passes = static_cast<double>(job.changes.parts());
-    if (job.changes.micro_batch && job.sizes.batch) {
-      passes = static_cast<double>(*job.sizes.batch) / static_cast<double>(micro_batch);
-    }
-  }
-
-  [[nodiscard]] double shards() const { return tensor_parts * stages * (may_shard ? replicas : 1); }
-
-  double tensor_parts, stages, replicas;
-  std::int64_t micro_batch;
-  double passes;
-  bool may_shard;
-};
-
 // Without all that a sketch can scale.
 Job program_of(Job job) {
   job.machine = {};
@@ -46,7 +22,31 @@ Job program_of(Job job) {
   return job;
 }
 
+bool has_same_switches(const Changes& one, const Changes& other) {
+  return one.fuses_loss == other.fuses_loss && one.checkpoints == other.checkpoints;
+}
+
+double by_amdahl(double unsplit, double parts) { return unsplit + (1 - unsplit) / parts; }
+
+// A member of a list of modules, as the layers of a pipeline's model are.
+bool is_in_layer(const Program& program, int event) {
+  return program.describe(event).module.find_first_of("0123456789") != std::string::npos;
+}
+
 }  // namespace
+
+Split::Split(const Job& job, bool is_spread)
+    : tensor_parts(static_cast<double>(job.changes.tensor_parts.value_or(1))),
+      stages(static_cast<double>(job.changes.stages.value_or(1))),
+      replicas(is_spread ? static_cast<double>(replicas_of(job.changes)) : 1),
+      micro_batch(micro_batch_of(job)),
+      passes(job.changes.accumulate ? static_cast<double>(job.changes.parts()) : stages),
+      may_shard(job.changes.strategy() >= Parallelism::kFsdp ||
+                (!job.changes.parallel && job.recipe.workload.empty())) {
+  if (job.changes.micro_batch && job.sizes.batch) {
+    passes = static_cast<double>(*job.sizes.batch) / static_cast<double>(micro_batch);
+  }
+}
 
 template <typename Key, typename Value, typename Make>
 const Value& Sketcher::kept(std::map<Key, Value>& known, const Key& key, Make make) {
@@ -74,6 +74,8 @@ const Sketcher::Parts& Sketcher::parts_of(const Run& run) {
                  program.place(program.allocation(id).event).phase == pb::OPTIMIZER ||
                  program.place(program.allocation(id).event).phase == pb::SETUP) {
         part = Part::kState;
+      } else if (category == Category::kActivations && is_in_layer(program, program.allocation(id).event)) {
+        part = Part::kOfLayer;
       }
     }
     const Prediction own = run.engine->predict({});
@@ -97,7 +99,7 @@ const Sketcher::Memory& Sketcher::memory_of(const Run& run, const Scenario& scen
       });
     };
     return Memory{most(Part::kLasting, Part::kLasting), most(Part::kLasting, Part::kState),
-                  most(Part::kRest, Part::kRest)};
+                  most(Part::kOfLayer, Part::kOfLayer), most(Part::kOfLayer, Part::kRest)};
   });
 }
 
@@ -118,78 +120,98 @@ const std::optional<Sketcher::Times>& Sketcher::times_of(const Run& run, const S
       });
 }
 
-std::optional<Sketch> Sketcher::from(const Run& run, const Job& job) {
+std::optional<Sketcher::Scaled> Sketcher::scaled(const Run& run, const Job& job) {
   const pb::Provenance& traced = run.engine->traced();
   const Split own(run.job, traced.world() > 0);
-  const Split asked(job);
-  const Changes& made = run.job.changes;
-  const bool has_more = (made.fuses_loss && !job.changes.fuses_loss) ||
-                        (made.checkpoints && !job.changes.checkpoints);
-  if (has_more || own.tensor_parts > asked.tensor_parts || own.stages > asked.stages ||
-      (is_rough_on(*run.engine, *job.machine.gpu) &&
-       traced.device().compute_capability() < job.machine.gpu->card.compute_capability) ||
-      (made.micro_batch && own.micro_batch != asked.micro_batch)) {
+  const std::int64_t micro_batch = micro_batch_of(job);
+  const bool may_need_more =
+      is_rough_on(*run.engine, *job.machine.gpu) &&
+      traced.device().compute_capability() < job.machine.gpu->card.compute_capability;
+  if (may_need_more || (run.job.changes.micro_batch && own.micro_batch != micro_batch)) return {};
+  const double ratio = own.micro_batch == 0 ? 1 : static_cast<double>(micro_batch) / static_cast<double>(own.micro_batch);
+  Job there = {.machine = {.gpu = job.machine.gpu, .link = job.machine.link, .network = job.machine.network}};
+  there.sizes.batch = std::llround(static_cast<double>(traced.batch()) * ratio);
+  try {
+    const Scenario scenario = run.engine->scenario_of(there);
+    return Scaled{&run, own, memory_of(run, scenario), times_of(run, scenario), parts_of(run).work * ratio};
+  } catch (const InputError&) {  // it cannot be scaled to that batch
     return std::nullopt;
   }
-  const double ratio = own.micro_batch == 0 ? 1
-                                            : static_cast<double>(asked.micro_batch) /
-                                                  static_cast<double>(own.micro_batch);
-  Job there = {.machine = {.gpu = job.machine.gpu,
-                           .link = job.machine.link,
-                           .network = job.machine.network}};
-  there.sizes.batch = std::llround(static_cast<double>(traced.batch()) * ratio);
-  const Scenario scenario = run.engine->scenario_of(there);
+}
 
-  const Memory& memory = memory_of(run, scenario);
-  const double state_share = std::min(own.shards() / asked.shards(), 1.0);
-  const auto in_flight = [](const Split& one) { return std::min(one.passes / one.stages, 1.0); };
-  double rest_share = own.tensor_parts / asked.tensor_parts * in_flight(asked) / in_flight(own);
-  // The loss is on the stage that holds least else.
-  if (asked.stages > own.stages) rest_share /= 2;
-  if (made.fuses_loss != job.changes.fuses_loss || made.checkpoints != job.changes.checkpoints) {
-    rest_share = 0;
+Sketcher::Unsplit Sketcher::unsplit_in(const std::vector<Scaled>& runs) {
+  std::optional<Unsplit> shown;
+  for (const Scaled& whole : runs) {
+    for (const Scaled& split : runs) {
+      const double parts = split.split.tensor_parts;
+      if (whole.split.shards() > 1 || parts == 1 || split.split.stages > 1 || !whole.times || !split.times ||
+          !has_same_switches(whole.run->job.changes, split.run->job.changes)) {
+        continue;
+      }
+      const auto share = [&](double of_whole, double of_split) {
+        return std::clamp((of_split / std::max(of_whole, 1e-12) - 1 / parts) / (1 - 1 / parts), 0.0, 1.0);
+      };
+      // Replicas talk too, and that cannot be told apart.
+      const auto pass = [](const Scaled& one) {
+        const StepTime& step = one.times->step;
+        return (step.compute + step.memory - one.times->update + (one.split.replicas == 1 ? step.communication : 0)) / one.split.passes;
+      };
+      const Unsplit own = {share(pass(whole), pass(split)),
+                           share(static_cast<double>(whole.memory.rest.count()), static_cast<double>(split.memory.rest.count()))};
+      shown = {std::max(shown.value_or(own).time, own.time), std::min(shown.value_or(own).memory, own.memory)};
+    }
   }
-  constexpr double kHope = 0.9;  // the peaks of the parts need not come together
-  const Bytes lasting = memory.lasting.times(state_share);
-  Sketch sketch = {
-      std::max(memory.state.times(state_share), lasting + memory.rest.times(rest_share))
-          .times(kHope),
-      lasting};
+  return shown.value_or(Unsplit());
+}
 
-  const std::optional<Times>& times = times_of(run, scenario);
-  const double work =
-      parts_of(run).work * ratio * asked.passes / own.passes * asked.replicas / own.replicas;
-  if (!times || work == 0) return sketch;
-  const StepTime& step = times->step;
-  const double stage_share = own.stages / asked.stages;
-  const double share = stage_share * own.tensor_parts / asked.tensor_parts;
+Sketch Sketcher::from(const Scaled& own, const Job& job, const Unsplit& unsplit) {
+  constexpr double kHope = 0.9;  // the peaks of the parts need not come together
+  const Split& was = own.split;
+  const Split asked(job);
+  const auto share_of = [&](double fixed) {
+    return by_amdahl(fixed, asked.tensor_parts) / by_amdahl(fixed, was.tensor_parts);
+  };
+  const double state_share = std::min(was.shards() / asked.shards(), 1.0);
+  // The first stage holds a pass for each stage, and not the loss.
+  const Bytes rest = asked.stages > was.stages ? own.memory.of_layers : own.memory.rest;
+  const double rest_share = has_same_switches(own.run->job.changes, job.changes) ? share_of(unsplit.memory * kHope) : 0;
+  const Bytes lasting = own.memory.lasting.times(state_share);
+  const Bytes need = std::max(own.memory.state.times(state_share), lasting + rest.times(rest_share));
+  Sketch sketch = {need.times(kHope), lasting};
+
+  const double work = own.work * asked.passes / was.passes * asked.replicas / was.replicas;
+  if (!own.times || work == 0) return sketch;
+  const auto& [step, update] = *own.times;
   // Gradients are exchanged once a step, and parts of layers or of weights in every pass.
-  const bool talks_in_passes = (own.tensor_parts > 1 || (own.may_shard && asked.may_shard)) &&
-                               asked.replicas >= own.replicas;
-  const double kernels = std::max(step.compute + step.memory - times->update, 0.0) +
-                         (talks_in_passes ? step.communication : 0);
+  const bool talks_in_passes = was.replicas == 1 ? was.tensor_parts > 1 : was.may_shard && asked.may_shard && asked.replicas >= was.replicas;
+  const double kernels = std::max(step.compute + step.memory - update, 0.0) + (talks_in_passes ? step.communication : 0);
   // No split of a layer makes its launches fewer.
-  const double launches = std::min(step.host, step.step - times->update) * stage_share;
-  const double pass =
-      std::max(kernels * share, asked.passes > own.passes ? launches * kHope : launches) /
-      own.passes;
-  sketch.seconds = (pass * (asked.passes + asked.stages - 1) + times->update * state_share) / work;
+  const double launches = std::min(step.host, step.step - update) * (asked.passes > was.passes ? kHope : 1);
+  const double pass = std::max(kernels * share_of(unsplit.time), launches) / was.passes * was.stages / asked.stages;
+  sketch.seconds = (pass * (asked.passes + asked.stages - 1) + update * state_share) / work;
   return sketch;
 }
 
 std::optional<Sketch> Sketcher::sketch_of(const Job& job) {
   const Job program = program_of(job);
-  std::optional<Sketch> tightest;
+  std::vector<Scaled> runs;
   for (const Run& run : evidence_.runs()) {
     if (!run.engine || program_of(run.job) != program) continue;
-    try {
-      const std::optional<Sketch> one = from(run, job);
-      if (!one) continue;
-      const Sketch known = tightest.value_or(*one);
-      tightest = {std::max(known.need, one->need), std::max(known.lasting, one->lasting),
-                  std::max(known.seconds, one->seconds)};
-    } catch (const InputError&) {  // it cannot be scaled to that batch
+    if (const std::optional<Scaled> one = scaled(run, job)) runs.push_back(*one);
+  }
+  const Unsplit unsplit = unsplit_in(runs);
+  const Split asked(job);
+  std::optional<Sketch> tightest;
+  for (const Scaled& one : runs) {
+    const Changes& made = one.run->job.changes;
+    if ((made.fuses_loss && !job.changes.fuses_loss) || (made.checkpoints && !job.changes.checkpoints) ||
+        one.split.tensor_parts > asked.tensor_parts || one.split.stages > asked.stages) {
+      continue;
     }
+    const Sketch own = from(one, job, unsplit);
+    const Sketch known = tightest.value_or(own);
+    tightest = {std::max(known.need, own.need), std::max(known.lasting, own.lasting),
+                std::max(known.seconds, own.seconds)};
   }
   return tightest;
 }

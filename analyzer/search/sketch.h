@@ -6,11 +6,12 @@
 // err on the hopeful side, and are never shown as a result.
 //
 // A run's memory is taken apart into the model's state, which shrinks with every way of sharding
-// it, and the rest, which follows the micro-batch and shrinks with tensor parallelism. Its time is
-// taken apart into passes and the update. Both are scaled as if further splitting cost nothing but
-// a pipeline's bubble. Only runs that are split no further than the job are used, so what their own
-// splitting cost is carried over, and each such run tightens the bounds. A switch that a run lacks
-// is taken to leave only the state.
+// it, and the rest, which follows the micro-batch. Its time is taken apart into passes and the
+// update. Only runs that are split no further than the job are used, so what their own splitting
+// cost is carried over, and each such run tightens the bounds. More stages cost only their bubble.
+// Tensor parallelism follows Amdahl's law, in time and in memory: what it does not split is taken
+// to be nothing, until one run has shown it. A switch that a run lacks is taken to leave only the
+// state.
 
 #include <map>
 #include <mutex>
@@ -25,6 +26,18 @@ struct Sketch {
   double seconds = 0;  // as seconds_for_each(); 0 if nothing is known
 };
 
+// How a job shares out its model and its batch.
+struct Split {
+  explicit Split(const Job& job, bool is_spread = true);
+
+  [[nodiscard]] double shards() const { return tensor_parts * stages * (may_shard ? replicas : 1); }
+
+  double tensor_parts, stages, replicas;
+  std::int64_t micro_batch;
+  double passes;
+  bool may_shard;  // a command's own strategy may
+};
+
 // Threads can share it.
 class Sketcher {
  public:
@@ -34,20 +47,35 @@ class Sketcher {
   std::optional<Sketch> sketch_of(const Job& job);
 
  private:
-  enum class Part : std::uint8_t { kLasting, kState, kRest };
+  enum class Part : std::uint8_t { kLasting, kState, kOfLayer, kRest };
   struct Parts {
     std::vector<Part> by_storage;
     double work = 0;  // of its step, as seconds_for_each() counts it
   };
   struct Memory {
-    Bytes lasting, state, rest;
+    Bytes lasting, state, of_layers, rest;
   };
   struct Times {
     StepTime step;
     double update = 0;
   };
 
-  std::optional<Sketch> from(const Run& run, const Job& job);
+  // A run, at a job's micro-batch and on its card.
+  struct Scaled {
+    const Run* run;
+    Split split;
+    Memory memory;
+    std::optional<Times> times;
+    double work;
+  };
+  // The shares of a pass that tensor parallelism leaves as they are.
+  struct Unsplit {
+    double time = 0, memory = 0;
+  };
+
+  std::optional<Scaled> scaled(const Run& run, const Job& job);
+  static Unsplit unsplit_in(const std::vector<Scaled>& runs);
+  static Sketch from(const Scaled& own, const Job& job, const Unsplit& unsplit);
   template <typename Key, typename Value, typename Make>
   const Value& kept(std::map<Key, Value>& known, const Key& key, Make make);
   const Parts& parts_of(const Run& run);

@@ -1,5 +1,7 @@
 #include "engine/search/evidence.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "engine/hindrances.h"
@@ -11,6 +13,13 @@ namespace vramcast {
 namespace {
 
 constexpr int kShortSteps = 2;  // the second has the optimizer's state
+
+// A workload's third step is like its second, unless that is captured.
+bool is_short(const Job& job, RunKind kind) {
+  return kind == RunKind::kShort ||
+         (kind == RunKind::kWhole && !job.recipe.workload.empty() && !job.changes.graphs &&
+          job.recipe.steps == kAutoSteps);
+}
 
 }  // namespace
 
@@ -32,12 +41,16 @@ Job Evidence::made_part(Job job) const {
 
 Rerun Evidence::rerun_of(const Job& job, RunKind kind) const {
   Rerun rerun(first_->trace(), job, *shared_);
-  if (kind == RunKind::kShort) rerun.stop_after(kShortSteps);
+  if (is_short(job, kind)) rerun.stop_after(kShortSteps);
   return rerun;
 }
 
 TraceRequest Evidence::request_of(const Job& job, RunKind kind) const {
-  if (first_ == nullptr) return request_for(job, /*enforced=*/false);
+  if (first_ == nullptr) {
+    TraceRequest request = request_for(job, /*enforced=*/false);
+    if (is_short(job, kind)) request.recipe.set_steps(kShortSteps);
+    return request;
+  }
   return rerun_of(job, kind).request(first_->scenario_of(job), kind == RunKind::kEnforced);
 }
 
@@ -76,6 +89,10 @@ void Evidence::run(std::span<const Job> jobs, RunKind kind) {
     } catch (const InputError&) {  // it is thrown again below
     }
   }
+  if (missing.empty()) return;
+  // Rewritten traces are large, and the runs need the room.
+  latest_.clear();
+  ::malloc_trim(0);
   const bool is_interrupted = !shared_->run_ahead(requests);
   for (const Job& job : missing) {
     if (is_interrupted && !shared_->has_ended(request_of(job, kind))) continue;
@@ -140,7 +157,7 @@ Scenario Evidence::scenario_of(const Source& source, const Job& job) const {
 }
 
 std::shared_ptr<Predictor> Evidence::predictor_of(const Source& source, const Job& job) const {
-  constexpr size_t kMostKept = 4;
+  constexpr size_t kMostKept = 2;
   auto predictor =
       source.run->engine->predictor_for(source.rest.changes, *first_->scenario_of(job).gpu);
   const std::lock_guard lock(mutex_);
