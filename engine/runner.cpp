@@ -102,8 +102,17 @@ LoadedTrace run_to_conclusion(SharedRuns& runs, const TraceRequest& request) {
   for (size_t i = lines.size() - std::min(lines.size(), shown); i < lines.size(); ++i) {
     runs.say("| " + lines[i]);
   }
+  // An exception from before CUDA was started is only in what it printed.
+  std::string error = trace->outcome().error();
+  if (shown == 0 && error.starts_with("exit code") && !trimmed(printed).empty()) {
+    constexpr size_t kLongestLine = 300;
+    const auto raised = std::find_if(lines.rbegin(), lines.rend(), [](const std::string& one) {
+      return one.find("Error") != std::string::npos || one.find("error") != std::string::npos;
+    });
+    error += ": " + (raised == lines.rend() ? lines.back() : *raised).substr(0, kLongestLine);
+  }
   throw RerunFailed(fmt::format("the program did not run to its end this time ({}) {}",
-                                ending_name(trace->outcome()), trace->outcome().error()));
+                                ending_name(trace->outcome()), error));
 }
 
 Verified verified_by(const pb::Trace& run, const Scenario& scenario) {

@@ -46,7 +46,7 @@ void check_layout(const pb::Recipe& recipe) {
 }
 
 std::int64_t first_batch(const Job& job, const pb::Recipe& recipe) {
-  const std::int64_t batch = job.sizes.global_batch.value_or(job.sizes.batch.value_or(0));
+  const std::int64_t batch = job.sizes.batch.value_or(job.sizes.global_batch.value_or(0));
   if (!job.sizes.global_batch || recipe.workload().empty()) return batch;
   const Layout layout(recipe);
   // Without --accumulate, a pipeline's --bs is one of as many micro-batches as it has stages.

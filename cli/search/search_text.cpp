@@ -183,8 +183,10 @@ void print_left_out(const Searched& searched) {
   print_line();
   print_line("These runs failed:");
   for (const Failure& one : found.failures) {
+    if (&*std::ranges::find(found.failures, one.error, &Failure::error) != &one) continue;
+    const auto more = std::ranges::count(found.failures, one.error, &Failure::error) - 1;
     print_line("  " + trace_command(one.job));
-    print_paragraph(one.error, "     ");
+    print_paragraph(one.error + (more > 0 ? fmt::format(" (also in {} more)", more) : ""), "     ");
   }
 }
 

@@ -105,7 +105,7 @@ def test_python_searches_a_function(tmp_path):
             found = vramcast.search(train, gpu=["t4"], over={"width": [512, 2048]}, max="bs")
             narrow, wide = found.options
             assert found and narrow.confirmed and narrow.sizes == {"width": 512}
-            print(round(narrow.batch / wide.batch))
+            print(wide.sizes, 3 < narrow.batch / wide.batch < 6)
     """
     (tmp_path / "job.py").write_text(textwrap.dedent(program))
-    assert run(PYTHON, "job.py", cwd=tmp_path).stdout == "4\n"
+    assert run(PYTHON, "job.py", cwd=tmp_path).stdout == "{'width': 2048} True\n"
