@@ -16,9 +16,9 @@ Deadline deadline_in(double seconds) {
          std::chrono::duration_cast<Deadline::duration>(std::chrono::duration<double>(seconds));
 }
 
-bool has_passed(Deadline deadline) {
-  return is_asked_to_stop || std::chrono::steady_clock::now() >= deadline;
-}
+bool is_past(Deadline deadline) { return std::chrono::steady_clock::now() >= deadline; }
+
+bool has_passed(Deadline deadline) { return is_asked_to_stop || is_past(deadline); }
 
 void ask_to_stop() { is_asked_to_stop = true; }
 

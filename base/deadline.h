@@ -12,6 +12,9 @@ using Deadline = std::chrono::steady_clock::time_point;
 
 Deadline deadline_in(double seconds);
 
+// By the clock alone.
+bool is_past(Deadline deadline);
+
 // Every deadline has, once a GentleStop has been interrupted.
 bool has_passed(Deadline deadline);
 

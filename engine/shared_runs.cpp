@@ -91,6 +91,7 @@ SharedRuns::Run SharedRuns::start(size_t number, std::optional<Bytes> host_memor
   request.has_own_log = true;
   request.host_memory = host_memory;
   request.servers = servers_folder_;
+  request.rank.is_overdue = [this] { return is_past(deadline_); };
   TraceResult result = run_ranks(request);
   LoadedTrace trace = std::move(result.trace);
   if (result.was_interrupted) throw RerunInterrupted();

@@ -17,6 +17,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "base/deadline.h"
 #include "engine/workers.h"
 #include "tracer/launcher/fork_servers.h"
 #include "tracer/launcher/launcher.h"
@@ -68,6 +69,9 @@ class SharedRuns {
   // In place of the usual one. It also holds for a run that is made alone.
   void keep_within(const WorkerBudget& budget) { budget_ = budget; }
 
+  // A run that is still going by then is stopped, and has failed.
+  void stop_at(Deadline deadline) { deadline_ = deadline; }
+
   // Those that have been asked for.
   [[nodiscard]] std::int64_t count() const { return std::ssize(requests_); }
 
@@ -88,6 +92,7 @@ class SharedRuns {
   Say say_;
   bool expects_failures_ = false;
   std::optional<WorkerBudget> budget_;
+  Deadline deadline_ = Deadline::max();
   RunFolder folder_;
   std::optional<ForkServers> servers_;
   std::optional<std::filesystem::path> servers_folder_;

@@ -23,14 +23,17 @@ class BestSearch {
   void search() {
     if (!scout_.open()) return;
     do {
-      review();
+      review([&] { return has_passed(searching_.deadline); });
     } while (!has_passed(searching_.deadline) && take_next_step());
   }
 
   // Runs may have ended since the last review.
   void report() {
     if (evidence_.first() == nullptr) return;
-    if (has_passed(searching_.deadline)) review();
+    if (has_passed(searching_.deadline)) {
+      constexpr double kLastSeconds = 1;
+      review([last = deadline_in(kLastSeconds)] { return is_past(last); });
+    }
     Found& found = searching_.found;
     for (Cell& cell : cells_) {
       found.configurations += static_cast<std::int64_t>(cell.size());
@@ -76,7 +79,7 @@ class BestSearch {
 
   // Brings all cells up to date with the runs. Until the best is known, only those that could be it
   // are replayed.
-  void review() {
+  void review(const std::function<bool()>& is_late) {
     for_each_in_parallel(cells_.size(), [&](size_t i) {
       cells_[i].sketch(scout_,
                        [&](const Way& way) { return between_.sketch_of(cells_[i].set_up(), way); });
@@ -90,8 +93,8 @@ class BestSearch {
       const auto some = std::span(order).subspan(
           from, is_listing_ ? order.size() : std::min(kAtOnce, order.size() - from));
       for_each_in_parallel(some.size(), [&](size_t i) {
-        some[i]->replay(rival);
-        if (is_listing_) some[i]->replay_leanest();
+        some[i]->replay(rival, is_late);
+        if (is_listing_ && !is_late()) some[i]->replay_leanest();
       });
       for (const Cell* cell : some) rival.take_if_better(cell->best);
     }
@@ -160,12 +163,13 @@ class BestSearch {
       const Scouting next = is_reached ? Scouting() : scout_.next_for(one->way.job);
       (next.job ? scouts : own).push_back(next.job.value_or(one->way.job));
     }
-    evidence_.run(scouts, RunKind::kWhole);
-    confirm(own);
+    const Deadline deadline = best_of(&Cell::best).prospect ? searching_.exploring_ends : Deadline::max();
+    evidence_.run(scouts, RunKind::kWhole, deadline);
+    confirm(own, deadline);
   }
 
-  void confirm(std::span<const Job> jobs) {
-    evidence_.run(jobs, RunKind::kEnforced);
+  void confirm(std::span<const Job> jobs, Deadline deadline = Deadline::max()) {
+    evidence_.run(jobs, RunKind::kEnforced, deadline);
     // A replay that was that wrong would be so again for its neighbours.
     std::vector<Job> refuted;
     for (const Job& job : jobs) {
@@ -174,7 +178,7 @@ class BestSearch {
           run.verified && !run.verified->fits ? evidence_.estimate(job) : std::nullopt;
       if (said && said->prediction.verdict == Verdict::kFits) refuted.push_back(job);
     }
-    evidence_.run(refuted, RunKind::kWhole);
+    evidence_.run(refuted, RunKind::kWhole, deadline);
   }
 
   void seek_remedies(Cell& cell, Entrant& entrant, AdviceRequest request) {

@@ -86,7 +86,7 @@ void Cell::weigh(Entrant& one) {
   if (share < 1) cramped.take_if_better({&one, merit.times(kWorthARun + kLeastCost * share)});
 }
 
-void Cell::replay(const Prospect& rival) {
+void Cell::replay(const Prospect& rival, const std::function<bool()>& is_late) {
   std::vector<Prospect> order;
   for (Entrant& one : entrants_) {
     if (!one.has_failed) order.push_back({&one, merit_of(one)});
@@ -97,7 +97,7 @@ void Cell::replay(const Prospect& rival) {
   for (const Prospect& next : order) {
     Entrant& one = *next.entrant;
     const bool is_run = one.own_run != nullptr;
-    if (!is_run && (sure.beats(next) || rival.beats(next) || has_passed(searching_.deadline))) {
+    if (!is_run && (sure.beats(next) || rival.beats(next) || is_late())) {
       if (one.estimate) weigh(one);
       continue;
     }
@@ -115,7 +115,7 @@ void Cell::replay(const Prospect& rival) {
 }
 
 void Cell::replay_leanest() {
-  if (best || has_passed(searching_.deadline)) return;
+  if (best) return;
   std::vector<Entrant*> order;
   for (Entrant& one : entrants_) {
     if (one.has_failed || !one.sketch) continue;

@@ -49,7 +49,7 @@ class Cell {
   // After new runs, in this order. The first is quick, and gives `hope`. The second replays the
   // ways that could be its best and beat `rival`.
   void sketch(const Scout& scout, const Sketching& sketching);
-  void replay(const Prospect& rival);
+  void replay(const Prospect& rival, const std::function<bool()>& is_late);
   // So that it has something to show though nothing fits.
   void replay_leanest();
 

@@ -119,7 +119,7 @@ Found search(const Space& space, const Goal& goal, const WorkerBudget& budget, c
   {
     const GentleStop stop(goal.seconds);
     (goal.max ? search_largest : search_best)(searching);
-    const bool is_late = std::chrono::steady_clock::now() >= searching.deadline;
+    const bool is_late = is_past(searching.deadline);
     found.was_interrupted = !is_late && has_passed(searching.deadline);
     found.timed_out = !found.was_interrupted && has_passed(searching.exploring_ends);
   }

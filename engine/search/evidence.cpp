@@ -77,7 +77,7 @@ Run Evidence::make(const Job& job, RunKind kind) const {
   return run;
 }
 
-void Evidence::run(std::span<const Job> jobs, RunKind kind) {
+void Evidence::run(std::span<const Job> jobs, RunKind kind, Deadline deadline) {
   std::vector<Job> missing;
   std::vector<TraceRequest> requests;
   for (const Job& asked : jobs) {
@@ -93,12 +93,15 @@ void Evidence::run(std::span<const Job> jobs, RunKind kind) {
   // Rewritten traces are large, and the runs need the room.
   latest_.clear();
   ::malloc_trim(0);
+  shared_->stop_at(deadline);
   const bool is_interrupted = !shared_->run_ahead(requests);
   for (const Job& job : missing) {
     if (is_interrupted && !shared_->has_ended(request_of(job, kind))) continue;
-    const Run& made = runs_.emplace_back(make(job, kind));
+    Run& made = runs_.emplace_back(make(job, kind));
+    if (made.failure && is_past(deadline)) made.error = "time ran out for it";
     if (first_ == nullptr) first_ = made.engine.get();
   }
+  shared_->stop_at(Deadline::max());
   if (is_interrupted) throw RerunInterrupted();
 }
 

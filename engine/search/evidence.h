@@ -60,8 +60,8 @@ class Evidence {
   [[nodiscard]] Engine* first() const { return first_; }
 
   // Those that have no such run yet, side by side. Unless it is enforced, a run leaves to the
-  // replay the changes that it cannot make.
-  void run(std::span<const Job> jobs, RunKind kind);
+  // replay the changes that it cannot make. One that outlasts the deadline fails.
+  void run(std::span<const Job> jobs, RunKind kind, Deadline deadline = Deadline::max());
   // Runs the job as the first. The runs so far are forgotten.
   void begin_again(const Job& job);
   // Adds further runs to that run's trace, which must have got to its end.

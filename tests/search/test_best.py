@@ -137,6 +137,7 @@ def test_a_stopped_search_gives_the_best_so_far(stop, tmp_path):
         found = json.loads(process.communicate(timeout=100)[0])
     assert found[stop]
     assert [one["sizes"]["quirk"] for one in found["options"]] == ["plain"]
+    assert found["options"][0]["confirmed"] == (stop == "timed_out")
     assert list(tmp_path.iterdir()) == []
 
 
