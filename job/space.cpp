@@ -26,6 +26,10 @@ Axis read_axis(const std::string& use, const Recipe& recipe) {
   const size_t equals = use.find('=');
   Axis axis = {std::string(trimmed(use.substr(0, equals)))};
   if (equals != std::string::npos) axis.values = number_items({use.substr(equals + 1)}, "--over");
+  const std::vector<std::string> typed = split(equals == std::string::npos ? "" : use.substr(equals + 1), ',');
+  const auto is_blank = [](const std::string& one) { return trimmed(one).empty(); };
+  const bool is_flag = std::ranges::any_of(axis.values, [](const auto& one) { return one.starts_with("--"); });
+  if (is_flag && std::ranges::any_of(typed, is_blank)) axis.values.emplace_back();
   if (axis.name.empty() || axis.values.empty()) {
     throw InputError("--over takes a name and its values, as in seq=1024,2048, not '{}'", use);
   }
@@ -140,6 +144,7 @@ std::int64_t micro_batch_of(const Job& job) {
 
 Space read_space(TypedOptions typed, const Recipe& recipe, const std::vector<std::string>& over) {
   Space space = {read_axes(over, recipe, typed), recipe};
+  space.states_world = typed.contains("world");
   std::optional<std::string> left_out;
   std::vector<size_t> places(space.axes.size());
   do {
@@ -148,6 +153,7 @@ Space read_space(TypedOptions typed, const Recipe& recipe, const std::vector<std
     for (size_t i = 0; i < places.size(); ++i) {
       const Axis& axis = space.axes[i];
       const std::string& value = axis.values[places[i]];
+      if (value.empty()) std::erase(filled.words, "{" + axis.name + "}");
       if (!axis.is_option) fill_in(filled.words, axis.name, value);
       if (axis.is_option && value != kNone) own[axis.name] = {value};
     }

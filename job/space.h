@@ -25,6 +25,7 @@ struct Space {
   std::vector<Axis> axes;
   Recipe recipe;  // with all its placeholders
   std::vector<SetUp> set_ups;
+  bool states_world = false;
   std::optional<std::int64_t> global_batch;  // which their jobs leave out
 };
 

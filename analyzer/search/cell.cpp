@@ -39,8 +39,14 @@ Bytes Cell::room() const {
 
 bool Cell::is_hopeless(const Entrant& one) const { return one.sketch && one.sketch->need > room(); }
 
+// A replay keeps the passes of its source, where the program would choose others.
+bool Cell::has_right_batch(const Entrant& one) const {
+  const std::optional<StepTime>& time = one.estimate->prediction.time;
+  return !time || searching_.keeps_batch(time->samples);
+}
+
 void Cell::sketch(const Scout& scout, const Sketching& sketching) {
-  if (const Habits now = habits_of(searching_.evidence, set_up_.job); now != habits_) {
+  if (const Habits now = habits_of(searching_, set_up_.job); now != habits_) {
     habits_ = now;
     entrants_.clear();
     for (Way& way : ways_of(searching_, set_up_, habits_)) entrants_.push_back({std::move(way)});
@@ -49,8 +55,11 @@ void Cell::sketch(const Scout& scout, const Sketching& sketching) {
   for (Entrant& one : entrants_) {
     one.sketch = sketching(one.way);
     one.own_run = searching_.evidence.run_of(one.way.job, RunKind::kEnforced);
+    const bool cannot_be_run = searching_.evidence.hindrance_to(one.way.job).has_value();
+    if (cannot_be_run) one.own_run = nullptr;
     const bool has_run = one.own_run != nullptr && !one.own_run->failure;
-    one.has_failed = !has_run && !scout.failure_of(one.way.job).empty();
+    one.has_failed = has_run ? !searching_.keeps_batch(one.own_run->samples)
+                             : !cannot_be_run && !scout.failure_of(one.way.job).empty();
     if (!one.has_failed) hope.take_if_better({&one, merit_of(one)});
   }
 }
@@ -61,7 +70,8 @@ void Cell::estimate(Entrant& one) const {
   const bool has_own = one.own_run != nullptr && one.own_run->engine;
   const std::vector<Source> sources = evidence.sources_of(one.way.job);
   const Run* nearest = has_own ? one.own_run : sources.empty() ? nullptr : sources.front().run;
-  if (std::exchange(one.nearest, nearest) == nearest) return;
+  const bool is_as_rough = has_own || !one.estimate || sources.front().is_rough == one.estimate->source.is_rough;
+  if (std::exchange(one.nearest, nearest) == nearest && is_as_rough) return;
   one.estimate = evidence.estimate(one.way.job, has_own ? one.own_run : nullptr);
 }
 
@@ -73,11 +83,12 @@ void Cell::weigh(Entrant& one) {
     return;
   }
   const Prediction& prediction = one.estimate->prediction;
-  if (has_room(prediction) && !ran_out(one)) return best.take_if_better({&one, merit});
-  if (is_open && may_have_room(prediction)) {
+  const bool is_roomy = has_room(prediction) && !ran_out(one);
+  if (is_roomy && has_right_batch(one)) return best.take_if_better({&one, merit});
+  if (is_open && (is_roomy || may_have_room(prediction))) {
     return unsettled.take_if_better({&one, merit.times(kWorthARun)});
   }
-  if (one.is_advised || !one.sketch || !searching_.goal.has_remedies) return;
+  if (is_roomy || one.is_advised || !one.sketch || !searching_.goal.has_remedies) return;
   // Recomputing all that can go costs a third; the cheapest of it, far less in proportion.
   constexpr double kLeastCost = 0.1;
   const Bytes may_go = prediction.peaks.reserved - one.sketch->lasting;
@@ -108,7 +119,7 @@ void Cell::replay(const Prospect& rival, const std::function<bool()>& is_late) {
     if (is_hopeless(one) && !may_be_remedied && !one.estimate && !is_run) continue;
     estimate(one);
     weigh(one);
-    if (one.estimate && one.estimate->prediction.verdict == Verdict::kFits && !ran_out(one)) {
+    if (one.estimate && one.estimate->prediction.verdict == Verdict::kFits && !ran_out(one) && has_right_batch(one) && !one.estimate->source.is_rough) {
       sure.take_if_better({&one, merit_of(one)});
     }
   }
@@ -138,7 +149,7 @@ Entrant* Cell::shown() {
                       is_good ? merit_of(one) : Merit(), -spare_of(prediction));
   };
   for (Entrant& one : entrants_) {
-    if (one.has_failed || !one.estimate || one.estimate->source.is_rough) continue;
+    if (one.has_failed || !one.estimate || one.estimate->source.is_rough || !has_right_batch(one)) continue;
     if (chosen == nullptr || rank(one) < rank(*chosen)) chosen = &one;
   }
   return chosen;

@@ -71,6 +71,7 @@ class Cell {
   [[nodiscard]] Merit merit_of(const Entrant& entrant) const;
   [[nodiscard]] Bytes room() const;
   [[nodiscard]] bool is_hopeless(const Entrant& entrant) const;
+  [[nodiscard]] bool has_right_batch(const Entrant& entrant) const;
   void estimate(Entrant& entrant) const;
   void weigh(Entrant& entrant);
 

@@ -35,6 +35,8 @@ struct Searching {
   std::set<const Gpu*> cards;
 
   [[nodiscard]] Merit merit_of(const Job& job, const Remedies& remedies, double seconds) const;
+  // Whether a step of so many samples may be the global batch, if there is one.
+  [[nodiscard]] bool keeps_batch(double samples) const;
   [[nodiscard]] Choice choice_of(const SetUp& set_up, Option option) const;
 };
 

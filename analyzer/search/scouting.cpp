@@ -33,8 +33,10 @@ Scout::Scout(const Searching& searching) : searching_(searching), evidence_(sear
     while (*global % batch != 0) --batch;
     batches = {1, batch};
   }
+  has_several_batches_ = batches.size() > 1;
   least_batch_ = *batches.begin();
-  usual_batch_ = *std::next(batches.begin(), std::ssize(batches) / 2);
+  // At a small batch no loader is empty, but at 1 a batch is hard to tell from a broadcast.
+  usual_batch_ = *std::next(batches.begin(), least_batch_ == 1 && batches.size() > 1 ? 1 : 0);
 }
 
 Job Scout::in_one_part(Job job, std::int64_t micro_batch) const {
@@ -146,7 +148,7 @@ bool Scout::open() {
   }
   // Operators show how training follows the batch size, but not whether validation does.
   Simulator& simulator = run->engine->as_traced()->simulator();
-  const bool needs_laws = usual_batch_ != least_batch_ &&
+  const bool needs_laws = has_several_batches_ &&
                           (simulator.summary().has_validation || !simulator.can_change_batch());
   const std::optional<std::string>& max = searching_.goal.max;
   evidence_.measure(*run, {.sizes = max || needs_laws,

@@ -36,6 +36,7 @@ class Scout {
   const Searching& searching_;
   Evidence& evidence_;
   std::int64_t usual_batch_ = 0, least_batch_ = 0;  // 0 if the program takes none
+  bool has_several_batches_ = false;
 };
 
 }  // namespace vramcast

@@ -1,6 +1,7 @@
 #include "analyzer/search/search.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "analyzer/search/merit.h"
@@ -72,9 +73,16 @@ Merit Searching::merit_of(const Job& job, const Remedies& remedies, double secon
           seconds * (is_by_cost ? cost_of(goal, job).value() : 1)};
 }
 
+bool Searching::keeps_batch(double samples) const {
+  return !space.global_batch || samples == 0 || std::llround(samples) == *space.global_batch;
+}
+
 Choice Searching::choice_of(const SetUp& set_up, Option option) const {
   Choice choice = {std::move(option), &set_up};
   choice.cost_per_hour = cost_of(goal, choice.job);
+  const std::vector<Doubt>& doubts = choice.prediction.doubts;
+  const auto open = std::ranges::find(doubts, false, &Doubt::has_bound);
+  if (open != doubts.end() && choice.prediction.verdict == Verdict::kClose) choice.note = open->text;
   return choice;
 }
 
@@ -91,6 +99,7 @@ std::string describe(const Space& space, const Choice& choice) {
   const std::int64_t gpus = job.changes.gpus();
   std::vector<std::string> parts = {(gpus > 1 ? fmt::format("{} x ", gpus) : "") +
                                     job.machine.gpu->id};
+  if (job.machine.capacity) parts[0] += " with " + to_string(*job.machine.capacity);
   if (job.sizes.batch) parts.push_back(fmt::format("batch {}", *job.sizes.batch));
   for (const auto& [name, value] : values_of(space, choice))
     parts.push_back(fmt::format("{}={}", name, value));

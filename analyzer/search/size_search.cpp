@@ -57,7 +57,7 @@ class SizeSearch {
 
   // Under a global batch, the smallest micro-batch leaves most room.
   void add(const SetUp& set_up, bool is_remedied) {
-    const std::vector<Way> ways = ways_of(searching_, set_up, habits_of(evidence_, set_up.job));
+    const std::vector<Way> ways = ways_of(searching_, set_up, habits_of(searching_, set_up.job));
     if (ways.empty()) return;
     const auto is_plain = [&](const Way& one) {
       return one.last_resorts == 0 && one.job.changes.parallel == ways[0].job.changes.parallel;
@@ -111,7 +111,7 @@ class SizeSearch {
           {entry.way.remedies, limit.job.at_size(name_, limit.value), *limit.prediction});
       choice.is_confirmed = true;
       choice.is_remedied = entry.is_remedied;
-      choice.note = limit.note;
+      if (!limit.note.empty()) choice.note = limit.note;
       all.emplace_back(limit.value, std::move(choice));
     }
     std::ranges::stable_sort(all, {}, [&](const auto& pair) {

@@ -125,9 +125,10 @@ std::optional<Sketcher::Scaled> Sketcher::scaled(const Run& run, const Job& job)
   const Split own(run.job, traced.world() > 0);
   const std::int64_t micro_batch = micro_batch_of(job);
   const bool may_need_more =
-      is_rough_on(*run.engine, *job.machine.gpu) &&
+      is_rough_on(*run.engine, {job.machine.gpu, Bytes(traced.device().capacity_bytes())}) &&
       traced.device().compute_capability() < job.machine.gpu->card.compute_capability;
-  if (may_need_more || (run.job.changes.micro_batch && own.micro_batch != micro_batch)) return {};
+  const bool has_own_ranks = traced.world() > run.job.changes.gpus();
+  if (may_need_more || has_own_ranks || (run.job.changes.micro_batch && own.micro_batch != micro_batch)) return {};
   const double ratio = own.micro_batch == 0 ? 1 : static_cast<double>(micro_batch) / static_cast<double>(own.micro_batch);
   Job there = {.machine = {.gpu = job.machine.gpu, .link = job.machine.link, .network = job.machine.network}};
   there.sizes.batch = std::llround(static_cast<double>(traced.batch()) * ratio);

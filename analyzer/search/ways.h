@@ -17,14 +17,15 @@ struct Way {
 struct Habits {
   const Run* run = nullptr;      // the first of that program, or of another until it has one
   bool joins_ranks = false;      // it starts a process group itself
-  bool needs_ranks = false;      // also on one GPU
+  std::int64_t ranks_alone = 0;  // what it must be given, for a set-up of one GPU or of no stated number
+  bool sets_own_steps = false;  // it works out from {bs} how many batches make a step
   bool is_batch_global = false;  // it divides {bs} among its ranks
 
   bool operator==(const Habits&) const = default;
 };
 
 // There must be a run that got to its end.
-Habits habits_of(const Evidence& evidence, const Job& job);
+Habits habits_of(const Searching& searching, const Job& job);
 
 // The plainest first, and of those the one with the largest micro-batch. None if the global batch
 // cannot be shared out.

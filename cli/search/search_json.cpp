@@ -10,6 +10,7 @@ namespace vramcast::cli {
 namespace {
 
 constexpr double kHour = 3600;
+constexpr std::int64_t kUsualNode = 8;
 
 std::string variables_of(const Job& job) {
   const std::optional<std::string>& settings = job.machine.allocator_settings;
@@ -19,6 +20,16 @@ std::string variables_of(const Job& job) {
 std::vector<std::string> shown_program(const Recipe& recipe) {
   return recipe.words.empty() ? std::vector{recipe.workload}
                               : Secrets(recipe.words).shown_command();
+}
+
+// Where its launcher is told how many to start on one machine.
+void give_ranks_to_launcher(std::vector<std::string>& words, std::int64_t ranks) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    for (const std::string flag : {"--nproc-per-node", "--nproc_per_node", "--num_processes", "--num_gpus"}) {
+      if (words[i].starts_with(flag + "=")) words[i] = fmt::format("{}={}", flag, ranks);
+      if (words[i] == flag && i + 1 < words.size()) words[i + 1] = std::to_string(ranks);
+    }
+  }
 }
 
 // A whole number is one in JSON too.
@@ -107,7 +118,9 @@ std::string trace_command(const Job& job) {
 
 std::string command_of(const Job& job) {
   if (job.recipe.words.empty()) return trace_command(job);
-  return variables_of(job) + command_line_for(stored_recipe(job), job.sizes.batch.value_or(0));
+  Job launched = job;
+  if (job.changes.world && *job.changes.world <= kUsualNode) give_ranks_to_launcher(launched.recipe.words, job.changes.gpus());
+  return variables_of(job) + command_line_for(stored_recipe(launched), job.sizes.batch.value_or(0));
 }
 
 Json search_json(const Searched& searched) {

@@ -14,6 +14,13 @@ namespace {
 
 constexpr int kShortSteps = 2;  // the second has the optimizer's state
 
+double samples_of(Engine& engine) {
+  Simulator& traced = engine.as_traced()->simulator();
+  const Scenario scenario = engine.scenario_of({});
+  const TimedStep timed = traced.time_step(scenario, traced.sized_for(scenario, Effort::kEstimate), 0);
+  return timed.time ? timed.time->samples : 0;
+}
+
 // A workload's third step is like its second, unless that is captured.
 bool is_short(const Job& job, RunKind kind) {
   return kind == RunKind::kShort ||
@@ -29,6 +36,13 @@ Evidence::Evidence(Engine& stored, SharedRuns* runs) : shared_(runs), first_(&st
 
 std::optional<std::string> Evidence::hindrance_to(const Job& job) const {
   if (first_ == nullptr) return std::nullopt;
+  // A program that is too short for so many parts is for more, too.
+  for (const Run& run : runs_) {
+    if (run.was_refused && run.error.starts_with("--accumulate") && run.job.recipe == job.recipe &&
+        run.job.changes.parts() <= job.changes.parts() && !job.recipe.is_empty()) {
+      return run.error;
+    }
+  }
   return why_not_made(first_->traced(), first_->summary(), job.changes);
 }
 
@@ -98,6 +112,7 @@ void Evidence::run(std::span<const Job> jobs, RunKind kind, Deadline deadline) {
   for (const Job& job : missing) {
     if (is_interrupted && !shared_->has_ended(request_of(job, kind))) continue;
     Run& made = runs_.emplace_back(make(job, kind));
+    if (made.engine) made.samples = samples_of(*made.engine);
     if (made.failure && is_past(deadline)) made.error = "time ran out for it";
     if (first_ == nullptr) first_ = made.engine.get();
   }
@@ -138,13 +153,19 @@ const Run* Evidence::run_of(const Job& job, RunKind kind) const {
 std::vector<Source> Evidence::sources_of(const Job& job) const {
   const bool has_traced_batch = !job.sizes.batch && job.recipe.is_empty();
   const Job sized = has_traced_batch ? job.at_batch(first_->traced().batch()) : job;
+  const Scenario scenario = first_->scenario_of(job);
+  const bool validates = std::ranges::any_of(runs_, [&](const Run& one) {
+    return one.engine && one.job.recipe == job.recipe && one.engine->summary().has_validation;
+  });
   std::vector<std::pair<double, Source>> found;
   for (auto run = runs_.rbegin(); run != runs_.rend(); ++run) {
     const std::optional<Job> rest = run->engine ? rest_of(*run, sized) : std::nullopt;
     if (!rest) continue;
-    const Gpu& gpu = *first_->scenario_of(job).gpu;
-    const Source source = {&*run, *rest, is_rough_on(*run->engine, gpu)};
-    found.emplace_back(distance_of(source, gpu), source);
+    // At its batch size, a loader of validation may have been empty.
+    const bool misses_validation = validates && !run->engine->summary().has_validation &&
+                                   run->kind != RunKind::kShort && run->job.sizes != job.sizes;
+    const Source source = {&*run, *rest, misses_validation || is_rough_on(*run->engine, scenario)};
+    found.emplace_back(distance_of(source, *scenario.gpu), source);
   }
   std::ranges::stable_sort(found, {}, &std::pair<double, Source>::first);
   std::vector<Source> sources(found.size());

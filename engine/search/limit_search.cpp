@@ -13,6 +13,8 @@
 namespace vramcast {
 namespace {
 
+constexpr double kSame = 1.002;
+
 std::int64_t scaled(std::int64_t value, double factor) {
   return static_cast<std::int64_t>(static_cast<double>(value) * factor);
 }
@@ -55,11 +57,13 @@ class Bracket {
     const std::int64_t least = std::max(scaled(low, 1 + request_.tolerance), low + 1);
     if (least >= high || (low == 0 && failures_.contains(high) && high <= limit_.start)) return {};
     std::optional<std::int64_t> value = replayed(high);
-    if (has_stopped_growing(value.has_value())) {
+    if (has_stopped_growing()) {
       limit_.note =
           fmt::format("memory no longer grows with {}, so a larger one may fit too", request_.name);
       return std::nullopt;
     }
+    // What sets the peak has levelled off, which the replay does not know.
+    if (has_level_peak(low, [](const Prediction& /*earlier*/) { return true; })) value.reset();
     if (value && *value < least && low > 0) return std::nullopt;
     const bool is_refuted = value >= high - 1 && high <= limit_.ceiling;
     if (!value || is_refuted) value = blind(low, least, high);
@@ -205,15 +209,21 @@ class Bracket {
     return scaled(high, std::max(1 - kFirstRetreat * std::pow(4, refuted - 1), 0.5));
   }
 
-  // As when no sample is that long. Without a replay, a flat start may just be a small batch's.
-  [[nodiscard]] bool has_stopped_growing(bool is_replayed) const {
-    constexpr std::int64_t kFar = 256;
-    constexpr double kSame = 1.002;
-    if (!limit_.prediction || (!is_replayed && limit_.value < kFar * limit_.start)) return false;
-    const Bytes peak = limit_.prediction->peaks.allocated;
+  // Whether a smaller value had the same peak, and passes the test too.
+  template <typename Test>
+  [[nodiscard]] bool has_level_peak(std::int64_t below, Test test) const {
     return std::ranges::any_of(points_, [&](const auto& one) {
-      return one.second.passes && one.first * 5 < limit_.value * 4 &&
-             peak <= one.second.prediction.value().peaks.allocated.times(kSame);
+      const std::optional<Prediction>& earlier = one.second.prediction;
+      return one.first < below && one.second.passes && earlier && limit_.prediction &&
+             limit_.prediction->peaks.allocated <= earlier->peaks.allocated.times(kSame) && test(*earlier);
+    });
+  }
+
+  // As when no sample is that long: a step's work is the same too.
+  [[nodiscard]] bool has_stopped_growing() const {
+    const auto work = [](const Prediction& one) { return one.time ? one.time->compute + one.time->memory : 0; };
+    return has_level_peak(limit_.value / 2, [&](const Prediction& earlier) {
+      return work(*limit_.prediction) <= work(earlier) * kSame;
     });
   }
 

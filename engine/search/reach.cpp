@@ -94,11 +94,12 @@ std::optional<Job> rest_of(const Run& run, const Job& job) {
   return Job{.sizes = *sizes, .changes = *changes, .machine = job.machine};
 }
 
-bool is_rough_on(const Engine& engine, const Gpu& gpu) {
+bool is_rough_on(const Engine& engine, const Scenario& scenario) {
+  const Gpu& gpu = *scenario.gpu;
   const pb::Device& device = engine.traced().device();
   const auto& questions = engine.trace().coverage().card_questions();
   if (std::ranges::any_of(questions, &pb::Coverage::CardQuestion::is_users)) {
-    return device.gpu() != gpu.id;
+    return device.gpu() != gpu.id || Bytes(device.capacity_bytes()) != scenario.capacity;
   }
   const Program& program = engine.as_traced()->simulator().program();
   return (device.compute_capability() < kAmpere) != (gpu.card.compute_capability < kAmpere) &&

@@ -11,7 +11,7 @@ std::optional<Job> rest_of(const Run& run, const Job& job);
 
 // Before Ampere, attention has other kernels, which grow in other ways. And a program that asks for
 // its card may do anything.
-bool is_rough_on(const Engine& engine, const Gpu& gpu);
+bool is_rough_on(const Engine& engine, const Scenario& scenario);
 
 // It only orders the sources of one job.
 double distance_of(const Source& source, const Gpu& gpu);

@@ -55,6 +55,48 @@ def test_what_keeps_the_results_comes_first():
     assert len(search(f"{flags} --same-results", dense("norm"))["options"]) == 1
 
 
+def test_a_statistic_of_the_batch_is_seen():
+    (cut,) = search(f"{SMALL} --global-batch 512 --no-remedies", dense("whitens"))["options"]
+    assert "compares samples" in cut["effects"][0]
+
+
+def test_a_program_that_derives_its_accumulation_is_given_none():
+    (one,) = search(f"{SMALL} --world 1,2 --global-batch 512 --no-remedies", dense("derives"))["options"]
+    assert (one["world"], one["confirmed"], one["changes"]) == (1, True, [f"--bs {one['batch']}"])
+    assert one["samples_per_second"] * one["step_ms"] / 1e3 == pytest.approx(512)
+
+
+def test_a_loop_that_cuts_its_batch_has_that_many_samples():
+    (one,) = search(f"{SMALL} --bs 64", dense("chunks"))["options"]
+    assert one["samples_per_second"] * one["step_ms"] / 1e3 == pytest.approx(64)
+
+
+def test_accumulation_that_no_run_can_make_is_said_to_be_replayed():
+    found = search(f"{SMALL} --global-batch 512 --no-remedies", dense("short"))
+    assert "it was not run" in found["options"][0]["note"]
+    assert found["runs"] <= 5
+
+
+@pytest.mark.parametrize(("flags", "world"), [("", 2), ("--world 1", 1)])
+def test_a_launcher_in_the_command_keeps_or_gets_its_ranks(flags, world, tmp_path):
+    command = ["--", BIN / "torchrun", "--nproc-per-node", 2, *dense("ddp")[2:]]
+    (one,) = search(f"{SMALL} --bs 8 {flags}", command)["options"]
+    assert one["world"] == run_option(one, tmp_path)["world"] == world
+    assert f"--nproc-per-node {world}" in one["command"]
+
+
+def test_a_run_without_validation_does_not_speak_for_one_with_it(tmp_path):
+    command = dense("validates,drops")
+    found = search(f"{SMALL} --bs 16,48,52,64 --best time --no-remedies", command)
+    assert not runs_whole(tmp_path, f"{SMALL} --bs 48", command)
+    assert 48 not in [one["batch"] for one in found["options"]]
+
+
+def test_a_flag_is_tried_with_and_without():
+    found = search("--gpu t4 --over flag=--unused,", [*dense(), "{flag}"])
+    assert sorted(one["command"].endswith("plain") for one in found["options"]) == [False, True]
+
+
 def test_a_run_overrules_the_replay(tmp_path):
     found = search(f"{SMALL} --bs 1,2,4,64 --best time --no-remedies", dense("spikes", 128))
     assert not runs_whole(tmp_path, f"{SMALL} --bs 64", dense("spikes", 128))

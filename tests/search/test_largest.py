@@ -6,7 +6,7 @@ from searching import dense, runs_whole, search
 CARD = "--gpu t4 --memory 8GiB"
 
 
-@pytest.mark.parametrize("quirks", ["plain", "validates"])
+@pytest.mark.parametrize("quirks", ["plain", "validates", "validates,few"])
 def test_the_largest_batch_runs_and_is_near_the_limit(quirks, tmp_path):
     found = search("--gpu t4,l4 --bs 8 --max bs", dense(quirks))
     assert [one["gpu"] for one in found["options"]] == ["l4", "t4"]

@@ -33,13 +33,20 @@ with torch.device("cuda"):
 if "ddp" in quirks:
     model = nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.AdamW(model.parameters())
-for step in range(1, 257):
-    model(torch.randn(batch, 256, width, device="cuda")).sum().backward()
-    if step % (2 if "accumulates" in quirks else 1) == 0:
+every = 2 if "accumulates" in quirks else 512 // batch if "derives" in quirks else 1
+for step in range(1, 4 if "short" in quirks else 129):
+    for part in torch.randn(batch, 256, width, device="cuda").split(8 if "chunks" in quirks else batch):
+        if "whitens" in quirks:
+            output = model(part)
+            (output - output.mean(0)).sum().backward()
+        else:
+            model(part).sum().backward()
+    if step % every == 0:
         optimizer.step()
         optimizer.zero_grad()
     # No smaller run shows it.
     spike = torch.empty(1 << 30, device="cuda") if "spikes" in quirks and batch > 40 else None
-if "validates" in quirks:
+if "validates" in quirks and ("drops" not in quirks or batch < 50):
+    held_out = min(batch, 24) if "few" in quirks else batch
     with torch.no_grad():
-        model.eval()(torch.randn(batch, 256 * 16, width, device="cuda"))
+        model.eval()(torch.randn(held_out, 256 * 16, width, device="cuda"))
