@@ -38,7 +38,12 @@ def answer(folder: Path, *words: object, **settings: str) -> Any:
     """The JSON that one of vramcast's commands prints."""
     command = [str(one) for one in words]
     result = subprocess.run(
-        command, cwd=folder, env=environment(**settings), capture_output=True, text=True, check=False
+        command,
+        cwd=folder,
+        env=environment(**settings),
+        capture_output=True,
+        text=True,
+        check=False,
     )
     if not result.stdout:
         raise RuntimeError(f"{words}: {result.stderr[-2000:]}")

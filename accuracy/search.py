@@ -26,10 +26,30 @@ def spaces() -> str:
             everything = search_spaces.exhaust(space)
             for best in ("cost", "time", "gpus") if len(space.worlds) > 1 else ("cost", "time"):
                 one = search_spaces.judge(space, everything, best)
-                about = [space.name, one.configurations, one.fitting] if best == "cost" else [""] * 3
-                rows.append([*about, best, one.runs, one.choice, f"{one.excess:+.1%}", _yes(one.really_fits)])
+                about = (
+                    [space.name, one.configurations, one.fitting] if best == "cost" else [""] * 3
+                )
+                rows.append(
+                    [
+                        *about,
+                        best,
+                        one.runs,
+                        one.choice,
+                        f"{one.excess:+.1%}",
+                        _yes(one.really_fits),
+                    ]
+                )
                 print(rows[-1], flush=True)
-    header = ("Space", "Configurations", "That run", "`--best`", "Runs", "Choice", "Against the best", "It runs")
+    header = (
+        "Space",
+        "Configurations",
+        "That run",
+        "`--best`",
+        "Runs",
+        "Choice",
+        "Against the best",
+        "It runs",
+    )
     return page.table(header, rows)
 
 
@@ -39,10 +59,20 @@ def limits() -> str:
     with shared_imports():
         found = search_limits.judge(answers)
     rows = [
-        [one.job.label, one.job.name, one.job.gpu, f"{one.value:,}", f"{one.limit:,}", f"{one.value / one.limit - 1:+.1%}", _yes(one.runs)]
+        [
+            one.job.label,
+            one.job.name,
+            one.job.gpu,
+            f"{one.value:,}",
+            f"{one.limit:,}",
+            f"{one.value / one.limit - 1:+.1%}",
+            _yes(one.runs),
+        ]
         for one in found
     ]
-    return page.table(("Program", "Size", "Card", "Found", "True limit", "Difference", "It runs"), rows)
+    return page.table(
+        ("Program", "Size", "Card", "Found", "True limit", "Difference", "It runs"), rows
+    )
 
 
 def peers() -> str:
@@ -52,7 +82,9 @@ def peers() -> str:
         found = search_limits.judge(answers)
     groups: dict[tuple[str, str], list[search_limits.Found]] = {}
     for one in found:
-        groups.setdefault(("ultralytics" if one.job.settings else "Lightning", one.finder), []).append(one)
+        groups.setdefault(
+            ("ultralytics" if one.job.settings else "Lightning", one.finder), []
+        ).append(one)
     rows = [
         [
             kind,
@@ -63,7 +95,13 @@ def peers() -> str:
         ]
         for (kind, finder), own in groups.items()
     ]
-    header = ("Programs", "Finder", "Share of the true largest batch", "Fails in a whole run", "Median CPU time")
+    header = (
+        "Programs",
+        "Finder",
+        "Share of the true largest batch",
+        "Fails in a whole run",
+        "Median CPU time",
+    )
     return page.table(header, rows)
 
 

@@ -68,9 +68,16 @@ LIMITS = (
     _from_corpus("held_out/worst_large_graphs", "bs", "t4"),
     _from_corpus("design/named_sequence_attention", "seq", "4090"),
     _from_corpus("held_out/named_transducer", "frames", "a100-40gb"),
-    _own("sft_lora, 8B", "seq", "a100-40gb", "--bs 1 --scale seq=1024 -- python sft_lora.py 8 {bs} {seq}"),
+    _own(
+        "sft_lora, 8B",
+        "seq",
+        "a100-40gb",
+        "--bs 1 --scale seq=1024 -- python sft_lora.py 8 {bs} {seq}",
+    ),
     _from_corpus("design/named_image_size", "size", "t4", 2),
-    _own("diffusion", "size", "l4", "--bs 16 --scale size=64 -- python diffusion.py {bs} {size}", 4),
+    _own(
+        "diffusion", "size", "l4", "--bs 16 --scale size=64 -- python diffusion.py {bs} {size}", 4
+    ),
     _own("yolov3", "size", "2080ti", "--bs 16 --scale size=320 yolov3", 32),
 )
 
@@ -104,7 +111,9 @@ class Found(NamedTuple):
 
 def _search(job: Job) -> tuple[int, float]:
     words = [BIN / "vramcast", "search", "--json", "--no-remedies", "--max", job.name]
-    found, seconds = timed(lambda: answer(job.folder, *words, "--gpu", job.gpu, *job.words, **job.settings))
+    found, seconds = timed(
+        lambda: answer(job.folder, *words, "--gpu", job.gpu, *job.words, **job.settings)
+    )
     option = found["options"][0]
     return option["batch"] if job.name == "bs" else option["sizes"][job.name], seconds
 
@@ -133,10 +142,15 @@ def ask(job: Job, peers: Sequence[tuple[str, str]] = ()) -> list[tuple[str, Job,
     """Each finder's value and CPU time. Nothing else may be run meanwhile."""
     if job.settings and not BOXES.exists():
         write = f"import detection_data as d; d.write_data_set({str(BOXES / 'data')!r}, 128, 640)"
-        subprocess.run([sys.executable, "-c", write], cwd=ROOT / "tests/frameworks/programs", check=True)
+        subprocess.run(
+            [sys.executable, "-c", write], cwd=ROOT / "tests/frameworks/programs", check=True
+        )
         (BOXES / "Ultralytics").mkdir()
         (BOXES / "Ultralytics/Arial.ttf").touch()  # or it is downloaded
-    return [("search", job, *_search(job)), *((name, job, *_ask_peer(job, mode)) for name, mode in peers)]
+    return [
+        ("search", job, *_search(job)),
+        *((name, job, *_ask_peer(job, mode)) for name, mode in peers),
+    ]
 
 
 def judge(answers: Sequence[Sequence[tuple[str, Job, int, float]]]) -> list[Found]:

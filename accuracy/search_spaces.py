@@ -138,7 +138,9 @@ def exhaust(space: Space) -> list[Configuration]:
 
     def run(job: tuple[str, int, str]) -> Configuration:
         gpu, world, way = job
-        return Configuration(gpu, world, enforced(PROGRAMS, shlex.split(f"--gpu {gpu} {way} {space.fixed}")))
+        return Configuration(
+            gpu, world, enforced(PROGRAMS, shlex.split(f"--gpu {gpu} {way} {space.fixed}"))
+        )
 
     jobs = [
         (gpu, world, way)
@@ -167,7 +169,9 @@ def judge(space: Space, everything: list[Configuration], best: str) -> Judged:
     prices = ",".join(f"{one}={PRICES[one]}" for one in space.cards.split(","))
     worlds = ",".join(map(str, space.worlds))
     flags = f"--gpu {space.cards} --world {worlds} --price {prices} --best {best} {space.flags}"
-    found = answer(PROGRAMS, BIN / "vramcast", "search", "--json", *shlex.split(f"{flags} {space.fixed}"))
+    found = answer(
+        PROGRAMS, BIN / "vramcast", "search", "--json", *shlex.split(f"{flags} {space.fixed}")
+    )
     option = found["options"][0]
     own = Configuration(option["gpu"], option["world"], run_option(PROGRAMS, option))
     fitting = [one for one in everything if one.ran.fits]

@@ -16,7 +16,16 @@ CLUSTER = (
 
 
 def _longest_sequence(folder: str) -> list[bool]:
-    program: list[str | Path] = ["--scale", "seq=1024", "--", BIN / "python", LORA, "8", "1", "{seq}"]
+    program: list[str | Path] = [
+        "--scale",
+        "seq=1024",
+        "--",
+        BIN / "python",
+        LORA,
+        "8",
+        "1",
+        "{seq}",
+    ]
     trace: list[str | Path] = [BIN / "trace", "run", "--gpu", "4090", "-o", "lora.vtrace"]
     measure([*trace, "--once", *program], folder, USE_HUB_KERNELS="0")  # for the caches
     once = measure([*trace, "--once", *program], folder, USE_HUB_KERNELS="0").cpu_seconds
@@ -26,7 +35,14 @@ def _longest_sequence(folder: str) -> list[bool]:
     ratio = run.cpu_seconds / whole
     figure = f"{run.cpu_seconds:.0f} / {whole:.0f} s = {ratio:.2f}; --once {once:.0f} s"
     figure += f"; {json.loads(run.output)['runs']} runs"
-    return [report("longest 8B LoRA sequence / a trace", figure, f"at most {MOST_TRACES}", ratio <= MOST_TRACES)]
+    return [
+        report(
+            "longest 8B LoRA sequence / a trace",
+            figure,
+            f"at most {MOST_TRACES}",
+            ratio <= MOST_TRACES,
+        )
+    ]
 
 
 def _cluster(folder: str, best: str) -> bool:

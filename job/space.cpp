@@ -26,9 +26,11 @@ Axis read_axis(const std::string& use, const Recipe& recipe) {
   const size_t equals = use.find('=');
   Axis axis = {std::string(trimmed(use.substr(0, equals)))};
   if (equals != std::string::npos) axis.values = number_items({use.substr(equals + 1)}, "--over");
-  const std::vector<std::string> typed = split(equals == std::string::npos ? "" : use.substr(equals + 1), ',');
+  const std::vector<std::string> typed =
+      split(equals == std::string::npos ? "" : use.substr(equals + 1), ',');
   const auto is_blank = [](const std::string& one) { return trimmed(one).empty(); };
-  const bool is_flag = std::ranges::any_of(axis.values, [](const auto& one) { return one.starts_with("--"); });
+  const bool is_flag =
+      std::ranges::any_of(axis.values, [](const auto& one) { return one.starts_with("--"); });
   if (is_flag && std::ranges::any_of(typed, is_blank)) axis.values.emplace_back();
   if (axis.name.empty() || axis.values.empty()) {
     throw InputError("--over takes a name and its values, as in seq=1024,2048, not '{}'", use);
@@ -111,7 +113,6 @@ std::optional<std::string> settle(Job& job, std::optional<std::int64_t> global_b
   }
   if (changes.world == 1 && !changes.offloads) changes.parallel.reset();
   if (changes.world == 1 && !changes.parallel) changes.world.reset();
-  if (is_known && changes.parallel == Parallelism::kDdp) changes.parallel.reset();
   for (const auto& [name, size] :
        {std::pair("size", &job.sizes.image), std::pair("seq", &job.sizes.sequence)}) {
     if (is_known && *size) job.sizes.by_name[name] = std::to_string(*std::exchange(*size, {}));

@@ -163,7 +163,8 @@ class BestSearch {
       const Scouting next = is_reached ? Scouting() : scout_.next_for(one->way.job);
       (next.job ? scouts : own).push_back(next.job.value_or(one->way.job));
     }
-    const Deadline deadline = best_of(&Cell::best).prospect ? searching_.exploring_ends : Deadline::max();
+    const Deadline deadline =
+        best_of(&Cell::best).prospect ? searching_.exploring_ends : Deadline::max();
     evidence_.run(scouts, RunKind::kWhole, deadline);
     confirm(own, deadline);
   }
@@ -230,7 +231,8 @@ class BestSearch {
     for (const auto& group : empty_groups()) {
       const Lead lead = best_of(&Cell::unsettled, group);
       if (!lead.prospect || evidence_.runs_made() + std::ssize(entrants) >= kFewRuns ||
- filled_operators_ + operators > kOperatorsToFillIn) continue;
+          filled_operators_ + operators > kOperatorsToFillIn)
+        continue;
       if (std::ranges::count(entrants, lead.prospect.entrant) == 0) {
         entrants.push_back(lead.prospect.entrant);
         filled_operators_ += operators;

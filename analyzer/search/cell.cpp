@@ -42,6 +42,9 @@ bool Cell::is_hopeless(const Entrant& one) const { return one.sketch && one.sket
 // A replay keeps the passes of its source, where the program would choose others.
 bool Cell::has_right_batch(const Entrant& one) const {
   const std::optional<StepTime>& time = one.estimate->prediction.time;
+  if (habits_.sets_own_steps &&
+      one.estimate->source.run->job.sizes.batch != one.way.job.sizes.batch)
+    return false;
   return !time || searching_.keeps_batch(time->samples);
 }
 
@@ -70,7 +73,8 @@ void Cell::estimate(Entrant& one) const {
   const bool has_own = one.own_run != nullptr && one.own_run->engine;
   const std::vector<Source> sources = evidence.sources_of(one.way.job);
   const Run* nearest = has_own ? one.own_run : sources.empty() ? nullptr : sources.front().run;
-  const bool is_as_rough = has_own || !one.estimate || sources.front().is_rough == one.estimate->source.is_rough;
+  const bool is_as_rough =
+      has_own || !one.estimate || sources.front().is_rough == one.estimate->source.is_rough;
   if (std::exchange(one.nearest, nearest) == nearest && is_as_rough) return;
   one.estimate = evidence.estimate(one.way.job, has_own ? one.own_run : nullptr);
 }
@@ -119,7 +123,8 @@ void Cell::replay(const Prospect& rival, const std::function<bool()>& is_late) {
     if (is_hopeless(one) && !may_be_remedied && !one.estimate && !is_run) continue;
     estimate(one);
     weigh(one);
-    if (one.estimate && one.estimate->prediction.verdict == Verdict::kFits && !ran_out(one) && has_right_batch(one) && !one.estimate->source.is_rough) {
+    if (one.estimate && one.estimate->prediction.verdict == Verdict::kFits && !ran_out(one) &&
+        has_right_batch(one) && !one.estimate->source.is_rough) {
       sure.take_if_better({&one, merit_of(one)});
     }
   }
@@ -149,7 +154,8 @@ Entrant* Cell::shown() {
                       is_good ? merit_of(one) : Merit(), -spare_of(prediction));
   };
   for (Entrant& one : entrants_) {
-    if (one.has_failed || !one.estimate || one.estimate->source.is_rough || !has_right_batch(one)) continue;
+    if (one.has_failed || !one.estimate || one.estimate->source.is_rough || !has_right_batch(one))
+      continue;
     if (chosen == nullptr || rank(one) < rank(*chosen)) chosen = &one;
   }
   return chosen;

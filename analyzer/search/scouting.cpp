@@ -148,12 +148,21 @@ bool Scout::open() {
   }
   // Operators show how training follows the batch size, but not whether validation does.
   Simulator& simulator = run->engine->as_traced()->simulator();
-  const bool needs_laws = has_several_batches_ &&
-                          (simulator.summary().has_validation || !simulator.can_change_batch());
+  const bool needs_laws =
+      has_several_batches_ && (simulator.summary().has_validation || !simulator.can_change_batch());
   const std::optional<std::string>& max = searching_.goal.max;
   evidence_.measure(*run, {.sizes = max || needs_laws,
                            .cards = false,
                            .only_size = max.value_or(std::string(kBatchName))});
+  // A program that accumulates may work out how much from its batch size, which a second one shows.
+  const pb::Provenance& traced = simulator.traced();
+  const std::int64_t ranks = std::max(traced.world(), 1);
+  const std::int64_t whole = traced.batch() * (run->job.sizes.global_batch ? 1 : ranks);
+  if (searching_.space.global_batch && !run->job.recipe.words.empty() &&
+      run->samples > static_cast<double>(whole)) {
+    const Job other = run->job.at_batch(traced.batch() * 2);
+    evidence_.run({&other, 1}, RunKind::kWhole);
+  }
   return true;
 }
 

@@ -82,7 +82,8 @@ Choice Searching::choice_of(const SetUp& set_up, Option option) const {
   choice.cost_per_hour = cost_of(goal, choice.job);
   const std::vector<Doubt>& doubts = choice.prediction.doubts;
   const auto open = std::ranges::find(doubts, false, &Doubt::has_bound);
-  if (open != doubts.end() && choice.prediction.verdict == Verdict::kClose) choice.note = open->text;
+  if (open != doubts.end() && choice.prediction.verdict == Verdict::kClose)
+    choice.note = open->text;
   return choice;
 }
 

@@ -74,7 +74,8 @@ const Sketcher::Parts& Sketcher::parts_of(const Run& run) {
                  program.place(program.allocation(id).event).phase == pb::OPTIMIZER ||
                  program.place(program.allocation(id).event).phase == pb::SETUP) {
         part = Part::kState;
-      } else if (category == Category::kActivations && is_in_layer(program, program.allocation(id).event)) {
+      } else if (category == Category::kActivations &&
+                 is_in_layer(program, program.allocation(id).event)) {
         part = Part::kOfLayer;
       }
     }
@@ -128,13 +129,20 @@ std::optional<Sketcher::Scaled> Sketcher::scaled(const Run& run, const Job& job)
       is_rough_on(*run.engine, {job.machine.gpu, Bytes(traced.device().capacity_bytes())}) &&
       traced.device().compute_capability() < job.machine.gpu->card.compute_capability;
   const bool has_own_ranks = traced.world() > run.job.changes.gpus();
-  if (may_need_more || has_own_ranks || (run.job.changes.micro_batch && own.micro_batch != micro_batch)) return {};
-  const double ratio = own.micro_batch == 0 ? 1 : static_cast<double>(micro_batch) / static_cast<double>(own.micro_batch);
-  Job there = {.machine = {.gpu = job.machine.gpu, .link = job.machine.link, .network = job.machine.network}};
+  if (may_need_more || has_own_ranks ||
+      (run.job.changes.micro_batch && own.micro_batch != micro_batch))
+    return {};
+  const double ratio = own.micro_batch == 0 ? 1
+                                            : static_cast<double>(micro_batch) /
+                                                  static_cast<double>(own.micro_batch);
+  Job there = {.machine = {.gpu = job.machine.gpu,
+                           .link = job.machine.link,
+                           .network = job.machine.network}};
   there.sizes.batch = std::llround(static_cast<double>(traced.batch()) * ratio);
   try {
     const Scenario scenario = run.engine->scenario_of(there);
-    return Scaled{&run, own, memory_of(run, scenario), times_of(run, scenario), parts_of(run).work * ratio};
+    return Scaled{&run, own, memory_of(run, scenario), times_of(run, scenario),
+                  parts_of(run).work * ratio};
   } catch (const InputError&) {  // it cannot be scaled to that batch
     return std::nullopt;
   }
@@ -145,21 +153,26 @@ Sketcher::Unsplit Sketcher::unsplit_in(const std::vector<Scaled>& runs) {
   for (const Scaled& whole : runs) {
     for (const Scaled& split : runs) {
       const double parts = split.split.tensor_parts;
-      if (whole.split.shards() > 1 || parts == 1 || split.split.stages > 1 || !whole.times || !split.times ||
-          !has_same_switches(whole.run->job.changes, split.run->job.changes)) {
+      if (whole.split.shards() > 1 || parts == 1 || split.split.stages > 1 || !whole.times ||
+          !split.times || !has_same_switches(whole.run->job.changes, split.run->job.changes)) {
         continue;
       }
       const auto share = [&](double of_whole, double of_split) {
-        return std::clamp((of_split / std::max(of_whole, 1e-12) - 1 / parts) / (1 - 1 / parts), 0.0, 1.0);
+        return std::clamp((of_split / std::max(of_whole, 1e-12) - 1 / parts) / (1 - 1 / parts), 0.0,
+                          1.0);
       };
       // Replicas talk too, and that cannot be told apart.
       const auto pass = [](const Scaled& one) {
         const StepTime& step = one.times->step;
-        return (step.compute + step.memory - one.times->update + (one.split.replicas == 1 ? step.communication : 0)) / one.split.passes;
+        return (step.compute + step.memory - one.times->update +
+                (one.split.replicas == 1 ? step.communication : 0)) /
+               one.split.passes;
       };
       const Unsplit own = {share(pass(whole), pass(split)),
-                           share(static_cast<double>(whole.memory.rest.count()), static_cast<double>(split.memory.rest.count()))};
-      shown = {std::max(shown.value_or(own).time, own.time), std::min(shown.value_or(own).memory, own.memory)};
+                           share(static_cast<double>(whole.memory.rest.count()),
+                                 static_cast<double>(split.memory.rest.count()))};
+      shown = {std::max(shown.value_or(own).time, own.time),
+               std::min(shown.value_or(own).memory, own.memory)};
     }
   }
   return shown.value_or(Unsplit());
@@ -175,20 +188,27 @@ Sketch Sketcher::from(const Scaled& own, const Job& job, const Unsplit& unsplit)
   const double state_share = std::min(was.shards() / asked.shards(), 1.0);
   // The first stage holds a pass for each stage, and not the loss.
   const Bytes rest = asked.stages > was.stages ? own.memory.of_layers : own.memory.rest;
-  const double rest_share = has_same_switches(own.run->job.changes, job.changes) ? share_of(unsplit.memory * kHope) : 0;
+  const double rest_share =
+      has_same_switches(own.run->job.changes, job.changes) ? share_of(unsplit.memory * kHope) : 0;
   const Bytes lasting = own.memory.lasting.times(state_share);
-  const Bytes need = std::max(own.memory.state.times(state_share), lasting + rest.times(rest_share));
+  const Bytes need =
+      std::max(own.memory.state.times(state_share), lasting + rest.times(rest_share));
   Sketch sketch = {need.times(kHope), lasting};
 
   const double work = own.work * asked.passes / was.passes * asked.replicas / was.replicas;
   if (!own.times || work == 0) return sketch;
   const auto& [step, update] = *own.times;
   // Gradients are exchanged once a step, and parts of layers or of weights in every pass.
-  const bool talks_in_passes = was.replicas == 1 ? was.tensor_parts > 1 : was.may_shard && asked.may_shard && asked.replicas >= was.replicas;
-  const double kernels = std::max(step.compute + step.memory - update, 0.0) + (talks_in_passes ? step.communication : 0);
+  const bool talks_in_passes =
+      was.replicas == 1 ? was.tensor_parts > 1
+                        : was.may_shard && asked.may_shard && asked.replicas >= was.replicas;
+  const double kernels = std::max(step.compute + step.memory - update, 0.0) +
+                         (talks_in_passes ? step.communication : 0);
   // No split of a layer makes its launches fewer.
-  const double launches = std::min(step.host, step.step - update) * (asked.passes > was.passes ? kHope : 1);
-  const double pass = std::max(kernels * share_of(unsplit.time), launches) / was.passes * was.stages / asked.stages;
+  const double launches =
+      std::min(step.host, step.step - update) * (asked.passes > was.passes ? kHope : 1);
+  const double pass =
+      std::max(kernels * share_of(unsplit.time), launches) / was.passes * was.stages / asked.stages;
   sketch.seconds = (pass * (asked.passes + asked.stages - 1) + update * state_share) / work;
   return sketch;
 }
@@ -205,7 +225,8 @@ std::optional<Sketch> Sketcher::sketch_of(const Job& job) {
   std::optional<Sketch> tightest;
   for (const Scaled& one : runs) {
     const Changes& made = one.run->job.changes;
-    if ((made.fuses_loss && !job.changes.fuses_loss) || (made.checkpoints && !job.changes.checkpoints) ||
+    if ((made.fuses_loss && !job.changes.fuses_loss) ||
+        (made.checkpoints && !job.changes.checkpoints) ||
         one.split.tensor_parts > asked.tensor_parts || one.split.stages > asked.stages) {
       continue;
     }

@@ -58,7 +58,8 @@ double samples_for_each(const Run& run) {
 // What the job's batch must be, for all ranks to make up the global one.
 std::optional<std::int64_t> share_of(std::int64_t global, const Job& job, const Habits& habits) {
   double shares = habits.is_batch_global ? 1 : static_cast<double>(replicas_of(job.changes));
-  if (job.recipe.workload.empty() && !habits.sets_own_steps) shares *= samples_for_each(*habits.run);
+  if (job.recipe.workload.empty() && !habits.sets_own_steps)
+    shares *= samples_for_each(*habits.run);
   const double share = static_cast<double>(global) / shares;
   const std::int64_t whole = std::llround(share);
   const bool is_even = whole > 0 && std::abs(share - static_cast<double>(whole)) < kExact &&
@@ -76,9 +77,10 @@ bool mixes_samples(const Program& program, const BatchAnalysis& growth, const Ca
   const std::string& name = call.op->name();
   const bool is_scan = name.find("cum") != std::string::npos || name.ends_with("sort");
   return (is_scan && given[0].tensor->sizes_size() == 1) ||
-         (call.is(Trait::kSums) && std::ranges::any_of(program.tensors(*call.results), [&](const TensorUse& one) {
-           return element_count(*one.tensor) > 1 && growth.degree(one.storage) == 0;
-         }));
+         (call.is(Trait::kSums) &&
+          std::ranges::any_of(program.tensors(*call.results), [&](const TensorUse& one) {
+            return element_count(*one.tensor) > 1 && growth.degree(one.storage) == 0;
+          }));
 }
 
 // Parts of a batch give the same gradients as the whole, unless its samples meet.
@@ -89,8 +91,10 @@ std::string effect_of_parts(const Habits& habits, std::int64_t samples) {
     return fmt::format("batch norm takes its statistics from {} at a time", samples);
   }
   const BatchAnalysis& growth = traced.batch_analysis();
-  bool compares = std::ranges::any_of(program.calls(), [&](const Call& one) { return mixes_samples(program, growth, one); });
+  bool compares = std::ranges::any_of(
+      program.calls(), [&](const Call& one) { return mixes_samples(program, growth, one); });
   for (const StorageId id : program.storages().ids()) {
+    if (program.place(program.allocation(id).event).phase != pb::FORWARD) continue;
     const Law* law = traced.sizer().batch_law(id);
     compares |= (law != nullptr ? degree_of(*law) : growth.degree(id)) > 1;
   }
@@ -102,7 +106,9 @@ Remedy in_parts(const Job& job, const Habits& habits, std::int64_t parts) {
   const Engine& engine = *habits.run->engine;
   const std::string effect = effect_of_parts(habits, each);
   if (habits.sets_own_steps) {
-    return by_flags("The program works out its own accumulation from that batch.", effect, [batch = job.sizes.batch.value() / parts](Job& one) { one.sizes.batch = batch; });
+    return by_flags(
+        "The program works out its own accumulation from that batch.", effect,
+        [batch = job.sizes.batch.value() / parts](Job& one) { one.sizes.batch = batch; });
   }
   if (!habits.is_batch_global && is_trainers_batch(engine.trace())) {
     return by_flags(fmt::format("Give the Trainer `per_device_train_batch_size={}`, and {} times "
@@ -110,10 +116,15 @@ Remedy in_parts(const Job& job, const Habits& habits, std::int64_t parts) {
                                 each, parts),
                     effect, [each](Job& one) { one.changes.micro_batch = each; });
   }
-  const std::string edit =
-      samples_for_each(*habits.run) > 1
-          ? fmt::format("Accumulate {0} times as many batches for a step as the program does now, and divide the loss by {0} more.", parts)
-          : fmt::format("Add up the gradients of {0} batches: divide the loss by {0}, and step after the last.", parts);
+  const std::string edit = samples_for_each(*habits.run) > 1
+                               ? fmt::format(
+                                     "Accumulate {0} times as many batches for a step as the "
+                                     "program does now, and divide the loss by {0} more.",
+                                     parts)
+                               : fmt::format(
+                                     "Add up the gradients of {0} batches: divide the loss by {0}, "
+                                     "and step after the last.",
+                                     parts);
   return by_flags(edit, effect, [parts, cuts = engine.summary().has_validation](Job& one) {
     one.changes.accumulate = parts;
     one.changes.cuts_validation = cuts;
@@ -131,7 +142,7 @@ std::vector<Remedies> cuts_of(const Job& job, const Habits& habits) {
        ++parts) {
     if (batch % parts != 0) continue;
     cuts.push_back(parts == 1 ? Remedies() : Remedies{in_parts(job, habits, parts)});
-    
+
     parts += parts / 5 - (parts >= 5 ? 1 : 0);
   }
   return cuts;
@@ -142,7 +153,8 @@ bool misses_batch(const Searching& searching, const Job& job) {
   return std::ranges::any_of(searching.evidence.runs(), [&](const Run& one) {
     return one.engine && one.job.recipe == job.recipe && one.job.changes.parts() == 1 &&
            std::max(one.engine->traced().world(), 1) == job.changes.gpus() &&
-           *job.sizes.batch % one.engine->traced().batch() == 0 && !searching.keeps_batch(one.samples);
+           *job.sizes.batch % one.engine->traced().batch() == 0 &&
+           !searching.keeps_batch(one.samples);
   });
 }
 
@@ -163,7 +175,8 @@ Remedies switches_of(const Job& job, const Habits& habits) {
 Habits habits_of(const Searching& searching, const Job& job) {
   const Evidence& evidence = searching.evidence;
   const pb::Provenance& first = evidence.first()->traced();
-  Habits habits = {.joins_ranks = first.world() > 0, .is_batch_global = first.recipe().is_batch_global()};
+  Habits habits = {.joins_ranks = first.world() > 0,
+                   .is_batch_global = first.recipe().is_batch_global()};
   for (const Run& run : evidence.runs()) {
     if (run.engine.get() == evidence.first()) habits.run = &run;
   }
@@ -174,15 +187,18 @@ Habits habits_of(const Searching& searching, const Job& job) {
     if (!run.engine) continue;
     if (habits.run->job.recipe != job.recipe) habits.run = &run;
     const double ratio = samples_for_each(run) / samples_for_each(*habits.run);
-    habits.sets_own_steps |= run.job.sizes.by_name == habits.run->job.sizes.by_name && std::abs(ratio - 1) > kExact;
+    habits.sets_own_steps |=
+        run.job.sizes.by_name == habits.run->job.sizes.by_name && std::abs(ratio - 1) > kExact;
   }
   // Without --world, it may fail, or its own launcher may start several ranks.
-  const auto works = std::ranges::find_if(alone, [](const Run* one) { return one->engine != nullptr; });
+  const auto works =
+      std::ranges::find_if(alone, [](const Run* one) { return one->engine != nullptr; });
   const auto fails = [](const Run* one) { return one->failure != nullptr; };
   if (works != alone.end()) {
     const std::int64_t own = (*works)->engine->traced().world();
     if (own > 1) habits.ranks_alone = searching.space.states_world ? 1 : own;
-  } else if (first.recipe().world() == 1 || (habits.joins_ranks && std::ranges::any_of(alone, fails))) {
+  } else if (first.recipe().world() == 1 ||
+             (habits.joins_ranks && std::ranges::any_of(alone, fails))) {
     habits.ranks_alone = 1;
   }
   return habits;
@@ -216,8 +232,10 @@ std::vector<Way> ways_of(const Searching& searching, const SetUp& set_up, const 
   for (const Remedies& spread : spreads) {
     for (const Remedies& cut : cuts) {
       Way way = with_remedies(with_remedies({{}, job}, spread), cut);
-      if (way.remedies.size() > 1 && !way.remedies[1].effect.empty()) way.remedies[0].effect.clear();
-      if (!searching.goal.same_results || !Option{way.remedies}.changes_results()) ways.push_back(std::move(way));
+      if (way.remedies.size() > 1 && !way.remedies[1].effect.empty())
+        way.remedies[0].effect.clear();
+      if (!searching.goal.same_results || !Option{way.remedies}.changes_results())
+        ways.push_back(std::move(way));
     }
   }
   for (const Remedy& one : searching.goal.has_remedies ? switches_of(job, habits) : Remedies()) {

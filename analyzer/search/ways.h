@@ -15,10 +15,11 @@ struct Way {
 
 // What runs have shown of a program, as far as its ways depend on it.
 struct Habits {
-  const Run* run = nullptr;      // the first of that program, or of another until it has one
-  bool joins_ranks = false;      // it starts a process group itself
-  std::int64_t ranks_alone = 0;  // what it must be given, for a set-up of one GPU or of no stated number
-  bool sets_own_steps = false;  // it works out from {bs} how many batches make a step
+  const Run* run = nullptr;  // the first of that program, or of another until it has one
+  bool joins_ranks = false;  // it starts a process group itself
+  std::int64_t ranks_alone =
+      0;  // what it must be given, for a set-up of one GPU or of no stated number
+  bool sets_own_steps = false;   // it works out from {bs} how many batches make a step
   bool is_batch_global = false;  // it divides {bs} among its ranks
 
   bool operator==(const Habits&) const = default;

@@ -140,8 +140,10 @@ ExitCode search(const SearchFlags& flags) {
   if (flags.output) output.emplace(*flags.output, kSearchOutput);
 
   Searched searched = {space, goal, vramcast::search(space, goal, budget, say), length};
-  if (const auto& options = searched.found.options; length && !options.empty() && !searched.hours_of(options.front())) {
-    say(fmt::format("there are no hours, since the {} a second are not known", length->is_of_tokens ? "tokens" : "samples"));
+  if (const auto& options = searched.found.options;
+      length && !options.empty() && !searched.hours_of(options.front())) {
+    say(fmt::format("there are no hours, since the {} a second are not known",
+                    length->is_of_tokens ? "tokens" : "samples"));
   }
   if (flags.plan) write_best_plan(*flags.plan, searched);
   if (flags.json) {

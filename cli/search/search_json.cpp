@@ -25,7 +25,8 @@ std::vector<std::string> shown_program(const Recipe& recipe) {
 // Where its launcher is told how many to start on one machine.
 void give_ranks_to_launcher(std::vector<std::string>& words, std::int64_t ranks) {
   for (size_t i = 0; i < words.size(); ++i) {
-    for (const std::string flag : {"--nproc-per-node", "--nproc_per_node", "--num_processes", "--num_gpus"}) {
+    for (const std::string flag :
+         {"--nproc-per-node", "--nproc_per_node", "--num_processes", "--num_gpus"}) {
       if (words[i].starts_with(flag + "=")) words[i] = fmt::format("{}={}", flag, ranks);
       if (words[i] == flag && i + 1 < words.size()) words[i + 1] = std::to_string(ranks);
     }
@@ -119,7 +120,8 @@ std::string trace_command(const Job& job) {
 std::string command_of(const Job& job) {
   if (job.recipe.words.empty()) return trace_command(job);
   Job launched = job;
-  if (job.changes.world && *job.changes.world <= kUsualNode) give_ranks_to_launcher(launched.recipe.words, job.changes.gpus());
+  if (job.changes.world && *job.changes.world <= kUsualNode)
+    give_ranks_to_launcher(launched.recipe.words, job.changes.gpus());
   return variables_of(job) + command_line_for(stored_recipe(launched), job.sizes.batch.value_or(0));
 }
 

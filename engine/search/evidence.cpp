@@ -17,15 +17,15 @@ constexpr int kShortSteps = 2;  // the second has the optimizer's state
 double samples_of(Engine& engine) {
   Simulator& traced = engine.as_traced()->simulator();
   const Scenario scenario = engine.scenario_of({});
-  const TimedStep timed = traced.time_step(scenario, traced.sized_for(scenario, Effort::kEstimate), 0);
+  const TimedStep timed =
+      traced.time_step(scenario, traced.sized_for(scenario, Effort::kEstimate), 0);
   return timed.time ? timed.time->samples : 0;
 }
 
 // A workload's third step is like its second, unless that is captured.
 bool is_short(const Job& job, RunKind kind) {
-  return kind == RunKind::kShort ||
-         (kind == RunKind::kWhole && !job.recipe.workload.empty() && !job.changes.graphs &&
-          job.recipe.steps == kAutoSteps);
+  return kind == RunKind::kShort || (kind == RunKind::kWhole && !job.recipe.workload.empty() &&
+                                     !job.changes.graphs && job.recipe.steps == kAutoSteps);
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ struct Run {
   Job job;
   RunKind kind;
   std::shared_ptr<Engine> engine;  // null unless it ran to its end
-  double samples = 0;  // in a step, on all ranks; 0 if that is not known
+  double samples = 0;              // in a step, on all ranks; 0 if that is not known
   std::optional<Verified> verified;
   std::exception_ptr failure;  // of anything but the card's memory
   std::string error;

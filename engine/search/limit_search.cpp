@@ -215,13 +215,16 @@ class Bracket {
     return std::ranges::any_of(points_, [&](const auto& one) {
       const std::optional<Prediction>& earlier = one.second.prediction;
       return one.first < below && one.second.passes && earlier && limit_.prediction &&
-             limit_.prediction->peaks.allocated <= earlier->peaks.allocated.times(kSame) && test(*earlier);
+             limit_.prediction->peaks.allocated <= earlier->peaks.allocated.times(kSame) &&
+             test(*earlier);
     });
   }
 
   // As when no sample is that long: a step's work is the same too.
   [[nodiscard]] bool has_stopped_growing() const {
-    const auto work = [](const Prediction& one) { return one.time ? one.time->compute + one.time->memory : 0; };
+    const auto work = [](const Prediction& one) {
+      return one.time ? one.time->compute + one.time->memory : 0;
+    };
     return has_level_peak(limit_.value / 2, [&](const Prediction& earlier) {
       return work(*limit_.prediction) <= work(earlier) * kSame;
     });

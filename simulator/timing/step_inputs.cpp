@@ -81,9 +81,12 @@ StepInputs step_inputs(const Program& program, const StepWindow& window, const J
     // A loop may cut its batch into passes itself.
     const auto part = static_cast<double>(part_of_batch(traced));
     const double rows = given.rows * static_cast<double>(step.traced_passes) / written;
-    const bool is_cut = given.calls > 1 && given.rows < given.calls * part && std::fmod(rows, part) == 0;
+    const bool is_cut =
+        given.calls > 1 && given.rows < given.calls * part && std::fmod(rows, part) == 0;
     // The batch of a run with --accumulate or --global-batch is already the whole of its parts.
-    inputs.samples = batch * (is_cut ? rows / part : static_cast<double>(step.traced_passes)) / static_cast<double>(batch_parts(traced)) *
+    inputs.samples =
+        batch * (is_cut ? rows / part : static_cast<double>(step.traced_passes)) /
+        static_cast<double>(batch_parts(traced)) *
         (traced.recipe().is_batch_global() ? static_cast<double>(size.world) : replicas);
   }
   return inputs;

@@ -31,9 +31,7 @@ def test_the_choice_is_the_best_of_every_configuration(tmp_path):
     assert found["runs"] == 2
 
 
-@pytest.mark.parametrize(
-    "quirks", ["plain", "ddp", "ddp,divides", "accumulates", "validates"]
-)
+@pytest.mark.parametrize("quirks", ["plain", "ddp", "ddp,divides", "accumulates", "validates"])
 def test_a_global_batch_is_kept_however_the_program_reads_its_flag(quirks, tmp_path):
     found = search(f"{SMALL} --world 1,2 --global-batch 512 --best time", dense(quirks))
     assert [one["world"] for one in found["options"]] == [2, 1]
@@ -48,11 +46,17 @@ def test_a_global_batch_is_kept_however_the_program_reads_its_flag(quirks, tmp_p
 
 def test_what_keeps_the_results_comes_first():
     flags = f"{SMALL} --world 1,8 --global-batch 512 --no-remedies"
-    spread, cut = search(flags, dense("norm"))["options"]
+    spread, cut = search(flags, dense("norm,ddp"))["options"]
     assert (spread["world"], spread["changes_results"]) == (8, False)
     assert (cut["world"], cut["changes_results"]) == (1, True)
     assert "batch norm" in cut["effects"][0]
-    assert len(search(f"{flags} --same-results", dense("norm"))["options"]) == 1
+    assert len(search(f"{flags} --same-results", dense("norm,ddp"))["options"]) == 1
+
+
+def test_a_transformer_keeps_its_results_in_parts():
+    flags = "--gpu t4 --memory 1GiB --global-batch 64 --amp fp16 --same-results --no-remedies"
+    (cut,) = search(flags, ["timm:vit_tiny_patch16_224"])["options"]
+    assert cut["micro_batch"] < 64
 
 
 def test_a_statistic_of_the_batch_is_seen():
@@ -61,7 +65,9 @@ def test_a_statistic_of_the_batch_is_seen():
 
 
 def test_a_program_that_derives_its_accumulation_is_given_none():
-    (one,) = search(f"{SMALL} --world 1,2 --global-batch 512 --no-remedies", dense("derives"))["options"]
+    (one,) = search(f"{SMALL} --world 1,2 --global-batch 512 --no-remedies", dense("derives"))[
+        "options"
+    ]
     assert (one["world"], one["confirmed"], one["changes"]) == (1, True, [f"--bs {one['batch']}"])
     assert one["samples_per_second"] * one["step_ms"] / 1e3 == pytest.approx(512)
 

@@ -47,7 +47,9 @@ class Job(lightning.LightningModule):
             layers = [nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True) for _ in range(6)]
             self.net = nn.Sequential(nn.Embedding(30000, 768), *layers)
         elif kind == "segmenter":
-            self.net = torchvision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)
+            self.net = torchvision.models.segmentation.lraspp_mobilenet_v3_large(
+                weights_backbone=None
+            )
         else:
             self.net = torchvision.models.get_model(kind)
 
@@ -72,7 +74,9 @@ class Job(lightning.LightningModule):
         return torch.optim.AdamW(self.parameters())
 
 
-trainer = lightning.Trainer(max_epochs=2, logger=False, enable_checkpointing=False, enable_progress_bar=False)
+trainer = lightning.Trainer(
+    max_epochs=2, logger=False, enable_checkpointing=False, enable_progress_bar=False
+)
 if wanted.isdigit():
     trainer.fit(Job(int(wanted)))
 else:

@@ -28,4 +28,6 @@ if wanted == "auto":
 else:
     model.add_callback("on_train_epoch_start", refuse_retry)
 batch = -1 if wanted == "auto" else int(wanted)
-model.train(data=data, epochs=1, batch=batch, imgsz=640, workers=0, plots=False, amp=False, save=False)
+model.train(
+    data=data, epochs=1, batch=batch, imgsz=640, workers=0, plots=False, amp=False, save=False
+)

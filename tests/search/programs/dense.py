@@ -35,7 +35,9 @@ if "ddp" in quirks:
 optimizer = torch.optim.AdamW(model.parameters())
 every = 2 if "accumulates" in quirks else 512 // batch if "derives" in quirks else 1
 for step in range(1, 4 if "short" in quirks else 129):
-    for part in torch.randn(batch, 256, width, device="cuda").split(8 if "chunks" in quirks else batch):
+    for part in torch.randn(batch, 256, width, device="cuda").split(
+        8 if "chunks" in quirks else batch
+    ):
         if "whitens" in quirks:
             output = model(part)
             (output - output.mean(0)).sum().backward()
