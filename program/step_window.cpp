@@ -113,6 +113,20 @@ std::optional<StepWindow> usual_step(const pb::Trace& trace, const std::vector<i
   return std::prev(std::ranges::upper_bound(steps, middling, {}, &Candidate::allocated))->window;
 }
 
+// --steps auto may pass over batches within a step, so the step that is timed may have had fewer.
+std::int64_t usual_batches(const pb::Trace& trace, const Landmarks& marks) {
+  std::map<std::int64_t, int> steps;  // by their batches
+  int begin = 0;
+  for (const int end : marks.step_ends) {
+    const Candidate step = candidate_of(trace, begin, end);
+    if (step.is_whole) ++steps[batches_within(marks, begin, end) + step.window.left_out];
+    begin = end;
+  }
+  const auto most = std::ranges::max_element(
+      steps, {}, [](const auto& one) { return std::pair(one.second, one.first); });
+  return most == steps.end() ? 0 : most->first;
+}
+
 // Of the first model that is called as often as the main one, so that a step begins with its
 // teacher. Empty if none is called.
 std::vector<int> calls_of_each_turn(const Program& program, const Landmarks& marks) {
@@ -153,6 +167,9 @@ std::optional<StepWindow> step_window(const Program& program) {
     window->is_first = true;
   }
   window->batches = batches_within(marks, window->begin, window->end);
+  if (window->batches > 1 && trace.provenance().recipe().time_limit() != 0) {
+    window->left_out = std::max(window->left_out, usual_batches(trace, marks) - window->batches);
+  }
   return window;
 }
 

@@ -139,9 +139,9 @@ class Bracket {
     return least;
   }
 
-  // The smallest that no failure rules out, and that is worth a run.
+  // The smallest that no failure rules out, and that is worth a run. Powers of two are likeliest.
   [[nodiscard]] std::int64_t unit_near(std::int64_t value) const {
-    constexpr size_t kMostTried = 3;
+    constexpr size_t kMostTried = 6;
     const std::int64_t whole = std::gcd(common_, limit_.start);
     std::vector<std::int64_t> odd;
     for (const auto& [failed, run] : failures_) {
@@ -149,10 +149,16 @@ class Bracket {
     }
     const auto slight = static_cast<std::uint64_t>(scaled(value, request_.tolerance));
     const auto fine = static_cast<std::int64_t>(std::bit_floor(std::max<std::uint64_t>(slight, 1)));
-    for (std::int64_t unit = std::gcd(whole, fine); unit < whole && odd.size() <= kMostTried;
-         ++unit) {
-      const auto is_multiple = [&](std::int64_t failed) { return failed % unit == 0; };
-      if (whole % unit == 0 && std::ranges::none_of(odd, is_multiple)) return unit;
+    const auto may_do = [&](std::int64_t unit) {
+      return whole % unit == 0 &&
+             std::ranges::none_of(odd, [&](std::int64_t failed) { return failed % unit == 0; });
+    };
+    if (odd.size() > kMostTried) return whole;
+    for (std::int64_t unit = std::gcd(whole, fine); unit < whole; unit *= 2) {
+      if (may_do(unit)) return unit;
+    }
+    for (std::int64_t unit = std::gcd(whole, fine); unit < whole; ++unit) {
+      if (may_do(unit)) return unit;
     }
     return whole;
   }

@@ -27,6 +27,15 @@ def test_a_named_size_keeps_to_what_the_model_takes(tmp_path):
     assert not runs_whole(tmp_path, f"{CARD} --bs 64 --scale width={beyond}", command)
 
 
+def test_a_stride_is_found_among_the_divisors_of_the_start():
+    command = dense("strides", "{width}")
+    (one,) = search(f"{CARD} --bs 1024 --scale width=320 --max width", command)["options"]
+    (free,) = search(f"{CARD} --bs 1024 --scale width=320 --max width", dense(width="{width}"))[
+        "options"
+    ]
+    assert one["sizes"]["width"] == free["sizes"]["width"] // 32 * 32 != 320
+
+
 def test_a_models_own_limit_is_found_once_for_all_cards():
     flags = "--gpu t4,l4,h100 --bs 2 --scale width=512 --max width"
     found = search(flags, dense("limited", "{width}"))

@@ -16,6 +16,8 @@ if "limited" in quirks and width > 2048:
     raise IndexError("past the last position")
 if "patches" in quirks and width % 14:
     raise ValueError("not a whole number of patches")
+if "strides" in quirks and width % 32:
+    raise ValueError("not a multiple of the stride")
 if "hangs" in quirks:
     time.sleep(600)
 if "ddp" in quirks:
