@@ -210,6 +210,10 @@ Sketch Sketcher::from(const Scaled& own, const Job& job, const Unsplit& unsplit)
   const double pass =
       std::max(kernels * share_of(unsplit.time), launches) / was.passes * was.stages / asked.stages;
   sketch.seconds = (pass * (asked.passes + asked.stages - 1) + update * state_share) / work;
+  if (job.changes.fuses_loss && !own.run->job.changes.fuses_loss) {
+    // It spares the traffic of the logits, which is no more than all that memory bounds.
+    sketch.seconds *= 1 - step.memory / step.step;
+  }
   return sketch;
 }
 

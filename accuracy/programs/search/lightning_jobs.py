@@ -31,9 +31,9 @@ class Batches(torch.utils.data.IterableDataset[Tensor]):
         random.Random(0).shuffle(lengths)
         for length in lengths:
             if kind == "text":
-                yield torch.zeros(self._batch, length, dtype=torch.int64, device="cuda")
+                yield torch.zeros(self._batch, length, dtype=torch.int64)
             else:
-                yield torch.zeros(self._batch, 3, self._pixels, self._pixels, device="cuda")
+                yield torch.empty(self._batch, 3, self._pixels, self._pixels)
 
 
 class Job(lightning.LightningModule):
