@@ -22,7 +22,7 @@ YOLO = {"YOLO_CONFIG_DIR": str(BOXES), "YOLO_OFFLINE": "true"}
 
 
 class Job(NamedTuple):
-    """`words` are those of `trace run`, with the value to start from. It takes multiples of `unit`."""
+    """`words` are for `trace run`, with the value to start from. It takes multiples of `unit`."""
 
     label: str
     name: str

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "proto/batch_parts.h"
+
 namespace vramcast {
 namespace {
 
@@ -88,6 +90,14 @@ void Cell::weigh(Entrant& one) {
   }
   const Prediction& prediction = one.estimate->prediction;
   const bool is_roomy = has_room(prediction) && !ran_out(one);
+  // What does not shrink in the replay, as a loop over chunks, makes a smaller batch look slow.
+  const Engine& source = *one.estimate->source.run->engine;
+  if (is_open && is_roomy && one.sketch && one.sketch->if_linear > 0 &&
+      micro_batch_of(one.way.job) < part_of_batch(source.traced()) &&
+      std::ranges::count(prediction.doubts, DoubtId::kBatchGuesses, &Doubt::id) > 0) {
+    const double gain = one.sketch->if_linear / seconds_for_each(prediction);
+    if (gain < 1) unsettled.take_if_better({&one, merit.times(gain * kWorthARun)});
+  }
   if (is_roomy && has_right_batch(one)) return best.take_if_better({&one, merit});
   if (is_open && (is_roomy || may_have_room(prediction))) {
     return unsettled.take_if_better({&one, merit.times(kWorthARun)});
@@ -104,7 +114,10 @@ void Cell::weigh(Entrant& one) {
 void Cell::replay(const Prospect& rival, const std::function<bool()>& is_late) {
   std::vector<Prospect> order;
   for (Entrant& one : entrants_) {
-    if (!one.has_failed) order.push_back({&one, merit_of(one)});
+    if (one.has_failed) continue;
+    const bool is_sketched = !one.estimate && one.sketch && one.sketch->if_linear > 0;
+    order.push_back(
+        {&one, merit_of(one).times(is_sketched ? one.sketch->if_linear / one.sketch->seconds : 1)});
   }
   std::ranges::stable_sort(order, {}, &Prospect::merit);
   best = unsettled = cramped = {};
@@ -166,7 +179,7 @@ Choice Cell::choice_of(const Entrant& one) const {
       searching_.choice_of(set_up_, {one.way.remedies, one.way.job, one.estimate->prediction});
   choice.is_confirmed = one.own_run != nullptr;
   if (ran_out(one)) {
-    choice.prediction.verdict = Verdict::kOom;
+    overrule(choice.prediction);
     choice.note = "its run ran out of memory";
   } else if (const auto hindrance = searching_.evidence.hindrance_to(one.way.job)) {
     choice.note = "it was not run: " + *hindrance;

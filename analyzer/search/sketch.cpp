@@ -141,8 +141,13 @@ std::optional<Sketcher::Scaled> Sketcher::scaled(const Run& run, const Job& job)
   there.sizes.batch = std::llround(static_cast<double>(traced.batch()) * ratio);
   try {
     const Scenario scenario = run.engine->scenario_of(there);
-    return Scaled{&run, own, memory_of(run, scenario), times_of(run, scenario),
-                  parts_of(run).work * ratio};
+    Scaled made = {&run, own, memory_of(run, scenario), times_of(run, scenario),
+                   parts_of(run).work * ratio};
+    there.sizes.batch.reset();
+    if (const auto& whole = times_of(run, run.engine->scenario_of(there)); whole && made.times) {
+      made.linear_share = std::min(whole->step.step * ratio / made.times->step.step, 1.0);
+    }
+    return made;
   } catch (const InputError&) {  // it cannot be scaled to that batch
     return std::nullopt;
   }
@@ -214,6 +219,7 @@ Sketch Sketcher::from(const Scaled& own, const Job& job, const Unsplit& unsplit)
     // It spares the traffic of the logits, which is no more than all that memory bounds.
     sketch.seconds *= 1 - step.memory / step.step;
   }
+  sketch.if_linear = sketch.seconds * own.linear_share;
   return sketch;
 }
 
@@ -237,7 +243,7 @@ std::optional<Sketch> Sketcher::sketch_of(const Job& job) {
     const Sketch own = from(one, job, unsplit);
     const Sketch known = tightest.value_or(own);
     tightest = {std::max(known.need, own.need), std::max(known.lasting, own.lasting),
-                std::max(known.seconds, own.seconds)};
+                std::max(known.seconds, own.seconds), std::max(known.if_linear, own.if_linear)};
   }
   return tightest;
 }

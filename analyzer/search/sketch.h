@@ -21,9 +21,10 @@
 namespace vramcast {
 
 struct Sketch {
-  Bytes need;          // in tensors
-  Bytes lasting;       // of that, the weights and the optimizer's state
-  double seconds = 0;  // as seconds_for_each(); 0 if nothing is known
+  Bytes need;            // in tensors
+  Bytes lasting;         // of that, the weights and the optimizer's state
+  double seconds = 0;    // as seconds_for_each(); 0 if nothing is known
+  double if_linear = 0;  // the same, if a smaller batch than a run's costs just its share
 };
 
 // How a job shares out its model and its batch.
@@ -67,6 +68,7 @@ class Sketcher {
     Memory memory;
     std::optional<Times> times;
     double work;
+    double linear_share = 1;  // of its time, if that fell as the batch does
   };
   // The shares of a pass that tensor parallelism leaves as they are.
   struct Unsplit {

@@ -213,6 +213,11 @@ Bytes spare_of(const Prediction& prediction) {
   return spare;
 }
 
+void overrule(Prediction& prediction) {
+  prediction.verdict = Verdict::kOom;
+  prediction.margin = std::min(prediction.margin.value_or(Bytes()), Bytes());
+}
+
 bool has_room(const Prediction& prediction) {
   return prediction.verdict == Verdict::kFits ||
          (!prediction.oom && spare_of(prediction) >= Bytes());

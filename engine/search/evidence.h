@@ -98,6 +98,9 @@ class Evidence {
 // What is left of the card, beyond the doubts that a run of that very job would not remove.
 Bytes spare_of(const Prediction& prediction);
 
+// That very job was run, and ran out of memory.
+void overrule(Prediction& prediction);
+
 // Whether its verdict is `fits`, or is to be expected to be as good as a run can make it.
 bool has_room(const Prediction& prediction);
 

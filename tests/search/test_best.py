@@ -6,9 +6,9 @@ import subprocess
 import time
 
 import pytest
-from searching import dense, run_option, runs_whole, search
 
 from harness import BIN, environment, run, simulate
+from searching import dense, run_option, runs_whole, search
 
 SMALL = "--gpu t4 --memory 2GiB"
 

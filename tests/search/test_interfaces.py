@@ -4,10 +4,10 @@ import json
 import textwrap
 
 import pytest
-from searching import DENSE, dense
 
 from harness import PYTHON, refusal, run
 from report_browser import chromium, opened
+from searching import DENSE, dense
 
 MANY = ",".join(str(1000 + one) for one in range(200))
 

@@ -1,6 +1,7 @@
 """`--max`, held against whole runs at the value and a little above it."""
 
 import pytest
+
 from searching import dense, runs_whole, search
 
 CARD = "--gpu t4 --memory 8GiB"

@@ -120,7 +120,7 @@ function tradeOffSection({ options }) {
   return section(
     "curve", "Cost against time",
     [
-      "Each point fits. No option is as good in GPUs, time and cost as a large one.",
+      "Each point fits. Nothing beats a large point in GPUs, time and cost together.",
       arePriced ?
         null :
         prose(" Not every card has a price, so the cost is in GPU hours; `--price` gives them."),

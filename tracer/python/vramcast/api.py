@@ -1,4 +1,4 @@
-"""`trace`, `simulate`, `advise` and `search`, each of which runs the program. See docs/python.md."""
+"""`trace`, `simulate`, `advise` and `search`, which run the program. See docs/python.md."""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ def command_for(
     takes_batch: bool,
     named: Sequence[str] = (),
 ) -> list[str]:
-    """Each that is `named` is a keyword, and a placeholder. Raises ValueError if it has no words."""
+    """The `named` keywords get placeholders. Raises ValueError for a call that has no words."""
     words = [sys.executable, "-m", __name__, _name_of(function)]
     if takes_batch:
         words.append("{bs}")

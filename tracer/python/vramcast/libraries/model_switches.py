@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 from vramcast import launcher
-from vramcast.libraries import plain_loops, notes, offers, pretrained
+from vramcast.libraries import notes, offers, plain_loops, pretrained
 from vramcast.libraries.wrapping import around
 
 WEIGHT_TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}

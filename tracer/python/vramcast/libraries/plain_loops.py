@@ -61,7 +61,7 @@ def _shard(model: Any) -> None:
 
 def _wrap(model: nn.Module, *, is_alone: bool) -> dict[int, nn.Parameter]:
     """Returns the new parameters, by the id() of the old."""
-    from torch.distributed._composable import replicate
+    from torch.distributed._composable.replicate import replicate
 
     before = dict(model.named_parameters())
     is_sharded = launcher.option("parallel") == "fsdp"
