@@ -94,7 +94,7 @@ def _ultralytics(model: str) -> Job:
 LIGHTNING = ("Lightning, power", "power"), ("Lightning, binsearch", "binsearch")
 PEERS = (
     *((_lightning(one), LIGHTNING) for one in ("resnet50", "vit_b_16", "segmenter", "text")),
-    *((_ultralytics(one), (("AutoBatch", "auto"),)) for one in ("yolo11m", "yolov8l")),
+    (_ultralytics("yolo11m"), (("AutoBatch", "auto"),)),
 )
 
 
@@ -110,10 +110,9 @@ class Found(NamedTuple):
 
 
 def _search(job: Job) -> tuple[int, float]:
-    words = [BIN / "vramcast", "search", "--json", "--no-remedies", "--max", job.name]
-    found, seconds = timed(
-        lambda: answer(job.folder, *words, "--gpu", job.gpu, *job.words, **job.settings)
-    )
+    flags = f"search --json --no-remedies --processes 1 --max {job.name} --gpu {job.gpu}"
+    words = [BIN / "vramcast", *flags.split(), *job.words]
+    found, seconds = kept(words, lambda: timed(lambda: answer(job.folder, *words, **job.settings)))
     option = found["options"][0]
     return option["batch"] if job.name == "bs" else option["sizes"][job.name], seconds
 

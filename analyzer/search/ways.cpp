@@ -170,6 +170,16 @@ Remedies switches_of(const Job& job, const Habits& habits) {
   return all;
 }
 
+std::vector<Way> with_and_without(std::vector<Way> ways, const Remedies& switches) {
+  for (const Remedy& one : switches) {
+    for (Way way : std::vector(ways)) {
+      ++way.last_resorts;
+      ways.push_back(with_remedies(std::move(way), {one}));
+    }
+  }
+  return ways;
+}
+
 }  // namespace
 
 Habits habits_of(const Searching& searching, const Job& job) {
@@ -238,13 +248,8 @@ std::vector<Way> ways_of(const Searching& searching, const SetUp& set_up, const 
         ways.push_back(std::move(way));
     }
   }
-  for (const Remedy& one : searching.goal.has_remedies ? switches_of(job, habits) : Remedies()) {
-    for (Way way : std::vector(ways)) {
-      ++way.last_resorts;
-      ways.push_back(with_remedies(std::move(way), {one}));
-    }
-  }
-  return ways;
+  if (!searching.goal.has_remedies) return ways;
+  return with_and_without(std::move(ways), switches_of(job, habits));
 }
 
 }  // namespace vramcast
