@@ -90,10 +90,10 @@ void Cell::weigh(Entrant& one) {
   }
   const Prediction& prediction = one.estimate->prediction;
   const bool is_roomy = has_room(prediction) && !ran_out(one);
-  // What does not shrink in the replay, as a loop over chunks, makes a smaller batch look slow.
+  // A fused loss's loop over chunks does not shrink in a replay, so a smaller batch looks slow.
   const Engine& source = *one.estimate->source.run->engine;
-  if (is_open && is_roomy && one.sketch && one.sketch->if_linear > 0 &&
-      micro_batch_of(one.way.job) < part_of_batch(source.traced()) &&
+  if (is_open && is_roomy && one.way.job.changes.fuses_loss && one.sketch &&
+      one.sketch->if_linear > 0 && micro_batch_of(one.way.job) < part_of_batch(source.traced()) &&
       std::ranges::count(prediction.doubts, DoubtId::kBatchGuesses, &Doubt::id) > 0) {
     const double gain = one.sketch->if_linear / seconds_for_each(prediction);
     if (gain < 1) unsettled.take_if_better({&one, merit.times(gain * kWorthARun)});
