@@ -3,6 +3,7 @@ add_library(vramcast_analyzer STATIC
   advice/compiled_search.cpp
   advice/remedies.cpp
   advice/run_search.cpp
+  advice/screen.cpp
   advice/switches.cpp
   breakdown.cpp
   categories.cpp

@@ -1,8 +1,10 @@
 #include "analyzer/advice/advice.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "analyzer/advice/compiled_search.h"
+#include "analyzer/advice/screen.h"
 #include "base/input_error.h"
 #include "base/parallel.h"
 #include "base/text.h"
@@ -90,9 +92,7 @@ class Adviser {
   }
 
   [[nodiscard]] Job with(const Remedies& remedies) const {
-    Job job = asked_;
-    for (const Remedy& remedy : remedies) remedy.make(job);
-    return job;
+    return vramcast::with(asked_, remedies);
   }
 
   // Nothing if the trace cannot be changed so, or if time is up.
@@ -103,6 +103,8 @@ class Adviser {
 
   std::optional<Option> replay_anyway(Remedies remedies) {
     const Job job = with(remedies);
+    std::unique_lock turn(long_replays_, std::defer_lock);
+    if (!screen_.is_exact()) turn.lock();
     try {
       return Option{std::move(remedies), job, engine_.predict(job)};
     } catch (const InputError&) {
@@ -110,26 +112,34 @@ class Adviser {
     }
   }
 
-  bool fits(const Job& job) {
-    try {
-      return engine_.predictor_for(job)->surely_fits(engine_.scenario_of(job));
-    } catch (const InputError&) {
-      return false;
-    }
+  std::optional<Option> if_it_fits(const Remedies& remedies) {
+    if (has_passed(request_.deadline) || !screen_.passes(with(remedies))) return std::nullopt;
+    std::optional<Option> option = replay(remedies);
+    return option && option->fits() ? option : std::nullopt;
   }
 
   // The cheapest plan that fits on top of other remedies. The first call also gives the curve.
   std::optional<Option> plan(const Remedies& others) {
+    for (;;) {
+      std::optional<Option> option = screened_plan(others);
+      if (!option || option->fits() || screen_.is_exact()) return option;
+      screen_.learn_from(option->prediction);
+    }
+  }
+
+  std::optional<Option> screened_plan(const Remedies& others) {
     Job job = with(others);
     if (now_.program.trace().provenance().source() != pb::Provenance::TRACED || is_compiled())
       return std::nullopt;
     const bool is_first = !advice_.floor;
-    const bool is_as_asked = others.empty() && job.changes.plan.runs.empty() && !job.changes.world;
+    const bool is_as_asked = others.empty() && job.changes.plan.runs.empty() &&
+                             !job.changes.world && screen_.is_exact();
     std::optional<Analysis> own;
     if (!is_as_asked) {
       job.changes.plan = {};
       try {
-        own.emplace(engine_, job);
+        const auto [engine, stand_in] = screen_.stand_in_for(job);
+        own.emplace(engine, stand_in);
       } catch (const InputError&) {
         return std::nullopt;
       }
@@ -161,7 +171,7 @@ class Adviser {
     const auto fits_with = [&](const Plan& proposed) {
       Job tried = job;
       tried.changes.plan = proposed;
-      return fits(tried);
+      return screen_.passes(tried);
     };
     std::optional<FoundPlan> found = planner.search(fits_with, request_.deadline);
     if (!found && !rules.whole_modules && !rules.single_members && !has_passed(request_.deadline)) {
@@ -205,8 +215,8 @@ class Adviser {
       Remedies fewer = option.remedies;
       fewer.erase(fewer.begin() + static_cast<std::ptrdiff_t>(i));
       const bool drops_plan = option.has_plan() && with(fewer).changes.plan.runs.empty();
-      if (drops_plan || has_passed(request_.deadline) || !fits(with(fewer))) continue;
-      if (std::optional<Option> simpler = replay(fewer)) option = std::move(*simpler);
+      if (drops_plan) continue;
+      if (std::optional<Option> simpler = if_it_fits(fewer)) option = std::move(*simpler);
     }
     return option;
   }
@@ -297,7 +307,7 @@ class Adviser {
     const std::vector<Remedies> lists = costly_remedies(now_, asked_);
     std::vector<std::optional<Option>> found(lists.size());
     // Where dropping the graphs is enough, nothing costly is added to that.
-    const Remedies beside = eager.empty() || fits(with(eager)) ? Remedies() : eager;
+    const Remedies beside = eager.empty() || screen_.passes(with(eager)) ? Remedies() : eager;
     for_each_in_parallel(lists.size(),
                          [&](size_t i) { found[i] = first_that_fits(lists[i], beside); });
     for (std::optional<Option>& option : found) offer(std::move(option));
@@ -314,7 +324,7 @@ class Adviser {
     for (const Remedy& remedy : list) {
       for (const Remedies& tried : {Remedies{remedy}, plus(eager, remedy)}) {
         if (has_passed(request_.deadline)) return std::nullopt;
-        if (fits(with(tried))) return replay(tried);
+        if (std::optional<Option> option = if_it_fits(tried)) return option;
         if (eager.empty()) break;
       }
     }
@@ -358,6 +368,8 @@ class Adviser {
   Job whole_;
   Job asked_;  // of the engine
   Analysis now_;
+  Screen screen_{now_};
+  std::mutex long_replays_;  // each takes as much memory as the trace
   std::optional<Analysis> recorded_;
   Remedies together_;  // all the harmless ones that a plan can go with
   Advice advice_;

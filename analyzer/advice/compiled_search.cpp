@@ -6,6 +6,8 @@
 #include <cmath>
 #include <map>
 
+#include "analyzer/advice/screen.h"
+
 namespace vramcast {
 namespace {
 
@@ -23,12 +25,8 @@ Remedy budgeting(double saved_share) {
   return remedy;
 }
 
-// What is left of the card once the doubts have had theirs; below 0, it is not sure to fit.
 double room_in(const Prediction& prediction) {
-  const Bytes left =
-      prediction.margin.value_or(Bytes()) - total_bound(prediction.doubts).more.value_or(Bytes());
-  const auto room = static_cast<double>(left.count());
-  return prediction.verdict == Verdict::kFits ? std::max(room, 0.0) : std::min(room, -1.0);
+  return static_cast<double>(sure_room(prediction).count());
 }
 
 class Dial {
@@ -93,7 +91,7 @@ class CompiledSearch {
     };
     const Bytes saved =
         std::max(std::ranges::max(now.history.total_of(is_saved)), now.peak().times(0.1));
-    plan_without_compiler();
+    if (!has_passed(deadline_)) plan_without_compiler();
     std::array dials = {
         Dial(budgeting, now.prediction, saved),
         Dial([this](double share) { return planning(share); }, now.prediction, saved)};
@@ -101,7 +99,7 @@ class CompiledSearch {
       const std::array remedies = {dials[0].turn(), dials[1].turn()};
       std::vector<Job> jobs;
       for (const std::optional<Remedy>& one : remedies) {
-        if (one) jobs.push_back(with(*one));
+        if (one) jobs.push_back(with(asked_, {*one}));
       }
       evidence_.run(jobs, RunKind::kWhole);
       for (size_t i = 0; i < dials.size(); ++i)
@@ -114,12 +112,6 @@ class CompiledSearch {
   }
 
  private:
-  [[nodiscard]] Job with(const Remedy& remedy) const {
-    Job job = asked_;
-    remedy.make(job);
-    return job;
-  }
-
   void plan_without_compiler() {
     Job eager = asked_;
     eager.changes.stays_eager = true;
@@ -139,7 +131,7 @@ class CompiledSearch {
   }
 
   std::optional<Option> judged(const Remedy& remedy) {
-    const Job job = with(remedy);
+    const Job job = with(asked_, {remedy});
     const Run& run = *evidence_.run_of(job, RunKind::kWhole);
     std::optional<Estimate> estimate = run.engine ? evidence_.estimate(job, &run) : std::nullopt;
     if (estimate) return Option{{remedy}, job, std::move(estimate->prediction)};

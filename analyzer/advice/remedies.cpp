@@ -179,11 +179,12 @@ std::optional<Remedy> expandable_segments(const Analysis& now) {
                   [settings](Job& one) { one.machine.allocator_settings = settings; });
 }
 
-Job Remedy::alone() const {
-  Job job;
-  make(job);
+Job with(Job job, const Remedies& remedies) {
+  for (const Remedy& remedy : remedies) remedy.make(job);
   return job;
 }
+
+Job Remedy::alone() const { return with({}, {*this}); }
 
 std::vector<Remedy> fixes(const Analysis& recorded, const Analysis& now) {
   constexpr size_t kMostTried = 6;

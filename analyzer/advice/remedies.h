@@ -24,6 +24,10 @@ struct Remedy {
   [[nodiscard]] bool is_plan() const { return !alone().changes.plan.runs.empty(); }
 };
 
+using Remedies = std::vector<Remedy>;
+
+Job with(Job job, const Remedies& remedies);
+
 // One that is shown as the flags that make it.
 Remedy by_flags(std::string edit, std::string effect, std::function<void(Job&)> make,
                 bool needs_hardware = false);

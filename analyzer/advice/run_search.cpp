@@ -165,9 +165,7 @@ class RunSearch {
   }
 
   [[nodiscard]] Job with(const Remedies& remedies) const {
-    Job job = asked_;
-    for (const Remedy& remedy : remedies) remedy.make(job);
-    return job;
+    return vramcast::with(asked_, remedies);
   }
 
   // Nothing for an empty combination, for one that cannot be made, or once time is up.

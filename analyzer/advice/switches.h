@@ -8,7 +8,6 @@
 
 namespace vramcast {
 
-using Remedies = std::vector<Remedy>;
 
 // Ways of one kind, the mildest first. Each rung is whole: it does not add to the one before.
 using Ladder = std::vector<Remedies>;

@@ -19,7 +19,8 @@ void settle_by_larger_cards(std::vector<Choice>& rejected) {
   for (Choice& one : rejected) {
     const auto refutes = [&](const Choice& other) {
       Job moved = other.job;
-      moved.machine = one.job.machine;
+      moved.machine.gpu = one.job.machine.gpu;
+      moved.machine.capacity = one.job.machine.capacity;
       return other.is_confirmed && other.prediction.verdict == Verdict::kOom && moved == one.job &&
              other.prediction.scenario.available() >= one.prediction.scenario.available();
     };

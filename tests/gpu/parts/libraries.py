@@ -28,7 +28,7 @@ def record(machine, program):
 
 
 def cases(machine):
-    recorded = ("cudnn_device", "lone_communicator", "products")
+    recorded = ("cudnn_device", "host_link", "lone_communicator", "products")
     return {"workspaces": functools.partial(compare_workspaces, machine)} | {
         name: functools.partial(record, machine, f"{name}.py") for name in recorded
     }

@@ -19,12 +19,27 @@ if batch[0].is_floating_point():
     batch[0].normal_()
 
 
-def gradients():
-    torch.manual_seed(1)
+def passes():
     workload.model.zero_grad()
     with torch.autocast("cuda", torch.bfloat16, enabled=given.amp != "off"):
         loss = workload.loss(workload.model, *batch)
     loss.backward()
+
+
+def captured():
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        side.wait_stream(torch.cuda.default_stream())
+        passes()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side):
+        passes()
+    return graph.replay
+
+
+def gradients():
+    run = passes if given.cuda_graphs == "off" else captured()
+    torch.manual_seed(1)
+    run()
     found = (one.grad for one in workload.model.parameters() if one.grad is not None)
     return torch.cat([one.flatten().double() for one in found])
 

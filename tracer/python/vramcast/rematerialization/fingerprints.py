@@ -112,12 +112,21 @@ class Fingerprint:
     def _take(self) -> Tensor:
         return _of_weights(self._tensors) if self._of_weights else _of_bits(self._tensors[0])
 
+    def take_again(self) -> None:
+        """Ahead of the first require_same() of this backward pass."""
+        backward_pass = torch._C._current_graph_task_id()
+        if backward_pass != self._backward_pass and not any(map(is_freed, self._tensors)):
+            self._compare({}, backward_pass)
+
     def require_same(self, row: int, complaint: Complaint) -> None:
         """If that tensor has changed, the error is raised before `backward()` returns."""
         backward_pass = torch._C._current_graph_task_id()
         if backward_pass == self._backward_pass != -1:
             self._complaints[row] = complaint
-            return
-        self._backward_pass, self._complaints = backward_pass, {row: complaint}
+        else:
+            self._compare({row: complaint}, backward_pass)
+
+    def _compare(self, complaints: dict[int, Complaint], backward_pass: int) -> None:
+        self._backward_pass, self._complaints = backward_pass, complaints
         if not any(map(is_freed, self._tensors)):
-            _compare(_Comparison(self._before, self._take(), self._complaints), backward_pass)
+            _compare(_Comparison(self._before, self._take(), complaints), backward_pass)

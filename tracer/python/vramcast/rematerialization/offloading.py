@@ -127,22 +127,26 @@ class _HostCopy:
 class Transfers:
     """The copies of one pass that nothing has waited for, by the call that is to."""
 
-    def __init__(self) -> None:
+    def __init__(self, writes: UnseenWrites) -> None:
+        self._writes = writes
         self.until: str | None = None  # for the member that is open
         self._waiting: defaultdict[str, list[weakref.ref[_HostCopy]]] = defaultdict(list)
 
-    def start(self, tensor: Tensor, writes: UnseenWrites) -> _HostCopy:
+    def start(self, tensor: Tensor) -> _HostCopy:
         """Its copy to the host."""
-        copy = _HostCopy(tensor, writes, waits=self.until is None)
+        copy = _HostCopy(tensor, self._writes, waits=self.until is None)
         if self.until is not None:
             self._waiting[self.until].append(weakref.ref(copy))
         return copy
 
     def wait_for(self, name: str, result: Any) -> None:
         """That call has ended, and the backward pass comes to it with its result's gradient."""
-        copies = self._waiting.pop(name, [])
+        copies, of_weights = self._waiting.pop(name, []), self._writes.of_weights
 
         def fetch(_gradients: Any) -> None:
+            # PyTorch uploads a list for these. Later, that would queue behind all of the copies.
+            for fingerprint in of_weights:
+                fingerprint.take_again()
             for copy in filter(None, (one() for one in reversed(copies))):
                 copy.fetch()
 
@@ -217,5 +221,5 @@ class OffloadedRun:
         counter = int(base_of(tensor).storage_offset()) if tensor._version else 0
         key = storage_of(tensor), tensor._version, counter
         if key not in self._copies:
-            self._copies[key] = self._transfers.start(tensor, self.writes)
+            self._copies[key] = self._transfers.start(tensor)
         return self._copies[key]

@@ -37,7 +37,7 @@ class Pass:
         self._member: tuple[int, int] | None = None  # its run, and its place in _open_calls
         self._scope = contextlib.ExitStack()  # of that member
         self._writes = UnseenWrites()
-        self._transfers = Transfers()
+        self._transfers = Transfers(self._writes)
         self._whole = contextlib.ExitStack()
         self._whole.enter_context(own_modes.hidden())
         self._whole.callback(self._writes.close)

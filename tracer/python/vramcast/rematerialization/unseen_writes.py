@@ -51,6 +51,7 @@ class UnseenWrites(own_modes.OwnMode):
 
     def __init__(self) -> None:
         self.aliased: set[int] = set()  # the addresses of tensors whose .data has been taken
+        self.of_weights: weakref.WeakSet[Fingerprint] = weakref.WeakSet()  # once it is closed
         self.listeners = _thread.listeners
         self.on_function: Callable[..., Any] | None = None  # calls it, given its facts too
         self._is_handling = False  # and so off the stack for the moment
@@ -153,5 +154,6 @@ class UnseenWrites(own_modes.OwnMode):
         self._waiting.clear()
         for alike in weights.values():
             fingerprint = Fingerprint([one.tensor for one in alike], of_weights=True)
+            self.of_weights.add(fingerprint)
             for row, one in enumerate(alike):
                 one.fingerprint = fingerprint, row
