@@ -5,6 +5,7 @@ import statistics
 from pathlib import Path
 
 from measuring import BIN, ROOT, measure, report
+from report_speed import DEEP_MODEL
 
 ROUNDS = 3
 SHARES = (0.8, 0.6, 0.45)
@@ -55,9 +56,20 @@ def _against_tracing(name: str, folder: str) -> bool:
     return report(f"planning / tracing, {name}", figure, "under 1", planning < tracing)
 
 
+def _on_a_long_trace(folder: str) -> bool:
+    tracing: list[str | Path] = ["--bs", "16", "--steps", "all", "--", BIN / "python"]
+    _trace(folder, "a100-40gb", [*tracing, "-c", DEEP_MODEL])
+    question = ["planned.vtrace", "--gpu", "2080ti", "--bs", "32"]
+    run = measure([BIN / "vramcast", "advise", *question], folder)
+    figure = f"{run.seconds:.1f} s ({run.cpu_seconds:.1f} of CPU), {run.peak_bytes / 2**30:.2f} GiB"
+    is_met = run.seconds < 10 and run.peak_bytes < 2**30
+    return report("advise, a million events", figure, "under 10 s and 1 GiB", is_met)
+
+
 def planning_speed(folder: str) -> list[bool]:
     """Six models of about 20 GiB, and a rank of Llama 2 70B that must fit an H100."""
     met = [_against_tracing(name, folder) for name in MODELS]
+    met.append(_on_a_long_trace(folder))
     tracing = _trace(folder, "h100", [*LARGEST])
     planning, has_plan = _plan(folder)
     figure = f"{planning:.1f} / {tracing:.1f} s = {planning / tracing:.2f}"

@@ -25,6 +25,10 @@ double seconds_of(const Option& option) {
   return option.prediction.time ? option.prediction.time->step : 0;
 }
 
+bool is_ideal(const Option& option) {
+  return option.fits() && !option.changes_results() && !option.needs_hardware();
+}
+
 // For one sample, so that a smaller batch does not pass for faster.
 double pace_of(const Option& option) {
   const std::optional<StepTime>& time = option.prediction.time;
@@ -75,6 +79,7 @@ class Adviser {
     offer_harmless(eager);
     if (!request_.only_plan) offer_costly(eager);
     rank();
+    blame_boundless_doubt();
     redirect_other_plans();
     advice_.timed_out = has_passed(request_.deadline);
     return std::move(advice_);
@@ -98,6 +103,11 @@ class Adviser {
   // Nothing if the trace cannot be changed so, or if time is up.
   std::optional<Option> replay(Remedies remedies) {
     if (has_passed(request_.deadline)) return std::nullopt;
+    // rank() will drop what does not fit, so that needs no exact figures.
+    if (!screen_.is_exact() && std::ranges::any_of(advice_.options, is_ideal) &&
+        !screen_.passes(with(remedies))) {
+      return Option{remedies, with(remedies), now_.prediction};
+    }
     return replay_anyway(std::move(remedies));
   }
 
@@ -114,7 +124,7 @@ class Adviser {
 
   std::optional<Option> if_it_fits(const Remedies& remedies) {
     if (has_passed(request_.deadline) || !screen_.passes(with(remedies))) return std::nullopt;
-    std::optional<Option> option = replay(remedies);
+    std::optional<Option> option = replay_anyway(remedies);
     return option && option->fits() ? option : std::nullopt;
   }
 
@@ -334,9 +344,6 @@ class Adviser {
   // What helps without being enough is worth knowing only if nothing harmless is.
   void rank() {
     std::vector<Option>& options = advice_.options;
-    const auto is_ideal = [](const Option& one) {
-      return one.fits() && !one.changes_results() && !one.needs_hardware();
-    };
     if (std::ranges::any_of(options, is_ideal)) std::erase_if(options, std::not_fn(&Option::fits));
     std::ranges::stable_sort(options, {}, [](const Option& one) {
       return std::tuple(!one.fits(), one.changes_results(), one.needs_hardware(),
@@ -346,6 +353,13 @@ class Adviser {
                             : -static_cast<double>(one.prediction.margin.value_or(Bytes()).count()),
                         one.remedies.size());
     });
+  }
+
+  void blame_boundless_doubt() {
+    if (!advice_.obstacle.empty() || advice_.keeps_batch_and_card()) return;
+    for (const Doubt& doubt : now_.prediction.doubts) {
+      if (!doubt.bound.more) advice_.obstacle = "No change is sure to fit, as " + doubt.text + ".";
+    }
   }
 
   // --plan writes only one of the plans.

@@ -1,11 +1,12 @@
 """`vramcast advise` as users meet it. Real runs are on the virtual device."""
 
 import json
+import re
 import textwrap
 
 import pytest
 
-from harness import GIB, SAMPLE, answer, info, refusal, run, simulate
+from harness import GIB, MIB, SAMPLE, answer, info, refusal, run, simulate
 from planned_models import plan_alone
 from what_if_errors import STATED
 
@@ -292,3 +293,59 @@ def test_a_users_file_is_never_overwritten(tmp_path):
 )
 def test_bad_flags(flags, cause):
     assert cause in refusal("vramcast", "advise", SAMPLE, *flags.split())
+
+
+def test_a_plan_says_how_much_it_moves_to_the_host(script):
+    program = script(BLOCKS)
+    program.run()
+    flags = ("--memory", "9GiB", "--same-results")
+    option = next(one for one in answer("advise", program.trace, *flags)["options"] if one["plan"])
+    # The input of each block is 128 MiB, and those of its other two layers 512 MiB.
+    sizes = {"": 1152, "0": 128, "1": 512, "2": 512}
+    names = [one for run in option["plan"]["runs"] if run["do"] == "offload" for one in run["modules"]]
+    moved = sum(sizes[one.split()[0].partition(".")[2]] for one in names) * MIB
+    size, unit = re.search(r"([\d.]+) (\w+) to host", option["changes"][0]).groups()
+    assert float(size) * {"MiB": MIB, "GiB": GIB}[unit] == pytest.approx(moved, rel=0.005)
+    options = answer("advise", program.trace, *flags, "--no-offload")["options"]
+    ways = {run["do"] for one in options if one["plan"] for run in one["plan"]["runs"]}
+    assert ways
+    assert "offload" not in ways
+
+
+def test_recomputing_does_not_wait_for_the_prefetches(script, tmp_path):
+    program, plan = script(BLOCKS), tmp_path / "plan.json"
+    program.run()
+    runs = [{"do": "offload", "modules": ["0"], "until": ["6"]}]
+    runs += [{"do": "recompute", "modules": [name]} for name in "56"]
+    plan.write_text(json.dumps({"model": {"class": "Sequential"}, "runs": runs}))
+    predicted = simulate(program.trace, "--checkpoint", plan)["step_ms"]
+    program.run("--plan", plan)
+    assert simulate(program.trace)["step_ms"] == pytest.approx(predicted, rel=0.005)
+
+
+@pytest.mark.parametrize("longest", [0, 7, 11])
+def test_advice_on_a_long_trace_holds_for_all_of_it(script, tmp_path, longest):
+    program, plan = script(f"""
+        model = nn.Sequential(*(nn.Sequential(nn.Linear(64, 64), nn.GELU()) for _ in range(200)))
+        optimizer = torch.optim.Adam(model.cuda().parameters())
+        for step in range(12):
+            optimizer.zero_grad()
+            rows = 65536 if step == {longest} else 30000 + 1000 * step
+            model(torch.empty(rows, 64, device="cuda")).sum().backward()
+            optimizer.step()
+    """), tmp_path / "plan.json"
+    program.run("--steps", "all")
+    assert run("trace", "events", program.trace).stdout.count("\n") > 200_000
+    option = plan_alone(program.trace, plan, "--memory", "5GiB")
+    whole = simulate(program.trace, "--memory", "5GiB", "--checkpoint", plan)
+    assert (whole["verdict"], whole["margin_bytes"]) == ("fits", option["margin_bytes"])
+    assert whole["margin_bytes"] < GIB
+    program.run("--steps", "all", "--memory", "5GiB", "--enforce", "--plan", plan)
+
+
+def test_a_doubt_without_bound_is_named_as_the_obstacle(script):
+    asking = "assert torch.cuda.get_device_properties(0).total_memory"
+    program = script(BLOCKS.replace("# EDIT", asking))
+    program.run()
+    advice = answer("advise", program.trace, "--memory", "6GiB", "--same-results", expect=1)
+    assert "asks about its card" in advice["obstacle"]

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from machine import Machine
-from parts import fine_tuning, libraries, limits, overhead, plans, steps, whole_runs
+from parts import fine_tuning, libraries, limits, overhead, planners, plans, steps, whole_runs
 
 # The most valuable first.
 PARTS = {
@@ -23,6 +23,8 @@ PARTS = {
     "benchmark": steps.cases_of("benchmark", steps.BENCHMARKED),
     "libraries": libraries.cases,
     "fine-tuning": fine_tuning.cases,
+    "planners": planners.eager_cases,
+    "compiled-planners": planners.compiled_cases,
     "whole-runs": whole_runs.cases,
 }
 
@@ -55,7 +57,7 @@ def run_part(machine, part, only):
     start, folder = time.monotonic(), machine.results / part
     folder.mkdir(exist_ok=True)
     cases = {name: case for name, case in PARTS[part](machine).items() if only in name}
-    with ThreadPoolExecutor(max(os.cpu_count() * 3 // 4, 1)) as pool:
+    with ThreadPoolExecutor(max(os.cpu_count() * 7 // 8, 1)) as pool:
         passed = list(pool.map(passes, (folder / f"{name}.json" for name in cases), cases.values()))
     seconds = time.monotonic() - start
     print(f"== {part}: {sum(passed)} of {len(passed)} passed, in {seconds:.0f} s", flush=True)

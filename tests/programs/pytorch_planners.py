@@ -113,10 +113,20 @@ def selective_forward(forward, kept, *arguments, **keywords):
     return result
 
 
-def main(name, batch, action, *values):
+def follow(model, decision):
+    for path, kept in json.loads(Path(decision).read_text()).items():
+        module = model.get_submodule(path)
+        module.forward = functools.partial(selective_forward, module.forward, kept)
+
+
+def built(name, batch):
     options = Options(int(batch))
     workload = unet.workload(options.batch) if name == "unet" else find_workload(name)(options)
-    trainer = make_trainer(workload, options)
+    return workload, make_trainer(workload, options)
+
+
+def main(name, batch, action, *values):
+    workload, trainer = built(name, batch)
     if action == "solve":
         if name == "yolov3":  # whose loss needs values, which fake tensors lack
             workload = dataclasses.replace(
@@ -129,9 +139,7 @@ def main(name, batch, action, *values):
         torch._functorch.config.activation_memory_budget = float(value)
         workload.model.compile(backend="aot_eager")
     else:
-        for path, kept in json.loads(Path(value).read_text()).items():
-            module = workload.model.get_submodule(path)
-            module.forward = functools.partial(selective_forward, module.forward, kept)
+        follow(workload.model, value)
     for _ in range(3):
         trainer.step()
 

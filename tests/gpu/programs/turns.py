@@ -47,11 +47,18 @@ def wait_until_used_is(most):
         time.sleep(0.02)
 
 
-def wait_for_the_gpu(alone=True):
-    """Holds it until this process ends. The virtual device needs no turn."""
+def _take_turn(kind):
+    """Holds it until this process ends. The virtual device needs none."""
     if IS_VIRTUAL or "GPU_TURN" not in os.environ:
-        return
-    turn = os.open(os.environ["GPU_TURN"], os.O_RDONLY)
-    fcntl.flock(turn, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-    if alone:
+        return False
+    fcntl.flock(os.open(os.environ["GPU_TURN"], os.O_RDONLY), kind)
+    return True
+
+
+def keep_others_from_timing():
+    _take_turn(fcntl.LOCK_EX)
+
+
+def wait_for_the_gpu(alone=True):
+    if _take_turn(fcntl.LOCK_EX if alone else fcntl.LOCK_SH) and alone:
         wait_until_used_is(0)

@@ -1,0 +1,101 @@
+"""Plans against PyTorch's planners, in real time and allocated memory."""
+
+import functools
+import json
+
+from machine import ROOT, last_json
+
+BATCHES = {
+    "torchvision:efficientnet_b4": 30,
+    "yolov3": 36,
+    "torchvision:resnet50": 200,
+    "hf:gpt2": 11,
+    "torchvision:vit_b_16": 150,
+    "unet": 40,
+}
+ILP_SHARES = (0.8, 0.6)
+BUDGETS = (1, 0.7, 0.4)
+PLAN_SHARES = (0.75, 0.55, 0.4)  # of the eager job's device peak
+STEP = "planned_step.py"
+
+
+def eager_trace(machine, name, model):
+    trace, flags = machine.scratch / f"{name}.vtrace", ["--gpu", machine.gpu, "--steps", "all"]
+    machine.trace(trace, flags, STEP, model, BATCHES[model])
+    return trace
+
+
+def plan_for(machine, trace, memory, *flags):
+    """The option that is a plan alone, and the file that it was written to; or nothing."""
+    flags = ["--memory", f"{round(memory)}B", "--same-results", *flags, "--json"]
+    for option in json.loads(machine.vramcast("advise", trace, *flags))["options"]:
+        if option["plan"] and len(option["changes"]) == 1:
+            trace.with_suffix(".json").write_text(json.dumps(option["plan"]))
+            return option, trace.with_suffix(".json")
+    return None, None
+
+
+def plan_within(machine, trace, allocated, *flags):
+    memory = allocated * 1.3
+    for _ in range(12):
+        option, path = plan_for(machine, trace, memory, *flags)
+        if option and option["peak_allocated_bytes"] <= allocated:
+            return option, path
+        over = option["peak_allocated_bytes"] - allocated if option else allocated * 0.05
+        memory -= max(over, allocated * 0.01)
+    return None, None
+
+
+def row(figures):
+    summary = "; ".join(
+        f"{name} {one['step_ms']:.1f} ms, {one['peak_allocated_bytes'] / 2**30:.2f} GiB"
+        for name, one in figures.items()
+    )
+    return figures | {"summary": summary or "none", "failures": []}
+
+
+def against_ilp(machine, name, model, share):
+    solve = [ROOT / "tests/programs/pytorch_planners.py", model, BATCHES[model], "solve", share]
+    flags = ["--gpu", machine.gpu, "--steps", "all"]
+    (decided,) = last_json(machine.trace(machine.scratch / f"{name}.vtrace", flags, *solve))
+    step = functools.partial(machine.untraced, STEP, model, BATCHES[model])
+    figures = {"plain": step()}
+    (decision := machine.scratch / f"{name}.ilp").write_text(json.dumps(decided))
+    if not decided:
+        return row(figures)
+    figures["sac_ilp"] = step("--ilp", decision)
+    trace, most = eager_trace(machine, name, model), figures["sac_ilp"]["peak_allocated_bytes"]
+    for kind, flags in {"plan": [], "no_offload": ["--no-offload"]}.items():
+        option, path = plan_within(machine, trace, most, *flags)
+        if option:
+            figures[kind] = step("--plan", path) | {"predicted_ms": option["step_ms"]}
+    return row(figures)
+
+
+def with_budget(machine, model, budget):
+    return row({"compiled": machine.untraced(STEP, model, BATCHES[model], "--budget", budget)})
+
+
+def with_plan(machine, name, model, share):
+    trace = eager_trace(machine, name, model)
+    memory = machine.simulate(trace)["peak_device_bytes"] * share
+    option, path = plan_for(machine, trace, memory, "--no-offload")
+    words = [STEP, model, BATCHES[model], "--budget", 1, "--plan", path]
+    return row({"compiled": machine.untraced(*words)} if option else {})
+
+
+def eager_cases(machine):
+    named = {f"{m.rpartition(':')[2]}-{one}": (m, one) for m in BATCHES for one in ILP_SHARES}
+    return {name: functools.partial(against_ilp, machine, name, *named[name]) for name in named}
+
+
+def compiled_cases(machine):
+    cases = {}
+    for model in BATCHES:
+        short = model.rpartition(":")[2]
+        for one in BUDGETS:
+            cases[f"{short}-budget-{one}"] = functools.partial(with_budget, machine, model, one)
+        for one in PLAN_SHARES:
+            name = f"{short}-plan-{one}"
+            cases[name] = functools.partial(with_plan, machine, name, model, one)
+    return cases
