@@ -12,7 +12,7 @@ bundle: setup
 	cmake --install build --prefix dist --strip >/dev/null
 
 wheel: setup
-	JOBS=$(JOBS) scripts/wheel
+	JOBS=$(JOBS) packaging/wheel
 
 demo: setup
 	$(BIN)/trace run yolov3 --bs 16

@@ -1,6 +1,6 @@
 """Writes the tables of docs/accuracy-causes.md, from the programs in accuracy/causes.
 
-python accuracy/findings.py [design|held_out ...]
+python accuracy/findings.py [design|held_out|later ...]
 
 Each program has a fault from a public report, and with the argument `fixed` is its corrected twin.
 The lines that end in `# cause` are those that a finding may name.
@@ -97,7 +97,7 @@ def table(part: str) -> str:
 
 def main() -> None:
     """Each table is written as soon as it is made."""
-    for part in sys.argv[1:] or ("design", "held_out"):
+    for part in sys.argv[1:] or ("design", "held_out", "later"):
         made = table(part)
         print(made)
         page.replace(PAGE, page.filled(PAGE.read_text(), {part: made}).encode())

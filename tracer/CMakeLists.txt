@@ -84,3 +84,8 @@ install(FILES cudnn/convolution.h DESTINATION "${probe_root}/cudnn")
 install(FILES preload/made_up_period.h preload/observer.h preload/untouched_pages.h
   DESTINATION "${probe_root}/preload")
 install(FILES recorder/recorder.h DESTINATION "${probe_root}/recorder")
+
+set(VRAMCAST_PROBES "" CACHE PATH "The folder that packaging/probes.py filled")
+if(VRAMCAST_PROBES)
+  install(DIRECTORY "${VRAMCAST_PROBES}/" DESTINATION "${VRAMCAST_LIBRARY_FOLDER}/probes")
+endif()

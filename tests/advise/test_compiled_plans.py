@@ -59,3 +59,26 @@ def test_it_saves_less_for_the_same_results_in_as_many_graphs(compiling, treatme
     torch.testing.assert_close(ours, theirs)
     assert our_bytes < (0.25 if treatment == "recompute" else 0.75) * their_bytes
     assert our_graphs == their_graphs
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = new_model()
+
+    def forward(self, x):
+        for block in self.blocks:
+            x = x + block(x)
+        return x
+
+
+def test_what_enters_each_run_is_kept_so_that_they_are_not_all_recomputed_at_once():
+    runs = [{"do": "recompute", "modules": [f"blocks.{name}"]} for name in "0123"]
+    model = vramcast.apply(Residual(), {"model": {"class": "Residual"}, "runs": runs})
+    torch._dynamo.reset()
+    shapes = []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda one: shapes.append(one.shape) or one, lambda one: one
+    ):
+        torch.compile(model, backend="aot_eager")(torch.randn(512, 16))
+    assert [one for one in shapes if 512 in one] == [(512, 16)] * 4

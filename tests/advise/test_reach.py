@@ -128,7 +128,7 @@ def test_a_plan_is_captured_in_cuda_graphs(traces, tmp_path, graphs):
     [
         "model.compile(backend='aot_eager', fullgraph=True)",
         "model = torch.compile(model, mode='reduce-overhead', fullgraph=True)",
-        "step = torch.compile(step, backend='aot_eager', fullgraph=True)",
+        "torch.compiler.reset(); step = torch.compile(step, backend='aot_eager', fullgraph=True)",
     ],
 )
 def test_within_the_compiler_a_plan_and_its_budget_are_both_run(script, compiling):

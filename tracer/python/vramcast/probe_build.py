@@ -1,4 +1,4 @@
-"""Compiles the probe against the installed PyTorch, once for each version, and loads it.
+"""Loads the probe. Unless the wheel has one for this PyTorch and Python, it is compiled, once.
 
 `python -m vramcast.probe_build` does the compiling ahead of time.
 """
@@ -24,6 +24,7 @@ import torch
 
 from vramcast import launcher, requirements
 from vramcast.installation import LIBRARY_FOLDER
+from vramcast.probe_recipe import FLAGS, LIBRARIES, prebuilt_name, pytorch_headers, translation_unit
 
 if TYPE_CHECKING:
     from vramcast.probe_api import Probe
@@ -31,19 +32,7 @@ if TYPE_CHECKING:
 SOURCE_ROOT = LIBRARY_FOLDER / "src"
 TORCH_FOLDER = Path(torch.__file__).parent
 
-# RecordFunction's layout depends on NDEBUG, and PyTorch's releases are built with it.
-FLAGS = (
-    "-std=c++20",
-    "-O2",
-    "-DNDEBUG",
-    "-fPIC",
-    "-fno-plt",
-    "-shared",
-    "-fvisibility=hidden",
-    "-w",
-)
 _DIGEST_BYTES = hashlib.sha256().digest_size
-LIBRARIES = ("-lvramcast_recorder", "-ltorch_python", "-ltorch_cpu", "-lc10_cuda", "-lc10")
 
 
 def check_pytorch() -> None:
@@ -96,8 +85,7 @@ def _include_folders() -> list[Path]:
     for header in ("cuda_runtime_api.h", "crt/host_defines.h"):
         if not any((folder / header).exists() for folder in cuda):
             launcher.refuse(f"the probe needs CUDA's header {header}; set CUDA_HOME to a toolkit")
-    own = [TORCH_FOLDER / "include", TORCH_FOLDER / "include/torch/csrc/api/include"]
-    return [*own, python, *cuda, Path(sys.prefix) / "include"]
+    return [*pytorch_headers(TORCH_FOLDER), python, *cuda, Path(sys.prefix) / "include"]
 
 
 def compile_flags() -> list[str]:
@@ -110,13 +98,12 @@ def _compile(target: Path) -> None:
     command = [*_compiler(), *FLAGS, *compile_flags()]
     launcher.say(f"compiling the probe for PyTorch {torch.__version__}, once (about a minute)")
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        # One translation unit, because nearly all the time goes to reading PyTorch's headers.
         unit = Path(folder) / "probe.cpp"
-        sources = sorted(path.relative_to(SOURCE_ROOT) for path in SOURCE_ROOT.rglob("*.cpp"))
-        unit.write_text("".join(f'#include "{source}"\n' for source in sources))
+        unit.write_text(translation_unit(SOURCE_ROOT))
         built = Path(folder) / target.name
         command += [str(unit), "-o", str(built)]
-        command += [f"-L{TORCH_FOLDER / 'lib'}", f"-L{LIBRARY_FOLDER}", *LIBRARIES]
+        command += [f"-L{TORCH_FOLDER / 'lib'}", f"-L{LIBRARY_FOLDER}"]
+        command += [f"-l{name}" for name in LIBRARIES]
         result = subprocess.run(command, capture_output=True, check=False)
         if result.returncode != 0 or not built.exists():
             log = target.with_suffix(".log")
@@ -140,9 +127,19 @@ def _is_whole(target: Path) -> bool:
     return hashlib.sha256(content[:-_DIGEST_BYTES]).digest() == content[-_DIGEST_BYTES:]
 
 
+def _prebuilt() -> Path | None:
+    if torch.version.debug or not torch.compiled_with_cxx11_abi():
+        return None
+    python = f"{sys.version_info.major}.{sys.version_info.minor}{sys.abiflags}"
+    name = prebuilt_name(torch.version.__version__, torch.version.git_version or "", python)
+    return path if (path := LIBRARY_FOLDER / "probes" / name).exists() else None
+
+
 def build() -> Path:
-    """The compiled probe, from the cache if it is there."""
+    """The compiled probe, from the wheel or the cache if it is there."""
     check_pytorch()
+    if prebuilt := _prebuilt():
+        return prebuilt
     target = _probe_path()
     try:
         if _is_whole(target):
@@ -174,7 +171,7 @@ def load() -> tuple[Probe, ctypes.CDLL]:
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     except ImportError as error:
-        launcher.refuse(f"cannot load the probe ({error}); delete {path} to have it built again")
+        launcher.refuse(f"cannot load the probe ({error}); delete {path} to have it compiled")
     return cast("Probe", module), recorder
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from vramcast import launcher
+from vramcast.libraries.wrapping import around
 
 
 def make() -> None:
@@ -17,7 +20,7 @@ def make() -> None:
         config.activation_memory_budget = float(budget)
 
 
-def watch_compilations(dynamo: object) -> None:
+def watch_compilations(dynamo: Any) -> None:
     """A compiled function may be all that ever calls the model, so --plan is made then too."""
 
     def begin(*_: object) -> None:
@@ -27,4 +30,9 @@ def watch_compilations(dynamo: object) -> None:
             make()
         model_changes.offer_plan_to_all()
 
-    dynamo.on_compile_start(begin)  # type: ignore[attr-defined]
+    dynamo.on_compile_start(begin)
+
+    @around(type(dynamo.callback_handler), "clear")  # which torch.compiler.reset() calls
+    def _clear(clear: Any, handler: Any) -> None:
+        clear(handler)
+        dynamo.on_compile_start(begin)
