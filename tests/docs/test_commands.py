@@ -6,7 +6,8 @@ The lines of an ```output block must be among those that the ```sh block before 
 
 Three kinds would take too long or need the reader's files: a `trace run` of their own command or of
 a Llama, and a run again by --verify or --retrace. They get a program that exits at once, so that
-the parser and the launcher still check all of them. With --full, only the first kind does.
+the parser and the launcher still check all of them. With --full, and on the pages that
+trace an example from start to end, only the first kind does.
 """
 
 import itertools
@@ -71,6 +72,8 @@ PAGES = [
     for one in [ROOT / "README.md", ROOT / "traces/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if examples_of(one)
 ]
+# These trace whole examples, and quote what runs again print, so they are long tests.
+TASKS = [ROOT / f"docs/tasks/{name}.md" for name in ("vision", "fine-tune", "cluster")]
 
 
 class Reader:
@@ -143,13 +146,23 @@ def flowed(text):
     return " ".join(text.split())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_the_commands_on_a_page_work(page, tmp_path, full):
-    reader = Reader(tmp_path, full)
+def follow_page(page, reader):
     for example in examples_of(page):
         printed = flowed("".join(reader.follow(one, example.pasted) for one in example.commands))
         for line in example.output:
             assert flowed(line) in printed
+
+
+@pytest.mark.parametrize(
+    "page", [one for one in PAGES if one not in TASKS], ids=lambda page: str(page.relative_to(ROOT))
+)
+def test_the_commands_on_a_page_work(page, tmp_path, full):
+    follow_page(page, Reader(tmp_path, full))
+
+
+@pytest.mark.parametrize("page", TASKS, ids=lambda page: page.stem)
+def test_a_task_gives_the_answers_that_it_quotes(page, tmp_path):
+    follow_page(page, Reader(tmp_path, is_full=True))
 
 
 def test_commands_are_found_in_pipes_and_past_comments():
