@@ -1,5 +1,5 @@
 """Holds vramcast against published runs on several GPUs, and against compiled and fused kernels. It
-writes docs/accuracy-clusters.md and its summary in docs/accuracy.md. `make clusters` runs it."""
+writes docs/accuracy-clusters.md. `make clusters` runs it."""
 
 import json
 import sys
@@ -156,7 +156,7 @@ def summary(comparisons: list[Comparison]) -> str:
 
 
 def main() -> int:
-    """Fails, once the pages are written, if a target is missed."""
+    """Fails, once the page is written, if a target is missed."""
     if not (DATA / "llm").is_dir():
         print(f"the measurements are not in {DATA}; VRAMCAST_DATA names their folder")
         return 2
@@ -169,9 +169,8 @@ def main() -> int:
     names += ["liger-allocated", "liger-time", "compiled-kernels", "compiled-step"]
     details = {name: page.every_row(one) for name, one in zip(names, tabled, strict=True)}
     details |= {"nanotron": verdicts(sweep), "collectives": by_system(links)}
-    for name, blocks in (("accuracy", overview), ("accuracy-clusters", overview | details)):
-        path = ROOT / f"docs/{name}.md"
-        page.replace(path, page.filled(path.read_text(), blocks).encode())
+    path = ROOT / "docs/accuracy-clusters.md"
+    page.replace(path, page.filled(path.read_text(), overview | details).encode())
     print(overview["clusters"], details["nanotron"], sep="\n\n")
     misses = [one.name for one in comparisons if one.target and one.median > one.target]
     if sum(map(is_right, sweep)) < LEAST_RIGHT * len(sweep):

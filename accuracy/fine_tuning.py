@@ -1,5 +1,5 @@
-"""Holds vramcast against published fine-tuning runs, and writes docs/accuracy-fine-tuning.md and
-its summary in docs/accuracy.md. `make fine-tuning` runs it."""
+"""Holds vramcast against published fine-tuning runs, and writes docs/accuracy-fine-tuning.md.
+`make fine-tuning` runs it."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -177,7 +177,7 @@ def verdicts(runs: Sequence[Judged]) -> str:
 
 
 def main() -> int:
-    """Fails, once the pages are written, if a target is missed."""
+    """Fails, once the page is written, if a target is missed."""
     if not (DATA / "llm").is_dir():
         print(f"the measurements are not in {DATA}; VRAMCAST_DATA names their folder")
         return 2
@@ -195,9 +195,8 @@ def main() -> int:
         "llama": every_row(*llama),
         "flux": every_row(*flux),
     }
-    for name, blocks in (("accuracy", overview), ("accuracy-fine-tuning", overview | details)):
-        path = DOCS / f"{name}.md"
-        page.replace(path, page.filled(path.read_text(), blocks).encode())
+    path = DOCS / "accuracy-fine-tuning.md"
+    page.replace(path, page.filled(path.read_text(), overview | details).encode())
     print(overview["fine-tuning"], details["t4-verdicts"], details["a100-verdicts"], sep="\n\n")
     ours = [one.ours for one in quantities]
     misses = [one.name for one in ours if one.target and one.median > one.target]

@@ -45,20 +45,16 @@ def summary(comparisons: list[Comparison]) -> str:
     def line(one: Comparison) -> list[object]:
         errors = [abs(row.error) for row in one.rows]
         ranged = [row.is_in_range for row in one.rows if row.low is not None]
-        target = ""
-        if one.target is not None:
-            target = f"{one.target:.1%}" + ("" if one.median <= one.target else ": **missed**")
         return [
             one.name,
             f"{len(errors):,}",
             f"{one.median:.1%}",
-            target,
             f"{statistics.quantiles(errors, n=10, method='inclusive')[-1]:.1%}",
             f"{one.worst(1)[0].error:+.1%}",
             sum(ranged) if ranged else "",
         ]
 
-    header = ("Measurements", "Rows", "Median", "Target", "Nine in ten", "Worst", "In range")
+    header = ("Measurements", "Rows", "Median", "90th percentile", "Worst", "In range")
     return table(header, map(line, comparisons))
 
 
@@ -107,46 +103,51 @@ def brackets(found: list[Bracket]) -> str:
     right = len(found) - len(wrong)
     rows = [[one.model, one.ran, one.failed or "", one.max_batch, one.safe_batch] for one in wrong]
     return (
-        f"{right} of {len(found)} are right, or {right / len(found):.0%}, against a target of 90%. "
+        f"{right} of {len(found)} are right, or {right / len(found):.0%}. "
         f"For {unsafe}, a batch that failed is called `fits`.\n\n"
         + table(("Wrong for", "Ran", "Failed", "`max_batch`", "`safe_batch`"), rows)
     )
 
 
 def smaller_model(predictions: list[detectors.Prediction]) -> str:
-    """Each cell has the report's figure, then ours."""
+    """The report's figures beside ours: by batch size, then for one sample."""
 
-    def pair(row: Row | None) -> str:
+    def pair(row: Row | None) -> list[str]:
         if row is None:
-            return ""
-        return f"{figure(row.measured)}; " + (row.note or "{1} ({2})".format(*cells(row)))
+            return ["", ""]
+        return [figure(row.measured), row.note or "{1} ({2})".format(*cells(row))]
 
-    def each_sample(one: detectors.Prediction) -> str:
+    def limits(one: detectors.Prediction) -> list[object]:
+        largest = [one.report.largest_batch or "not given", one.largest_batch]
+        return [one.report.model, *largest, *pair(one.at_largest)]
+
+    def costs(one: detectors.Prediction) -> list[object]:
         report, reported = one.report, "not given"
         if report.largest_batch:
             reported = figure((report.at_largest - report.at_batch_1) / (report.largest_batch - 1))
-        return f"{reported}; " + ", or without the loss ".join(map(figure, one.each_sample))
+        predicted = [*map(figure, one.each_sample), ""][:2]
+        return [report.model, report.size, *pair(one.at_batch_1), reported, *predicted]
 
-    rows = [
-        [
-            one.report.model,
-            one.report.size,
-            pair(one.at_batch_1),
-            f"{one.report.largest_batch or 'not given'}; {one.largest_batch}",
-            pair(one.at_largest),
-            each_sample(one),
-        ]
-        for one in predictions
-    ]
-    header = (
+    cost_header = (
         "Model",
         "Pixels",
-        "MiB at batch 1",
-        "Largest batch",
-        "MiB at the reported largest",
-        "MiB for each sample",
+        "Batch 1, reported MiB",
+        "Predicted",
+        "Each sample, reported MiB",
+        "Predicted",
+        "Predicted without the loss",
     )
-    return table(header, rows)
+    limit_header = (
+        "Model",
+        "Largest batch, reported",
+        "Predicted",
+        "At the reported batch, MiB",
+        "Predicted",
+    )
+    return "\n\n".join(
+        table(header, map(row, predictions))
+        for header, row in ((cost_header, costs), (limit_header, limits))
+    )
 
 
 def four_gpus(found: detectors.FourGpus) -> str:

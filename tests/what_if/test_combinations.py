@@ -108,7 +108,7 @@ def test_no_verdict_is_wrong(traces, full, tmp_path, seed):
     assert really_fits(tmp_path, job, 1.01) == (replayed["oom"] is None)
 
 
-@pytest.mark.xfail(strict=True, reason="a missed target: docs/exactness.md has the cause")
+@pytest.mark.xfail(strict=True, reason="`close` is common here: docs/exactness.md says why")
 def test_close_is_rare(traces, full):
     if not full:
         pytest.skip("only with --full")
