@@ -1,12 +1,13 @@
 """Opens local reports in the system's Chromium, headless and cut off from the network."""
 
+import html
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from playwright.sync_api import Browser, Page, sync_playwright
+from playwright.sync_api import Browser, Frame, Page, sync_playwright
 
 
 @contextmanager
@@ -48,6 +49,21 @@ def opened(
         drawn(page)
     if faults:
         raise RuntimeError(f"{report.name} was not silent: {faults}")
+
+
+@contextmanager
+def framed(browser: Browser, report: Path) -> Iterator[Frame]:
+    """As a notebook shows it: in a sandboxed frame, with an opaque origin. Raises as above."""
+    host = report.with_suffix(".framed.html")
+    host.write_text(
+        '<!DOCTYPE html><meta charset="utf-8"><link rel="icon" href="data:,">'
+        '<main aria-busy="false"><iframe sandbox="allow-scripts allow-downloads" width="1000" '
+        f'height="700" srcdoc="{html.escape(report.read_text())}"></iframe></main>'
+    )
+    with opened(browser, host) as page:
+        (frame,) = page.main_frame.child_frames
+        frame.wait_for_selector("main[aria-busy=false]")
+        yield frame
 
 
 def drawn(page: Page) -> None:

@@ -17,7 +17,7 @@ MOST_BYTES = 250_000
 
 def screenshot(report: Path) -> bytes:
     """Down to the end of the timeline."""
-    with chromium() as browser, opened(browser, report, size=(1200, 1100), density=1.5) as page:
+    with chromium() as browser, opened(browser, report, size=(1200, 1300), density=1.5) as page:
         box = page.locator("#timeline").bounding_box()
         assert box is not None
         height = box["y"] + box["height"] + 14

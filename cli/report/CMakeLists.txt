@@ -5,15 +5,19 @@ embed_text(cli/report/script_js.h kReportScript
   page/elements.js
   page/surface.js
   page/history.js
+  page/memory_sum.js
   page/verdict.js
+  page/ranks.js
   page/timeline_chart.js
   page/timeline.js
   page/contents.js
   page/advice.js
   page/grid.js
   page/segments.js
+  page/assumptions.js
   page/search.js
   page/main.js)
 
-target_sources(vramcast PRIVATE blocks_json.cpp card_grid.cpp report.cpp report_page.cpp)
+target_sources(vramcast PRIVATE
+  blocks_json.cpp card_grid.cpp project_paths.cpp report.cpp report_page.cpp)
 target_link_libraries(vramcast PRIVATE ZLIB::ZLIB)

@@ -137,7 +137,10 @@ Json segments_json(const MemoryHistory& history, LabelTable& labels) {
 
 Json blocks_json(const Analysis& analysis) {
   const MemoryHistory& history = analysis.history;
-  const std::optional<MomentId> failure = failure_moment(analysis.prediction, history);
+  // Another rank's failure is at none of these moments.
+  const bool is_fullest = analysis.prediction.rank == analysis.program.trace().ranks().own();
+  const std::optional<MomentId> failure =
+      is_fullest ? failure_moment(analysis.prediction, history) : std::nullopt;
   LabelTable labels(analysis);
   Json timeline = {{"moments", history.levels().size()},
                    {"blocks", history.blocks().size()},

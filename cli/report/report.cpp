@@ -7,9 +7,12 @@
 #include "cli/explained.h"
 #include "cli/report/blocks_json.h"
 #include "cli/report/card_grid.h"
+#include "cli/report/project_paths.h"
 #include "cli/report/report_page.h"
 #include "cli/search/search_file.h"
+#include "cli/source_text.h"
 #include "cli/terminal.h"
+#include "proto/ranks.h"
 
 namespace vramcast::cli {
 namespace {
@@ -41,10 +44,32 @@ Json left_out_json(const Analysis& analysis) {
   return list;
 }
 
+Json warnings_json(const Prediction& prediction) {
+  Json list = Json::array();
+  for (const Doubt& one : prediction.doubts) {
+    if (one.is_warning) list.push_back(one.sentence());
+  }
+  return list;
+}
+
+Json rank_names_json(const Prediction& prediction) {
+  Json list = Json::array();
+  for (const RankVerdict& kind : prediction.ranks) list.push_back(ranks_text(kind.ranks));
+  return list;
+}
+
 // What the page says in words, beside the answers.
 Json setting_json(const Question& question, const Analysis& analysis) {
   const Scenario& scenario = analysis.scenario;
+  const Prediction& prediction = analysis.prediction;
+  const pb::Trace& trace = analysis.program.trace();
   return {{"title", question.title()},
+          {"covers", prediction.covers},
+          {"warnings", warnings_json(prediction)},
+          {"failure_text",
+           prediction.oom ? or_null(source_text(trace, prediction.oom->site.source)) : Json()},
+          {"rank_names", rank_names_json(prediction)},
+          {"drawn_rank", trace.ranks().own()},
           {"version", VRAMCAST_VERSION},
           {"what_ifs", flags_of({.changes = question.jobs.front().changes})},
           {"is_full_trace", is_of_a_run(analysis)},
@@ -54,26 +79,56 @@ Json setting_json(const Question& question, const Analysis& analysis) {
             {"room_bytes", scenario.available().count()}}}};
 }
 
-Json answers_json(Question& question, const Analysis& analysis, const CardGrid& grid,
-                  double seconds) {
+struct Answered {
+  Json json;
+  std::optional<Advice> advice;  // nothing if the capacity is not known
+};
+
+Answered answer_all(Question& question, const Analysis& analysis, const CardGrid& grid,
+                    double seconds) {
   Progress progress;
   progress.show("explaining the peak");
   const Explained explained(analysis);
   progress.show("trying other cards and batch sizes");
   Json cards = grid.predicted(analysis.prediction, deadline_in(seconds));
   progress.show("looking for advice");
-  Json advice;
+  std::optional<Advice> advice;
   if (analysis.scenario.knows_capacity()) {
-    advice = advice_json(
-        {advise_on(question.engine, question.jobs.front(), {.deadline = deadline_in(seconds)})});
+    advice = advise_on(question.engine, question.jobs.front(), {.deadline = deadline_in(seconds)});
   }
-  return {
+  Json json = {
       {"trace", question.path.string()},
       {"result", answer_json({analysis.prediction, explained.limits}, question.engine.summary())},
       {"explain", to_json(explained)},
-      {"advice", std::move(advice)},
+      {"advice", advice ? advice_json({*advice}) : Json()},
       {"grid", std::move(cards)},
       {"left_out", left_out_json(analysis)}};
+  return {std::move(json), std::move(advice)};
+}
+
+// Adds the file that `advise --plan` writes, if it changes anything, and has its option point to
+// the page's button in place of that flag.
+void offer_plan(Json& data, const Advice& advice, const pb::Provenance& traced) {
+  const std::optional<Option>& planned = advice.planned;
+  if (!planned || !planned->fits() || !planned->has_plan()) return;
+  const Plan& plan = planned->job.changes.plan;
+  if (plan.model.empty()) return;
+  const PlanFile file = planned->plan_file(traced);
+  const std::string text = plan_text(file);
+  const std::string call = applying(plan, "\"plan.json\"");
+  // As numbers, since the page's strings are rewritten for reading.
+  data["plan"] = {{"bytes", std::vector<std::uint8_t>(text.begin(), text.end())},
+                  {"changes", planned->changes_text()},
+                  {"call", call},
+                  {"needs", file.needs}};
+  for (size_t i = 0; i < advice.options.size(); ++i) {
+    const Option& option = advice.options[i];
+    if (option.job.changes.plan.runs != plan.runs) continue;
+    for (size_t k = 0; k < option.remedies.size(); ++k) {
+      if (!option.remedies[k].is_plan()) continue;
+      data["advice"]["options"][i]["edits"][k] = "Save the plan above, and call " + call + ".";
+    }
+  }
 }
 
 void write_page(OutputFile& output, Json data) {
@@ -114,11 +169,13 @@ ExitCode report(const ReportFlags& flags) {
   OutputFile output(path, kReportOutput);
   const Analysis analysis(question.engine, question.only_job("report"));
   const CardGrid grid(flags, question, analysis.simulator);
-  Json answers = answers_json(question, analysis, grid, seconds);
+  auto [answers, advice] = answer_all(question, analysis, grid, seconds);
 
   Json data = answers;
   data.update(setting_json(question, analysis));
   data["blocks"] = blocks_json(analysis);
+  if (advice) offer_plan(data, *advice, question.engine.traced());
+  shorten_paths(data, question.engine.traced().recipe().folder());
   write_page(output, std::move(data));
 
   if (flags.json) {

@@ -63,16 +63,18 @@ def test_it_says_what_the_json_says(failing):
         *map(result["oom"].get, ("source", "module")),
     ):
         assert text in verdict
-    assert page.locator("#advice h3").all_inner_texts() == [
+    assert page.locator("#advice article h3").all_inner_texts() == [
         f"{number}. {' + '.join(option['changes'])}"
         for number, option in enumerate(report["advice"]["options"], 1)
     ]
+    untried = [one["change"] for one in report["advice"]["untried"]]
+    assert page.locator(".untried dt").all_inner_texts() == untried
     words = {"fits": "✓ fits", "close": "≈ close", "oom": "✕ out of memory"}
     cells = [one["verdict"] for card in report["grid"]["cards"] for one in card["results"]]
     assert set(cells) == set(words)
     assert page.locator("#grid td strong").all_inner_texts() == [words[one] for one in cells]
     assert size_text(-result["margin_bytes"]) in page.inner_text("#grid td.asked")
-    assert page.locator("#assumptions dd").count() == len(result["assumptions"])
+    assert page.locator("#assumptions tbody tr").count() == len(result["doubts"])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,10 @@ function findingCard(finding, isHint) {
       element("span.tag.close", sizeText(bytes))),
     source && element("div.faint", code(source)),
     source_text && element("pre", source_text),
-    keeper && element("div.faint", prose(`Kept by ${keeper}`), kept_at && [" at ", code(kept_at)]),
+    keeper &&
+      element(
+        "div.faint", prose(`Kept by ${keeper}`),
+        kept_at && [" at ", kept_at === source ? "that line" : code(kept_at)]),
     kept_at !== source && kept_at_text ? element("pre", kept_at_text) : null,
     element("p", prose(text)),
     element("p", element("strong", "What to do: "), prose(remedy)),
@@ -22,7 +25,8 @@ function findingsSection({ explain: { findings, hints }, is_full_trace }) {
   ];
   if (!cards.length && !is_full_trace) return null;
   const about = findings.length ? "Memory that the program may not mean to use." :
-                                  "Nothing looks wrong in how the program uses its memory.";
+    hints.length ? "Nothing looks like a mistake, but the program could do with less." :
+                   "Nothing looks wrong in how the program uses its memory.";
   return section("findings", "Findings", about, null, cards);
 }
 
@@ -30,7 +34,9 @@ function optionCard(option, number, now) {
   const isComparable =
     option.step_ms !== null && now.step_ms !== null && option.batch === now.batch;
   const change = 100 * (option.step_ms / now.step_ms - 1);
-  const cost = isComparable ? ` (${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(1)}%)` : "";
+  const cost = isComparable && Math.abs(change) >= 0.05 ?
+    ` (${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(1)}%)` :
+    "";
   const step = option.step_ms === null ? "" : `, ${durationText(option.step_ms)} a step${cost}`;
   const peak = sizeText(option.peak_device_bytes);
   return element(
@@ -57,37 +63,86 @@ function optionCard(option, number, now) {
   );
 }
 
-function adviceSection({ advice }) {
+function saveFile(name, bytes) {
+  const href =
+    URL.createObjectURL(new Blob([Uint8Array.from(bytes)], { type: "application/json" }));
+  Object.assign(element("a"), { href, download: name }).click();
+}
+
+function planCallout({ bytes, changes, call, needs }) {
+  const save = button("Save plan.json", () => saveFile("plan.json", bytes));
+  save.classList.add("main");
+  return element(
+    "div.callout.fits",
+    element(
+      "div.heading",
+      element(
+        "div", element("h3", `The plan: ${changes}`),
+        element(
+          "p", prose(`Put the file in the folder that your program runs in, and call ${call}.`))),
+      save),
+    needs.map((edit) => element("p", "It fits only with this too: ", prose(edit))));
+}
+
+function untriedCallout(untried) {
+  const words = ({ edit, effect, lacks, failure }) => failure ? `With it, ${failure}` : [
+    edit, effect && `It changes the results: ${effect}.`, lacks && `It needs the package ${lacks}.`
+  ].filter(Boolean).join(" ");
+  return element(
+    "div.callout.untried", element("h3", "Not tried"),
+    element(
+      "p.faint",
+      prose("These need the program to be run again, which `vramcast advise --retrace` does.")),
+    facts(untried.map((one) => [code(one.change), prose(words(one))])));
+}
+
+function adviceSection({ advice, plan, result, card }) {
   if (!advice) return null;
-  const { now, options, timed_out } = advice;
+  const { now, options, untried, obstacle, lower_bound, timed_out } = advice;
   if (now.fits) return section("advice", "Advice", "It fits, so nothing needs to change.");
   const keeps = options.some((one) => one.fits && !one.needs_hardware && one.batch === now.batch);
+  const isHopeless = !keeps && lower_bound?.bytes > card.room_bytes;
+  const showsCache = options.some(
+    (one) => one.fits && one.gpu === now.gpu &&
+      one.peak_device_bytes + one.margin_bytes > 1.01 * result.capacity_bytes);
   const about = [
-    keeps ? "Ways to make it fit, the best first. Each was replayed." :
+    keeps ? "What was replayed, the best first." :
             "Nothing that was tried makes this batch fit this card for sure.",
-    options.some((one) => one.plan) ?
-      prose(" To write a plan, give `vramcast advise` the same what-ifs, and `--plan`.") :
-      null,
+    isHopeless ? ` Whatever is recomputed, ${sizeText(lower_bound.bytes)} stays allocated.` : null,
+    obstacle && prose(` ${obstacle}`),
     timed_out ? prose(" Time ran out, so these are the best so far; `--time-limit` gives more.") :
                 null,
   ];
   return section(
-    "advice", "Advice", about, null,
-    element("div.cards", options.map((option, i) => optionCard(option, i + 1, now))));
+    "advice", "Advice", about, null, plan && planCallout(plan),
+    element("div.cards", options.map((option, i) => optionCard(option, i + 1, now))),
+    showsCache ?
+      element(
+        "p.faint.small",
+        "What is on the device includes cache that the allocator gives back when it must, so more " +
+          "can be to spare than looks free.") :
+      null,
+    untried.length ? untriedCallout(untried) : null);
 }
 
 function drawCurve(surface, curve, room) {
   const [left, right, top, bottom] = [62, surface.width - 24, 30, surface.height - 42];
-  const mostBytes = 1.06 * curve[0].peak_allocated_bytes;
+  const peaks = curve.map((point) => point.peak_allocated_bytes);
+  const [lowest, highest] = [Math.min(...peaks, room > 0 ? room : Infinity), Math.max(...peaks)];
+  // From zero, plans that save a few percent would be one heap of dots.
+  const padding = 0.08 * (highest - lowest) || 0.06 * highest;
+  const [leastBytes, mostBytes] = [Math.max(0, lowest - padding), highest + padding];
   const mostMs = 1.08 * curve.at(-1).added_ms || 1;
-  const x = (bytes) => left + (bytes / mostBytes) * (right - left);
+  const x = (bytes) => left + ((bytes - leastBytes) / (mostBytes - leastBytes)) * (right - left);
   const y = (ms) => bottom - (ms / mostMs) * (bottom - top);
   for (const ms of ticks(mostMs, 5)) {
     surface.box("rule", left, Math.round(y(ms)), right - left, 1);
     surface.text("faint", ms ? `${ms} ms` : "0", left - 8, y(ms), "right");
   }
-  for (const [bytes, words] of sizeTicks(mostBytes, surface.width / 110))
-    surface.text("faint", words, x(bytes), bottom + 15, "center");
+  const count = ((surface.width / 110) * mostBytes) / (mostBytes - leastBytes);
+  for (const [bytes, words] of sizeTicks(mostBytes, Math.min(count, 1e4))) {
+    if (bytes >= leastBytes) surface.text("faint", words, x(bytes), bottom + 15, "center");
+  }
   surface.text("faint", "added to a step", 0, 8);
   surface.text("faint", "peak allocated", (left + right) / 2, bottom + 34, "center");
   if (room > 0 && room < mostBytes) {

@@ -1,6 +1,8 @@
 // What is in memory at one moment, which is the peak until another is chosen.
 
 const ROWS_AT_ONCE = 12;
+// A long run of equal layers would push what follows it out of sight.
+const INNER_ROWS_AT_ONCE = 5;
 
 function categoryTotals(history, tensors) {
   const totals = history.categories.map(() => 0);
@@ -45,6 +47,7 @@ function groupsOf(tensors, nameOf) {
 
 // A long list is made only as far as it is asked for.
 function firstRows(items, rowOf, from = 0, count = ROWS_AT_ONCE) {
+  if (items.length === from + count + 1) count++;  // the button would take that row's place
   const rest = items.slice(from + count);
   const more = button(
     `${rest.length.toLocaleString("en")} more, with ${sizeText(bytesIn(rest))}`,
@@ -98,7 +101,7 @@ function moduleRows(history, tensors, depth, widest) {
       open();
     }
     return branch;
-  });
+  }, 0, depth ? INNER_ROWS_AT_ONCE : ROWS_AT_ONCE);
 }
 
 function contentsSection(report, history) {
@@ -129,7 +132,7 @@ function contentsSection(report, history) {
     fill(title, isPeak ? "What fills the peak" : "What is in memory at the chosen moment");
     fill(
       about, `${counted(blocks, "block")} at ${history.placeText(moment)}.`, isPeak ? cost : null,
-      has("shape") ? " Shapes are at the traced batch size." : null);
+      has("shape") ? " Shapes are at the traced batch size." : null, drawnRankText(report));
     fill(categories, categoryRows(history, moment, alive));
     fill(details, views[view][1](alive));
   }

@@ -36,6 +36,14 @@ function facts(pairs) {
     "dl.facts", known.map(([name, value]) => [element("dt", name), element("dd", value)]));
 }
 
+// `numeric` has the indices of the columns that hold numbers.
+function listTable(headings, numeric, rows) {
+  const heading = (text, i) =>
+    Object.assign(element(numeric.includes(i) ? "th.number" : "th", text), { scope: "col" });
+  const head = element("thead", element("tr", headings.map(heading)));
+  return element("div.wide", element("table.list", head, element("tbody", rows)));
+}
+
 function code(text) { return text ? element("code", text) : null; }
 
 // As the command line prints them.

@@ -2,6 +2,7 @@
 
 const SECTIONS = [
   ["Verdict", verdictSection],
+  ["GPUs", ranksSection],
   ["Over time", timelineSection],
   ["The peak", contentsSection],
   ["Findings", findingsSection],
@@ -32,6 +33,20 @@ function followTheme() {
   document.getElementById("theme").onclick = () => use(dataset.theme === "light");
 }
 
+// In a frame's srcdoc, as in a notebook, "#advice" is an address of the page around it, and
+// following it would load that page into the frame. scrollIntoView() would move that page too.
+function keepLinksInFrame() {
+  if (window === top) return;
+  addEventListener("click", (event) => {
+    const link = event.target.closest?.("a[href^='#']");
+    if (!link) return;
+    event.preventDefault();
+    const target = document.getElementById(link.getAttribute("href").slice(1));
+    const covered = parseFloat(getComputedStyle(document.documentElement).scrollPaddingTop);
+    scrollBy(0, target.getBoundingClientRect().top - covered);
+  });
+}
+
 function unpacked(base64) {
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
@@ -58,6 +73,7 @@ async function showReport(main) {
 
 const main = document.querySelector("main");
 followTheme();
+keepLinksInFrame();
 addEventListener("scroll", hideTooltip);
 try {
   await showReport(main);

@@ -156,6 +156,7 @@ function timelineSection(report, history) {
   const about = [
     "Hover for tensors and source lines, click to list them below, and drag to zoom.",
     history.failure === null ? null : " It is drawn as on a card with no limit.",
+    drawnRankText(report),
     report.result.devices.length > 1 ? " This is the fullest device." : null,
   ];
   return section(
