@@ -10,7 +10,9 @@
 #include "engine/doubts/library_doubts.h"
 #include "engine/doubts/rank_doubts.h"
 #include "engine/doubts/size_doubts.h"
+#include "job/recipe.h"
 #include "program/stated_batch.h"
+#include "simulator/catalogue/card_kinds.h"
 #include "simulator/laws/activations.h"
 #include "simulator/rules.h"
 
@@ -65,8 +67,41 @@ bool only_observes(const std::string& call) {
   return call.starts_with("cupti") || call.starts_with("nvml");
 }
 
+// By a plan or a library's switch, in a rewritten trace or in a run.
+bool offloads(const pb::Trace& trace) {
+  const pb::Recipe& recipe = trace.provenance().recipe();
+  return std::ranges::count(trace.operators(), "vramcast::offload", &pb::Operator::name) > 0 ||
+         traced_change(recipe, "offload").offloads ||
+         std::ranges::count(traced_change(recipe, "plan").plan.runs, Treatment::kOffload,
+                            &PlanRun::treatment) > 0;
+}
+
+// A trace does not show what the system or the program holds on the host, and that can be any
+// amount. So only the user can bound it. What a real card lacked when it was traced is no such
+// bound: the program had yet to load its data.
+Doubt about_host_memory(const Scenario& scenario, const pb::Trace& trace) {
+  const pb::Device& device = trace.provenance().device();
+  Bytes unstated = scenario.has_display ? display_memory().usual : Bytes();
+  if (scenario.is_as_traced && !device.is_virtual()) unstated += Bytes(device.unavailable_bytes());
+  const auto doubt = [&](std::string_view text, ErrorBound bound, const char* remedy) {
+    return Doubt{DoubtId::kDisplay,
+                 fmt::format("the {} shares its memory with the host, {}", scenario.gpu->id, text),
+                 bound, /*is_warning=*/true, remedy};
+  };
+  if (offloads(trace)) {
+    return doubt("so what is offloaded still takes room", ErrorBound::unknown(),
+                 "run it without offloading");
+  }
+  if (scenario.taken <= unstated) {
+    return doubt("whose own use is not known", ErrorBound::unknown(),
+                 "--taken states what the system and the program hold there");
+  }
+  return doubt(fmt::format("which is taken to use at most {}", to_string(scenario.taken)),
+               ErrorBound::moves_nothing(), "`free` shows what it uses");
+}
+
 // What else is on the card.
-std::vector<Doubt> about_setup(const Scenario& scenario) {
+std::vector<Doubt> about_setup(const Scenario& scenario, const pb::Trace& trace) {
   const Gpu& gpu = *scenario.gpu;
   const LoadedCode& loaded = scenario.loaded;
   const char* source = gpu.is_users ? "as the catalogue has it" : "as others measured";
@@ -83,7 +118,9 @@ std::vector<Doubt> about_setup(const Scenario& scenario) {
          fmt::format("CUDA takes another {}, because {}", to_string(loaded.bytes), loaded.reason),
          ErrorBound::either_way(loaded.error)});
   }
-  if (scenario.has_display) {
+  if (shares_host_memory(gpu.card)) {
+    list.push_back(about_host_memory(scenario, trace));
+  } else if (scenario.has_display) {
     const auto [usual, largest] = display_memory();
     list.push_back({DoubtId::kDisplay,
                     fmt::format("a desktop is allowed {}, and can take {}", to_string(usual),
@@ -125,7 +162,7 @@ std::vector<Doubt> DoubtFinder::find(const Trial& trial, const ReplayResult& res
   const Bytes used = scenario.knows_capacity()
                          ? std::min(peaks.taken, std::max(scenario.available(), Bytes()))
                          : peaks.taken;
-  List list = about_setup(scenario);
+  List list = about_setup(scenario, trace_);
   if (trace_.provenance().device().is_virtual()) {
     list.push_back({DoubtId::kVirtualDevice, "traced on the virtual device, not on hardware",
                     ErrorBound::either_way(used.times(rules().capacity_error))});

@@ -6,7 +6,8 @@ embed_text(simulator/timing/links_toml.h kLinksToml timing/links.toml)
 add_library(vramcast_card STATIC catalogue/card.cpp catalogue/nccl_memory.cpp)
 
 add_library(vramcast_catalogue STATIC
-  catalogue/gpu_catalogue.cpp catalogue/gpu_entries.cpp catalogue/users_catalogue.cpp)
+  catalogue/card_kinds.cpp catalogue/gpu_catalogue.cpp catalogue/gpu_entries.cpp
+  catalogue/users_catalogue.cpp)
 target_link_libraries(vramcast_catalogue
   PUBLIC vramcast_base vramcast_card PRIVATE tomlplusplus::tomlplusplus)
 

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "job/options.h"
 #include "job/recipe.h"
+#include "simulator/catalogue/card_kinds.h"
 #include "simulator/rules.h"
 
 namespace vramcast {
@@ -82,8 +83,8 @@ std::vector<Remedy> spreadings(const Analysis& now) {
 std::vector<Remedy> larger_cards(const Analysis& now) {
   std::vector<const Gpu*> cards;
   for (const Gpu& gpu : gpu_catalogue()) {
-    if (gpu.capacity() > std::max(now.scenario.capacity, now.peak().times(0.9)))
-      cards.push_back(&gpu);
+    const bool is_larger = gpu.capacity() > std::max(now.scenario.capacity, now.peak().times(0.9));
+    if (is_larger && may_be_suggested(gpu)) cards.push_back(&gpu);
   }
   // Of one size, the newest.
   std::ranges::stable_sort(cards, {}, [](const Gpu* gpu) {

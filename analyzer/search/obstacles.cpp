@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "analyzer/search/merit.h"
+#include "simulator/catalogue/card_kinds.h"
 
 namespace vramcast {
 
@@ -27,6 +28,7 @@ std::vector<std::string> obstacles_to(const Searching& searching, const Choice& 
   lines.push_back(floor_text(memory_floor(analysis)));
   const Gpu* roomy = nullptr;
   for (const Gpu& gpu : gpu_catalogue()) {
+    if (!may_be_suggested(gpu)) continue;
     const bool is_enough = gpu.capacity() > (prediction.scenario.capacity + lack).times(1.05);
     if (is_enough && (roomy == nullptr || gpu.capacity() < roomy->capacity())) roomy = &gpu;
   }

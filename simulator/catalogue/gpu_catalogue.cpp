@@ -1,6 +1,7 @@
 #include "simulator/catalogue/gpu_catalogue.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/input_error.h"
 #include "base/installation.h"
@@ -91,11 +92,15 @@ const Gpu* catalogued(const Card& card) {
   const auto gap = [&](const Gpu& gpu) {
     return std::abs(gpu.card.capacity_bytes - card.capacity_bytes);
   };
+  // Where cards of two sizes have one name, the catalogue adds the size on the box to it.
+  const std::int64_t gibibytes = (card.capacity_bytes - 1) / mebibytes(1024).count() + 1;
+  const std::array names = {essence(card.name),
+                            essence(fmt::format("{} {}GB", card.name, gibibytes))};
   const Gpu* nearest = nullptr;
   for (const Gpu& gpu : gpu_catalogue()) {
     // Drivers and error correction move a card's capacity by a few percent.
     if (gap(gpu) * 8 < card.capacity_bytes && gpu.card.multiprocessors == card.multiprocessors &&
-        distance(gpu, essence(card.name)) == 0 &&
+        (distance(gpu, names[0]) == 0 || distance(gpu, names[1]) == 0) &&
         (nearest == nullptr || gap(gpu) < gap(*nearest))) {
       nearest = &gpu;
     }

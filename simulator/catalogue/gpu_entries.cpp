@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cwchar>
 #include <cwctype>
+#include <iterator>
 
 #include "simulator/catalogue/gpus_toml.h"
 
@@ -60,10 +61,18 @@ double watts_for_each_tflop(const toml::table& entry) {
   return real(entry["watts"]) / real(entry["fp32_tflops"]);
 }
 
-// Of the built-in cards whose architecture is nearest, the one that has the most power to work
-// with.
+// Of the flagships whose architecture is nearest, the one that has the most power to work with.
 const toml::table& flagship_near(std::int64_t compute_capability) {
-  return *std::ranges::min_element(built_in_entries(), {}, [&](const toml::table& entry) {
+  static const std::vector<toml::table> flagships = [] {
+    std::vector<toml::table> named;
+    for (const toml::node& id : *built_in_catalogue()["flagships"].as_array()) {
+      std::ranges::copy_if(built_in_entries(), std::back_inserter(named), [&](const auto& entry) {
+        return id.value<std::string_view>() == entry["id"].value_or(std::string_view());
+      });
+    }
+    return named;
+  }();
+  return *std::ranges::min_element(flagships, {}, [&](const toml::table& entry) {
     return std::pair(std::abs(integer(entry["compute_capability"]) - compute_capability),
                      -watts_for_each_tflop(entry));
   });

@@ -51,6 +51,7 @@ std::vector<OtherSize> other_sizes(const pb::Trace& trace,
   return sizes;
 }
 
+// Thor, at 11.0, is a Blackwell like the B200, but PyTorch picks its attention as for a 5090.
 std::span<const Architecture> architectures() {
   static constexpr auto kAll = std::to_array<Architecture>({{0, "t4"},
                                                             {80, "a100-40gb"},
@@ -58,7 +59,7 @@ std::span<const Architecture> architectures() {
                                                             {89, "4090"},
                                                             {90, "h100"},
                                                             {100, "b200"},
-                                                            {120, "5090"}});
+                                                            {110, "5090"}});
   return kAll;
 }
 

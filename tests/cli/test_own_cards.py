@@ -9,7 +9,7 @@ from harness import GIB, MIB, SAMPLE, peaks, refusal, run, simulate
 CARDS = """\
 # The lab’s cards
 [[gpu]]
-id = "a5000"
+id = "a5500"
 like = "RTX 3090"
 multiprocessors = 64
 fp32_tflops = 27.8
@@ -50,14 +50,14 @@ def test_cards_are_added_and_changed(catalogue):
     before, after = listed(), listed("--catalogue", catalogue)
     assert [name for name in after if after[name] != before.get(name)] == [
         "2080ti",
-        "a5000",
+        "a5500",
         "bench",
     ]
-    assert [name for name in after if after[name]["own"]] == ["2080ti", "a5000", "bench"]
+    assert [name for name in after if after[name]["own"]] == ["2080ti", "a5500", "bench"]
     changed = {"capacity_bytes": 22 * GIB, "context_bytes": 300 * MIB, "context_measured": True}
     assert after["2080ti"] == before["2080ti"] | changed | {"own": True}
-    assert after["a5000"]["capacity_bytes"] == before["3090"]["capacity_bytes"]
-    assert after["a5000"]["fp16_tflops"] == pytest.approx(71 * 27.8 / 35.58, rel=0.01)
+    assert after["a5500"]["capacity_bytes"] == before["3090"]["capacity_bytes"]
+    assert after["a5500"]["fp16_tflops"] == pytest.approx(71 * 27.8 / 35.58, rel=0.01)
     assert (after["bench"]["bandwidth_gbs"], after["bench"]["fp16_tflops"]) == (
         500,
         pytest.approx(40, rel=0.01),
@@ -70,7 +70,7 @@ def test_they_are_simulated(catalogue):
     assert simulate(*flags, "2080ti", "--bs", 32)["verdict"] == "fits"
     assert (
         simulate(*flags, "Prototype")["step_ms"]
-        > simulate(*flags, "a5000")["step_ms"]
+        > simulate(*flags, "a5500")["step_ms"]
         > simulate(*flags, "3090")["step_ms"]
     )
 

@@ -89,7 +89,7 @@ def test_lists_make_a_sweep_that_always_succeeds():
     found = [(one["gpu"], one["batch"], one["verdict"]) for one in sweep(*arguments)]
     assert found == [("t4", 8, "fits"), ("t4", 64, "oom"), ("2060", 8, "fits"), ("2060", 64, "oom")]
     assert run("simulate", *arguments).stdout.count(" oom ") == 2
-    assert len(sweep(SAMPLE, "--gpu", "all", env={"VRAMCAST_CUDNN": "/nowhere"})) == 38
+    assert len(sweep(SAMPLE, "--gpu", "all", env={"VRAMCAST_CUDNN": "/nowhere"})) == 115
 
 
 def test_when_no_batch_fits():

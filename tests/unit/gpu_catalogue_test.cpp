@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "simulator/catalogue/card_kinds.h"
 #include "tests/unit/refusal.h"
 
 namespace vramcast {
@@ -33,10 +34,66 @@ TEST(GpuCatalogue, EveryNameLeadsToItsOwnCard) {
 
 TEST(GpuCatalogue, NeverPicksAmongVariants) {
   EXPECT_PRED2(mentions, refusal([] { find_gpu("v100"); }), "v100-16gb, v100-32gb");
-  // There is an 8 GB card of this name, which the catalogue lacks.
-  EXPECT_PRED2(mentions, refusal([] { find_gpu("4060 Ti"); }), "ambiguous");
+  EXPECT_PRED2(mentions, refusal([] { find_gpu("4060 Ti"); }), "4060ti-16gb, 4060ti-8gb");
+  // There is a 40 GB card of this name, which the catalogue lacks.
+  EXPECT_PRED2(mentions, refusal([] { find_gpu("A800"); }), "ambiguous");
   EXPECT_PRED2(mentions, refusal([] { find_gpu("2080"); }), "2080ti");
-  EXPECT_PRED2(mentions, refusal([] { find_gpu("A10G"); }), "unknown");
+  EXPECT_PRED2(mentions, refusal([] { find_gpu("A16"); }), "unknown");
+}
+
+TEST(GpuCatalogue, AShortNameIsNotTakenByALongerOne) {
+  for (const char* id : {"a10", "a40", "l4", "h100", "h200", "b200", "3060", "3080", "4070"}) {
+    EXPECT_EQ(find_gpu(id).id, id);
+  }
+  EXPECT_EQ(find_gpu("H100 80GB").id, "h100");
+  EXPECT_EQ(find_gpu("A10G").id, "a10g");
+  EXPECT_EQ(find_gpu("nvidia_h100_80gb_hbm3_1g.10gb").id, "mig-h100-1g.10gb");  // as Slurm has it
+}
+
+// The names, sizes and multiprocessors are those of public reports, most of them from Windows or
+// another driver than the catalogue's.
+TEST(GpuCatalogue, KnowsRealCardsByWhatTheyReport) {
+  const auto id = [](const char* name, std::int64_t mib, std::int64_t multiprocessors) {
+    const Gpu* gpu = catalogued({.name = name,
+                                 .capacity_bytes = mebibytes(mib).count(),
+                                 .multiprocessors = multiprocessors});
+    return gpu == nullptr ? "" : gpu->id;
+  };
+  EXPECT_EQ(id("NVIDIA GeForce RTX 4060 Ti", 16380, 34), "4060ti-16gb");
+  EXPECT_EQ(id("NVIDIA GeForce RTX 4060 Ti", 8187, 34), "4060ti-8gb");
+  EXPECT_EQ(id("NVIDIA GeForce RTX 3080", 10240, 68), "3080");
+  EXPECT_EQ(id("NVIDIA GeForce RTX 3080 Laptop GPU", 8192, 48), "3080-laptop-8gb");
+  EXPECT_EQ(id("NVIDIA GeForce RTX 3050", 5803, 18), "3050-6gb");
+  EXPECT_EQ(id("NVIDIA RTX A5000", 24226, 64), "a5000-no-ecc");
+  EXPECT_EQ(id("NVIDIA GH200 120GB", 97280, 132), "gh200");
+  EXPECT_EQ(id("NVIDIA A100 80GB PCIe MIG 1g.10gb", 9728, 14), "mig-a100-80gb-1g.10gb");
+  EXPECT_EQ(id("NVIDIA GB10", 124610, 48), "gb10");
+  EXPECT_EQ(id("NVIDIA GeForce RTX 3050 A Laptop GPU", 4093, 14), "");
+}
+
+TEST(GpuCatalogue, ASliceHasItsShareOfTheCard) {
+  const Gpu& whole = find_gpu("a100-40gb");
+  const Gpu& slice = find_gpu("a100-40gb 3g.20gb");
+  EXPECT_NEAR(slice.rates.fp16 / whole.rates.fp16, 42.0 / 108, 1e-3);
+  EXPECT_NEAR(slice.rates.memory / whole.rates.memory, 0.5, 1e-3);
+  EXPECT_NEAR(static_cast<double>(slice.card.clock_khz), 1'410'000, 1000);
+  EXPECT_FALSE(slice.has_nvlink());
+}
+
+TEST(GpuCatalogue, ALaterCardDoesNotLowerAnothersShareOfPower) {
+  for (const char* id : {"a100-40gb", "3060", "4060", "h100", "b200", "5090"}) {
+    EXPECT_EQ(find_gpu(id).rates.power, 1) << id;
+  }
+}
+
+TEST(GpuCatalogue, SuggestsOnlyCardsThatAnybodyCanHave) {
+  const std::set<std::string> others = {"a800-80gb", "a800-pcie-80gb", "h800", "h20",
+                                        "l20",       "gb10",           "thor"};
+  for (const Gpu& gpu : built_in_gpus()) {
+    const bool is_special = mentions(gpu.card.name, "MIG") || mentions(gpu.card.name, "Laptop") ||
+                            others.contains(gpu.id);
+    EXPECT_NE(may_be_suggested(gpu), is_special) << gpu.id;
+  }
 }
 
 TEST(GpuCatalogue, EstimatedContextsLieOnTheLineThroughTheMeasuredOnes) {
