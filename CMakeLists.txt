@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
 file(STRINGS pyproject.toml version REGEX "^version = " LIMIT_COUNT 1)
 string(REGEX MATCH "[0-9]+(\\.[0-9]+)*" version "${version}")
+include(cmake/other_systems.cmake)
 project(vramcast VERSION ${version} LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 20)

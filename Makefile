@@ -2,23 +2,26 @@
 JOBS ?= $(shell nproc | awk '{print ($$1 > 8 ? 8 : $$1)}')
 BIN := .venv/bin
 
-.PHONY: setup bundle wheel demo test test-all unit-tests accuracy hardware fine-tuning clusters fit verdicts searches causes what-ifs planners bench lint format clean
+.PHONY: setup setup-tests bundle wheel demo test test-all unit-tests accuracy hardware fine-tuning clusters fit verdicts searches causes what-ifs planners bench lint format clean
 
 setup:
 	JOBS=$(JOBS) scripts/setup
+
+setup-tests:
+	JOBS=$(JOBS) scripts/setup --tests
 
 bundle: setup
 	rm -rf dist/bin dist/lib
 	cmake --install build --prefix dist --strip >/dev/null
 
-wheel: setup
+wheel: setup-tests
 	JOBS=$(JOBS) packaging/wheel
 
 demo: setup
 	$(BIN)/trace run yolov3 --bs 16
 	$(BIN)/simulate --gpu 2080ti --bs 8
 
-unit-tests: setup
+unit-tests: setup-tests
 	cmake --build build --parallel $(JOBS) --target unit_tests allocator_twins
 	ctest --test-dir build --output-on-failure --parallel $(JOBS) --progress
 
@@ -31,62 +34,62 @@ test-all: unit-tests
 	$(BIN)/python -m pytest -n $(JOBS)
 	JOBS=$(JOBS) scripts/fuzz
 
-accuracy: setup hardware what-ifs
+accuracy: setup-tests hardware what-ifs
 	cmake --build build --parallel $(JOBS) --target allocator_twins
 	$(BIN)/python -m pytest -n $(JOBS) -rPs tests/accuracy tests/allocator tests/import/test_answers.py --full
 
 # These trace everything afresh. Run their scripts by hand to go on from the traces that are there.
-hardware: setup
+hardware: setup-tests
 	scripts/setup-older-frameworks
 	cmake --build build --parallel $(JOBS) --target kernel_model
 	rm -rf build/accuracy/traces
 	JOBS=$(JOBS) $(BIN)/python accuracy/run.py
 
-fine-tuning: setup
+fine-tuning: setup-tests
 	scripts/setup-fine-tuning
 	rm -rf build/accuracy/traces
 	JOBS=$(JOBS) $(BIN)/python accuracy/fine_tuning.py
 
-clusters: setup
+clusters: setup-tests
 	scripts/setup-clusters
 	cmake --build build --parallel $(JOBS) --target link_model
 	rm -rf build/accuracy/traces
 	JOBS=$(JOBS) $(BIN)/python accuracy/clusters.py
 
-fit: setup
+fit: setup-tests
 	cmake --build build --parallel $(JOBS) --target kernel_model link_model
 	rm -rf build/accuracy/traces
 	JOBS=$(JOBS) $(BIN)/python accuracy/fit.py
 	$(BIN)/python accuracy/collectives.py
 	JOBS=$(JOBS) scripts/setup
 
-verdicts: setup
+verdicts: setup-tests
 	rm -rf build/accuracy/truths
 	JOBS=$(JOBS) $(BIN)/python accuracy/verdicts.py
 
-searches: setup
+searches: setup-tests
 	rm -rf build/accuracy/runs
 	JOBS=$(JOBS) $(BIN)/python accuracy/search.py
 
-causes: setup
+causes: setup-tests
 	rm -rf build/accuracy/causes
 	JOBS=$(JOBS) $(BIN)/python accuracy/findings.py
 
-what-ifs: setup
+what-ifs: setup-tests
 	$(BIN)/python -m pytest -n $(JOBS) tests/what_if --full
 
-planners: setup
+planners: setup-tests
 	$(BIN)/python -m pytest -n $(JOBS) -rP tests/advise --full
 
-bench: setup
+bench: setup-tests
 	cmake --build build --parallel $(JOBS) --target replay_speed
 	PYTHONPATH=scripts $(BIN)/python bench/run.py $(ONLY)
 
 # clang-tidy reads the latest changes, or with SINCE=REVISION all that came after that.
-lint: setup
+lint: setup-tests
 	JOBS=$(JOBS) scripts/lint $(SINCE)
 
-format: setup
+format: setup-tests
 	cmake --build build --parallel $(JOBS) --target python_keywords
 	build/job/keywords/python_keywords >tracer/python/vramcast/keywords.py
 	git ls-files -co --exclude-standard '*.cpp' '*.h' '*.js' '*.proto' | xargs clang-format -i

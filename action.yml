@@ -48,7 +48,7 @@ runs:
       shell: bash
       run: '"$GITHUB_ACTION_PATH/scripts/action" survey'
 
-    - uses: actions/cache/restore@v4
+    - uses: actions/cache/restore@v6
       id: restore
       with:
         path: ${{ steps.survey.outputs.cache }}
@@ -74,7 +74,7 @@ runs:
         INPUT_KEEP: ${{ inputs.keep }}
 
     # Also after a gate that failed, or the next attempt would build everything again.
-    - uses: actions/cache/save@v4
+    - uses: actions/cache/save@v6
       if: always() && steps.check.outputs.passed != '' && steps.restore.outputs.cache-hit != 'true'
       with:
         path: ${{ steps.survey.outputs.cache }}

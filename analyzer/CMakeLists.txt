@@ -23,6 +23,7 @@ add_library(vramcast_analyzer STATIC
   findings/needless_saves.cpp
   findings/passes.cpp
   findings/saved_twice.cpp
+  findings/side_passes.cpp
   findings/strays.cpp
   landmarks.cpp
   memory_history.cpp

@@ -26,8 +26,10 @@ add_executable(vramcast
   search/search_text.cpp
   simulate.cpp
   source_text.cpp
+  status_line.cpp
   terminal.cpp
   time_text.cpp
+  trace_ending.cpp
   trace_events.cpp
   trace_export.cpp
   trace_import.cpp

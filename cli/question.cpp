@@ -1,6 +1,7 @@
 #include "cli/question.h"
 
 #include "base/input_error.h"
+#include "base/installation.h"
 #include "cli/trace_view.h"
 #include "importers/open_recording.h"
 #include "proto/shown_recipe.h"
@@ -23,6 +24,18 @@ fs::path find_trace(const Flag& named) {
         "`trace run yolov3 --bs 16`");
   }
   return newest->path().filename();
+}
+
+Recipe typed_recipe(const Flag& named, const std::vector<std::string>& command) {
+  Recipe recipe = {.workload = named.value_or(""), .words = command, .folder = std::filesystem::current_path()};
+  const bool is_notebook = recipe.workload.ends_with(".ipynb");
+  if (!command.empty() || !(is_notebook || recipe.workload.ends_with(".py"))) return recipe;
+  if (std::error_code error; !std::filesystem::exists(recipe.workload, error))
+    throw InputError("there is no file {}", recipe.workload);
+  recipe.words = {python_for_workloads()};
+  if (is_notebook) recipe.words.insert(recipe.words.end(), {"-m", "vramcast.notebook"});
+  recipe.words.push_back(std::exchange(recipe.workload, ""));
+  return recipe;
 }
 
 Question::Question(const QuestionFlags& flags)

@@ -10,6 +10,9 @@ namespace vramcast::cli {
 // The named trace, or else the newest in the current folder. Throws InputError.
 std::filesystem::path find_trace(const Flag& named);
 
+// What `trace run` or `search` is to run: a workload's name, a script, a notebook or a command.
+Recipe typed_recipe(const Flag& named, const std::vector<std::string>& command);
+
 // A trace, opened, with the jobs that the flags ask about. Throws InputError.
 struct Question {
   explicit Question(const QuestionFlags& flags);

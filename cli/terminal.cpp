@@ -6,13 +6,49 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <filesystem>
 #include <utility>
 
 #include "base/text.h"
 
 namespace vramcast::cli {
 
-void print_line(std::string_view line) { fmt::print("{}\n", printable(line)); }
+namespace {
+
+std::FILE* output = stdout;
+
+std::string from_here(std::string text) {
+  static const std::string here = [] {
+    std::error_code gone;
+    return (std::filesystem::current_path(gone) / "").string();
+  }();
+  if (here.size() < 2) return text;
+  for (size_t at = 0; (at = text.find(here, at)) != std::string::npos;) {
+    const size_t end = at + here.size();
+    const bool begins_word = at == 0 || text[at - 1] == ' ';
+    // Only where a line number follows, so that no command or other text of the user's changes.
+    const size_t colon = text.find_first_of(": ", end);
+    if (begins_word && colon > end && colon != std::string::npos && text[colon] == ':') {
+      text.erase(at, here.size());
+    } else {
+      at = end;
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+OnStandardError::OnStandardError() {
+  std::fflush(stdout);
+  output = stderr;
+}
+
+OnStandardError::~OnStandardError() { output = stdout; }
+
+void print_line(std::string_view line) {
+  fmt::print(output, "{}\n", printable(from_here(std::string(line))));
+}
 
 std::vector<std::string> table_lines(const std::vector<std::vector<std::string>>& rows,
                                      std::string_view alignment, std::string_view indent) {
@@ -36,13 +72,15 @@ std::vector<std::string> table_lines(const std::vector<std::vector<std::string>>
 
 void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment,
                  std::string_view indent) {
-  for (const std::string& line : table_lines(rows, alignment, indent)) print_line(line);
+  std::vector<std::vector<std::string>> shown = rows;
+  for (std::vector<std::string>& row : shown) std::ranges::transform(row, row.begin(), from_here);
+  for (const std::string& line : table_lines(shown, alignment, indent)) print_line(line);
 }
 
 void print_paragraph(std::string_view text, std::string_view indent) {
   std::string line(indent);
   const std::optional<size_t> width = terminal_width();
-  for (const std::string& word : split(trimmed(text), ' ')) {
+  for (const std::string& word : split(from_here(std::string(trimmed(text))), ' ')) {
     if (line.size() > indent.size()) {
       if (width && line.size() + 1 + word.size() > *width) {
         print_line(std::exchange(line, std::string(indent)));
@@ -58,13 +96,13 @@ void print_paragraph(std::string_view text, std::string_view indent) {
 std::optional<size_t> terminal_width() {
   constexpr size_t kUsual = 80;
   winsize size = {};
-  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return std::nullopt;
+  if (::ioctl(::fileno(output), TIOCGWINSZ, &size) != 0) return std::nullopt;
   return size.ws_col > 0 ? size.ws_col : kUsual;
 }
 
 void say(std::string_view message) {
   std::fflush(stdout);
-  std::fprintf(stderr, "vramcast: %s\n", printable(message).c_str());
+  std::fprintf(stderr, "vramcast: %s\n", printable(from_here(std::string(message))).c_str());
 }
 
 void Progress::show(std::string_view message) {

@@ -1,7 +1,7 @@
 #pragma once
 
 // All text reaches the user through these, which escape control characters. So nothing in a trace
-// or a file name can act on the terminal.
+// or a file name can act on the terminal. A source line in the current folder is named from there.
 
 #include <optional>
 #include <string>
@@ -21,8 +21,16 @@ void print_table(const std::vector<std::vector<std::string>>& rows, std::string_
 // Broken at spaces to the terminal's width; in a pipe, it stays one line.
 void print_paragraph(std::string_view text, std::string_view indent = {});
 
-// Of standard output, in columns; nothing if it is not a terminal.
+// Of where those write, in columns; nothing if it is not a terminal.
 std::optional<size_t> terminal_width();
+
+// While it lasts, the functions above write there.
+struct OnStandardError {
+  OnStandardError();
+  OnStandardError(const OnStandardError&) = delete;
+  OnStandardError& operator=(const OnStandardError&) = delete;
+  ~OnStandardError();
+};
 
 // A message on standard error.
 void say(std::string_view message);

@@ -3,7 +3,10 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/question.h"
+#include "cli/status_line.h"
 #include "cli/terminal.h"
+#include "cli/trace_ending.h"
 #include "cli/trace_view.h"
 #include "engine/runner.h"
 #include "job/recipe.h"
@@ -17,9 +20,7 @@ namespace vramcast::cli {
 namespace {
 
 TraceRequest trace_request(const TraceRunFlags& flags) {
-  const Job job = read_job(flags.options, {.workload = flags.workload.value_or(""),
-                                           .words = flags.command,
-                                           .folder = std::filesystem::current_path()});
+  const Job job = read_job(flags.options, typed_recipe(flags.workload, flags.command));
   TraceRequest request = request_for(job, flags.enforce);
   if (flags.host_memory) request.host_memory = parse_capacity(*flags.host_memory, "--host-memory");
   if (flags.output) request.output = *flags.output;
@@ -38,19 +39,6 @@ const char* way_out(const TraceRequest& request, const pb::Outcome& outcome) {
   if (request.recipe.compute()) return "--compute holds every tensor; use it at a smaller batch";
   return "weights take host memory where the program computes with them on the CPU or saves them "
          "there, and with --keep. Fewer DataLoader workers help too";
-}
-
-void report_guesses(const TraceSummary& summary) {
-  constexpr std::int64_t kMostShown = 8;
-  std::int64_t shaping = 0;
-  for (const GuessSite& guess : summary.guesses) {
-    if (guess.decides_shape && ++shaping <= kMostShown) {
-      say("guessed a value at " + describe_guess(guess));
-    }
-  }
-  if (shaping > kMostShown) {
-    say(fmt::format("and at {} more, which `trace info` lists", shaping - kMostShown));
-  }
 }
 
 void report_inputs(const pb::Trace& trace) {
@@ -97,7 +85,6 @@ void report(const TraceRequest& request, const TraceResult& result) {
             : fmt::format("{} failed, so the trace lacks kernels or their times", name));
   }
   for (const std::string& what : summary.stand_ins) say(what);
-  report_guesses(summary);
   report_ranks(*result.trace);
   if (!ran_to_its_end(outcome)) {
     say(fmt::format("the program {} after {}; {} holds what was recorded until then",
@@ -135,7 +122,9 @@ void report_further_runs(const TraceRequest& request, const pb::Trace& trace) {
 }  // namespace
 
 ExitCode trace_run(const TraceRunFlags& flags) {
-  const TraceRequest request = trace_request(flags);
+  TraceRequest request = trace_request(flags);
+  std::optional<StatusLine> status(std::in_place);
+  if (status->is_shown()) request.on_progress = [&](const std::string& now) { status->show(now); };
   if (::isatty(STDERR_FILENO) != 0) {
     say(fmt::format(
         "tracing {} on {}", recipe_line(request.recipe),
@@ -143,17 +132,24 @@ ExitCode trace_run(const TraceRunFlags& flags) {
   }
   const auto on_first = [&](const TraceResult& first) {
     report(request, first);
+    if (!flags.once) status->show("running it again, to measure other sizes and cards");
     if (!first.skipped_commands.empty()) {
       say(fmt::format("did not start {}, since training had begun; --allow-commands lets any start",
                       joined(first.skipped_commands, ", ")));
     }
   };
-  const TraceResult result = flags.once ? run_first(request) : run_and_measure(request, on_first);
+  TraceResult result = flags.once ? run_first(request) : run_and_measure(request, on_first);
   if (flags.once) on_first(result);
+  status.reset();
   if (!flags.once) report_further_runs(request, *result.trace);
   if (const std::string line = describe(result.held_back); !line.empty()) say(line);
-  if (flags.json) print_trace_json(request.output, *result.trace);
-  return ran_to_its_end(result.trace->outcome()) ? kAnswered : kProgramFailed;
+  const bool has_ended = ran_to_its_end(result.trace->outcome());
+  if (flags.json) {
+    print_trace_json(request.output, *result.trace);
+  } else if (has_ended || result.trace->outcome().ending() == pb::Outcome::OUT_OF_MEMORY) {
+    say_verdict(request.output, std::move(result.trace));
+  }
+  return has_ended ? kAnswered : kProgramFailed;
 }
 
 }  // namespace vramcast::cli

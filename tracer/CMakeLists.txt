@@ -76,6 +76,7 @@ install(TARGETS vramcast_device vramcast_nvml vramcast_watch vramcast_shortcut v
   vramcast-cudnn vramcast-servers
   DESTINATION "${VRAMCAST_LIBRARY_FOLDER}")
 install(DIRECTORY python startup DESTINATION "${VRAMCAST_LIBRARY_FOLDER}" PATTERN __pycache__ EXCLUDE)
+install(PROGRAMS commands/nvidia-smi DESTINATION "${VRAMCAST_LIBRARY_FOLDER}/commands")
 
 # The probe is installed as source, and compiled against each user's PyTorch.
 set(probe_root "${VRAMCAST_LIBRARY_FOLDER}/src/tracer")

@@ -12,6 +12,7 @@ using FindingList = std::vector<Finding>;
 
 void check_idle_tensors(const Analysis& analysis, FindingList& found);
 void check_passes(const Analysis& analysis, FindingList& found);
+void check_side_passes(const Analysis& analysis, FindingList& found);
 void check_bulges(const Analysis& analysis, FindingList& found);
 void check_operators(const Analysis& analysis, FindingList& found);
 void check_needless_saves(const Analysis& analysis, FindingList& found);

@@ -5,7 +5,7 @@
 // The checks ask four questions of the dataflow graph:
 //
 //   What is held far longer than it is used?            idle_tensors, passes
-//   What is far larger than what goes in and comes out?  bulges, costly_operators
+//   What is far larger than what goes in and comes out?  bulges, costly_operators, side_passes
 //   What is saved though it need not be?                 needless_saves, saved_twice
 //   What is switched on, or set aside, and never used?   idle_switches, allocator_waste
 //

@@ -5,6 +5,8 @@
 #include <map>
 #include <set>
 
+#include "simulator/timing/kernel_time.h"
+
 namespace vramcast {
 namespace {
 
@@ -25,7 +27,7 @@ class Pricer {
       : analysis_(analysis),
         flow_(analysis.flow),
         pass_(pass),
-        link_(analysis.scenario.gpu->rates.host_link),
+        link_(host_copy_rate(analysis.scenario.gpu->rates)),
         members_(std::move(members)),
         first_(pass.calls[members_.front()].first),
         last_(pass.calls[members_.back()].last) {
@@ -365,7 +367,7 @@ class CandidateFinder {
     constexpr double kSteps = 24;
     const double forward = pass_.seconds(pass_.begin, pass_.model_end, true);
     const Bytes most =
-        std::min(Bytes(std::llround(2 * forward * analysis_.scenario.gpu->rates.host_link)),
+        std::min(Bytes(std::llround(2 * forward * host_copy_rate(analysis_.scenario.gpu->rates))),
                  analysis_.scenario.capacity.times(0.5));
     std::vector<int> members;
     Bytes offered;

@@ -5,7 +5,9 @@
 #include "base/text.h"
 #include "cli/advised.h"
 #include "cli/commands.h"
+#include "cli/question.h"
 #include "cli/search/search_file.h"
+#include "cli/question.h"
 #include "cli/search/searched.h"
 #include "cli/terminal.h"
 #include "job/fields.h"
@@ -71,9 +73,10 @@ TypedOptions with_usual_values(const SearchFlags& flags,
     typed.try_emplace("gpu", 1,
                       environment_variable("VRAMCAST_GPU").value_or(std::string(kDefaultGpu)));
   }
-  const bool has_batch = flags.workload || has_placeholder(flags.command, kBatchName);
+  const bool has_batch = !typed_recipe(flags.workload, flags.command).workload.empty() ||
+                         has_placeholder(flags.command, kBatchName);
   const bool varies_batch = flags.max == kBatchName || is_given("global-batch");
-  if (!has_batch && !flags.command.empty() && varies_batch) {
+  if (!has_batch && varies_batch) {
     throw InputError(
         "the search cannot change this command's batch size; put {{bs}} where it takes one, as in "
         "`-- python train.py -b {{bs}}`");
@@ -128,9 +131,7 @@ ExitCode search(const SearchFlags& flags) {
   }
   std::map<const Gpu*, double> prices = read_prices(flags.prices);
   const Space space = read_space(with_usual_values(flags, prices),
-                                 {.workload = flags.workload.value_or(""),
-                                  .words = flags.command,
-                                  .folder = std::filesystem::current_path()},
+                                 typed_recipe(flags.workload, flags.command),
                                  flags.over);
   const Goal goal = read_goal(flags, space, std::move(prices));
   const std::optional<RunLength> length = read_length(flags);

@@ -154,6 +154,11 @@ KernelTime KernelTimer::time_of(const StreamingWork& work) const {
   return time;
 }
 
+double host_copy_rate(const Rates& rates) {
+  constexpr double kOfNominal = 0.75;  // tests/gpu/h100/libraries/host_link.json has 0.72 and 0.79
+  return rates.host_link * kOfNominal;
+}
+
 KernelTime KernelTimer::operator()(const Work& work) const {
   if (const auto* product = std::get_if<ProductWork>(&work)) return time_of(*product);
   if (const auto* streaming = std::get_if<StreamingWork>(&work)) return time_of(*streaming);
@@ -165,7 +170,7 @@ KernelTime KernelTimer::operator()(const Work& work) const {
     const Rates& rates = gpu_.rates;
     time.link =
         transfer->bytes /
-        (transfer->is_between_gpus ? links_.stated.value_or(rates.peer_link) : rates.host_link);
+        (transfer->is_between_gpus ? links_.stated.value_or(rates.peer_link) : host_copy_rate(rates));
   }
   return time;
 }

@@ -54,4 +54,7 @@ class KernelTimer {
   Links links_ = links_of(gpu_, {gpu_.has_nvlink(), kMostDevices}, std::nullopt);
 };
 
+// Bytes in a second, to or from pinned memory.
+double host_copy_rate(const Rates& rates);
+
 }  // namespace vramcast

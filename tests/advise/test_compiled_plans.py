@@ -82,3 +82,22 @@ def test_what_enters_each_run_is_kept_so_that_they_are_not_all_recomputed_at_onc
     ):
         torch.compile(model, backend="aot_eager")(torch.randn(512, 16))
     assert [one for one in shapes if 512 in one] == [(512, 16)] * 4
+
+
+def test_the_compilers_caches_can_tell_plans_apart():
+    def code_with(*runs):
+        model, seen = new_model(), []
+        if runs:
+            vramcast.apply(model, {"model": {"class": "Sequential"}, "runs": list(runs)})
+        torch._dynamo.reset()
+        torch.compile(model, backend=lambda graph, _: seen.append(graph.code) or graph)(
+            torch.randn(4, 16)
+        )
+        return tuple(seen)
+
+    def run(treatment, names):
+        return {"do": treatment, "modules": list(names)}
+
+    whole, apart = [run("recompute", "01")], [run("recompute", "0"), run("recompute", "1")]
+    plans = [[], whole, apart, [run("selective", "01")]]
+    assert len({code_with(*one) for one in plans}) == len(plans)

@@ -24,6 +24,11 @@ class Machine:
         (results / "turn").touch()
         self._env["GPU_TURN"] = str(results / "turn")
         self._env["GPU_IDLE"] = str(used_on_device())
+        # Whoever has the GPU to itself moves to these, so that the others do not slow its host.
+        cores = sorted(os.sched_getaffinity(0))
+        quiet = cores[-max(len(cores) // 4, 1) :]
+        self._env["GPU_QUIET_CORES"] = " ".join(map(str, quiet))
+        os.sched_setaffinity(0, cores[: -len(quiet)] or cores)
         # Programs are started by names that any machine has, since a trace stores its command.
         self._env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         self.python = Path(sys.executable).name

@@ -45,7 +45,7 @@ def passes(path, case):
         try:
             path.write_text(json.dumps(case()) + "\n")
         except Exception:
-            print(f"{path.stem}: CRASHED\n{traceback.format_exc(limit=0)}", flush=True)
+            print(f"{path.stem}: CRASHED\n{traceback.format_exc(limit=0)[-800:]}", flush=True)
             return False
     row = json.loads(path.read_text())
     failures = "".join(f"\n  FAILED: {one}" for one in row["failures"])

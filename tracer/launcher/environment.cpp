@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/input_error.h"
 #include "base/installation.h"
+#include "base/text.h"
 #include "job/recipe.h"
 #include "simulator/catalogue/nccl_memory.h"
 #include "tracer/launcher/fork_servers.h"
@@ -25,6 +26,11 @@ using Variables = std::map<std::string, std::string>;
 std::string ahead_of(const char* variable, const std::string& ours) {
   const auto theirs = environment_variable(variable);
   return theirs ? ours + ":" + *theirs : ours;
+}
+
+bool is_on_path(const char* command) {
+  return std::ranges::any_of(split(environment_variable("PATH").value_or(""), ':'),
+                             [&](const fs::path& one) { return ::access((one / command).c_str(), X_OK) == 0; });
 }
 
 bool may_have_effects(const TraceRequest& request) {
@@ -135,6 +141,10 @@ ProcessOptions traced_process(const TraceRequest& request, const fs::path& run_f
     process.environment[layer::kLayerVariable] = layer::Layer::shared_file(run_folder);
   }
   if (request.is_virtual) process.environment.merge(virtual_device(request, library));
+  if (request.is_virtual && is_on_path("nvidia-smi")) {
+    process.environment["PATH"] = ahead_of("PATH", library / "commands");
+    process.environment["VRAMCAST_OWN_PYTHON"] = python_for_workloads();
+  }
   // Little is computed, and threads that spin between would take the cores from everything else.
   if (request.is_virtual && !environment_variable("OMP_WAIT_POLICY")) {
     process.environment["OMP_WAIT_POLICY"] = "PASSIVE";

@@ -152,9 +152,15 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
   }
   const CompiledCache compiled(cache_for_command() / "compiled");
   const DiskRoom layers_disk(run_folder.path());
+  const bool is_watched = request.on_progress && !request.is_further && request.rank.own == 0;
+  if (is_watched) write_atomically(run_folder.path() / "progress", "starting the program");
+  const auto look_in = [&] {
+    if (is_watched) request.on_progress(read_file(run_folder.path() / "progress").value_or(""));
+    return request.rank.is_overdue && request.rank.is_overdue();
+  };
   const Supervised run =
       supervise(process, files ? &*files : nullptr, request.host_memory, layers_disk,
-                signals ? *signals : signals.emplace(), request.rank.is_overdue);
+                signals ? *signals : signals.emplace(), look_in);
   if (run.must_start_afresh && std::exchange(may.forks, false)) return std::nullopt;
   // The user is shown no failure that forking may have caused. The tests' servers hide none.
   const bool doubts_failure = run.was_forked && request.servers;

@@ -72,6 +72,8 @@ struct TraceRequest {
   // The folder of a ForkServers, for one of several runs. Whether it is used changes only the time.
   std::optional<std::filesystem::path> servers;
   bool takes_every_turn = false;  // under --steps auto
+  // Told now and then, in words, how far a first run has come. A forked process may call it.
+  std::function<void(const std::string&)> on_progress;
   RanksWanted ranks;
   RankRequest rank;
 };

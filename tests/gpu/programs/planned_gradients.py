@@ -1,6 +1,7 @@
 """Prints how far a plan moves a workload's gradients, beside how far a second run moves them."""
 
 import json
+import os
 
 import torch
 import workload_run
@@ -12,7 +13,8 @@ given = workload_run.parser().parse_args()
 plan, given.plan = given.plan, None
 workload, options = workload_run.build(given, given.bs)
 wait_for_the_gpu()
-torch.backends.cudnn.deterministic = True
+os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+torch.use_deterministic_algorithms(True)
 workload_run.trainer_of(given, workload, options)
 batch = [one.cuda() for one in workload.next_batch()]
 if batch[0].is_floating_point():

@@ -52,6 +52,8 @@ def _take_turn(kind):
     if IS_VIRTUAL or "GPU_TURN" not in os.environ:
         return False
     fcntl.flock(os.open(os.environ["GPU_TURN"], os.O_RDONLY), kind)
+    if kind == fcntl.LOCK_EX:
+        os.sched_setaffinity(0, map(int, os.environ["GPU_QUIET_CORES"].split()))
     return True
 
 

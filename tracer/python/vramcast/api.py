@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from vramcast import call
 from vramcast.flags import AdviseFlags, SearchFlags, SimulateFlags, TraceFlags, as_words
 from vramcast.installation import program
-from vramcast.keywords import File
+from vramcast.keywords import File, QuestionOptions
 from vramcast.results import (
     Advice,
     Choice,
@@ -48,7 +48,7 @@ class ProgramError(RuntimeError):
 
 
 def _read_trace(answer: Mapping[str, Any], path: File) -> Trace:
-    return Trace.read(answer, path=Path(path).absolute())
+    return Trace.read(answer, path=Path(path).absolute(), _question=[os.path.abspath(path)])
 
 
 def _ask(*words: str, shows_output: bool = False) -> tuple[Any, str | None]:
@@ -80,6 +80,14 @@ def _question(command: str, trace: File, flags: Mapping[str, object]) -> Any:
     if failure:
         raise ProgramError(failure)
     return answer
+
+
+def _for_report(trace: File, flags: Mapping[str, object]) -> list[str]:
+    """A report only replays, so it could contradict an answer that came from a run."""
+    if flags.get("retrace") or flags.get("verify") or flags.get("scale"):
+        return []
+    shared = {*QuestionOptions.__annotations__, "catalogue"}
+    return [os.path.abspath(trace), *as_words({k: v for k, v in flags.items() if k in shared})]
 
 
 def _verified(result: Mapping[str, Any]) -> Verified | None:
@@ -131,7 +139,7 @@ def simulate(trace: File, **flags: Unpack[SimulateFlags]) -> Prediction:
         raise InputError("simulate() takes one card, capacity and batch size; call it for each")
     (result,) = results
     oom = OutOfMemory.read(result["oom"]) if result["oom"] else None
-    return Prediction.read(result, oom=oom, verified=_verified(result))
+    return Prediction.read(result, oom=oom, verified=_verified(result), _question=_for_report(trace, flags))
 
 
 def advise(trace: File, **flags: Unpack[AdviseFlags]) -> Advice:
@@ -142,6 +150,7 @@ def advise(trace: File, **flags: Unpack[AdviseFlags]) -> Advice:
         now=Outcome.read(answer["now"]),
         options=[Option.read(one, verified=_verified(one)) for one in answer["options"]],
         plan_file=Path(answer["plan_file"]).absolute() if answer["plan_file"] else None,
+        _question=_for_report(trace, flags),
     )
 
 

@@ -19,6 +19,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from vramcast import cell_functions
 from vramcast.installation import LIBRARY_FOLDER
 
 # The script runs under another name than __main__, so that its guarded part does not.
@@ -43,7 +44,7 @@ def _name_of(function: Callable[..., object]) -> str:
         return f"{module.__spec__.name}:{name}"
     script = getattr(module, "__file__", "")
     if not os.path.isfile(script):
-        raise ValueError(f"{name} is in no file, as in a notebook; move it to one, and import it")
+        return f"{cell_functions.save(function)}:{name}"
     return f"{os.path.abspath(script)}:{name}"
 
 
@@ -112,7 +113,9 @@ def main() -> None:
     module, _, name = asked.function.rpartition(":")
     sys.path[:0] = asked.path
     sys.argv = [module]
-    _attribute(_load(module), name)(*asked.batch, **asked.arguments | dict(asked.set))
+    is_of_cell = module.endswith(cell_functions.SUFFIX)
+    function = cell_functions.load(module) if is_of_cell else _attribute(_load(module), name)
+    function(*asked.batch, **asked.arguments | dict(asked.set))
 
 
 if __name__ == "__main__":

@@ -120,12 +120,6 @@ def say(message: str) -> None:
     print(f"vramcast: {message}", file=sys.stderr, flush=True)
 
 
-def show_progress(message: str) -> None:
-    """Tells someone who is watching that work goes on."""
-    if os.isatty(2):
-        say(message)
-
-
 def end_run() -> NoReturn:
     """Ends the whole command at once.
 

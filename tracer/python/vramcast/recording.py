@@ -33,6 +33,7 @@ from vramcast.loop_changes import LoopChanges
 from vramcast.module_scopes import ModuleScopes
 from vramcast.optimizer_scopes import OptimizerScopes
 from vramcast.optimizer_use import OptimizerUse
+from vramcast.progress import Progress
 from vramcast.source_files import calling_line, checksums, describe_file
 from vramcast.whole_run import loaders
 from vramcast.whole_run.tour import Tour
@@ -71,6 +72,7 @@ class Recording:
         self._loop_changes = LoopChanges(self._probe)
         self._coverage = Coverage(self._probe, self._recorder)
         self._tour: Tour | None = None
+        self._progress: Progress | None = None
         self._steps = 0
         loaders.install()
         if launcher.is_virtual():
@@ -123,7 +125,9 @@ class Recording:
         self._coverage.start()
         if launcher.time_limit():
             self._tour = Tour(self._probe, self._coverage, self._stop, self._optimizers.has_any)
-            self._modules.on_pass = self._tour.on_pass
+        budget = self._tour and self._tour.budget
+        self._progress = Progress((lambda: budget.limit - budget.spent()) if budget else None)
+        self._modules.on_pass = self._on_pass
         self._close_before_hard_exit()
         self._note_world_before_its_end()
 
@@ -150,6 +154,15 @@ class Recording:
 
         os._exit = close_then_exit
 
+    def _show(self, phase: str) -> None:
+        if self._progress is not None:
+            self._progress.enter(phase, self._steps)
+
+    def _on_pass(self) -> None:
+        self._show("validating" if self._probe.is_validating() else "training")
+        if self._tour is not None:
+            self._tour.on_pass()
+
     def _on_step(self, step: int) -> None:
         if not self._steps:
             launcher.note("training")
@@ -160,8 +173,7 @@ class Recording:
         model_changes.require_plan_applied()
         self._note_world()
         limit = launcher.step_limit()
-        if self._tour is None or step.bit_count() == 1:
-            launcher.show_progress(f"traced step {step}" + (f" of {limit}" if limit else ""))
+        self._show("training")
         if limit and step >= limit:
             self._stop()
         if self._tour is not None:

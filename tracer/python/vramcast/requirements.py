@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 import sys
 
 OLDEST_PYTORCH = (2, 6)
@@ -20,12 +21,24 @@ def release_of(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
+def _reinstalling(version: str) -> str:
+    """The same releases, of which the usual index has the builds for CUDA on Linux."""
+    from importlib import metadata
+
+    found = {"torch": version}
+    for name in ("torchvision", "torchaudio"):
+        found |= {name: one.version for one in metadata.distributions(name=name)}
+    pins = [f"{name}=={one.partition('+')[0]}" for name, one in found.items()]
+    pip = [sys.executable, "-m", "pip"]
+    return f"{shlex.join([*pip, 'uninstall', '-y', *found])} && {shlex.join([*pip, 'install', *pins])}"
+
+
 def pytorch_problem(version: str, cuda: str | None) -> str | None:
     """Given `torch.__version__` and `torch.version.cuda`."""
     if cuda is None:
         return (
             f"PyTorch {version} in {sys.executable} is a CPU-only build, with no CUDA. "
-            "Tracing needs the CUDA build, though no GPU: `pip install --force-reinstall torch`"
+            f"Tracing needs the CUDA build, though no GPU: `{_reinstalling(version)}`"
         )
     if release_of(version) < OLDEST_PYTORCH:
         return (

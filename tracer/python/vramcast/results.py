@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from vramcast.pages import framed_report
+
 Verdict = Literal["fits", "close", "oom"]
 Kind = TypeVar("Kind", bound="Result")
 
@@ -17,13 +19,18 @@ class Result:
     """`json` is the whole object, with the fields that have no attribute here."""
 
     json: Mapping[str, Any] = dataclasses.field(repr=False, compare=False)
+    # The arguments of `vramcast report` that ask the same; none if it cannot.
+    _question: tuple[str, ...] = dataclasses.field(default=(), repr=False, compare=False, kw_only=True)
 
     @classmethod
     def read(cls: type[Kind], json: Mapping[str, Any], **converted: object) -> Kind:
         """Each attribute is the field of its name, unless it is among `converted`."""
-        known = {**json, "json": json, **converted}
+        known = {"_question": (), **json, "json": json, **converted}
         values = {one.name: known[one.name] for one in dataclasses.fields(cls)}
         return cls(**{name: _frozen(value) for name, value in values.items()})
+
+    def _repr_html_(self) -> str | None:
+        return framed_report(self._question) if self._question else None
 
 
 def _frozen(value: Any) -> Any:

@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Iterator
 from types import FrameType
 
+from vramcast import cells
 from vramcast.installation import LIBRARY_FOLDER
 
 USER, LIBRARY, PYTORCH = range(3)  # Frame.Origin in trace.proto
@@ -20,7 +21,7 @@ _OWN = rf"{re.escape(str(LIBRARY_FOLDER))}/(?:python|startup)"
 _STANDARD = os.path.realpath(sysconfig.get_paths()["stdlib"])
 _COMMANDS = sysconfig.get_paths()["scripts"]  # `yolo` and the like only call into a library
 _HIDDEN_PACKAGES = ("vramcast", "vramcast/libraries", "vramcast/keepers")
-_LARGEST_SHOWN = 1 << 20  # bytes of a file
+_LARGEST_SHOWN = 16 << 20  # bytes of a file
 _INSTALLED = re.compile(
     rf"(?:.*/(?:site|dist)-packages|{_OWN}|{re.escape(_STANDARD)})/(.*)", re.DOTALL
 )
@@ -56,6 +57,10 @@ def describe_file(path: str) -> tuple[bytes, int] | None:
     """
     if path.startswith("<frozen") or os.path.dirname(path) == _COMMANDS:
         return None
+    if path in cells.KNOWN:
+        label, notebook = cells.KNOWN[path]
+        _users_files.append(notebook)
+        return os.fsencode(label), USER
     installed = _INSTALLED.fullmatch(os.path.realpath(path))
     if installed is None:
         _users_files.append(path)
@@ -80,7 +85,7 @@ def calling_line(within: FrameType | None = None) -> str:
 
 def checksums() -> Iterator[tuple[bytes, int]]:
     """Of the user's files that have been described, by their names."""
-    for path in _users_files:
+    for path in dict.fromkeys(_users_files):
         if os.path.isfile(path) and os.access(path, os.R_OK):
             with open(path, "rb") as file:
                 yield os.fsencode(path), zlib.crc32(file.read(_LARGEST_SHOWN))

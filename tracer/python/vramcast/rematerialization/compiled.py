@@ -7,7 +7,6 @@ offloads, and single operators, are left as they are.
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 from collections import Counter
 from dataclasses import dataclass, field
@@ -45,10 +44,7 @@ def is_active() -> bool:
 
 
 def prepare(plan: Plan, model: nn.Module) -> None:
-    """The compiler's caches know a graph by its code, which does not show the marks."""
-    tag = f":vramcast-{hashlib.sha256(plan.text).hexdigest()[:16]}"
-    if tag not in torch.compiler.config.cache_key_tag:
-        torch.compiler.config.cache_key_tag += tag
+    """Leaves each member's treatment with it."""
     for run in plan.runs:
         for member in (one for one in run.members if not one.first):
             vars(model.get_submodule(member.path)).setdefault(TREATMENTS, {})[member.call] = (
@@ -94,6 +90,8 @@ def _on_leave(context: Any) -> None:
     for node in itertools.takewhile(lambda one: one is not before, reversed(graph.nodes)):
         if node.op.startswith("call_") and not (treatment == "selective" and _is_product(node)):
             node.meta.update(recompute=CheckpointPolicy.PREFER_RECOMPUTE, ac_graph_id=state.runs)
+            # The compiler's caches know a graph by its code, which does not show the marks.
+            node._rename(f"{node.name}_run_{state.runs}")
 
 
 def begin_pass() -> None:

@@ -105,9 +105,14 @@ class Fingerprint:
 
     def __init__(self, tensors: list[Tensor], *, of_weights: bool = False) -> None:
         self._tensors, self._of_weights = tensors, of_weights
-        self._before = self._take()
+        self._before = self._take() if self._can_be_taken() else None
         self._backward_pass = -1  # the last in which it was taken again
         self._complaints: dict[int, Complaint] = {}
+
+    def _can_be_taken(self) -> bool:
+        """Not into a CUDA graph, whose replays run no Python that could compare it."""
+        is_captured = self._tensors[0].is_cuda and torch.cuda.is_current_stream_capturing()
+        return not is_captured and not any(map(is_freed, self._tensors))
 
     def _take(self) -> Tensor:
         return _of_weights(self._tensors) if self._of_weights else _of_bits(self._tensors[0])
@@ -115,7 +120,7 @@ class Fingerprint:
     def take_again(self) -> None:
         """Ahead of the first require_same() of this backward pass."""
         backward_pass = torch._C._current_graph_task_id()
-        if backward_pass != self._backward_pass and not any(map(is_freed, self._tensors)):
+        if backward_pass != self._backward_pass and self._can_be_taken():
             self._compare({}, backward_pass)
 
     def require_same(self, row: int, complaint: Complaint) -> None:
@@ -128,5 +133,5 @@ class Fingerprint:
 
     def _compare(self, complaints: dict[int, Complaint], backward_pass: int) -> None:
         self._backward_pass, self._complaints = backward_pass, complaints
-        if not any(map(is_freed, self._tensors)):
+        if self._before is not None and self._can_be_taken():
             _compare(_Comparison(self._before, self._take(), complaints), backward_pass)

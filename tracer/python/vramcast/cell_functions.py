@@ -1,0 +1,53 @@
+"""Takes a function of a notebook to a new interpreter, with all of the notebook that it uses."""
+
+from __future__ import annotations
+
+import hashlib
+import linecache
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from vramcast import cells
+
+SUFFIX = ".vcall"
+
+
+def _sources() -> dict[str, tuple[str, str]]:
+    """By the name under which IPython compiled it: each cell's text and label."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    numbers = getattr(getattr(shell, "compile", None), "_filename_map", {})
+    return {
+        name: ("".join(linecache.getlines(name)), f"In[{number}]")
+        for name, number in numbers.items()
+    }
+
+
+def save(function: Callable[..., object]) -> Path:
+    """In the current folder, under a name of its content. Raises ValueError with the cause."""
+    try:
+        import cloudpickle
+    except ImportError:
+        raise ValueError(
+            f"{function.__name__} is in no file, so it has to be pickled: `pip install cloudpickle`"
+        ) from None
+    try:
+        content = pickle.dumps(_sources()) + cloudpickle.dumps(function)
+    except (pickle.PicklingError, TypeError, RuntimeError) as error:
+        raise ValueError(
+            f"{function.__name__} uses a variable that cannot be pickled ({error}); make that "
+            "inside the function"
+        ) from None
+    path = Path(f"{function.__name__}-{hashlib.sha256(content).hexdigest()[:12]}{SUFFIX}")
+    path.write_bytes(content)
+    return path.absolute()
+
+
+def load(path: str) -> Any:
+    """The function that was saved there."""
+    with open(path, "rb") as file:
+        for name, (text, label) in pickle.load(file).items():
+            cells.add(name, text, label)
+        return pickle.load(file)
