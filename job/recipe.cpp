@@ -31,6 +31,8 @@ std::string subject_of(const pb::Recipe& recipe) {
   for (size_t i = 0; i < words.size(); ++i) {
     const fs::path word = words[i];
     if (word.extension() == ".py" || word.extension() == ".sh") return word.stem();
+    if (word == "-m" && i + 2 < words.size() && words[i + 1] == "vramcast.notebook")
+      return fs::path(words[i + 2]).stem();
     if (word == "-m" && i + 1 < words.size()) return words[i + 1];
   }
   return fs::path(words[0]).filename();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "base/input_error.h"
 #include "base/installation.h"
@@ -69,6 +70,9 @@ const Gpu& find_gpu(std::string_view name) {
   const std::string wanted = essence(name.substr(0, kLongestName));
   std::vector<const Gpu*> nearest;
   std::vector<const Gpu*> variants;
+  for (const Gpu& added : std::span(gpu_catalogue()).subspan(built_in_gpus().size())) {
+    if (distance(added, wanted) == 0) return added;
+  }
   for (const Gpu& gpu : gpu_catalogue()) {
     if (distance(gpu, wanted) == 0) return gpu;
     nearest.push_back(&gpu);

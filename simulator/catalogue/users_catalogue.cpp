@@ -154,7 +154,10 @@ class UsersCatalogue {
     // Traces name a card by its id, so another spelling does not rename it.
     if (own < entries_.size()) whole.insert_or_assign("id", entries_[own]["id"].value_or(""));
     for (const std::string& name : names_of(whole)) {
-      if (names_.try_emplace(name, own).first->second == own) continue;
+      size_t& holder = names_.try_emplace(name, own).first->second;
+      // A later release may list the card that a user has added.
+      if (own >= built_in_entries().size() && !changed_.contains(holder)) holder = own;
+      if (holder == own) continue;
       card.refuse(fmt::format("a name of this card already stands for {}",
                               entries_[names_[name]]["id"].value_or("")));
     }

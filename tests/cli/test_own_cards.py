@@ -122,7 +122,7 @@ def test_as_windows_saves_it(catalogue, tmp_path, encoding):
         ('id = "t5"\nwatts = 70', ":1: 'gpu': this card lacks 'capacity_bytes'"),
         ('like = "t4"', ":1: 'gpu': this card lacks 'id'"),
         ('id = "t5"\nlike = "t6"', ":3: 'like': names no card"),
-        ('id = "t5"\nlike = "t4"\naliases = ["RTX 3090"]', "already stands for 3090"),
+        ('id = "t4"\naliases = ["RTX 3090"]', "already stands for 3090"),
         (
             'id = "t4"\n[[gpu]]\nid = "Tesla T4"',
             ":3: 'gpu': this 'id' is of a card that stands above",
@@ -148,3 +148,11 @@ def test_a_fault_is_named_with_its_line(catalogue, fields, fault):
 def test_a_file_that_is_missing_or_endless_is_refused(tmp_path):
     assert "gone.toml" in refusal("vramcast", "gpus", "--catalogue", tmp_path / "gone.toml")
     assert "limit of 1.00 MiB" in refusal("vramcast", "gpus", "--catalogue", "/dev/zero")
+
+
+def test_a_users_card_keeps_its_name_when_a_later_release_lists_that_too(tmp_path):
+    card = 'id = "aws"\nlike = "a10"\nname = "NVIDIA A10G"\ncapacity_bytes = 20_000_000_000'
+    (own := tmp_path / "gpus.toml").write_text(f"[[gpu]]\n{card}\n")
+    for name in ("aws", "NVIDIA A10G"):
+        result = simulate(SAMPLE, "--catalogue", own, "--gpu", name)
+        assert (result["gpu"], result["capacity_bytes"]) == ("aws", 20_000_000_000)

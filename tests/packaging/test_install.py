@@ -4,6 +4,7 @@ import fcntl
 import importlib.util
 import os
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -81,12 +82,14 @@ class Environment:
 @pytest.fixture(scope="session")
 def wheel(tmp_path_factory):
     """Built once, however many workers ask."""
+    if not shutil.which("micromamba"):
+        pytest.skip("the wheel is built with micromamba")
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "wheel"
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not any(folder.glob("*.whl")):
-            call(ROOT / "scripts/wheel", folder)
+            call(ROOT / "packaging/wheel", folder)
     (built,) = folder.glob("*.whl")
     return built
 
@@ -97,10 +100,28 @@ def environment(tmp_path):
 
 
 def test_the_wheel_suits_any_python_and_requires_nothing(wheel):
-    assert wheel.name == f"vramcast-{VERSION}-py3-none-linux_x86_64.whl"
+    assert wheel.name == f"vramcast-{VERSION}-py3-none-manylinux_2_28_x86_64.whl"
     information = zipfile.Path(wheel, f"vramcast-{VERSION}.dist-info/")
-    assert "Requires-Dist" not in (information / "METADATA").read_text()
+    required = re.findall(r"Requires-Dist: (.*)", (information / "METADATA").read_text())
+    assert all("extra ==" in one for one in required)
     assert (information / "licenses/THIRD_PARTY_NOTICES").exists()
+
+
+def test_the_wheel_has_each_probe_and_no_path_of_its_builder(wheel):
+    listed = tomllib.loads((ROOT / "packaging/probes.toml").read_text())
+    with zipfile.ZipFile(wheel) as files:
+        probes = re.findall(r"probes/torch-([\d.]+)-\w+-python-([\d.]+)\.so", str(files.namelist()))
+        assert not [one for one in files.namelist() if bytes(ROOT) in files.read(one)]
+    assert sorted(probes) == sorted((one, python) for one in listed for python in listed[one])
+
+
+def test_the_wheel_traces_on_glibc_2_28_with_no_compiler_and_no_headers(wheel, tmp_path):
+    if os.geteuid() != 0:
+        pytest.skip("it changes its root folder")
+    done = call(ROOT / "tests/packaging/in_bare_root", wheel, tmp_path / "root", sys.executable)
+    assert "glibc 2.28" in done.stdout
+    assert "compiling the probe" not in done.stderr
+    assert "fits: batch 8 on NVIDIA GeForce RTX 2080 Ti" in done.stdout
 
 
 def test_the_wheel_gives_the_main_job(wheel, environment):
@@ -158,3 +179,11 @@ def test_missing_libraries_are_named_with_the_way_out(tmp_path):
 def test_pip_builds_with_the_headers_that_make_setup_adds():
     pins = re.findall(r"^nvidia\S+", (ROOT / "requirements-headers.txt").read_text(), re.MULTILINE)
     assert set(pins) <= set(PROJECT["build-system"]["requires"])
+
+
+@pytest.mark.parametrize(("system", "way"), [("WIN32=1", "wsl --install"), ("SYSTEM_NAME=Darwin", "docker run")])
+def test_another_system_is_told_the_way(tmp_path, system, way):
+    name, value = system.split("=")
+    script = tmp_path / "there.cmake"
+    script.write_text(f'set(CMAKE_HOST_{name} {value})\ninclude("{ROOT}/cmake/other_systems.cmake")')
+    assert way in call("cmake", "-P", script, expect=1).stderr

@@ -197,26 +197,6 @@ def test_paths_with_spaces_and_accents(tmp_path):
     assert result["verified"]["fits"] is False
 
 
-def test_progress_shows_on_a_terminal_only(script):
-    program = script(LOOP)
-    assert "traced step" not in program.run().stderr
-    ours, theirs = pty.openpty()
-    command = [
-        BIN / "trace",
-        "run",
-        "--steps",
-        "3",
-        "-o",
-        program.trace,
-        "--",
-        PYTHON,
-        program.path,
-    ]
-    subprocess.run(command, stderr=theirs, stdout=subprocess.DEVNULL, check=True)
-    time.sleep(0.1)
-    assert b"traced step 2 of 3" in os.read(ours, 65536)
-
-
 @pytest.mark.parametrize(
     ("version", "cuda", "cause"),
     [

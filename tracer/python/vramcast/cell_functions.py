@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import linecache
+import marshal
 import pickle
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from vramcast import cells
@@ -33,13 +36,23 @@ def save(function: Callable[..., object]) -> Path:
         raise ValueError(
             f"{function.__name__} is in no file, so it has to be pickled: `pip install cloudpickle`"
         ) from None
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: object) -> object:
+            """Its own way loses the name of the cell."""
+            if isinstance(value, CodeType):
+                return marshal.loads, (marshal.dumps(value),)
+            return super().reducer_override(value)
+
+    pickled = io.BytesIO()
     try:
-        content = pickle.dumps(_sources()) + cloudpickle.dumps(function)
+        Pickler(pickled).dump(function)
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"{function.__name__} uses a variable that cannot be pickled ({error}); make that "
             "inside the function"
         ) from None
+    content = pickle.dumps(_sources()) + pickled.getvalue()
     path = Path(f"{function.__name__}-{hashlib.sha256(content).hexdigest()[:12]}{SUFFIX}")
     path.write_bytes(content)
     return path.absolute()

@@ -1,0 +1,101 @@
+"""Notebooks as programs, and vramcast within one."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from harness import answer, environment, info, refusal, run
+
+SETUP = """\
+!pip install nothing \\
+   at all
+%matplotlib inline
+import torch
+from torch import nn
+%env WIDTH=512
+NOTE = '''
+%kept
+'''
+width = int(__import__("os").environ["WIDTH"])
+display(NOTE.strip())
+"""
+TRAINING = """\
+%%time
+model = nn.Sequential(*(nn.Linear(width, width) for _ in range(16))).cuda()
+optimizer = torch.optim.SGD(model.parameters())
+for _ in range(3):
+    !echo step
+    model(torch.empty(65536, width, device="cuda")).sum().backward()
+    optimizer.step()
+"""
+
+
+def write_notebook(path, *sources, encoding="utf-8"):
+    cells = [{"cell_type": "markdown", "source": ["# Träning"]}]
+    cells += [{"cell_type": "code", "source": one.splitlines(True)} for one in sources]
+    cells.append({"cell_type": "code", "source": "%%bash\nrm -rf data"})
+    path.write_text(json.dumps({"cells": cells}, indent=1, ensure_ascii=False), encoding=encoding)
+
+
+def test_a_notebook_is_traced_with_its_cells_as_source_lines(tmp_path):
+    write_notebook(tmp_path / "my train.ipynb", SETUP, TRAINING)
+    done = run("trace", "run", "--memory", "2GiB", "my train.ipynb", cwd=tmp_path)
+    assert done.stdout == "%kept\n"
+    assert "left out the notebook's !pip, %matplotlib, !echo, %%bash" in done.stderr
+    assert " at my train.ipynb:cell 2:6\n    | model(torch.empty(65536, width, dev" in done.stderr
+    assert info(tmp_path / "my-train.vtrace")["steps"] == 3
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_as_other_editors_save_it(tmp_path, encoding):
+    write_notebook(tmp_path / "n.ipynb", SETUP, TRAINING, encoding=encoding)
+    assert answer("trace", "run", "--once", "n.ipynb", cwd=tmp_path)["steps"] == 3
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(None, "there is no file"), ("{", "cannot be read as a Jupyter"), ("[]", "cannot be read")],
+)
+def test_what_is_no_notebook(tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "n.ipynb").write_text(content)
+    assert cause in refusal("trace", "run", "n.ipynb", cwd=tmp_path)
+
+
+CELLS = [
+    "import torch, vramcast\nsettings = {'width': 8}",
+    "class Net(torch.nn.Linear):\n    def forward(self, x):\n        return super().forward(x)",
+    "settings['width'] = 4096",
+    "def train(batch):\n"
+    "    model = Net(settings['width'], settings['width']).cuda()\n"
+    "    optimizer = torch.optim.SGD(model.parameters())\n"
+    "    for _ in range(3):\n"
+    "        model(torch.empty(batch, settings['width'], device='cuda')).sum().backward()\n"
+    "        optimizer.step()",
+    "trace = vramcast.trace(train, bs=65536, once=True)",
+    "result = vramcast.simulate(trace, memory='2GiB')",
+]
+SESSION = """
+import json, sys
+from IPython import InteractiveShell
+shell = InteractiveShell.instance()
+for cell in json.loads(sys.argv[1]):
+    shell.run_cell(cell, store_history=True).raise_error()
+trace, result = shell.user_ns["trace"], shell.user_ns["result"]
+shown, _ = shell.display_formatter.format(result)
+print(json.dumps([trace.parameters, result.oom.source, shown["text/html"]]))
+"""
+
+
+def test_a_function_of_a_cell_is_traced_and_its_result_shows_as_the_report(tmp_path):
+    command = [sys.executable, "-c", SESSION, json.dumps(CELLS)]
+    env = environment({"IPYTHONDIR": str(tmp_path / "ipython")})
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=env)
+    assert done.returncode == 0, done.stdout + done.stderr
+    parameters, source, shown = json.loads(done.stdout.splitlines()[-1])
+    assert (parameters, source) == (4096 * 4097, "In[2]:3")
+    assert shown.startswith('<iframe sandbox="allow-scripts allow-downloads"')
+    assert shown.count("<") == 2
+    assert "&lt;html" in shown
