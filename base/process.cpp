@@ -43,9 +43,6 @@ pid_t start_process(const ProcessOptions& options) {
   if (options.input) posix_spawn_file_actions_adddup2(&actions, *options.input, STDIN_FILENO);
   if (options.output) posix_spawn_file_actions_adddup2(&actions, *options.output, STDOUT_FILENO);
   if (options.errors) posix_spawn_file_actions_adddup2(&actions, *options.errors, STDERR_FILENO);
-  if (!options.folder.empty()) {
-    posix_spawn_file_actions_addchdir_np(&actions, options.folder.c_str());
-  }
 
   // The caller may have blocked signals in order to wait for them; the child must not inherit that.
   posix_spawnattr_t attributes;

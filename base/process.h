@@ -13,7 +13,7 @@ namespace vramcast {
 struct ProcessOptions {
   std::vector<std::string> arguments;              // the first is looked up on PATH
   std::map<std::string, std::string> environment;  // on top of ours
-  std::filesystem::path folder;                    // empty: ours
+  std::filesystem::path folder;                    // empty: ours; only for replace_process()
   std::optional<int> input, output, errors;        // descriptors; unset: ours
 };
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from cluster_speed import cluster_speed, compile_speed
 
 from explain_speed import explain_speed
+from first_answer import first_answer
 from further_runs import further_runs
 from gate import gate_speed
 from layer_speed import layer_speed
@@ -148,6 +149,7 @@ def main() -> int:
     """Returns the exit code."""
     groups = {
         "tracing": tracing,
+        "install": first_answer,
         "whole": whole_runs,
         "qlora": qlora_speed,
         "cluster": cluster_speed,

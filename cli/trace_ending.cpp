@@ -47,14 +47,17 @@ void print_place(const pb::Trace& trace, const OutOfMemory& oom) {
     print_line("    | " + text);
 }
 
-void print_options(const Advice& advice) {
+void print_options(const Advice& advice, const std::string& trace) {
   size_t number = 0;
   for (const Option& option : advice.options) {
     if (!option.fits() || number == kOptionsShown) break;
     if (number++ == 0) print_line("These fit:");
     print_paragraph(fmt::format("{}. {}", number, option.changes_text()), "  ");
-    for (const Remedy& remedy : option.remedies) print_paragraph(remedy.edit, "     ");
     for (const Remedy& remedy : option.remedies) {
+      std::string edit = remedy.edit;
+      if (const size_t flag = edit.find("`--plan"); remedy.is_plan() && flag != std::string::npos)
+        edit.insert(flag + 1, fmt::format("vramcast advise {} ", trace));
+      print_paragraph(edit, "     ");
       if (!remedy.effect.empty())
         print_paragraph("It changes the results: " + remedy.effect + ".", "     ");
     }
@@ -77,11 +80,11 @@ void say_verdict(const std::filesystem::path& path, LoadedTrace trace) try {
     return print_line("Without --enforce, the whole job is traced, and advice can be given.");
   }
   const Advice advice = advise_on(engine, {}, {.deadline = deadline_in(kSecondsForAdvice)});
-  print_options(advice);
+  const std::string word = shell_line(std::array{path.string()});
+  print_options(advice, word);
   print_paragraph(fmt::format(
-      "`vramcast explain {0}` says what fills the card. `vramcast advise {0}{1}` has every remedy{2}.",
-      shell_line(std::array{path.string()}), advice.untried.empty() ? "" : " --retrace",
-      advice.planned ? ", and takes --plan" : ""));
+      "`vramcast explain {0}` says what fills the card, and `vramcast advise {0}{1}` has every remedy.",
+      word, advice.untried.empty() ? "" : " --retrace"));
 } catch (const InputError& error) {  // the trace is written, so this is no failure of the command
   say(fmt::format("there is no verdict: {}", error.what()));
 }
