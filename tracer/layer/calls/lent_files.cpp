@@ -59,7 +59,7 @@ bool is_locked_by_sibling(Tracee& tracee) {
   const Word asked = tracee.push({reinterpret_cast<const char*>(&whole), sizeof(whole)});
   if (tracee.call(SYS_fcntl, {tracee.argument(0), F_GETLK, asked}) != 0) return false;
   const auto found = tracee.value_at<struct flock>(asked);
-  return found.l_type != F_UNLCK && holder_of(found.l_pid) == ::gettid();
+  return found.l_type != F_UNLCK && holder_of(found.l_pid) == ::syscall(SYS_gettid);
 }
 
 }  // namespace
