@@ -14,7 +14,9 @@ def first_answer(folder: str) -> list[bool]:
     """The environment borrows this PyTorch, and has a cache of its own."""
     wheels = sorted(ROOT.glob("dist/vramcast-*manylinux*.whl"))
     if not wheels:
-        return [report("first answer / a later one", "run `make wheel` first", "at most 1.5", False)]
+        return [
+            report("first answer / a later one", "run `make wheel` first", "at most 1.5", False)
+        ]
     prefix = Path(folder, "fresh")
     measure([sys.executable, "-m", "venv", "--without-pip", prefix], folder)
     pip: list[str | Path] = [sys.executable, "-m", "pip", "--python", prefix / "bin/python"]

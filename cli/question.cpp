@@ -27,7 +27,8 @@ fs::path find_trace(const Flag& named) {
 }
 
 Recipe typed_recipe(const Flag& named, const std::vector<std::string>& command) {
-  Recipe recipe = {.workload = named.value_or(""), .words = command, .folder = std::filesystem::current_path()};
+  Recipe recipe = {
+      .workload = named.value_or(""), .words = command, .folder = std::filesystem::current_path()};
   const bool is_notebook = recipe.workload.ends_with(".ipynb");
   if (!command.empty() || !(is_notebook || recipe.workload.ends_with(".py"))) return recipe;
   if (std::error_code error; !std::filesystem::exists(recipe.workload, error))

@@ -54,8 +54,9 @@ std::string source_text(const pb::Trace& trace, const std::string& line) {
   checksum.process_bytes(text.data(), text.size());
   if (checksum.checksum() != file->crc32()) return {};
   const size_t number = number_at(line, colon + 1);
-  const std::vector<std::string> lines =
-      split(cell == std::string::npos ? text : code_cell(text, number_at(line, cell + kCell.size())), '\n');
+  const std::vector<std::string> lines = split(
+      cell == std::string::npos ? text : code_cell(text, number_at(line, cell + kCell.size())),
+      '\n');
   if (number == 0 || number > lines.size()) return {};
   const std::array words = {std::string(trimmed(lines[number - 1]))};
   return Secrets(words).shown_command()[0].substr(0, kLongestLine);

@@ -21,8 +21,8 @@ winsize size_of_terminal() {
 
 // In one write, so that the other program's output cannot come between.
 void write_last_row(int rows, int scrolling_rows, std::string_view text) {
-  const std::string codes = fmt::format("\0337\033[1;{}r\033[{};1H\033[2K{}\0338",
-                                        scrolling_rows, rows, text);
+  const std::string codes =
+      fmt::format("\0337\033[1;{}r\033[{};1H\033[2K{}\0338", scrolling_rows, rows, text);
   std::ignore = ::write(STDERR_FILENO, codes.data(), codes.size());
 }
 

@@ -27,8 +27,10 @@ std::string from_here(std::string text) {
     const size_t end = at + here.size();
     const bool begins_word = at == 0 || text[at - 1] == ' ';
     // Only before a line's number, so that the paths in a command stay as they were typed.
-    const std::string_view rest = std::string_view(text).substr(std::min(text.find(':', end), text.size()));
-    const bool has_line = rest.starts_with(":cell ") || (rest.size() > 1 && rest[1] >= '0' && rest[1] <= '9');
+    const std::string_view rest =
+        std::string_view(text).substr(std::min(text.find(':', end), text.size()));
+    const bool has_line =
+        rest.starts_with(":cell ") || (rest.size() > 1 && rest[1] >= '0' && rest[1] <= '9');
     if (begins_word && has_line) {
       text.erase(at, here.size());
     } else {

@@ -39,10 +39,10 @@ void say_guesses(const TraceSummary& summary) {
 
 void print_place(const pb::Trace& trace, const OutOfMemory& oom) {
   const std::string within = oom.site.module.empty() ? "" : ", in " + oom.site.module;
-  print_paragraph(fmt::format("It runs out in step {}, {} phase{}{}{}", oom.site.step,
-                              oom.site.phase, within, oom.site.source.empty() ? "" : ", at ",
-                              oom.site.source),
-                  "  ");
+  print_paragraph(
+      fmt::format("It runs out in step {}, {} phase{}{}{}", oom.site.step, oom.site.phase, within,
+                  oom.site.source.empty() ? "" : ", at ", oom.site.source),
+      "  ");
   if (const std::string text = source_text(trace, oom.site.source); !text.empty())
     print_line("    | " + text);
 }
@@ -62,6 +62,7 @@ void print_options(const Advice& advice, const std::string& trace) {
         print_paragraph("It changes the results: " + remedy.effect + ".", "     ");
     }
   }
+  if (number == 0 && advice.timed_out) print_line("No remedy was found in the first few seconds.");
   if (!advice.keeps_batch_and_card() && !advice.obstacle.empty()) print_paragraph(advice.obstacle);
 }
 
@@ -82,9 +83,10 @@ void say_verdict(const std::filesystem::path& path, LoadedTrace trace) try {
   const Advice advice = advise_on(engine, {}, {.deadline = deadline_in(kSecondsForAdvice)});
   const std::string word = shell_line(std::array{path.string()});
   print_options(advice, word);
-  print_paragraph(fmt::format(
-      "`vramcast explain {0}` says what fills the card, and `vramcast advise {0}{1}` has every remedy.",
-      word, advice.untried.empty() ? "" : " --retrace"));
+  print_paragraph(
+      fmt::format("`vramcast explain {0}` says what fills the card, and `vramcast advise {0}{1}` "
+                  "has every remedy.",
+                  word, advice.untried.empty() ? "" : " --retrace"));
 } catch (const InputError& error) {  // the trace is written, so this is no failure of the command
   say(fmt::format("there is no verdict: {}", error.what()));
 }

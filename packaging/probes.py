@@ -40,7 +40,9 @@ def pytorch(release: str) -> Path:
             run(sys.executable, "-m", "pip", *download, f"torch=={release}")
             with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
                 wanted = ("torch/include/", "torch/version.py")
-                wheel.extractall(scratch, [one for one in wheel.namelist() if one.startswith(wanted)])
+                wheel.extractall(
+                    scratch, [one for one in wheel.namelist() if one.startswith(wanted)]
+                )
             Path(scratch, "torch").rename(folder)
     return folder
 
@@ -50,7 +52,9 @@ def python_headers(version: str) -> Path:
     prefix = WORK / f"python-{version}"
     if not prefix.exists():
         create = ("create", "--quiet", "--yes", "--no-deps", "--channel", "conda-forge")
-        build = "cpython" if version in ("3.10", "3.11", "3.12") else f"cp{version.replace('.', '')}"
+        build = (
+            "cpython" if version in ("3.10", "3.11", "3.12") else f"cp{version.replace('.', '')}"
+        )
         run("micromamba", *create, "--prefix", prefix, f"python={version}=*_{build}")
     return prefix / f"include/python{version}"
 

@@ -142,8 +142,8 @@ class Adviser {
     if (now_.program.trace().provenance().source() != pb::Provenance::TRACED || is_compiled())
       return std::nullopt;
     const bool is_first = !advice_.floor;
-    const bool is_as_asked = others.empty() && job.changes.plan.runs.empty() &&
-                             !job.changes.world && screen_.is_exact();
+    const bool is_as_asked =
+        others.empty() && job.changes.plan.runs.empty() && !job.changes.world && screen_.is_exact();
     std::optional<Analysis> own;
     if (!is_as_asked) {
       job.changes.plan = {};

@@ -22,8 +22,8 @@ Screen::Screen(const Analysis& now) : whole_(*now.engine) {
   const Program& traced = whole_.as_traced()->simulator().program();
   const pb::Trace& trace = traced.trace();
   if (trace.events_size() < kLongTrace || trace.provenance().source() != pb::Provenance::TRACED ||
-      std::ssize(traced.step_ends()) < kFewestSteps ||
-      traced.has(pb::Event::kCapture) || !trace.other_ranks().empty()) {
+      std::ssize(traced.step_ends()) < kFewestSteps || traced.has(pb::Event::kCapture) ||
+      !trace.other_ranks().empty()) {
     return;
   }
   try {

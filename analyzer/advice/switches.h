@@ -8,7 +8,6 @@
 
 namespace vramcast {
 
-
 // Ways of one kind, the mildest first. Each rung is whole: it does not add to the one before.
 using Ladder = std::vector<Remedies>;
 

@@ -90,8 +90,9 @@ void drop_repeats(const Analysis& analysis, FindingList& found) {
 std::vector<Finding> find_curable_faults(const Analysis& analysis) {
   FindingList found;
   if (analysis.program.trace().provenance().source() != pb::Provenance::TRACED) return found;
-  for (const auto check : {check_checkpointing, check_idle_tensors, check_passes, check_bulges,
-                           check_operators, check_needless_saves, check_saved_twice, check_side_passes}) {
+  for (const auto check :
+       {check_checkpointing, check_idle_tensors, check_passes, check_bulges, check_operators,
+        check_needless_saves, check_saved_twice, check_side_passes}) {
     check(analysis, found);
   }
   for (Finding& one : found) {

@@ -73,7 +73,8 @@ void check_side_passes(const Analysis& analysis, FindingList& found) {
        .text = fmt::format("This pass takes {} samples at once, and over twice the memory of the "
                            "program's usual passes.",
                            worst.samples),
-       .remedy = "Take them a few at a time, or one by one, and move each part's result to the CPU.",
+       .remedy =
+           "Take them a few at a time, or one by one, and move each part's result to the CPU.",
        .gravity = Gravity::kCost,
        .releases = std::move(releases),
        .effect = has_statistics ? "batch norm's statistics in that pass" : ""});

@@ -7,7 +7,6 @@
 #include "cli/commands.h"
 #include "cli/question.h"
 #include "cli/search/search_file.h"
-#include "cli/question.h"
 #include "cli/search/searched.h"
 #include "cli/terminal.h"
 #include "job/fields.h"
@@ -131,8 +130,7 @@ ExitCode search(const SearchFlags& flags) {
   }
   std::map<const Gpu*, double> prices = read_prices(flags.prices);
   const Space space = read_space(with_usual_values(flags, prices),
-                                 typed_recipe(flags.workload, flags.command),
-                                 flags.over);
+                                 typed_recipe(flags.workload, flags.command), flags.over);
   const Goal goal = read_goal(flags, space, std::move(prices));
   const std::optional<RunLength> length = read_length(flags);
   const WorkerBudget budget = read_budget(flags.processes, flags.host_memory);

@@ -169,8 +169,8 @@ KernelTime KernelTimer::operator()(const Work& work) const {
   if (const auto* transfer = std::get_if<TransferWork>(&work)) {
     const Rates& rates = gpu_.rates;
     time.link =
-        transfer->bytes /
-        (transfer->is_between_gpus ? links_.stated.value_or(rates.peer_link) : host_copy_rate(rates));
+        transfer->bytes / (transfer->is_between_gpus ? links_.stated.value_or(rates.peer_link)
+                                                     : host_copy_rate(rates));
   }
   return time;
 }

@@ -302,7 +302,9 @@ def test_a_plan_says_how_much_it_moves_to_the_host(script):
     option = next(one for one in answer("advise", program.trace, *flags)["options"] if one["plan"])
     # The input of each block is 128 MiB, and those of its other two layers 512 MiB.
     sizes = {"": 1152, "0": 128, "1": 512, "2": 512}
-    names = [one for run in option["plan"]["runs"] if run["do"] == "offload" for one in run["modules"]]
+    names = [
+        one for run in option["plan"]["runs"] if run["do"] == "offload" for one in run["modules"]
+    ]
     moved = sum(sizes[one.split()[0].partition(".")[2]] for one in names) * MIB
     size, unit = re.search(r"([\d.]+) (\w+) to host", option["changes"][0]).groups()
     assert float(size) * {"MiB": MIB, "GiB": GIB}[unit] == pytest.approx(moved, rel=0.005)
@@ -325,7 +327,8 @@ def test_recomputing_does_not_wait_for_the_prefetches(script, tmp_path):
 
 @pytest.mark.parametrize("longest", [0, 7, 11])
 def test_advice_on_a_long_trace_holds_for_all_of_it(script, tmp_path, longest):
-    program, plan = script(f"""
+    program, plan = (
+        script(f"""
         model = nn.Sequential(*(nn.Sequential(nn.Linear(64, 64), nn.GELU()) for _ in range(200)))
         optimizer = torch.optim.Adam(model.cuda().parameters())
         for step in range(12):
@@ -333,7 +336,9 @@ def test_advice_on_a_long_trace_holds_for_all_of_it(script, tmp_path, longest):
             rows = 65536 if step == {longest} else 30000 + 1000 * step
             model(torch.empty(rows, 64, device="cuda")).sum().backward()
             optimizer.step()
-    """), tmp_path / "plan.json"
+    """),
+        tmp_path / "plan.json",
+    )
     program.run("--steps", "all")
     assert run("trace", "events", program.trace).stdout.count("\n") > 200_000
     option = plan_alone(program.trace, plan, "--memory", "5GiB")

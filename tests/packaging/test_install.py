@@ -181,9 +181,13 @@ def test_pip_builds_with_the_headers_that_make_setup_adds():
     assert set(pins) <= set(PROJECT["build-system"]["requires"])
 
 
-@pytest.mark.parametrize(("system", "way"), [("WIN32=1", "wsl --install"), ("SYSTEM_NAME=Darwin", "docker run")])
+@pytest.mark.parametrize(
+    ("system", "way"), [("WIN32=1", "wsl --install"), ("SYSTEM_NAME=Darwin", "docker run")]
+)
 def test_another_system_is_told_the_way(tmp_path, system, way):
     name, value = system.split("=")
     script = tmp_path / "there.cmake"
-    script.write_text(f'set(CMAKE_HOST_{name} {value})\ninclude("{ROOT}/cmake/other_systems.cmake")')
+    script.write_text(
+        f'set(CMAKE_HOST_{name} {value})\ninclude("{ROOT}/cmake/other_systems.cmake")'
+    )
     assert way in call("cmake", "-P", script, expect=1).stderr

@@ -2,10 +2,8 @@
 
 import json
 import os
-import pty
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest

@@ -29,8 +29,9 @@ std::string ahead_of(const char* variable, const std::string& ours) {
 }
 
 bool is_on_path(const char* command) {
-  return std::ranges::any_of(split(environment_variable("PATH").value_or(""), ':'),
-                             [&](const fs::path& one) { return ::access((one / command).c_str(), X_OK) == 0; });
+  return std::ranges::any_of(
+      split(environment_variable("PATH").value_or(""), ':'),
+      [&](const fs::path& one) { return ::access((one / command).c_str(), X_OK) == 0; });
 }
 
 bool may_have_effects(const TraceRequest& request) {

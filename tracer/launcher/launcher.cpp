@@ -158,9 +158,8 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
     if (is_watched) request.on_progress(read_file(run_folder.path() / "progress").value_or(""));
     return request.rank.is_overdue && request.rank.is_overdue();
   };
-  const Supervised run =
-      supervise(process, files ? &*files : nullptr, request.host_memory, layers_disk,
-                signals ? *signals : signals.emplace(), look_in);
+  const Supervised run = supervise(process, files ? &*files : nullptr, request.host_memory,
+                                   layers_disk, signals ? *signals : signals.emplace(), look_in);
   if (run.must_start_afresh && std::exchange(may.forks, false)) return std::nullopt;
   // The user is shown no failure that forking may have caused. The tests' servers hide none.
   const bool doubts_failure = run.was_forked && request.servers;

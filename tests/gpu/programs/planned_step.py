@@ -51,4 +51,6 @@ keep_others_from_timing()
 seconds_of_a_step()
 torch.cuda.reset_peak_memory_stats()
 least = min(seconds_of_a_step() for _ in range(2 if IS_VIRTUAL else 6))
-print(json.dumps({"step_ms": least * 1e3, "peak_allocated_bytes": torch.cuda.max_memory_allocated()}))
+print(
+    json.dumps({"step_ms": least * 1e3, "peak_allocated_bytes": torch.cuda.max_memory_allocated()})
+)

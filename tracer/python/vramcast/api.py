@@ -139,7 +139,9 @@ def simulate(trace: File, **flags: Unpack[SimulateFlags]) -> Prediction:
         raise InputError("simulate() takes one card, capacity and batch size; call it for each")
     (result,) = results
     oom = OutOfMemory.read(result["oom"]) if result["oom"] else None
-    return Prediction.read(result, oom=oom, verified=_verified(result), _question=_for_report(trace, flags))
+    return Prediction.read(
+        result, oom=oom, verified=_verified(result), _question=_for_report(trace, flags)
+    )
 
 
 def advise(trace: File, **flags: Unpack[AdviseFlags]) -> Advice:

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from vramcast import cells
+from vramcast import cells, session_state
 
 SUFFIX = ".vcall"
 
@@ -46,11 +46,12 @@ def save(function: Callable[..., object]) -> Path:
 
     pickled = io.BytesIO()
     try:
+        Pickler(pickled).dump((session_state.module_data(), session_state.pytorch_settings()))
         Pickler(pickled).dump(function)
     except (pickle.PicklingError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"{function.__name__} uses a variable that cannot be pickled ({error}); make that "
-            "inside the function"
+            "inside the function, and use no `%` command there"
         ) from None
     content = pickle.dumps(_sources()) + pickled.getvalue()
     path = Path(f"{function.__name__}-{hashlib.sha256(content).hexdigest()[:12]}{SUFFIX}")
@@ -61,6 +62,20 @@ def save(function: Callable[..., object]) -> Path:
 def load(path: str) -> Any:
     """The function that was saved there."""
     with open(path, "rb") as file:
-        for name, (text, label) in pickle.load(file).items():
+        sources = pickle.load(file)
+        for name, (text, label) in sources.items():
             cells.add(name, text, label)
-        return pickle.load(file)
+        modules, settings = pickle.load(file)
+        for name, data in modules.items():
+            session_state.restore_module_data(name, data)
+        if settings:
+            session_state.restore_pytorch_settings(settings)
+        function = pickle.load(file)
+    # The notebook's machine may have no GPU, and this one has.
+    variables = function.__globals__
+    for name, text in dict(
+        session_state.device_choices([one for one, _ in sources.values()])
+    ).items():
+        if name in variables:
+            variables[name] = eval(text, {"torch": sys.modules["torch"], **variables})
+    return function

@@ -10,7 +10,11 @@ _CLOCK_RATE, _MAJOR, _MINOR = 13, 75, 76  # of CUdevice_attribute
 
 def _cards() -> list[dict[str, str]]:
     """Memory is not told: a trace could not show that the program had asked for it."""
-    driver, number, name = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(256)
+    driver, number, name = (
+        ctypes.CDLL("libcuda.so.1"),
+        ctypes.c_int(),
+        ctypes.create_string_buffer(256),
+    )
     driver.cuInit(0)
 
     def attribute(which: int) -> int:

@@ -30,7 +30,9 @@ def _reinstalling(version: str) -> str:
         found |= {name: one.version for one in metadata.distributions(name=name)}
     pins = [f"{name}=={one.partition('+')[0]}" for name, one in found.items()]
     pip = [sys.executable, "-m", "pip"]
-    return f"{shlex.join([*pip, 'uninstall', '-y', *found])} && {shlex.join([*pip, 'install', *pins])}"
+    return (
+        f"{shlex.join([*pip, 'uninstall', '-y', *found])} && {shlex.join([*pip, 'install', *pins])}"
+    )
 
 
 def pytorch_problem(version: str, cuda: str | None) -> str | None:

@@ -20,7 +20,9 @@ class Result:
 
     json: Mapping[str, Any] = dataclasses.field(repr=False, compare=False)
     # The arguments of `vramcast report` that ask the same; none if it cannot.
-    _question: tuple[str, ...] = dataclasses.field(default=(), repr=False, compare=False, kw_only=True)
+    _question: tuple[str, ...] = dataclasses.field(
+        default=(), repr=False, compare=False, kw_only=True
+    )
 
     @classmethod
     def read(cls: type[Kind], json: Mapping[str, Any], **converted: object) -> Kind:

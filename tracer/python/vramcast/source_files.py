@@ -37,14 +37,16 @@ def is_installed(path: str) -> bool:
 
 @functools.cache
 def is_plumbing(path: str) -> bool:
-    """Whether it is Python's, PyTorch's or vramcast's own, and so holds no training loop."""
+    """Whether it is Python's, IPython's, PyTorch's or vramcast's own, and so holds no training loop."""
     real = os.path.realpath(path)
     if path.startswith("<frozen") or (installed := _INSTALLED.fullmatch(real)) is None:
         return path.startswith("<frozen")
     is_standard = real == f"{_STANDARD}/{installed[1]}"
     return (
         is_standard
-        or installed[1].startswith(("torch/", "vramcast/whole_run/", "vramcast/libraries/"))
+        or installed[1].startswith(
+            ("torch/", "IPython/", "vramcast/whole_run/", "vramcast/libraries/")
+        )
         or (os.path.dirname(installed[1]) == "vramcast")
     )
 

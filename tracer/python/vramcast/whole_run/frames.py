@@ -14,10 +14,13 @@ import sys
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-IS_SUPPORTED = sys.version_info < (3, 15)  # which has loops with no iterator
+IS_SUPPORTED = sys.version_info < (3, 16)  # each release may lay a frame out anew
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _TAGS = 3  # from 3.14 on, a slot's lowest bits mark what it does not own
+_EMPTY = 1  # likewise
+# From 3.15 on, a loop has a second slot. Over a list, those hold the list and a tagged index.
+_HAS_INDEX = sys.version_info >= (3, 15)
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
@@ -77,7 +80,7 @@ class Slots:
 
     def __getitem__(self, slot: int) -> Any:
         word = _word(self._first + slot * _WORD).value
-        if word == 0 or word & _TAGS == _TAGS:
+        if word <= _EMPTY or word & _TAGS == _TAGS:
             return None
         return ctypes.cast(word & ~_TAGS, ctypes.py_object).value
 
@@ -89,6 +92,14 @@ class Slots:
         # From 3.14 on the stack may borrow from a variable, so an old number is never let go.
         if is_owned and not isinstance(old, int | float):
             ctypes.pythonapi.Py_DecRef(ctypes.py_object(old))
+
+    def make_iterator(self, slot: int) -> None:
+        """In the place of a loop's sequence and index, at the same position."""
+        index = _word(self._first + (slot + 1) * _WORD)
+        if index.value & _TAGS == _TAGS:
+            iterator = iter(self[slot])
+            iterator.__setstate__(index.value >> _TAGS.bit_length())
+            self[slot], index.value = iterator, _EMPTY
 
 
 class _Flow:
@@ -127,7 +138,7 @@ class _Flow:
             if own.opname != "FOR_ITER":
                 self._left_early.update(head for head, _ in set(iterators) - set(kept))
             elif not jumps:
-                kept += ((at, depth - 1),)
+                kept += ((at, depth - 1 - _HAS_INDEX),)
             found.append((to, after, kept))
         return found
 
@@ -180,4 +191,7 @@ def loops_in(frame: FrameType) -> tuple[SourceLoop, ...]:
             _flows[key[0]] = _Flow(frame.f_code)
         flow = _flows[key[0]]
         _loops[key] = flow.loops_at(bisect.bisect_right(flow.offsets, frame.f_lasti) - 1)
+    for loop in _loops[key] if _HAS_INDEX else ():
+        if loop.slot is not None:
+            Slots(frame).make_iterator(loop.slot)
     return _loops[key]
