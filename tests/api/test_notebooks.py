@@ -119,7 +119,8 @@ for cell in json.loads(sys.argv[1]):
     shell.run_cell(cell, store_history=True).raise_error()
 trace, result = shell.user_ns["trace"], shell.user_ns["result"]
 shown, _ = shell.display_formatter.format(result)
-print(json.dumps([trace.parameters, result.oom.requested_bytes, result.oom.source, shown["text/html"]]))
+oom = result.oom
+print(json.dumps([trace.parameters, oom.requested_bytes, oom.source, shown["text/html"]]))
 """
 
 

@@ -1,5 +1,7 @@
 """Each finding, on a program that has the fault and on its corrected twin."""
 
+import os
+
 import pytest
 
 from harness import PROGRAMS, PYTHON, answer, marked_line, run, trace_command
@@ -125,7 +127,7 @@ def test_the_size_at_which_a_quadratic_loss_fails(tmp_path):
     trace = traced(7, flags="--steps 1")
     first_lines = "\n".join(run("vramcast", "explain", trace).stdout.splitlines()[:10])
     assert "quadratic" in first_lines
-    assert marked_line(program, "pairs") in first_lines
+    assert os.path.relpath(marked_line(program, "pairs")) in first_lines
     worst = answer("explain", trace)["data_shapes"][0]
     assert (worst["power"], worst["size"]) == (2, 7)
     assert worst["origin"] == marked_line(program, "labels")

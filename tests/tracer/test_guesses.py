@@ -1,6 +1,6 @@
 """What a program sees of values that were not computed."""
 
-from harness import assumption_names, info, printed, simulate
+from harness import assumption_names, info, printed, run, simulate
 
 UNKNOWN = """
         def unknown(*shape):
@@ -84,7 +84,7 @@ def test_selections_are_bounded_and_counts_of_them_agree(script):
     shaping = {guess["source"] for guess in guesses if guess["decides_shape"]}
     assert {program.line_of("# mask"), program.line_of("# length")} <= shaping
     assert program.line_of("# scalar") in {guess["source"] for guess in guesses} - shaping
-    assert program.line_of("# mask") in result.stderr
+    assert program.line_of("# mask") in run("trace", "info", program.trace).stdout
     assert "guesses" in assumption_names(simulate(program.trace))
 
 

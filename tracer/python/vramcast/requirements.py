@@ -27,7 +27,8 @@ def _reinstalling(version: str) -> str:
 
     found = {"torch": version}
     for name in ("torchvision", "torchaudio"):
-        found |= {name: one.version for one in metadata.distributions(name=name)}
+        for one in metadata.distributions(name=name):
+            found[name] = one.version
     pins = [f"{name}=={one.partition('+')[0]}" for name, one in found.items()]
     pip = [sys.executable, "-m", "pip"]
     return (

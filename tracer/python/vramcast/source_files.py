@@ -37,7 +37,7 @@ def is_installed(path: str) -> bool:
 
 @functools.cache
 def is_plumbing(path: str) -> bool:
-    """Whether it is Python's, IPython's, PyTorch's or vramcast's own, and so holds no training loop."""
+    """Whether it is Python's, IPython's, PyTorch's or vramcast's, and so holds no training loop."""
     real = os.path.realpath(path)
     if path.startswith("<frozen") or (installed := _INSTALLED.fullmatch(real)) is None:
         return path.startswith("<frozen")
