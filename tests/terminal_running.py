@@ -9,6 +9,15 @@ import termios
 from harness import BIN
 
 
+def read_to_end(terminal):
+    output = b""
+    with contextlib.suppress(OSError):  # how a terminal says that its other end has closed
+        while chunk := os.read(terminal, 1 << 16):
+            output += chunk
+    os.close(terminal)
+    return output
+
+
 def in_terminal(command, *arguments, columns=80, expect=(0, 1), **settings):
     """What it wrote to standard output. The settings are environment variables."""
     ours, theirs = pty.openpty()
@@ -17,10 +26,6 @@ def in_terminal(command, *arguments, columns=80, expect=(0, 1), **settings):
     words = [BIN / command, *map(str, arguments)]
     with subprocess.Popen(words, stdout=theirs, stderr=subprocess.PIPE, env=env) as process:
         os.close(theirs)
-        output = b""
-        with contextlib.suppress(OSError):  # how a terminal says that its other end has closed
-            while chunk := os.read(ours, 1 << 16):
-                output += chunk
-        os.close(ours)
+        output = read_to_end(ours)
         assert process.wait() in expect, process.stderr.read()
     return output.decode().replace("\r\n", "\n")

@@ -47,15 +47,15 @@ void check_side_passes(const Analysis& analysis, FindingList& found) {
   });
   if (at_peak == turns.end() || at_peak->samples < 2 || program.has(pb::Event::kCapture)) return;
   const Turn worst = *at_peak;
-  const auto usual = std::ranges::partition(turns, [&](const Turn& one) {
+  const auto usual = std::partition(turns.begin(), turns.end(), [&](const Turn& one) {
     return peak_within(analysis.history, one) > analysis.peak().times(0.5);
   });
-  const std::span large(turns.begin(), usual.begin());
+  const std::span large(turns.begin(), usual);
   const auto is_aside = [&](const Turn& one) {
     return one.call->module == worst.call->module &&
            program.events_of(pb::Event::kStepEnd, one.call->begin, one.end).empty();
   };
-  if (large.size() >= usual.size() || !std::ranges::all_of(large, is_aside)) return;
+  if (2 * large.size() >= turns.size() || !std::ranges::all_of(large, is_aside)) return;
 
   std::vector<Release> releases;
   for (const Turn& turn : large) {

@@ -1,6 +1,5 @@
 """What `trace run` shows while it runs, and when it ends."""
 
-import contextlib
 import os
 import pty
 import re
@@ -8,6 +7,7 @@ import subprocess
 import termios
 
 from harness import BIN, PYTHON, environment, run, simulate
+from terminal_running import read_to_end
 
 LOOP = """
     model = nn.Sequential(*(nn.Sequential(nn.Linear(512, 512), nn.GELU()) for _ in range(16)))
@@ -59,12 +59,7 @@ def on_a_terminal(program):
     env = environment({"TERM": "xterm"})
     with subprocess.Popen([*command, "--", PYTHON, program.path], stderr=theirs, env=env):
         os.close(theirs)
-        shown = b""
-        with contextlib.suppress(OSError):  # how a terminal says that its other end has closed
-            while chunk := os.read(ours, 1 << 16):
-                shown += chunk
-    os.close(ours)
-    return shown.decode()
+        return read_to_end(ours).decode()
 
 
 def test_progress_has_the_last_row_of_a_terminal_and_gives_it_back(script):

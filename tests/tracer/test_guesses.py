@@ -1,5 +1,7 @@
 """What a program sees of values that were not computed."""
 
+import os
+
 from harness import assumption_names, info, printed, run, simulate
 
 UNKNOWN = """
@@ -138,7 +140,7 @@ def test_a_loop_that_waits_for_a_guess_to_change_is_stopped(script):
     """
     )
     message = program.run(expect=3).stderr
-    assert program.line_of("# endless") in message
+    assert f" at {os.path.basename(program.line_of('# endless'))}" in message
     assert "--compute" in message
     assert info(program.trace)["ending"] == "stuck"
     assert simulate(program.trace)["verdict"] == "close"

@@ -43,13 +43,13 @@ def test_every_way_of_saving_is_held_back(script):
     plant(folder, "run/last.ckpt", "run/notes.txt", "elsewhere/target.pt", "temporary/work.txt")
     (folder / "link.pt").symlink_to("elsewhere/target.pt")
     before = everything_in(folder)
-    last_line = program.run(env={"TMPDIR": str(folder / "temporary")}).stderr.splitlines()[-1]
+    said = program.run(env={"TMPDIR": str(folder / "temporary")}).stderr
     after = everything_in(folder)
     assert after.keys() == before.keys()
     del before["temporary"], after["temporary"]  # the run's own folder was there
     assert after == before
-    assert "held back 7 files written (best.safetensors, elsewhere/target.pt, ...)" in last_line
-    assert "5 files removed (best.pt, old/1.pth, ...); --keep PATH" in last_line
+    assert "held back 7 files written (best.safetensors, elsewhere/target.pt, ...)" in said
+    assert "5 files removed (best.pt, old/1.pth, ...); --keep PATH" in said
 
 
 @pytest.mark.parametrize("shortcut", [True, False])

@@ -135,6 +135,18 @@ void settle_limits(const TraceRequest& request, bool has_trained, pb::Trace& las
   last.mutable_coverage()->add_unseen("all that follows the limit of a trace's size");
 }
 
+// Passes the program's progress on, and says whether it is overdue.
+std::function<bool()> watch_over(const TraceRequest& request,
+                                 const std::filesystem::path& run_folder) {
+  if (!request.on_progress || request.is_further || request.rank.own != 0)
+    return request.rank.is_overdue;
+  write_atomically(run_folder / "progress", "starting the program");
+  return [&request, progress = run_folder / "progress"] {
+    request.on_progress(read_file(progress).value_or(""));
+    return request.rank.is_overdue && request.rank.is_overdue();
+  };
+}
+
 // Nothing if it must start again, with what is left of `may`. Then `signals` stay blocked, so that
 // none is lost in between.
 std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
@@ -152,14 +164,9 @@ std::optional<TraceResult> attempt(const TraceRequest& request, Shortcuts& may,
   }
   const CompiledCache compiled(cache_for_command() / "compiled");
   const DiskRoom layers_disk(run_folder.path());
-  const bool is_watched = request.on_progress && !request.is_further && request.rank.own == 0;
-  if (is_watched) write_atomically(run_folder.path() / "progress", "starting the program");
-  const auto look_in = [&] {
-    if (is_watched) request.on_progress(read_file(run_folder.path() / "progress").value_or(""));
-    return request.rank.is_overdue && request.rank.is_overdue();
-  };
-  const Supervised run = supervise(process, files ? &*files : nullptr, request.host_memory,
-                                   layers_disk, signals ? *signals : signals.emplace(), look_in);
+  const Supervised run =
+      supervise(process, files ? &*files : nullptr, request.host_memory, layers_disk,
+                signals ? *signals : signals.emplace(), watch_over(request, run_folder.path()));
   if (run.must_start_afresh && std::exchange(may.forks, false)) return std::nullopt;
   // The user is shown no failure that forking may have caused. The tests' servers hide none.
   const bool doubts_failure = run.was_forked && request.servers;

@@ -61,14 +61,17 @@ class Coverage:
         counts = map(ctypes.c_int64, (seen, unseen, len(largest)))
         self._recorder.vramcast_tail(_encoded(source), *counts, sizes)
 
-    def _on_collection(self, phase: str, _: object) -> None:
+    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         self._probe.set_collecting(phase == "start")
         if phase == "start":
             # One that the program asks for comes at the same place in every run.
             is_automatic = gc.isenabled() and gc.get_count()[0] > gc.get_threshold()[0]
             live = self._probe.activity()[4]
             self._before_collection = live if is_automatic and self.has_stepped else 0
-        elif (freed := self._before_collection - self._probe.activity()[4]) > 0:
+        # Another thread may free tensors meanwhile, as DataParallel's do.
+        elif (
+            info["collected"] and (freed := self._before_collection - self._probe.activity()[4]) > 0
+        ):
             self.most_collected = max(self.most_collected, freed)
             self._recorder.vramcast_collected(ctypes.c_int64(freed))
 
