@@ -28,6 +28,8 @@ class EventPrinter {
       case pb::Event::kRepeats:
         return fmt::format("repeats {} steps={}", event.repeats().passes(),
                            event.repeats().steps());
+      case pb::Event::kPlannedCall:
+        return fmt::format("planned-call {}", event.planned_call());
       case pb::Event::kAllocate:
         sizes_.push_back(event.allocate().bytes());
         return request("allocate", event.allocate());

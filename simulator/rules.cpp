@@ -35,6 +35,8 @@ const Rules& rules() {
                  error("expert_load"),
                  error("step_time_factor"),
                  error("host_time_factor"),
+                 file["plans"]["call_operators"].value<std::uint32_t>().value(),
+                 file["plans"]["part_operators"].value<std::uint32_t>().value(),
                  file["growth"]["steps"].value<std::int64_t>().value(),
                  file["attention"]["efficient_groups_since"].value<std::string>().value(),
                  what_ifs};

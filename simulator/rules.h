@@ -24,6 +24,7 @@ struct Rules {
   double expert_load;
   double step_time_factor;
   double host_time_factor;
+  std::uint32_t planned_call_operators, planned_part_operators;
   std::int64_t growth_steps;
   std::string efficient_attention_groups_since;
   std::map<std::string, double> what_if_errors;

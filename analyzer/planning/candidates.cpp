@@ -14,10 +14,9 @@ namespace {
 constexpr int kShortRun = 12;
 // A longer one begins and ends at one of this many places, which are the outermost.
 constexpr size_t kLongRunEnds = 96;
-// So that of plans that cost the same, the one with the fewest members wins.
-constexpr double kMemberSeconds = 1e-6;
-// The same for modules against functions, whose numbers an edit to the model would change.
-constexpr double kFunctionSeconds = 5e-6;
+// So that of plans that cost the same, the one with modules wins over the one with functions, whose
+// numbers an edit to the model would change.
+constexpr double kFunctionSeconds = 4e-6;
 // The cost of a nested run grows with the square of this.
 constexpr size_t kMostNested = 8;
 
@@ -176,8 +175,12 @@ class Pricer {
 
   [[nodiscard]] Candidate bare(Treatment treatment) const {
     Candidate run = {.first = first_, .last = last_, .treatment = treatment, .members = members_};
-    for (const int member : members_)
-      run.seconds += pass_.calls[member].function != 0 ? kFunctionSeconds : kMemberSeconds;
+    const bool offloads = treatment == Treatment::kOffload;
+    for (const int member : members_) {
+      const PassCall& call = pass_.calls[member];
+      run.seconds += (call.function != 0 ? kFunctionSeconds : 0) +
+                     (offloads ? call.offloading_seconds : call.recording_seconds);
+    }
     return run;
   }
 

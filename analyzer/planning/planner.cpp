@@ -109,6 +109,8 @@ std::vector<TradeOff::Point> Planner::curve() const {
 }
 
 std::string Planner::obstacle() const {
+  if (!pass_ && analysis_.program.has(pb::Event::kModuleBegin))
+    return "No module saves a tensor for the backward pass that a plan could make again.";
   if (!pass_)
     return "No module was called that a plan could recompute. If the program calls "
            "`model.forward(x)`, call `model(x)`.";

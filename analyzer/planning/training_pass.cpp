@@ -5,6 +5,7 @@
 #include <set>
 
 #include "program/step_window.h"
+#include "simulator/timing/kernel_time.h"
 #include "simulator/what_if/checkpoint/checkpoint.h"
 #include "simulator/what_if/checkpoint/plan_calls.h"
 #include "simulator/what_if/checkpoint/products.h"
@@ -89,6 +90,7 @@ class TrainingPass::Reader {
     read_saves();
     read_tensors();
     read_seconds();
+    price_host_work();
     const ModuleSet repeated = modules_called_in_backward(program_);
     const CallHazards hazards(analysis_, step);
     for (PassCall& call : pass_.calls) {
@@ -285,6 +287,21 @@ class TrainingPass::Reader {
       const double own = event.has_kernel() ? std::exchange(seconds[index_of(call)], 0) : 0;
       pass_.all_seconds_.push_back(pass_.all_seconds_.back() + own);
       pass_.product_seconds_.push_back(pass_.product_seconds_.back() + (i < product_end ? own : 0));
+    }
+  }
+
+  // It delays a step only while the GPU has nothing queued, which is the likelier the busier the
+  // host is already.
+  void price_host_work() {
+    const std::optional<StepTime>& time = analysis_.prediction.time;
+    const double busy = time && time->step > 0 ? std::min(time->host / time->step, 1.0) : 1;
+    const auto seconds = [&](const PassCall& call, Treatment treatment) {
+      return busy * busy * kernel_constants().operator_call *
+             planned_call_operators(parts_of_call(program_, treatment, call.begin, call.end));
+    };
+    for (PassCall& call : pass_.calls) {
+      call.recording_seconds = 2 * seconds(call, Treatment::kRecompute);  // and repeating
+      call.offloading_seconds = seconds(call, Treatment::kOffload);
     }
   }
 

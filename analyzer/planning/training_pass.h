@@ -27,6 +27,8 @@ struct PassCall {
   bool can_repeat = true;
   Hazard hazard = Hazard::kNone;
   std::vector<StorageId> arguments, results;
+  // What the host's work for it as a member is expected to add to a step.
+  double recording_seconds = 0, offloading_seconds = 0;
   // Of a function, whose module and ordinal are those of the call that it is in.
   int function = 0;  // its number there, from 1
   const pb::Operator* op = nullptr;

@@ -50,8 +50,9 @@ constexpr std::array<Field, 19> kFields = {{
 
 void check_name(const Entry& entry) {
   const std::string text = entry.node().value_or(std::string());
+  if (essence(text) == "all") entry.refuse("must be a name other than all, which means every card");
   if (text.size() <= kLongestText && !essence(text).empty() && printable(text) == text &&
-      text.find(',') == std::string::npos && essence(text) != "all") {
+      text.find(',') == std::string::npos) {
     return;
   }
   entry.refuse(

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "simulator/rules.h"
+
 namespace vramcast {
 namespace {
 
@@ -152,6 +154,10 @@ KernelTime KernelTimer::time_of(const StreamingWork& work) const {
   // Outside a convolution the cycles go to addresses, loads and stores, not to arithmetic.
   if (work.kind < StreamingWork::kDepthwise) time.memory += std::exchange(time.compute, 0);
   return time;
+}
+
+std::uint32_t planned_call_operators(std::uint32_t parts) {
+  return rules().planned_call_operators + parts * rules().planned_part_operators;
 }
 
 double host_copy_rate(const Rates& rates) {

@@ -57,4 +57,7 @@ class KernelTimer {
 // Bytes in a second, to or from pinned memory.
 double host_copy_rate(const Rates& rates);
 
+// How many operators would take the host as long as an Event::planned_call.
+std::uint32_t planned_call_operators(std::uint32_t parts);
+
 }  // namespace vramcast

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "simulator/timing/kernel_time.h"
 #include "simulator/timing/stand_ins.h"
 
 namespace vramcast {
@@ -74,11 +75,12 @@ class StepLowering {
     if (event.has_free() || event.has_kernel()) ++lowered_.ordinals;
     if (event.has_phase() && event.phase() == pb::BACKWARD)
       lowered_.backward_passes.push_back(commands.size());
-    if (event.has_operator_begin()) {
+    if (event.has_operator_begin() || event.has_planned_call()) {
       if (commands.empty() || commands.back().kind != Command::Kind::kOperators) {
         add(commands, {.kind = Command::Kind::kOperators});
       }
-      ++commands.back().count;
+      commands.back().count +=
+          event.has_planned_call() ? planned_call_operators(event.planned_call()) : 1;
     } else if (event.has_synchronize()) {
       const pb::Synchronize& wait = event.synchronize();
       Command command = {.kind = Command::Kind::kWait, .count = wait.later_events()};

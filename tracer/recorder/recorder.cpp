@@ -196,6 +196,10 @@ void vramcast_step_end(std::uint32_t step) {
   if (step <= kStepsWaitedFor) Recording::flush();
 }
 
+void vramcast_planned_call(std::uint32_t parts) {
+  Recording::later([=](Recording& recording) { recording.event().set_planned_call(parts); });
+}
+
 void vramcast_optimizer(const char* name, bool is_used) {
   Recording::in_turn([&](Recording& recording) {
     pb::Notice& notice = *recording.event().mutable_notice();

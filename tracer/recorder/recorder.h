@@ -137,6 +137,7 @@ std::uint32_t vramcast_module(const char* path, const char* class_name, std::uin
 
 void vramcast_phase(vramcast::Phase phase);
 void vramcast_step_end(std::uint32_t step);
+void vramcast_planned_call(std::uint32_t parts);
 // An optimizer was built, or else its parameters were updated. The name is UTF-8.
 void vramcast_optimizer(const char* name, bool is_used);
 

@@ -70,8 +70,6 @@ void note_own_checkpoints(Change& change, const Selection& selection) {
         ErrorBound::unknown()}});
 }
 
-enum class Means : std::uint8_t { kCheckpoint, kPlan };
-
 bool rewrite(Change& change, const Selection& selection, Means means, std::string text) {
   const DoubtId id = means == Means::kPlan ? DoubtId::kPlan : DoubtId::kCheckpoint;
   const Regions regions(change.program, selection);
@@ -85,7 +83,7 @@ bool rewrite(Change& change, const Selection& selection, Means means, std::strin
   }
   const OutsideCopies copies =
       means == Means::kPlan ? outside_copies(change.program, regions) : OutsideCopies();
-  write_with_recomputation(change.program, regions, copies, change.out());
+  write_with_recomputation(change.program, regions, copies, means, change.out());
   change.describe(id, std::move(text));
   // A plan runs no module's code a second time.
   if (means == Means::kCheckpoint) note_side_effects(change, regions);

@@ -6,6 +6,7 @@
 
 #include "base/input_error.h"
 #include "job/plan_rules.h"
+#include "program/call_structure.h"
 #include "program/models.h"
 
 namespace vramcast {
@@ -190,6 +191,15 @@ bool is_sharded(const pb::Module& module) {
 
 bool is_sharded(const pb::Trace& trace) {
   return std::ranges::any_of(trace.modules(), [](const auto& one) { return is_sharded(one); });
+}
+
+std::uint32_t parts_of_call(const Program& program, Treatment treatment, int begin, int end) {
+  if (treatment == Treatment::kOffload)
+    return static_cast<std::uint32_t>(program.events_of(pb::Event::kSaved, begin, end).size());
+  const CallStructure& calls = program.structure();
+  return static_cast<std::uint32_t>(
+      std::ranges::count_if(program.events_of(pb::Event::kOperatorBegin, begin, end),
+                            [&](int event) { return calls.is_statement(calls.call_at(event)); }));
 }
 
 }  // namespace vramcast

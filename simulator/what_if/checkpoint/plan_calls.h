@@ -27,4 +27,7 @@ std::vector<ModuleCall> passes_through(const Program& program,
 bool is_sharded(const pb::Module& module);
 bool is_sharded(const pb::Trace& trace);
 
+// Of a member, between two of its events: as for Event::planned_call.
+std::uint32_t parts_of_call(const Program& program, Treatment treatment, int begin, int end);
+
 }  // namespace vramcast

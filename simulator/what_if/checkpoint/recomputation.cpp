@@ -28,6 +28,7 @@
 #include "base/input_error.h"
 #include "simulator/what_if/checkpoint/host_copies.h"
 #include "simulator/what_if/checkpoint/kept_results.h"
+#include "simulator/what_if/checkpoint/plan_calls.h"
 #include "simulator/what_if/checkpoint/products.h"
 
 namespace vramcast {
@@ -35,12 +36,13 @@ namespace {
 
 class Writer {
  public:
-  Writer(const Program& program, const Regions& regions, const OutsideCopies& copies,
+  Writer(const Program& program, const Regions& regions, const OutsideCopies& copies, Means means,
          TraceRewriter& out)
       : program_(program),
         regions_(regions),
         facts_(program.storages()),
         copies_(copies),
+        means_(means),
         out_(out),
         counts_(out),
         kept_(program, out, counts_),
@@ -187,9 +189,16 @@ class Writer {
   void end_member(RegionId id, int i) {
     if (id == RegionId::kNone) return;
     selective_.erase(out_.thread_of(i));
-    if (i != regions_.at(id).end) return;
+    const Region& region = regions_.at(id);
+    note_planned_call(region, region.member_at(i).begin, i);
+    if (i != region.end) return;
     kept_.drop_after(id, state(id).last_save);
     drop_user(id);
+  }
+
+  void note_planned_call(const Region& region, int begin, int end) {
+    if (means_ != Means::kPlan) return;
+    out_.add().set_planned_call(parts_of_call(program_, region.treatment, begin, end));
   }
 
   void drop_user(RegionId id) {
@@ -284,6 +293,7 @@ class Writer {
         }
       }
       close_scopes(rerun);
+      note_planned_call(region, member.begin, std::min(member.end, stop));
       drop_results(member, rerun);
       for (const NewStorage copy : copies) out_.free(copy);
     }
@@ -442,6 +452,7 @@ class Writer {
   const Regions& regions_;
   const Storages& facts_;
   const OutsideCopies& copies_;
+  Means means_;
   TraceRewriter& out_;
   ReferenceCounts counts_;
   KeptResults kept_;
@@ -459,8 +470,8 @@ class Writer {
 }  // namespace
 
 void write_with_recomputation(const Program& program, const Regions& regions,
-                              const OutsideCopies& copies, TraceRewriter& out) {
-  Writer writer(program, regions, copies, out);
+                              const OutsideCopies& copies, Means means, TraceRewriter& out) {
+  Writer writer(program, regions, copies, means, out);
   for (int i = 0; i < program.trace().events_size(); ++i) writer.write(i);
 }
 

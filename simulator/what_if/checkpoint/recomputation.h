@@ -14,8 +14,10 @@
 
 namespace vramcast {
 
+enum class Means : std::uint8_t { kCheckpoint, kPlan };
+
 // Throws InputError where PyTorch would fail: a region's input has been changed in place.
 void write_with_recomputation(const Program& program, const Regions& regions,
-                              const OutsideCopies& copies, TraceRewriter& out);
+                              const OutsideCopies& copies, Means means, TraceRewriter& out);
 
 }  // namespace vramcast

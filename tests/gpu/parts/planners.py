@@ -1,6 +1,7 @@
 """Plans against PyTorch's planners, in real time and allocated memory."""
 
 import functools
+import itertools
 import json
 
 from machine import ROOT, last_json
@@ -15,7 +16,7 @@ BATCHES = {
 }
 ILP_SHARES = (0.8, 0.6)
 BUDGETS = (1, 0.7, 0.4)
-PLAN_SHARES = (0.75, 0.55, 0.4)  # of the eager job's device peak
+PLAN_SHARES = (0.65, 0.4)  # of the eager job's device peak
 STEP = "planned_step.py"
 
 
@@ -77,9 +78,12 @@ def with_budget(machine, model, budget):
 
 
 def with_plan(machine, name, model, share):
-    trace = eager_trace(machine, name, model)
-    memory = machine.simulate(trace)["peak_device_bytes"] * share
-    option, path = plan_for(machine, trace, memory, "--no-offload")
+    """The leanest, where none reaches that share."""
+    trace, option = eager_trace(machine, name, model), None
+    peak = machine.simulate(trace)["peak_device_bytes"]
+    while not option and share < 1:
+        option, path = plan_for(machine, trace, peak * share, "--no-offload")
+        share += 0.05
     words = [STEP, model, BATCHES[model], "--budget", 1, "--plan", path]
     return row({"compiled": machine.untraced(*words)} if option else {})
 
@@ -90,12 +94,14 @@ def eager_cases(machine):
 
 
 def compiled_cases(machine):
+    """A setting at a time, so that later ones find their model's kernels compiled."""
+    budgets, plans = [("budget", one) for one in BUDGETS], [("plan", one) for one in PLAN_SHARES]
     cases = {}
-    for model in BATCHES:
-        short = model.rpartition(":")[2]
-        for one in BUDGETS:
-            cases[f"{short}-budget-{one}"] = functools.partial(with_budget, machine, model, one)
-        for one in PLAN_SHARES:
-            name = f"{short}-plan-{one}"
-            cases[name] = functools.partial(with_plan, machine, name, model, one)
+    for way, setting in filter(None, itertools.chain(*itertools.zip_longest(budgets, plans))):
+        for model in BATCHES:
+            name = f"{model.rpartition(':')[2]}-{way}-{setting}"
+            case = functools.partial(with_plan, machine, name)
+            if way == "budget":
+                case = functools.partial(with_budget, machine)
+            cases[name] = functools.partial(case, model, setting)
     return cases

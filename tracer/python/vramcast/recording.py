@@ -15,7 +15,7 @@ from typing import NoReturn
 
 import torch
 
-from vramcast import hollow, launcher, model_changes, probe_build
+from vramcast import hollow, launcher, model_changes, planned_calls, probe_build
 from vramcast.allocator_settings import AllocatorSettings
 from vramcast.coverage import Coverage
 from vramcast.forking.listening import listeners
@@ -117,6 +117,7 @@ class Recording:
         self._probe.start_recording(launcher.stated_batch(), describe_file, launcher.is_virtual())
         self._owner = os.getpid()
         self._modules.active = self._optimizers.active = True
+        planned_calls.listener = self._recorder.vramcast_planned_call
         self._optimizer_use.report_to(self._note_optimizer)
         self._modules.on_call = self._loop_changes.start()
         self._optimizer_use.passes.on_begin = self._looks.before_backward

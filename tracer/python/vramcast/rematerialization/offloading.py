@@ -20,6 +20,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.parameter import is_lazy
 
+from vramcast import planned_calls
 from vramcast.rematerialization.saved_tensors import Dropped, Kept, Staying, modified_in_place
 from vramcast.rematerialization.tensors import (
     Geometry,
@@ -188,10 +189,12 @@ class OffloadedRun:
     def enter(self, _module: nn.Module, _arguments: Any, scope: contextlib.ExitStack) -> None:
         """A member's call begins, and lasts as long as `scope`."""
         self.writes.start()  # the pass may have begun under no_grad()
+        self._saved_before = len(self._saved)
         scope.enter_context(saved_tensors_hooks(self._pack, lambda fetch: fetch()))
 
     def leave(self, _result: Any, *, is_last: bool) -> None:
         """It has ended."""
+        planned_calls.note(len(self._saved) - self._saved_before)
         if is_last:
             self._copies.clear()
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
+from vramcast import planned_calls
 from vramcast.rematerialization import own_modes, random_state, switches
 from vramcast.rematerialization.outside import Scratch
 from vramcast.rematerialization.tape import Call, Handed, Step, Tape, Use
@@ -96,6 +97,7 @@ class Player:
         self._tensors = {} if is_last else {one: tensors[one] for one in awaited & tensors.keys()}
         tensors.clear()
         self._scratch.clear()
+        planned_calls.note(call.count_functions())
         if is_last:
             raise _Enough
 

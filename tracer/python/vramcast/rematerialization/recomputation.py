@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
+from vramcast import planned_calls
 from vramcast.rematerialization.caller import Caller
 from vramcast.rematerialization.kept_products import KeptProducts
 from vramcast.rematerialization.player import Player
@@ -106,6 +107,7 @@ class RecomputedRun:
     def leave(self, result: Any, *, is_last: bool) -> None:
         """It has ended."""
         self._recorder.end(result)
+        planned_calls.note(self._tape.calls[-1].count_functions())
         if self._is_nested:
             so_far = dataclasses.replace(self._tape, calls=[*self._tape.calls])
             self._members.append((self._first_of_call, so_far))

@@ -55,6 +55,10 @@ class Call:
     steps: list[Step | int] = field(default_factory=list)  # a slot: the program let go of it there
     sources: dict[int, Outside | Handed] = field(default_factory=dict)  # slots that no step makes
 
+    def count_functions(self) -> int:
+        """Among its steps."""
+        return sum(type(one) is Step for one in self.steps)
+
 
 @dataclass(slots=True)
 class Tape:
