@@ -95,12 +95,15 @@ def selective_forward(forward, kept, *arguments, **keywords):
     """Raises if the module's operators are not those that were decided on."""
     from torch.distributed._tools.sac_estimator import OPS_TO_ALWAYS_SKIP
 
-    left = {operator: collections.deque(calls) for operator, calls in kept.items()}
+    # Older releases ask again while they recompute.
+    left, again = (
+        {operator: collections.deque(calls) for operator, calls in kept.items()} for _ in range(2)
+    )
 
-    def policy(_context, operator, /, *_arguments, **_keywords):
+    def policy(context, operator, /, *_arguments, **_keywords):
         if operator in OPS_TO_ALWAYS_SKIP:
             return False
-        return left[operator.overloadpacket.__name__].popleft()
+        return (again if context.is_recompute else left)[operator.overloadpacket.__name__].popleft()
 
     result = checkpoint.checkpoint(
         functools.partial(forward, **keywords),

@@ -4,7 +4,7 @@ import functools
 import itertools
 import json
 
-from machine import ROOT, last_json
+from machine import ROOT, last_json, prediction
 
 BATCHES = {
     "torchvision:efficientnet_b4": 30,
@@ -20,9 +20,13 @@ PLAN_SHARES = (0.65, 0.4)  # of the eager job's device peak
 STEP = "planned_step.py"
 
 
+def virtual(machine):
+    return ["--gpu", machine.gpu, "--steps", "all", "--once"]
+
+
 def eager_trace(machine, name, model):
-    trace, flags = machine.scratch / f"{name}.vtrace", ["--gpu", machine.gpu, "--steps", "all"]
-    machine.trace(trace, flags, STEP, model, BATCHES[model])
+    trace = machine.scratch / f"{name}.vtrace"
+    machine.trace(trace, virtual(machine), STEP, model, BATCHES[model])
     return trace
 
 
@@ -37,12 +41,14 @@ def plan_for(machine, trace, memory, *flags):
 
 
 def plan_within(machine, trace, allocated, *flags):
+    """By its peak on the whole card, where cuDNN has room for any workspace."""
     memory = allocated * 1.3
     for _ in range(12):
         option, path = plan_for(machine, trace, memory, *flags)
-        if option and option["peak_allocated_bytes"] <= allocated:
-            return option, path
-        over = option["peak_allocated_bytes"] - allocated if option else allocated * 0.05
+        whole = option and machine.simulate(trace, "--checkpoint", path)
+        over = whole["peak_allocated_bytes"] - allocated if whole else allocated * 0.05
+        if over <= 0:
+            return whole, path
         memory -= max(over, allocated * 0.01)
     return None, None
 
@@ -57,8 +63,8 @@ def row(figures):
 
 def against_ilp(machine, name, model, share):
     solve = [ROOT / "tests/programs/pytorch_planners.py", model, BATCHES[model], "solve", share]
-    flags = ["--gpu", machine.gpu, "--steps", "all"]
-    (decided,) = last_json(machine.trace(machine.scratch / f"{name}.vtrace", flags, *solve))
+    solved = machine.trace(machine.scratch / f"{name}.vtrace", virtual(machine), *solve)
+    (decided,) = last_json(solved)
     step = functools.partial(machine.untraced, STEP, model, BATCHES[model])
     figures = {"plain": step()}
     (decision := machine.scratch / f"{name}.ilp").write_text(json.dumps(decided))
@@ -67,9 +73,9 @@ def against_ilp(machine, name, model, share):
     figures["sac_ilp"] = step("--ilp", decision)
     trace, most = eager_trace(machine, name, model), figures["sac_ilp"]["peak_allocated_bytes"]
     for kind, flags in {"plan": [], "no_offload": ["--no-offload"]}.items():
-        option, path = plan_within(machine, trace, most, *flags)
-        if option:
-            figures[kind] = step("--plan", path) | {"predicted_ms": option["step_ms"]}
+        predicted, path = plan_within(machine, trace, most, *flags)
+        if predicted:
+            figures[kind] = step("--plan", path) | {"predicted": prediction(predicted)}
     return row(figures)
 
 
