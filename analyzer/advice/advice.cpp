@@ -155,14 +155,14 @@ class Adviser {
       }
     }
     const Analysis& analysis = own ? *own : now_;
-    PlanningRules rules = {.whole_modules = request_.whole_modules,
-                           .single_members = job.changes.parallel == Parallelism::kFsdp,
-                           .offloads = !request_.whole_modules && !request_.no_offload &&
-                                       !analysis.program.has(pb::Event::kCapture),
-                           // An edit to the code would change the operators' numbers.
-                           .has_functions = !request_.whole_modules &&
-                                            job.changes.releases.empty() &&
-                                            job.changes.parallel != Parallelism::kFsdp};
+    const PlanningRules rules = {.whole_modules = request_.whole_modules,
+                                 .single_members = job.changes.parallel == Parallelism::kFsdp,
+                                 .offloads = !request_.whole_modules && !request_.no_offload &&
+                                             !analysis.program.has(pb::Event::kCapture),
+                                 // An edit to the code would change the operators' numbers.
+                                 .has_functions = !request_.whole_modules &&
+                                                  job.changes.releases.empty() &&
+                                                  job.changes.parallel != Parallelism::kFsdp};
     const Planner planner(analysis, rules);
     const MemoryFloor floor = memory_floor(analysis);
     if (is_first) {
@@ -183,14 +183,7 @@ class Adviser {
       tried.changes.plan = proposed;
       return screen_.passes(tried);
     };
-    std::optional<FoundPlan> found = planner.search(fits_with, request_.deadline);
-    if (!found && !rules.whole_modules && !rules.single_members && !has_passed(request_.deadline)) {
-      rules.nests = true;
-      const Planner deeper(analysis, rules);
-      const std::vector<TradeOff::Point> curve = deeper.curve();
-      if (!curve.empty() && curve.back().peak < planner.curve().back().peak)
-        found = deeper.search(fits_with, request_.deadline);
-    }
+    const std::optional<FoundPlan> found = planner.search(fits_with, request_.deadline);
     return found ? replay_anyway(plus(others, following(*found))) : std::nullopt;
   }
 

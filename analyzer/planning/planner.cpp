@@ -80,8 +80,14 @@ class Trials {
 
 }  // namespace
 
+double FoundPlan::seconds() const {
+  double sum = 0;
+  for (const PlannedLayers& run : runs) sum += run.seconds;
+  return sum;
+}
+
 Planner::Planner(const Analysis& analysis, const PlanningRules& rules)
-    : analysis_(analysis), pass_(TrainingPass::of(analysis, rules.has_functions)) {
+    : analysis_(analysis), rules_(rules), pass_(TrainingPass::of(analysis, rules.has_functions)) {
   if (!pass_) return;
   empty_ = empty_plan(analysis.program, pass_->model);
   empty_->copies = 0;
@@ -255,7 +261,19 @@ std::optional<TradeOff::Runs> Planner::cheapest_accepted(std::vector<TradeOff::R
   return std::nullopt;
 }
 
-std::optional<FoundPlan> Planner::search(const Accepts& fits, Deadline deadline) const {
+// By at most two replays.
+bool Planner::may_beat(const FoundPlan& rival, const Accepts& fits) const {
+  if (!trade_off_) return false;
+  const size_t first = std::max<size_t>(first_within(analysis_.scenario.available()), 1);
+  size_t end = first;
+  while (end < trade_off_->size() && cost_of(trade_off_->runs(end)) < rival.seconds()) ++end;
+  if (end == first) return false;
+  Trials trials([&](size_t point) { return fits(plan_of(trade_off_->runs(point))); });
+  trials.run({first + 3 * (end - first) / 4, end - 1});
+  return trials.best().has_value();
+}
+
+std::optional<FoundPlan> Planner::search_own(const Accepts& fits, Deadline deadline) const {
   if (!trade_off_ || trade_off_->size() < 2) return std::nullopt;
   const std::optional<size_t> point = search_curve(fits, deadline);
   std::optional<TradeOff::Runs> best;
@@ -270,6 +288,30 @@ std::optional<FoundPlan> Planner::search(const Accepts& fits, Deadline deadline)
     best = better;
   }
   return described(*best);
+}
+
+std::optional<FoundPlan> Planner::search_or_nest(const Accepts& fits, Deadline deadline) const {
+  std::optional<FoundPlan> found = search_own(fits, deadline);
+  if (found || !trade_off_ || rules_.whole_modules || rules_.single_members || has_passed(deadline))
+    return found;
+  PlanningRules nesting = rules_;
+  nesting.nests = true;
+  const Planner deeper(analysis_, nesting);
+  return deeper.curve().back().peak < curve().back().peak ? deeper.search_own(fits, deadline)
+                                                          : std::nullopt;
+}
+
+std::optional<FoundPlan> Planner::search(const Accepts& fits, Deadline deadline) const {
+  std::optional<FoundPlan> found = search_or_nest(fits, deadline);
+  if (!rules_.offloads || (found && found->on_host == Bytes()) || has_passed(deadline))
+    return found;
+  PlanningRules on_device = rules_;
+  on_device.offloads = false;
+  const Planner other(analysis_, on_device);
+  if (!found) return other.search_or_nest(fits, deadline);
+  if (!other.may_beat(*found, fits)) return found;
+  std::optional<FoundPlan> rival = other.search_own(fits, deadline);
+  return rival && rival->seconds() < found->seconds() ? rival : found;
 }
 
 }  // namespace vramcast

@@ -10,7 +10,8 @@
 // The search first brackets the answer along the curve, and narrows that down. But fragmentation
 // makes fitting uneven along the curve. So it then tries cheaper plans near that point, and then
 // neighbours of the best, for as many replays as the trace's length allows. That number does not
-// depend on the machine, so only a deadline makes two searches differ.
+// depend on the machine, so only a deadline makes two searches differ. Fragmentation can also fail
+// every plan on a stretch of the curve, so the curve with no offloading is searched as well.
 //
 // It assumes that the passes of a step are alike but for their size, and plans for one class of
 // model.
@@ -36,10 +37,14 @@ struct FoundPlan {
   Bytes on_host;  // what it offloads in a pass
   std::vector<PlannedLayers> runs;
   int leaves = 0;  // of the whole pass
+
+  [[nodiscard]] double seconds() const;
 };
 
 class Planner {
  public:
+  using Accepts = std::function<bool(const Plan&)>;  // is called on several threads at once
+
   // The analysis must outlive it.
   Planner(const Analysis& analysis, const PlanningRules& rules);
 
@@ -55,14 +60,14 @@ class Planner {
   // The point of the curve that saves that share of what the leanest does.
   [[nodiscard]] std::optional<FoundPlan> saving_share(double share) const;
 
-  // The cheapest that `fits` accepts, or the best so far at the deadline. It is called on several
-  // threads at once.
-  [[nodiscard]] std::optional<FoundPlan> search(const std::function<bool(const Plan&)>& fits,
-                                                Deadline deadline) const;
+  // The cheapest that `fits` accepts, or the best so far at the deadline.
+  [[nodiscard]] std::optional<FoundPlan> search(const Accepts& fits, Deadline deadline) const;
 
  private:
-  using Accepts = std::function<bool(const Plan&)>;
-
+  [[nodiscard]] std::optional<FoundPlan> search_or_nest(const Accepts& fits,
+                                                        Deadline deadline) const;
+  [[nodiscard]] std::optional<FoundPlan> search_own(const Accepts& fits, Deadline deadline) const;
+  [[nodiscard]] bool may_beat(const FoundPlan& rival, const Accepts& fits) const;
   [[nodiscard]] std::optional<size_t> search_curve(const Accepts& fits, Deadline deadline) const;
   [[nodiscard]] std::vector<TradeOff::Runs> alternatives(std::optional<size_t> found) const;
   [[nodiscard]] std::optional<TradeOff::Runs> cheapest_accepted(std::vector<TradeOff::Runs> choices,
@@ -74,6 +79,7 @@ class Planner {
   [[nodiscard]] size_t first_within(Bytes peak) const;
 
   const Analysis& analysis_;
+  PlanningRules rules_;
   std::optional<TrainingPass> pass_;
   std::optional<TradeOff> trade_off_;
   std::optional<Plan> empty_;

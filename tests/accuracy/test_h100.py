@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 
 import pytest
 
@@ -43,6 +44,23 @@ def test_verdicts_where_the_card_really_ran_out(name, tmp_path):
         largest = max(batch for batch, ran in row["tried"] if ran)
         predicted = simulate(trace, *neighbour, "--max-batch")["max_batch"]
         assert predicted == pytest.approx(largest, rel=0.02, abs=1)
+
+
+def test_the_time_that_plans_added(tmp_path):
+    factors, plan = [], tmp_path / "plan.json"
+    for model in ("resnet50", "vit_b_16", "gpt2", "yolov3"):
+        (plain,), trace = rows("plans", f"{model}-none"), tmp_path / f"{model}.vtrace"
+        workload = rows("plans", f"{model}-recompute")[0]["workload"].split()
+        run("trace", "run", *workload, "--once", "--gpu", "h100", "-o", trace, env=AS_RECORDED)
+        for path in RECORDED.glob(f"plans/{model}-*.plan"):
+            plan.write_text(path.read_text())
+            added = simulate(trace, "--checkpoint", plan)["step_ms"] - simulate(trace)["step_ms"]
+            real = rows("plans", path.stem)[0]["untraced"]["step_ms"] - plain["untraced"]["step_ms"]
+            print(f"{path.stem}: {real:.0f} ms, and {added:.0f} predicted")
+            factors.append(max(added / real, real / added))
+    assert len(factors) == 12
+    assert statistics.median(factors) < 1.25
+    assert max(factors) < 3
 
 
 @pytest.mark.parametrize(

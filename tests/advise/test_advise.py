@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from harness import GIB, MIB, SAMPLE, answer, info, refusal, run, simulate
-from planned_models import plan_alone
+from planned_models import UNET, plan_alone, trace_of
 from what_if_errors import STATED
 
 TIGHT = (SAMPLE, "--gpu", "2080ti", "--bs", 32)
@@ -312,6 +312,27 @@ def test_a_plan_says_how_much_it_moves_to_the_host(script):
     ways = {run["do"] for one in options if one["plan"] for run in one["plan"]["runs"]}
     assert ways
     assert "offload" not in ways
+
+
+@pytest.mark.parametrize("memory", ["8.8GiB", "8.3GiB", "8GiB", "7.5GiB"])
+def test_a_plan_is_no_worse_for_being_allowed_to_offload(traces, tmp_path, memory):
+    asked = (trace_of(traces, UNET), tmp_path / "plan.json", "--memory", memory)
+    assert plan_alone(*asked)["step_ms"] <= 1.02 * plan_alone(*asked, "--no-offload")["step_ms"]
+
+
+@pytest.mark.parametrize("treatment", ["recompute", "offload"])
+def test_a_step_that_the_host_limits_pays_for_each_call_of_a_plan(script, tmp_path, treatment):
+    program, plan = script(BLOCKS.replace("65536", "1")), tmp_path / "plan.json"
+    program.run()
+    steps = []
+    for members in ("01234567", [f"{block}.{layer}" for block in range(8) for layer in range(3)]):
+        runs = [{"do": treatment, "modules": list(members)}]
+        plan.write_text(json.dumps({"model": {"class": "Sequential"}, "runs": runs}))
+        steps.append(simulate(program.trace, "--checkpoint", plan)["step_ms"])
+    # The kernels are the same either way.
+    assert steps[1] > 1.3 * steps[0]
+    program.run("--plan", plan)
+    assert simulate(program.trace)["step_ms"] == pytest.approx(steps[1], rel=0.2)
 
 
 def test_recomputing_does_not_wait_for_the_prefetches(script, tmp_path):

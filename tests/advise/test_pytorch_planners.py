@@ -11,7 +11,7 @@ from planned_models import BATCHES, UNET, plan_alone, trace_of
 PROGRAM = PROGRAMS / "pytorch_planners.py"
 ILP_SHARES = (0.8, 0.6)
 BUDGETS = (0.7, 0.4)
-ATTEMPTS = 6
+ATTEMPTS = 16
 # A step with our plan, to one with the rival's in the same memory. The compiler chooses among
 # single operators, and a plan among module calls, so the budget can be ahead.
 MOST_STEP_RATIO = {"`sac_ilp`": 1.01, "budget": 1.04}
@@ -64,7 +64,8 @@ def plan_within(traces, model, capacity, folder):
             real = simulate(trace_of(traces, model, "--plan", saved(folder, plan.read_text())))
             if (needs := needed(real)) <= capacity:
                 return option["plan"], real
-        asked -= max(needs - capacity, capacity // 200)
+        # Fragmentation can put one plan far over, which says little of the next.
+        asked -= min(max(needs - capacity, capacity // 200), capacity // 50)
     return None, None
 
 
