@@ -30,9 +30,10 @@ void show(const TraceRequest& request, const Say& say) {
           : fmt::format("{} --bs {}", recipe_line(recipe), request.batch);
   std::string with;
   for (const auto& [name, value] : options_for_tracer(recipe)) {
-    if (!recipe.workload().empty() || name == "plan") continue;
-    with += fmt::format("{} --{}{}", with.empty() ? ", with" : "", name,
-                        value == "true" ? "" : " " + value);
+    if (!recipe.workload().empty()) continue;
+    with += with.empty() ? ", with" : "";
+    with += name == "plan" ? " a plan"
+                           : fmt::format(" --{}{}", name, value == "true" ? "" : " " + value);
   }
   if (recipe.workload().empty() && recipe.world() > 1) {
     with += fmt::format("{} --world {}", with.empty() ? ", with" : "", recipe.world());

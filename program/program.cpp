@@ -161,6 +161,12 @@ std::vector<TensorUse> Program::tensors(const pb::Operands& operands) const {
   return uses;
 }
 
+TensorUse Program::first_tensor(const pb::Operands& operands) const {
+  const auto& slots = slots_[operands.values()];
+  if (slots.empty()) return {&pb::Tensor::default_instance(), StorageId::kNone, 0};
+  return {slots[0].tensor, static_cast<StorageId>(operands.storages(0)), slots[0].position};
+}
+
 void Program::append_tensors(const pb::Operands& operands, std::vector<TensorUse>& uses) const {
   int i = 0;
   for (const TensorSlot& slot : slots_[operands.values()]) {

@@ -169,6 +169,8 @@ class Program {
     return entry(trace_.values(), call.begin->arguments().values());
   }
   [[nodiscard]] std::vector<TensorUse> tensors(const pb::Operands& operands) const;
+  // With no shape and no storage where there is none, as in the compiler's calls on fake tensors.
+  [[nodiscard]] TensorUse first_tensor(const pb::Operands& operands) const;
   void append_tensors(const pb::Operands& operands, std::vector<TensorUse>& uses) const;
   // The storages that an operator is given to write to.
   [[nodiscard]] std::vector<StorageId> written_by(const pb::OperatorBegin& call) const;

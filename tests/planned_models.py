@@ -30,3 +30,8 @@ def plan_alone(trace, plan, *flags):
             plan.write_text(json.dumps(option["plan"]))
             return option
     return None
+
+
+def needed(result):
+    """The smallest capacity at which a trace replays."""
+    return result["capacity_bytes"] - result["margin_bytes"]

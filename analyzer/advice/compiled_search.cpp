@@ -94,7 +94,7 @@ class CompiledSearch {
     if (!has_passed(deadline_)) plan_without_compiler();
     std::array dials = {
         Dial(budgeting, now.prediction, saved),
-        Dial([this](double share) { return planning(share); }, now.prediction, saved)};
+        Dial([&](double share) { return planning(share, now.peak()); }, now.prediction, saved)};
     for (int round = 0; round < kMostRounds && !has_passed(deadline_); ++round) {
       const std::array remedies = {dials[0].turn(), dials[1].turn()};
       std::vector<Job> jobs;
@@ -122,8 +122,10 @@ class CompiledSearch {
     planner_.emplace(*eager_, PlanningRules{.offloads = false, .has_functions = false});
   }
 
-  [[nodiscard]] std::optional<Remedy> planning(double share) const {
-    const std::optional<FoundPlan> found = planner_ ? planner_->saving_share(share) : std::nullopt;
+  // The start of the eager curve only recomputes what the compiler has fused away already.
+  [[nodiscard]] std::optional<Remedy> planning(double share, Bytes compiled_peak) const {
+    const std::optional<FoundPlan> found =
+        planner_ ? planner_->saving_share(share, compiled_peak) : std::nullopt;
     if (!found) return std::nullopt;
     Remedy remedy = following(*found);
     remedy.switch_name = "plan";

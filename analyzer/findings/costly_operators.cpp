@@ -56,7 +56,7 @@ void find_logits_copies(const Analysis& analysis, FindingList& found) {
   std::vector<StorageId> results;
   for (const Call& call : program.calls()) {
     if (!call.is(Trait::kLogSoftmax) || call.results->storages().empty()) continue;
-    const TensorUse result = program.tensors(*call.results)[0];
+    const TensorUse result = program.first_tensor(*call.results);
     if (logits != nullptr && element_count(*result.tensor) <= element_count(*logits)) continue;
     logits = result.tensor;
     results = {result.storage};

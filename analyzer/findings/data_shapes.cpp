@@ -49,7 +49,7 @@ class SeedFinder {
           (!is_drawn && !is_upload(program_, call))) {
         continue;
       }
-      const TensorUse made = program_.tensors(*call.results)[0];
+      const TensorUse made = program_.first_tensor(*call.results);
       if (made.storage == StorageId::kNone || is_constant(analysis_.flow[made.storage])) continue;
       by_line[program_.origin(analysis_.flow[made.storage].born).stack].push_back(made);
     }
@@ -72,8 +72,8 @@ class SeedFinder {
           call.place.phase == pb::BACKWARD || !call.is(Trait::kSelects)) {
         continue;
       }
-      const TensorUse mask = program_.tensors(call.begin->arguments())[0];
-      const TensorUse made = program_.tensors(*call.results)[0];
+      const TensorUse mask = program_.first_tensor(call.begin->arguments());
+      const TensorUse made = program_.first_tensor(*call.results);
       if (made.storage == StorageId::kNone || made.tensor->sizes().empty() ||
           made.tensor->sizes(0) == 0 ||
           (outside != nullptr && outside->axis_count(mask.storage) > 0)) {

@@ -76,7 +76,7 @@ void find_frozen_casts(const Analysis& analysis, FindingList& found) {
   for (const Call& call : program.calls()) {
     if (!call.is(Trait::kConverts) || call.place.module == 0 || call.results->storages().empty())
       continue;
-    const TensorUse source = program.tensors(call.begin->arguments())[0];
+    const TensorUse source = program.first_tensor(call.begin->arguments());
     const StorageId cast{call.results->storages(0)};
     if (analysis.flow[source.storage].role == pb::Role::PARAMETER &&
         !source.tensor->requires_grad() && cast != StorageId::kNone) {

@@ -183,10 +183,11 @@ FoundPlan Planner::described(const TradeOff::Runs& runs) const {
   return found;
 }
 
-std::optional<FoundPlan> Planner::saving_share(double share) const {
+std::optional<FoundPlan> Planner::saving_share(double share, Bytes peak) const {
   if (!trade_off_ || trade_off_->size() < 2) return std::nullopt;
-  const Bytes highest = trade_off_->at(0).peak;
-  const Bytes most = highest - trade_off_->at(trade_off_->size() - 1).peak;
+  const Bytes lowest = trade_off_->at(trade_off_->size() - 1).peak;
+  const Bytes highest = std::clamp(peak, lowest, trade_off_->at(0).peak);
+  const Bytes most = highest - lowest;
   return described(
       trade_off_->runs(std::max<size_t>(first_within(highest - most.times(share)), 1)));
 }

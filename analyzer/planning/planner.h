@@ -57,8 +57,9 @@ class Planner {
   // With no runs; nothing if there is no model.
   [[nodiscard]] const std::optional<Plan>& empty() const { return empty_; }
 
-  // The point of the curve that saves that share of what the leanest does.
-  [[nodiscard]] std::optional<FoundPlan> saving_share(double share) const;
+  // The point of the curve that saves that share of what the leanest does, of a job that needs
+  // no more than `peak` as it is.
+  [[nodiscard]] std::optional<FoundPlan> saving_share(double share, Bytes peak) const;
 
   // The cheapest that `fits` accepts, or the best so far at the deadline.
   [[nodiscard]] std::optional<FoundPlan> search(const Accepts& fits, Deadline deadline) const;

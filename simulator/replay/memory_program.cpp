@@ -240,9 +240,9 @@ MemoryProgram lower(const Program& program) {
 }
 
 Reduction reduction_of(const Program& program, const Call& call) {
-  const TensorUse input = program.tensors(call.begin->arguments())[0];
+  const TensorUse input = program.first_tensor(call.begin->arguments());
   // Half-precision values are added up as floats.
-  const int result_bytes = program.tensors(*call.results)[0].tensor->element_bytes();
+  const int result_bytes = program.first_tensor(*call.results).tensor->element_bytes();
   return {input, named_dimensions(*call.op, program.arguments(call), input.tensor->sizes_size()),
           std::max<int>(result_bytes, sizeof(float))};
 }

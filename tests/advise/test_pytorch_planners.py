@@ -6,7 +6,7 @@ import json
 import pytest
 
 from harness import PROGRAMS, PYTHON, info, printed, simulate, trace_command
-from planned_models import BATCHES, UNET, plan_alone, trace_of
+from planned_models import BATCHES, UNET, needed, plan_alone, trace_of
 
 PROGRAM = PROGRAMS / "pytorch_planners.py"
 ILP_SHARES = (0.8, 0.6)
@@ -15,11 +15,6 @@ ATTEMPTS = 16
 # A step with our plan, to one with the rival's in the same memory. The compiler chooses among
 # single operators, and a plan among module calls, so the budget can be ahead.
 MOST_STEP_RATIO = {"`sac_ilp`": 1.01, "budget": 1.04}
-
-
-def needed(result):
-    """The smallest capacity at which a trace replays."""
-    return result["capacity_bytes"] - result["margin_bytes"]
 
 
 def saved(folder, text):

@@ -1,6 +1,7 @@
 """Trains a model under one of PyTorch's own planners. The arguments are MODEL BATCH, and then:
 
-budget SHARE    compiles with that activation_memory_budget
+compile         compiles with Inductor
+budget SHARE    compiles with that activation_memory_budget, and fuses nothing
 solve SHARE...  prints what sac_ilp decides at each share of its own estimate of the peak
 follow FILE     trains with one of those decisions
 """
@@ -137,12 +138,13 @@ def main(name, batch, action, *values):
             )
         print(json.dumps(list(solve(workload, trainer, map(float, values)))))
         return
-    (value,) = values
-    if action == "budget":
-        torch._functorch.config.activation_memory_budget = float(value)
+    if action == "compile":
+        workload.model.compile()
+    elif action == "budget":
+        torch._functorch.config.activation_memory_budget = float(*values)
         workload.model.compile(backend="aot_eager")
     else:
-        follow(workload.model, value)
+        follow(workload.model, *values)
     for _ in range(3):
         trainer.step()
 

@@ -106,7 +106,7 @@ class Fallback {
 
   void backward(int event, const Call& call, MathAttention& math) {
     begin(event, std::string(kMathAttention) + "_backward");
-    end(call, math.backward(out_.bound(program_.tensors(call.begin->arguments())[0])));
+    end(call, math.backward(out_.bound(program_.first_tensor(call.begin->arguments()))));
   }
 
   void begin(int event, std::string_view name) {

@@ -141,7 +141,7 @@ class Regions::Survey {
   void save(int i, const pb::Saved& saved) {
     const SavedTensor* own = program_.saves().at(i);
     if (own == nullptr) return;
-    const TensorUse tensor = program_.tensors(saved.tensor())[0];
+    const TensorUse tensor = program_.first_tensor(saved.tensor());
     const bool has_node = own->saver != CallId::kNone;
     const bool stays = !has_node || (offloads() && facts_[tensor.storage].serves_as_weight());
     const SaveId id = add({tensor, i, stays ? RegionId::kNone : thread_->innermost});

@@ -52,7 +52,7 @@ void prune_saved_tensors(FreezePlan& plan) {
   for (const int i : program.events_of(pb::Event::kSaved)) {
     const pb::Operands& tensor = program.trace().events(i).saved().tensor();
     if (tensor.storages().empty()) continue;
-    const TensorUse saved = program.tensors(tensor)[0];
+    const TensorUse saved = program.first_tensor(tensor);
     const CallId owner = program.place(i).call;
     const bool is_unused = plan.flow.inputs(owner) == GradientFlow::Inputs::kSomeLost
                                ? is_for_lost_gradient(plan, owner, saved)

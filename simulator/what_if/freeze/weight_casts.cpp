@@ -17,7 +17,7 @@ StorageId cast_made_by(const FreezePlan& plan, CallId id) {
     return StorageId::kNone;
   }
   const std::uint32_t cast = call.results->storages(0);
-  const bool is_cast = plan.frozen.is_frozen(plan.program.tensors(call.begin->arguments())[0]) &&
+  const bool is_cast = plan.frozen.is_frozen(plan.program.first_tensor(call.begin->arguments())) &&
                        cast >= plan.structure.made_in(id).first &&
                        std::ranges::count(statement.results->storages(), cast) == 0;
   return is_cast ? StorageId{cast} : StorageId::kNone;

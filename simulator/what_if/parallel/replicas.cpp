@@ -64,7 +64,7 @@ void Replicas::copy_with(const Copies& own, const Copies& fallback, int event) {
   pb::Event& made = out_.copy(event);
   if (old.role().kind() != pb::Role::BATCH_INPUT) return;
   // Part of a storage that outlives its step would be taken for a data set.
-  NewTensor input = out_.bound(program_.tensors(old.role().tensors())[0]);
+  NewTensor input = out_.bound(program_.first_tensor(old.role().tensors()));
   if (old.role().batch_dimension() != 0) return;
   input.shape.set_sizes(0, input.shape.sizes(0) * std::ssize(inside_));
   *made.mutable_role()->mutable_tensors() = out_.operands(std::array{input});
