@@ -92,6 +92,7 @@ constexpr auto kDoubtKinds = std::to_array<DoubtKind>({
     {DoubtId::kFreezeRecomputed, "freeze-recomputed", kRetraceRemedy},
     {DoubtId::kOptimizerGradients, "optimizer-gradients"},
     {DoubtId::kPlanBuffers, "plan-buffers"},
+    {DoubtId::kPlanUnseen, "plan-unseen", kRetraceRemedy},
     {DoubtId::kStepTime, "step-time"},
     {DoubtId::kUntimedKernels, "untimed-kernels", "a trace from a real GPU times them"},
     {DoubtId::kLink, "link"},

@@ -105,6 +105,7 @@ enum class DoubtId : std::uint8_t {
   kFreezeRecomputed,
   kOptimizerGradients,
   kPlanBuffers,
+  kPlanUnseen,
   // Time
   kStepTime,
   kUntimedKernels,

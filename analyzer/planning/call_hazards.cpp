@@ -4,6 +4,7 @@
 
 #include "analyzer/planning/training_pass.h"
 #include "job/plan_rules.h"
+#include "simulator/what_if/checkpoint/plan_calls.h"
 
 namespace vramcast {
 
@@ -16,6 +17,9 @@ CallHazards::CallHazards(const Analysis& analysis, const StepWindow& step)
 
 Hazard CallHazards::of(const PassCall& call) const {
   if (is_written_after(call)) return Hazard::kWrittenAfter;
+  for (const int saved : program_.events_of(pb::Event::kSaved, call.begin, call.end)) {
+    if (is_hidden_from_plans(program_, saved)) return Hazard::kHiddenSaves;
+  }
   if (const Hazard found = of_tensors_left(call); found != Hazard::kNone) return found;
   for (int i = call.begin; i < call.end; ++i) {
     if (const Hazard found = of_event(call, i); found != Hazard::kNone) return found;

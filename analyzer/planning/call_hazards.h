@@ -17,6 +17,7 @@ enum class Hazard : std::uint8_t {
   kReachesOut,     // for a tensor that it was not given, and that would be gone otherwise
   kChangingState,  // it reads a tensor that is not copied, and that is written to before long
   kUnseenKernels,  // it launches them itself, where no tape can record them
+  kHiddenSaves,    // by functions that a tape does not see
   kWrittenAfter,   // through .data, to what it saved; so not even offloading is right
 };
 

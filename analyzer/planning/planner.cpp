@@ -19,6 +19,12 @@ double cost_of(const TradeOff::Runs& runs) {
   return seconds;
 }
 
+bool has_operators(const Plan& plan) {
+  return std::ranges::any_of(plan.runs, [](const PlanRun& run) {
+    return !std::ranges::all_of(run.members, &PlanMember::is_whole);
+  });
+}
+
 // Makes one range of operators of two that follow each other.
 bool takes_in(PlanMember& range, const PlanMember& next) {
   const bool follows = !range.is_whole() && range.last + 1 == next.first &&
@@ -42,6 +48,9 @@ std::string_view way_round(Hazard hazard) {
     case Hazard::kUnseenKernels:
       return "it has kernels or a custom autograd function whose work a plan cannot record. An "
              "operator that is registered with `torch.library` can be recomputed.";
+    case Hazard::kHiddenSaves:
+      return "it computes under `torch.func`, or on a subclass of Tensor, where a plan cannot "
+             "record. `torch.utils.checkpoint` can recompute it.";
     case Hazard::kWrittenAfter:
       return "a tensor that it saves for the backward pass is then changed through `.data`.";
     default:
@@ -304,15 +313,22 @@ std::optional<FoundPlan> Planner::search_or_nest(const Accepts& fits, Deadline d
 
 std::optional<FoundPlan> Planner::search(const Accepts& fits, Deadline deadline) const {
   std::optional<FoundPlan> found = search_or_nest(fits, deadline);
-  if (!rules_.offloads || (found && found->on_host == Bytes()) || has_passed(deadline))
-    return found;
-  PlanningRules on_device = rules_;
-  on_device.offloads = false;
-  const Planner other(analysis_, on_device);
-  if (!found) return other.search_or_nest(fits, deadline);
-  if (!other.may_beat(*found, fits)) return found;
-  std::optional<FoundPlan> rival = other.search_own(fits, deadline);
-  return rival && rival->seconds() < found->seconds() ? rival : found;
+  for (const auto& [offloads, functions] :
+       {std::pair{false, true}, {true, false}, {false, false}}) {
+    PlanningRules narrower = rules_;
+    narrower.offloads &= offloads;
+    narrower.has_functions &= functions;
+    const bool is_other = found ? (!offloads && found->on_host > Bytes()) ||
+                                      (!functions && has_operators(found->plan))
+                                : functions && rules_.offloads;
+    if (!is_other || has_passed(deadline)) continue;
+    const Planner other(analysis_, narrower);
+    if (found && !other.may_beat(*found, fits)) continue;
+    std::optional<FoundPlan> rival =
+        found ? other.search_own(fits, deadline) : other.search_or_nest(fits, deadline);
+    if (!found || (rival && rival->seconds() < found->seconds())) found = std::move(rival);
+  }
+  return found;
 }
 
 }  // namespace vramcast

@@ -11,7 +11,7 @@
 // makes fitting uneven along the curve. So it then tries cheaper plans near that point, and then
 // neighbours of the best, for as many replays as the trace's length allows. That number does not
 // depend on the machine, so only a deadline makes two searches differ. Fragmentation can also fail
-// every plan on a stretch of the curve, so the curve with no offloading is searched as well.
+// every plan on a stretch of the curve, so those with no offloading and no operators are tried too.
 //
 // It assumes that the passes of a step are alike but for their size, and plans for one class of
 // model.

@@ -93,11 +93,15 @@ class TrainingPass::Reader {
     price_host_work();
     const ModuleSet repeated = modules_called_in_backward(program_);
     const CallHazards hazards(analysis_, step);
+    const ModuleSet miscounted = modules_with_hidden_functions(step);
     for (PassCall& call : pass_.calls) {
       const bool has_hooks =
           repeated.contains(program_.place(call.begin + 1).module) || is_unit(call);
       call.hazard = has_hooks ? Hazard::kNone : hazards.of(call);
-      call.can_plan = !has_hooks && call.hazard != Hazard::kWrittenAfter;
+      call.can_plan =
+          !has_hooks && call.hazard != Hazard::kWrittenAfter &&
+          call.hazard != Hazard::kHiddenSaves &&
+          (call.function == 0 || !miscounted.contains(program_.place(call.begin + 1).module));
       call.can_repeat = call.can_plan && call.hazard == Hazard::kNone && !call.holds_unit;
     }
   }
@@ -288,6 +292,17 @@ class TrainingPass::Reader {
       pass_.all_seconds_.push_back(pass_.all_seconds_.back() + own);
       pass_.product_seconds_.push_back(pass_.product_seconds_.back() + (i < product_end ? own : 0));
     }
+  }
+
+  // A plan would number the functions of their own code otherwise than the trace does.
+  [[nodiscard]] ModuleSet modules_with_hidden_functions(const StepWindow& step) const {
+    ModuleSet modules;
+    for (const int event : program_.events_of(pb::Event::kOperatorBegin, step.begin, step.end)) {
+      const Call& call = program_.call(program_.structure().operator_at(event));
+      if (call.begin->is_redirected() && call.begin->has_sequence())
+        modules.insert(call.place.module);
+    }
+    return modules;
   }
 
   // It delays a step only while the GPU has nothing queued, which is the likelier the busier the

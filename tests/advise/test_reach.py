@@ -147,3 +147,40 @@ def test_within_the_compiler_a_plan_and_its_budget_are_both_run(script, compilin
     assert json.loads(plan.read_text())["runs"]
     edit = "import vramcast; vramcast.apply(model, 'plan.json'); "
     script(source.replace(compiling, edit + compiling)).run("--steps", 4, "--enforce", *memory)
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [
+        "return torch.vmap(act)(x)",
+        "return act(x.as_subclass(Own)).as_subclass(torch.Tensor)",
+        "with torch._C.DisableTorchFunction(): return act(x)",
+    ],
+    ids=["vmap", "subclass", "disabled"],
+)
+def test_what_a_plan_cannot_see_is_not_counted_as_saved(script, activation):
+    source = f"""
+    class Own(torch.Tensor):
+        pass
+
+    class Act(nn.Module):
+        def forward(self, x):
+            act = lambda x: functional.gelu(x).sin().tanh()
+            {activation}
+
+    model = blocks(8)
+    for block in model:
+        block[1] = Act()
+    step = lambda: model(torch.empty(16384, 512)).sum()
+    """
+    program = script(HEAD + source + LOOP)
+    program.run()
+    plan, memory = program.folder / "plan.json", ("--memory", "2GiB")
+    advice = answer("advise", program.trace, *memory, "--no-offload", expect=(0, 1))
+    assert "`torch.func`, or on a subclass" in advice["obstacle"]
+    runs = [{"do": "recompute", "modules": [name]} for name in "01234567"]
+    plan.write_text(json.dumps({"model": {"class": "Sequential"}, "runs": runs}))
+    assert simulate(program.trace, *memory, "--checkpoint", plan)["verdict"] == "close"
+    assert not plan_alone(program.trace, plan, *memory)
+    program.run("--plan", plan)
+    assert simulate(program.trace, *memory)["verdict"] == "oom"

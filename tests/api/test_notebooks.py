@@ -73,8 +73,9 @@ def test_what_ipython_does_is_in_the_peak(tmp_path, cells):
     assert (tmp_path / "sizes.py").read_text() == "COUNT = 1"
 
 
-def test_a_cell_that_fails_ends_the_run(tmp_path):
-    write_notebook(tmp_path / "n.ipynb", f"import torch\nx = {GIGABYTE}", "\n\n1 / 0")
+@pytest.mark.parametrize("top", ["\n\n", "%%capture out\nx = 1\n", "%%capture\n\n", "%%time\n\n"])
+def test_a_cell_that_fails_ends_the_run(tmp_path, top):
+    write_notebook(tmp_path / "n.ipynb", f"import torch\nx = {GIGABYTE}", f"{top}1 / 0")
     said = run("trace", "run", "--once", "n.ipynb", cwd=tmp_path, expect=3).stderr
     assert 'n.ipynb:cell 2", line 3' in said
     assert "ZeroDivisionError" in said

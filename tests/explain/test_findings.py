@@ -137,3 +137,27 @@ def test_the_size_at_which_a_quadratic_loss_fails(tmp_path):
     chunked = answer("explain", traced(7, "chunked"))
     assert chunked["findings"] == []
     assert {one["power"] for one in chunked["data_shapes"]} == {1}
+
+
+def test_a_cast_that_the_compiler_makes_of_a_fake_tensor(tmp_path):
+    program = (PYTHON, PROGRAMS / "pytorch_planners.py", "hf:gpt2", 2, "budget", 1)
+    trace = trace_command(tmp_path, "--steps 2", *program).trace
+    assert "operator aten::_to_copy\n" in run("trace", "events", trace).stdout
+    assert "frozen-cast" not in {one["id"] for one in answer("explain", trace)["findings"]}
+
+
+def test_what_a_wrapper_saves_is_not_held_too_long(script):
+    program = script("""
+        from torch.testing._internal.two_tensor import TwoTensor
+        layers = (one for _ in range(8) for one in (nn.Linear(2048, 2048), nn.GELU()))
+        model = nn.Sequential(*layers).cuda()
+        optimizer = torch.optim.SGD(model.parameters())
+        while True:
+            optimizer.zero_grad()
+            x = torch.empty(16384, 2048, device="cuda")
+            model(TwoTensor(x, x.clone())).sum().backward()
+            optimizer.step()
+    """)
+    program.run()
+    found = answer("explain", program.trace)
+    assert "held-too-long" not in {one["id"] for one in found["findings"] + found["hints"]}

@@ -209,3 +209,22 @@ def test_the_device_exports_only_what_it_replaces():
     prefixes = ("cu", "__cuda", "nvml", "nccl", "vramcast_device_")
     assert len(listing.split()) > 1000
     assert [name for name in listing.split() if not name.startswith(prefixes)] == []
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "torch.func.jvp(model, (x,), (x,))[1].sum().backward()",
+        "torch.func.hessian(lambda one: model(one).tanh().sum())(x[0]).sum().backward()",
+        "torch.autograd.grad(model(x).abs().sum(), x, create_graph=True)[0].sum().backward()",
+    ],
+    ids=["jvp", "hessian", "penalty"],
+)
+def test_derivatives_that_are_zero_tensors_with_no_memory(script, work):
+    program = script(f"""
+        model = nn.Linear(8, 8).cuda()
+        x = torch.ones(4, 8, device="cuda", requires_grad=True)
+        {work}
+        print(tuple(model.weight.grad.shape))
+    """)
+    assert "(8, 8)" in program.run().stdout

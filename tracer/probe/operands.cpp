@@ -33,7 +33,7 @@ bool is_plain(const at::Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   const c10::DispatchKeySet keys = impl.key_set();
   return keys.has(c10::DispatchKey::Dense) && !keys.has(c10::DispatchKey::Python) &&
-         !keys.has(c10::DispatchKey::Functionalize) &&
+         !keys.has(c10::DispatchKey::Functionalize) && !keys.has(c10::DispatchKey::ZeroTensor) &&
          !keys.has(c10::DispatchKey::FuncTorchBatched) &&
          !keys.has(c10::DispatchKey::FuncTorchGradWrapper) &&
          !keys.has(c10::DispatchKey::Batched) && impl.unsafe_storage() &&

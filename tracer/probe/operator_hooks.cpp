@@ -1,6 +1,7 @@
 #include "tracer/probe/operator_hooks.h"
 
 #include <ATen/Context.h>
+#include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -71,10 +72,16 @@ void follow_phase() {
   }
 }
 
+bool is_redirected() {
+  return at::impl::PythonTorchFunctionTLS::get_disabled_state() != at::impl::ENABLED ||
+         c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
+}
+
 void record_begin(const at::RecordFunction& call, const OperatorInfo& op) {
   OperatorCall described = {.op = op.trace_id(),
                             .stack = 0,
                             .grad_enabled = c10::GradMode::is_enabled(),
+                            .is_redirected = is_redirected(),
                             .autocast_type = 0,
                             .sequence = sequence_of(call)};
   if (at::autocast::is_autocast_enabled(at::kCUDA)) {

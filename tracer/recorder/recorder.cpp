@@ -281,6 +281,7 @@ void vramcast_operator_begin(const vramcast::OperatorCall* call, const EncodedOp
     begin.set_operator_(call.op);
     begin.set_stack(call.stack);
     begin.set_grad_enabled(call.grad_enabled);
+    begin.set_is_redirected(call.is_redirected);
     begin.set_autocast_type(call.autocast_type);
     if (call.sequence >= 0) begin.set_sequence(call.sequence);
     if (call.node != 0) take_edges(call, operands, *begin.mutable_node());

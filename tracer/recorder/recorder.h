@@ -49,6 +49,7 @@ struct OperatorCall {
   std::uint32_t op;
   std::uint32_t stack;
   bool grad_enabled;
+  bool is_redirected;
   std::uint32_t autocast_type;
   std::int64_t sequence;  // negative: none
   std::uint32_t node;     // 0: none

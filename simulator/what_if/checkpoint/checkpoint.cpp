@@ -70,6 +70,17 @@ void note_own_checkpoints(Change& change, const Selection& selection) {
         ErrorBound::unknown()}});
 }
 
+void note_hidden_saves(Change& change, const Regions& regions) {
+  const auto is_hidden = [&](const Save& save) {
+    return save.owner != RegionId::kNone && is_hidden_from_plans(change.program, save.event);
+  };
+  if (std::ranges::none_of(regions.saves(), is_hidden)) return;
+  change.notes.notes.push_back(
+      {{DoubtId::kPlanUnseen,
+        "the plan keeps some of what is saved under `torch.func` or by a subclass of Tensor",
+        ErrorBound::unknown()}});
+}
+
 bool rewrite(Change& change, const Selection& selection, Means means, std::string text) {
   const DoubtId id = means == Means::kPlan ? DoubtId::kPlan : DoubtId::kCheckpoint;
   const Regions regions(change.program, selection);
@@ -87,6 +98,7 @@ bool rewrite(Change& change, const Selection& selection, Means means, std::strin
   change.describe(id, std::move(text));
   // A plan runs no module's code a second time.
   if (means == Means::kCheckpoint) note_side_effects(change, regions);
+  if (means == Means::kPlan) note_hidden_saves(change, regions);
   if (copies.left_out > Bytes()) {
     change.notes.notes.push_back({{DoubtId::kPlanBuffers,
                                    "small buffers, such as batch norm's statistics, are copied so "

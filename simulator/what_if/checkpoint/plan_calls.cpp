@@ -193,6 +193,10 @@ bool is_sharded(const pb::Trace& trace) {
   return std::ranges::any_of(trace.modules(), [](const auto& one) { return is_sharded(one); });
 }
 
+bool is_hidden_from_plans(const Program& program, int saved) {
+  return program.call(program.structure().operator_at(saved)).begin->is_redirected();
+}
+
 std::uint32_t parts_of_call(const Program& program, Treatment treatment, int begin, int end) {
   if (treatment == Treatment::kOffload)
     return static_cast<std::uint32_t>(program.events_of(pb::Event::kSaved, begin, end).size());

@@ -27,6 +27,9 @@ std::vector<ModuleCall> passes_through(const Program& program,
 bool is_sharded(const pb::Module& module);
 bool is_sharded(const pb::Trace& trace);
 
+// Of a Saved event: a plan does not see the function that saves, and so keeps what that reads.
+bool is_hidden_from_plans(const Program& program, int saved);
+
 // Of a member, between two of its events: as for Event::planned_call.
 std::uint32_t parts_of_call(const Program& program, Treatment treatment, int begin, int end);
 

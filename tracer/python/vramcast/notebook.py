@@ -26,9 +26,9 @@ def _code_cells(path: str) -> list[str]:
 
 
 def _with_lines_in_place(text: str) -> str:
-    """IPython drops blank lines at the top, and compiles what `%%time` times under another name."""
-    top = re.match(r"\s*%%time *\n(?=\S)|\s*\n(?=[^\s%])", text)
-    return "#\n" * top[0].count("\n") + text[top.end() :] if top else text
+    """IPython drops blank lines and a magic at the top, and renames what `%%time` times."""
+    top = re.match(r"\s*(?:%%time *|(%%capture.*\n))?\s*(?<=\n)(?!%%)(?=\S)", text)
+    return (top[1] or "") + "#\n" * top[0].count("\n") + text[top.end() :] if top else text
 
 
 def _shell(name_of_cell: list[str]) -> Any:
@@ -50,12 +50,15 @@ def main() -> None:
     os.chdir(os.path.dirname(path))
     sys.path[0], sys.argv = "", sys.argv[1:]
     excepthook, shell = sys.excepthook, _shell(name)
+    results: list[Any] = []  # also of the cells that a magic such as `%%capture` runs
+    shell.events.register("post_run_cell", results.append)
     for number, text in enumerate(texts, 1):
         name[0] = f"{path}:cell {number}"
         cells.add(name[0], text, name[0], path)
-        result = shell.run_cell(_with_lines_in_place(text), store_history=True)
+        shell.run_cell(_with_lines_in_place(text), store_history=True)
         sys.excepthook = excepthook
-        result.raise_error()
+        while results:
+            results.pop(0).raise_error()
 
 
 if __name__ == "__main__":
