@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
 from measuring import BIN, measure, report
 
 if TYPE_CHECKING:
