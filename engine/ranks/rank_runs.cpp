@@ -81,7 +81,7 @@ class RankRuns {
       run_others({1, world - 1});
       if (!kinds.has_gap() && !kinds.are_alike(1, world - 1)) run_others(spread(world));
     }
-    if (!is_interrupted_ && !kinds.has_gap() && request_.ranks.may_agree) let_agree(group, kinds);
+    if (!is_interrupted_ && !kinds.has_gap()) let_agree(group, kinds);
     return finished(std::move(result), std::move(kinds));
   }
 
@@ -242,8 +242,7 @@ RanksWanted ranks_as_in(const pb::Trace& trace) {
   const pb::Ranks& ranks = trace.ranks();
   if (ranks.run().empty() || !ranks.gap().empty()) return {};
   RanksWanted wanted = {.are_stages = ranks.stages() > 0,
-                        .each_sees_one_gpu = ranks.each_sees_one_gpu(),
-                        .may_agree = ranks.have_agreed()};
+                        .each_sees_one_gpu = ranks.each_sees_one_gpu()};
   for (const pb::Trace* kind : kinds_of_rank(trace)) {
     wanted.known.push_back(kind->ranks().own());
   }

@@ -34,6 +34,7 @@ def test_ranks_that_agree_on_a_size_all_have_it(way, tmp_path):
     ("flags", "case", "peak", "verdict"),
     [
         ("", "turned", 1, "fits"),
+        ("", "wrapped", 1, "fits"),
         ("--keep cache.txt", "cached", 1, "close"),
         ("", "pickled", 0, "fits"),
     ],
@@ -44,8 +45,9 @@ def test_a_second_run_loses_nothing_of_the_first(flags, case, peak, verdict, tmp
     assert result["verdict"] == verdict
 
 
-def test_they_still_agree_when_they_are_run_again(tmp_path):
-    trace = job(tmp_path, "--world 3", "uneven.py agreed-by-max").trace
+@pytest.mark.parametrize("case", ["agreed-by-max", "on-small-cards"])
+def test_they_agree_when_they_are_run_again(case, tmp_path):
+    trace = job(tmp_path, "--world 3", f"uneven.py {case}").trace
     result = simulate(trace, "--gpu", "t4", "--retrace")
     assert result["peak_allocated_bytes"] == pytest.approx(2 * GIB, abs=64 * MIB)
 

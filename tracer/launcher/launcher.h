@@ -43,7 +43,6 @@ struct RanksWanted {
   bool are_stages = false;          // those
   bool seeks_kinds = true;          // also where rank 0 could do without the others
   bool each_sees_one_gpu = false;   // as some launchers have it, so that each is on cuda:0
-  bool may_agree = true;            // on sizes, which takes a second run of each
   Bytes strays;                     // what the others take of rank 0's card
 
   bool operator==(const RanksWanted&) const = default;

@@ -59,6 +59,16 @@ elif WORDS[0].startswith("agreed"):
         dist.all_gather_object(lengths, int(length))
         length = max(lengths)
     extra = int(length) + GIB * (RANK == 0)
+elif WORDS[0] == "on-small-cards":
+    length = torch.tensor([GIB if RANK == 2 else GIB // 8], device="cuda")
+    extra = int(length)
+    dist.all_reduce(length, dist.ReduceOp.MAX)
+    if torch.cuda.mem_get_info()[1] < 20 * GIB:
+        extra = int(length) + GIB * (RANK == 0)
+elif WORDS[0] == "wrapped":
+    total = torch.tensor([(1 << 31) - 1 - RANK], dtype=torch.int32, device="cuda")
+    dist.all_reduce(total)
+    extra = GIB * (int(total) == -3)
 elif WORDS[0] == "turned":
     sides = torch.tensor([(1 << 15, 1 << 10), (1 << 10, 1 << 15)][RANK], device="cuda")
     dist.all_reduce(sides, dist.ReduceOp.MAX)

@@ -7,11 +7,10 @@ then gets what follows from the notes of all.
 
 from __future__ import annotations
 
+import ctypes
 import json
 import math
-import struct
 import threading
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,10 +19,15 @@ from torch import Tensor
 
 from vramcast import probe_build
 from vramcast.libraries.wrapping import around
-from vramcast.rank_messages import c10d, deliver_at, distributed, is_on, mail, members_of
+from vramcast.rank_messages import c10d, deliver_at, distributed, is_on, mail, members_of, name_of
 
 _MOST_NUMBERS = 8
-_CODES = {torch.int64: "q", torch.int32: "i", torch.float32: "f", torch.float64: "d"}
+_TYPES: dict[torch.dtype, Any] = {
+    torch.int64: ctypes.c_int64,
+    torch.int32: ctypes.c_int32,
+    torch.float32: ctypes.c_float,
+    torch.float64: ctypes.c_double,
+}
 _REDUCTIONS: dict[Any, Any] = {
     c10d.ReduceOp.MAX: max,
     c10d.ReduceOp.MIN: min,
@@ -37,7 +41,7 @@ _objects = threading.local()
 def _shares(group: Any, what: str, own: Numbers | None) -> list[Numbers] | None:
     """By member, in the second run; None in the first, or if `own` is not known."""
     members = members_of(group)
-    kind = f"share.{zlib.crc32(repr(members).encode())}.{what}"
+    kind = f"share.{name_of(members)}.{what}"
     is_known = own is not None and all(map(math.isfinite, own))
     notes = mail().share(kind, members, json.dumps(own) if is_known else None)
     return None if notes is None else [json.loads(one) for one in notes]
@@ -47,10 +51,10 @@ def _shares_of(group: Any, tensor: Tensor) -> list[Numbers] | None:
     if not is_on() or getattr(_objects, "are_sent", False) or type(tensor) is not Tensor:
         return None
     is_small = 0 < tensor.numel() <= _MOST_NUMBERS and not tensor.is_meta
-    if not is_small or tensor.dtype not in _CODES or not tensor.is_contiguous():
+    if not is_small or tensor.dtype not in _TYPES or not tensor.is_contiguous():
         return None
     values, is_known = probe_build.load()[0].values_in(tensor) or (b"", False)
-    own = memoryview(values).cast(_CODES[tensor.dtype]).tolist() if is_known else None  # type: ignore[call-overload]
+    own = (_TYPES[tensor.dtype] * tensor.numel()).from_buffer_copy(values)[:] if is_known else None
     return _shares(group, f"{tensor.dtype}.{tensor.numel()}", own)
 
 
@@ -58,7 +62,8 @@ def _give_at(work: Any, results: Sequence[tuple[Tensor, Numbers]]) -> None:
     def deliver() -> None:
         for tensor, numbers in results:
             if tensor.is_contiguous():
-                values = struct.pack(f"{len(numbers)}{_CODES[tensor.dtype]}", *numbers)
+                # A sum that is too large wraps round, as on a GPU.
+                values = bytes((_TYPES[tensor.dtype] * len(numbers))(*numbers))
                 probe_build.load()[0].give_values(tensor, values, True)
 
     deliver_at([work], [deliver])

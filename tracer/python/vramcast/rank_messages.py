@@ -59,9 +59,13 @@ def members_of(group: Any) -> Sequence[int]:
     return list(c10d._world.pg_group_ranks.get(group) or range(group.size()))
 
 
+def name_of(members: Sequence[int]) -> int:
+    """Of their group, and the same on every rank."""
+    return zlib.crc32(repr(members).encode())
+
+
 def _kind(members: Sequence[int], receiver: int | str, tensor: Tensor) -> str:
-    group = zlib.crc32(repr(members).encode())
-    return f"{receiver}.{group}.{tensor.dtype}.{tensor.numel()}"
+    return f"{receiver}.{name_of(members)}.{tensor.dtype}.{tensor.numel()}"
 
 
 def _post(members: Sequence[int], receiver: int | str, tensor: Tensor) -> None:
