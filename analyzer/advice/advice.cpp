@@ -320,12 +320,11 @@ class Adviser {
     if (!combined ||
         (advice_.planned && seconds_of(*combined) > kClearly * seconds_of(*advice_.planned)))
       return;
-    const Option& least = *combined;
-    if (!advice_.planned || least.remedies.size() <= advice_.planned->remedies.size()) {
+    if (!advice_.planned || combined->remedies.size() <= advice_.planned->remedies.size()) {
       std::erase_if(advice_.options, [](const Option& one) { return one.has_plan(); });
-      advice_.planned = least;
+      advice_.planned = combined;
     }
-    offer(least);
+    offer(std::move(combined));
   }
 
   // For each kind of remedy, the least that fits.

@@ -16,7 +16,7 @@ from torch._functorch.partitioners import (
 from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomPartitionerFn, get_hash_for_files
 
-from vramcast.rematerialization import compiled_offloading, marks
+from vramcast.rematerialization import compiled_copies, compiled_offloading, marks
 
 _NEGLIGIBLE = 1 / 256  # of the largest tensor of its run
 
@@ -54,7 +54,7 @@ class _Partitioner(CustomPartitionerFn):
     def uuid(self) -> Any:
         """For the compiler's caches; None turns them off."""
         inner = self._inner.uuid() if self._inner else ""
-        files = __file__, compiled_offloading.__file__
+        files = __file__, compiled_offloading.__file__, compiled_copies.__file__
         return None if inner is None else (get_hash_for_files(files), inner)
 
 
