@@ -87,9 +87,9 @@ void report(const TraceRequest& request, const TraceResult& result) {
   for (const std::string& what : summary.stand_ins) say(what);
   report_ranks(*result.trace);
   if (!ran_to_its_end(outcome)) {
-    say(fmt::format("the program {} after {}; {} holds what was recorded until then",
+    say(fmt::format("the program {} after {}{}; {} holds what was recorded until then",
                     how_it_broke_off(outcome), counted(summary.steps, "step"),
-                    request.output.string()));
+                    passed_over_text(summary), request.output.string()));
     if (const char* advice = way_out(request, outcome)) say(advice);
     return;
   }

@@ -178,6 +178,8 @@ class Program {
   // The call for which a storage was made, looking past `empty` and its like.
   [[nodiscard]] CallId producer(StorageId storage) const;
 
+  // As the program counts it, with the steps that were passed over before it.
+  [[nodiscard]] std::int64_t number_of_step(std::uint32_t step) const;
   // In the backward pass, the module and source line are those of the forward operator.
   [[nodiscard]] Site describe(const Place& place) const;
   [[nodiscard]] Site describe(int event) const;

@@ -52,6 +52,14 @@ std::uint32_t Program::stack_of_first_user(int event) const {
   return 0;
 }
 
+std::int64_t Program::number_of_step(std::uint32_t step) const {
+  std::int64_t number = step;
+  for (const pb::Coverage::Leap& leap : trace_.coverage().leaps()) {
+    if (leap.after() < step) number = std::min(number + leap.steps(), kLargestSize.count());
+  }
+  return number;
+}
+
 Site Program::describe(int event) const {
   Site site = describe(place(event));
   if (site.source.empty()) site.source = source_line(trace_, origin(event).stack);
@@ -59,7 +67,7 @@ Site Program::describe(int event) const {
 }
 
 Site Program::describe(const Place& place) const {
-  Site site = {.step = place.step, .phase = phase_name(place.phase)};
+  Site site = {.step = number_of_step(place.step), .phase = phase_name(place.phase)};
   if (place.module != 0) site.module = module_label(entry(trace_.modules(), place.module));
   // The operator is the outermost that was dispatched, which is the one that the program called.
   const Call* outermost = nullptr;

@@ -276,6 +276,7 @@ class Validator {
     };
     require(is_size(coverage.steps_passed_over()) && is_size(coverage.piled_bytes()) &&
                 std::ranges::all_of(coverage.collected_bytes(), is_size) &&
+                std::ranges::all_of(coverage.leaps(), is_size, &pb::Coverage::Leap::steps) &&
                 std::ranges::all_of(coverage.tails(), is_tail),
             "its coverage is impossible");
   }

@@ -92,7 +92,8 @@ Json phases_json(const Analysis& analysis) {
   const std::vector<PhaseRun> runs = phase_runs(analysis.program, analysis.history);
   Json list = Json::array();
   const auto add = [&](MomentId from, std::uint32_t step, const std::string& phase) {
-    list.push_back({{"from", from}, {"step", step}, {"phase", phase}});
+    list.push_back(
+        {{"from", from}, {"step", analysis.program.number_of_step(step)}, {"phase", phase}});
   };
   if (start > 0) add(0, 0, "before the recording");
   if (start > 0 && runs.empty()) add(start, 0, "recorded");

@@ -252,6 +252,19 @@ def traced(script, source, *flags, **options):
     return program
 
 
+@pytest.mark.parametrize("flags", [(), ("--enforce",)])
+def test_a_late_failure_has_the_programs_own_step_number(script, flags):
+    source = """
+        for i in range(5000):
+            if (i + 1) % 2000 == 0:
+                torch.empty(20 << 30, dtype=torch.uint8, device="cuda")
+            train()
+    """
+    program = traced(script, source, "--gpu", "t4", *flags, expect=3 if flags else 0)
+    assert info(program.trace)["coverage"]["steps_passed_over"] > 1000
+    assert simulate(program.trace)["oom"]["step"] == 2000
+
+
 @pytest.mark.parametrize("kind", LATE)
 def test_what_happens_late_is_reached(script, kind):
     steps, source = LATE[kind]

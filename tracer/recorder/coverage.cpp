@@ -21,6 +21,14 @@ void vramcast_passed_over(std::int64_t steps, std::int64_t piled_bytes, bool has
   });
 }
 
+void vramcast_leap(std::uint32_t after, std::int64_t steps) {
+  with_coverage([&](Coverage& coverage) {
+    Coverage::Leap& leap = *coverage.add_leaps();
+    leap.set_after(after);
+    leap.set_steps(steps);
+  });
+}
+
 void vramcast_unseen(const char* what) {
   with_coverage([&](Coverage& coverage) { coverage.add_unseen(what); });
 }

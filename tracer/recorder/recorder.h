@@ -111,6 +111,7 @@ void vramcast_set_inferred_batch(std::int64_t batch);
 
 // These fill in trace.proto's Coverage.
 void vramcast_passed_over(std::int64_t steps, std::int64_t piled_bytes, bool has_passed_over);
+void vramcast_leap(std::uint32_t after, std::int64_t steps);
 void vramcast_unseen(const char* what);
 void vramcast_tail(const char* source, std::int64_t seen, std::int64_t unseen, std::int64_t count,
                    const std::int64_t* largest);

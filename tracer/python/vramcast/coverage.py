@@ -51,6 +51,10 @@ class Coverage:
         counts = map(ctypes.c_int64, (steps, min(piled_bytes, 1 << 48)))
         self._recorder.vramcast_passed_over(*counts, has_passed_over)
 
+    def add_leap(self, after: int, steps: int) -> None:
+        """Those were passed over, when `after` steps had been run."""
+        self._recorder.vramcast_leap(after, ctypes.c_int64(steps))
+
     def add_unseen(self, what: str) -> None:
         """Something that the program is known to do, and that the run did not reach."""
         self._recorder.vramcast_unseen(_encoded(what))

@@ -127,6 +127,8 @@ class Tour:
             launcher.note("passed-over")
         self._has_passed_over = True
         self._steps_passed_over += steps
+        if steps:
+            self._coverage.add_leap(self._steps, steps)
         self._live = self.mark().live_bytes
 
     def stop(self, unseen: str | None) -> None:
