@@ -48,10 +48,13 @@ def _commands(model: tuple[str, str, str]) -> dict[str, list[str | Path]]:
 
 def _cold_and_warm(command: list[str | Path], folder: str, probes: Path) -> tuple[float, float]:
     """A cold cache has only the probe, as a wheel's has."""
+    expect = (0, 1) if "--gpu" in command else 0  # 1 is for `oom`
+    path = f"{BIN}:{os.environ['PATH']}"
     with tempfile.TemporaryDirectory() as cache:
         Path(cache, "probe").symlink_to(probes)
         cold, warm = (
-            measure(command, folder, expect=(0, 1), VRAMCAST_CACHE=cache).seconds for _ in range(2)
+            measure(command, folder, expect, VRAMCAST_CACHE=cache, PATH=path).seconds
+            for _ in range(2)
         )
     return cold, warm
 
@@ -75,7 +78,7 @@ def command_speed(folder: str) -> list[bool]:
         for name, command in commands.items():
             cold, warm = _cold_and_warm(command, folder, probes)
             figure = f"{cold:.2f} s cold, {warm:.2f} s warm = {warm / importing:.2f}"
-            limit = 40 if name in ("trace run", "search", "check") else 4
+            limit = 20 if name in ("trace run", "search", "check") else 3
             what = f"{name} / import torch {size}"
-            met.append(report(what, figure, f"at most {limit}", warm <= limit * importing))
+            met.append(report(what, figure, f"at most {limit}", cold <= limit * importing))
     return met

@@ -62,7 +62,7 @@ const std::vector<bool>& RequestSizer::activations() {
 // What a what-if has made takes the law of a storage that it is only like, so there the operators
 // have the first word, unless the law is steeper than they can tell.
 const Law* RequestSizer::batch_law(StorageId storage) {
-  if (storage == StorageId::kNone) return nullptr;
+  if (storage == StorageId::kNone || !batch_index_) return nullptr;
   const pb::Allocate& request =
       program_.trace().events(program_.allocation(storage).event).allocate();
   const Law* law = law_of(program_.trace(), request, batch_index_);

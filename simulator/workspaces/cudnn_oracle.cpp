@@ -5,6 +5,8 @@
 
 #include <array>
 #include <csignal>
+#include <map>
+#include <set>
 
 #include "base/file.h"
 #include "base/input_error.h"
@@ -117,7 +119,27 @@ CudnnOracle::CudnnOracle() : library_(find_cudnn()) {
   if (library_) library_stamp_ = stamp_of(*library_);
 }
 
+// Each problem once and in one order, since every plan for a trace has the same ones in its own.
 std::optional<pb::WorkspaceAnswer> CudnnOracle::ask(const pb::WorkspaceQuestion& question) {
+  std::vector<std::string> asked;
+  for (const auto& problem : question.problems()) asked.push_back(problem.SerializeAsString());
+  const std::set<std::string> distinct(asked.begin(), asked.end());
+  pb::WorkspaceQuestion sorted;
+  sorted.set_card(question.card());
+  std::map<std::string_view, int> place;
+  for (const std::string& problem : distinct) {
+    place[problem] = sorted.problems_size();
+    sorted.add_problems()->ParseFromString(problem);
+  }
+  const std::optional<pb::WorkspaceAnswer> known = ask_cache(sorted);
+  if (!known) return std::nullopt;
+  pb::WorkspaceAnswer answer;
+  answer.set_cudnn_version(known->cudnn_version());
+  for (const std::string& one : asked) *answer.add_workspaces() = known->workspaces(place[one]);
+  return answer;
+}
+
+std::optional<pb::WorkspaceAnswer> CudnnOracle::ask_cache(const pb::WorkspaceQuestion& question) {
   const std::string asked = question.SerializeAsString();
   const fs::path path =
       cache_folder() / "workspaces" / fmt::format("{:016x}", std::hash<std::string>()(asked));

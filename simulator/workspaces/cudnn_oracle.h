@@ -28,6 +28,7 @@ class CudnnOracle {
  private:
   class Server;
 
+  std::optional<pb::WorkspaceAnswer> ask_cache(const pb::WorkspaceQuestion& question);
   std::optional<pb::WorkspaceAnswer> ask_server(const pb::WorkspaceQuestion& question);
 
   std::optional<std::filesystem::path> library_;

@@ -114,6 +114,16 @@ def test_workspaces_are_asked_once_then_cached_or_else_estimated(tmp_path):
     assert "workspaces-estimated" in assumption_names(simulate(*arguments, env=broken))
 
 
+def test_recomputed_convolutions_need_no_further_question_to_cudnn(tmp_path):
+    arguments = [SAMPLE, "--gpu", "2080ti", "--bs", 8]
+    cache = {"VRAMCAST_CACHE": str(tmp_path)}
+    simulate(*arguments, env=cache)
+    arguments += ["--checkpoint", "every:1"]
+    without = simulate(*arguments, env={**cache, "VRAMCAST_CUDNN": "/nowhere"})
+    assert "workspaces-estimated" not in assumption_names(without)
+    assert without == simulate(*arguments)
+
+
 @pytest.mark.parametrize("gpu", ["k80", "1080ti", "v100-16gb"])
 def test_a_card_that_cudnn_dropped_is_estimated(gpu):
     (text,) = (one for one in simulate(SAMPLE, "--gpu", gpu)["assumptions"] if "estimated:" in one)
