@@ -15,6 +15,7 @@ from vramcast.whole_run.calendar import Calendar
 from vramcast.whole_run.counters import Counters, Known
 from vramcast.whole_run.frames import SourceLoop
 from vramcast.whole_run.pace import Mark, Pace
+from vramcast.whole_run.rhythm import Rhythm
 from vramcast.whole_run.turns import Items
 from vramcast.whole_run.watching import Watch, answers
 
@@ -28,6 +29,7 @@ _CURIOUS_ROUNDS = 64
 _LANDINGS = 8  # at the least, along a loop, for schedules that ask nothing of a counter
 _MOST_TURNS = 4_000_000  # of a loop whose end cannot be told
 _SMALL_PILE = 16 << 20
+_RISES_FOLLOWED = 3  # to the next, in any run of a loop
 _HOPELESS_PILE = 512 << 30
 _MOST_TENSORS = 50_000  # that are added to piles at once
 
@@ -45,7 +47,7 @@ class Guide(Protocol):
     def may_pass_over(self) -> bool:
         """Whether any loop may be moved now."""
 
-    def passed_over(self, steps: int) -> None:
+    def passed_over(self, steps: int, piled_seen: int, piled_unseen: int) -> None:
         """One has been."""
 
     def stop(self, unseen: str | None) -> None:
@@ -72,6 +74,7 @@ class Site:
         self.curious_from = (0, 0)  # the work, and its rounds that were run
         self.rounds_run = 0
         self.was_passed_over = False
+        self.rhythm = Rhythm()
         self.piled_bytes = 0  # in rounds that were passed over, and not in the trace
         self.seen = self.unseen = 0  # where sizes vary
         self.top: list[int] = []
@@ -81,6 +84,9 @@ class Site:
         if self.runs:
             self.last_total = self.turns
             self.is_within_step = self.steps <= 1 < self.turns
+        if self.rhythm.rises:
+            answers.changes.clear()  # to see whether it still keeps more
+        self.rhythm.begin_run()
         self.runs += 1
         self.turns = self.steps = 0
 
@@ -92,7 +98,7 @@ class Loop:
         site.begin_run()
         self.site, self.items = site, items
         self.turn = 0
-        self.pace = Pace(guide.mark())
+        self.pace = Pace(guide.mark(), site.rhythm.bytes)
         self.watch: Watch | None = None
         self.holds_beats = False  # its iterator runs the model
         self._guide = guide
@@ -127,12 +133,25 @@ class Loop:
         self._calendar.stride = self.turn - self._round_began
         self.pace.end_round(mark, self.stride)
         site.rounds_run += 1
+        self._follow_piles()
         passed = self._consider(frame) if self._is_worth_following() else 0
         self._round_began = self.turn
         if self._counters is not None:
             self.watch = self._calendar.begin_watch(self.turn)
             self._counters.watch(frame, self.watch)
         return passed
+
+    def _follow_piles(self) -> None:
+        rhythm, pace = self.site.rhythm, self.pace
+        rhythm.end_round(self.turn, pace.rise)
+        if pace.rise and rhythm.rises <= _RISES_FOLLOWED:
+            answers.changes.clear()
+        self._add_unseen_pile(pace.carried)
+
+    def _add_unseen_pile(self, count: int) -> None:
+        self._piled_bytes += count
+        needed = self._piled_bytes * (2 if self.pace.is_joined else 1)
+        self.site.piled_bytes = max(self.site.piled_bytes, needed)
 
     def _rounds_left(self) -> int | None:
         left = self.items.left() if self.items else None
@@ -218,8 +237,9 @@ class Loop:
         if pace.mark.live_bytes > _HOPELESS_PILE and pace.growth:
             self._guide.stop(f"the rest of the loop at {self.site.name}, whose memory piles up")
         is_small = pace.growth * (left or _MOST_TURNS // 400) < _SMALL_PILE or pace.growth <= 4096
-        may_begin = pace.has_risen and not pace.growth
-        return (may_begin or not is_small) and self._guide.budget.can_wait()
+        if pace.rise and not pace.growth:
+            return True  # the next round tells whether it is so of every one
+        return not is_small and self._guide.budget.can_wait()
 
     def _is_curious(self) -> bool:
         site = self.site
@@ -287,6 +307,12 @@ class Loop:
             return [] if has_appointment else [0]
         return [max(4 * self.turn // self.stride, 256)]
 
+    def _kept_in(self, rounds: int) -> int:
+        kept = self.site.rhythm.kept_in(self.turn, rounds * self.stride)
+        if self.pace.growth or kept is None:
+            return self.pace.growth_over(rounds, self.turn // self.stride)
+        return kept
+
     def _pass_over(self, frame: FrameType, rounds: int, counters: Counters) -> int:
         site, pace, guide = self.site, self.pace, self._guide
         piled = counters.piled(frame) if pace.growth > 4096 else []
@@ -308,16 +334,17 @@ class Loop:
             return 0
         rounds = turns // self.stride
         counters.move(frame, rounds, self.watch, allocates=allocates)
-        if not allocates:
-            self._piled_bytes += pace.growth_over(rounds, self.turn // self.stride)
-            site.piled_bytes = max(site.piled_bytes, self._piled_bytes)
+        unseen = 0 if allocates else self._kept_in(rounds)
+        self._add_unseen_pile(unseen)
         is_open_ended = pace.top[0] > 1.01 * pace.top[1]  # and not one of a few sizes, or a limit
         if site.new_sizes > 2 and pace.is_uneven and is_open_ended and not pace.growth:
             if not site.top:
                 site.seen, site.top = pace.rounds, pace.top[: max(pace.rounds // 2, 2)]
             site.unseen += rounds
         site.was_passed_over = True
-        guide.passed_over(rounds * pace.steps)
+        guide.passed_over(rounds * pace.steps, pace.piled if unseen else 0, unseen)
+        if unseen:
+            pace.piled = 0
         self.turn += turns
         self._landed = pace.rounds
         self._positions = loaders.positions()

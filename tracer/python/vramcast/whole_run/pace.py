@@ -12,7 +12,7 @@ _COSTLY_ROUND = 3  # steps: more make it an epoch
 
 
 class Mark(NamedTuple):
-    """Where the run stands. All but the last two only ever rise."""
+    """Where the run stands. All but the two of live memory only ever rise."""
 
     work: int = 0  # operators
     steps: int = 0  # with those that were passed over
@@ -23,12 +23,19 @@ class Mark(NamedTuple):
     signature: int = 0  # the sum of a hash of each request
     live_bytes: int = 0
     live_count: int = 0
+    # Of the piles that could not be lengthened: the bytes that were there, and those that were not.
+    piled_seen: int = 0
+    piled_unseen: int = 0
+
+
+def _is_near(rise: int, other: int) -> bool:
+    return abs(rise - other) <= rise // 8
 
 
 class Pace:
     """Of one run of a loop."""
 
-    def __init__(self, mark: Mark) -> None:
+    def __init__(self, mark: Mark, earlier_rise: int) -> None:
         self.mark = mark  # at the end of the last round
         self.rounds = 0
         self.work = self.steps = 0  # in the last round
@@ -38,8 +45,12 @@ class Pace:
         self.has_new_lines = self.has_new_sizes = self.has_risen = False
         self.peak = 0  # in the round that is under way
         self.top: list[int] = []  # the most that rounds took, beyond what they left
+        self.carried = 0  # of the last round's rise, what the loops within it passed over
+        self.piled = 0  # the rises that were really there, until it is reported
+        self.is_joined = False  # its pile is one tensor, which is copied to grow
         self._turns = self._signature = 0
-        self._highest = mark
+        self._most_count = self._most_bytes = self._last_rise = 0
+        self._last_high = earlier_rise  # the latest rise that took more than ever
         self._rises: list[int] = []  # in the last rounds; 0 for none
         self._risen = self._rounds_with_rise = 0
 
@@ -69,20 +80,33 @@ class Pace:
         self.peak = 0
 
     def _follow_live_memory(self, before: Mark, mark: Mark) -> None:
-        rise = mark.live_bytes - before.live_bytes
+        seen = mark.live_bytes - before.live_bytes
+        # An inner loop's pile has outlived the round if the part of it that was there has.
+        has_outlived = self.rounds > 1 and 2 * seen > mark.piled_seen - before.piled_seen
+        self.carried = mark.piled_unseen - before.piled_unseen if has_outlived else 0
+        rise = seen + self.carried
         # One batch's results may be larger than the last's. A pile has more, or grows evenly.
-        is_more = mark.live_count > self._highest.live_count
-        is_even = bool(self._rises) and abs(rise - self._last_rise) <= rise // 8
+        is_more, is_high = mark.live_count > self._most_count, mark.live_bytes > self._most_bytes
+        is_even = _is_near(rise, self._last_rise) or (is_high and _is_near(rise, self._last_high))
         piles = rise > 0 and self.rounds > 1 and not self.has_new_lines and (is_more or is_even)
         piles |= rise > 0 and len(self._rises) > 2 and all(self._rises)
-        self._last_rise: int = rise
+        self._last_rise = rise
+        if is_high and self.rounds > 1:
+            self._last_high = rise
+        self._most_count = max(self._most_count, mark.live_count)
+        self._most_bytes = max(self._most_bytes, mark.live_bytes)
+        if piles:
+            self.piled, self.is_joined = self.piled + seen, not is_more
         self._rises = [*self._rises[-2:], rise if piles else 0]
         self.has_risen = piles and rise >= _NOTABLE_RISE
         if self._rises[-3:-2] == [0] and self._rises[-2] and not piles:  # one rise, by itself
             self._risen += self._rises[-2]
             self._rounds_with_rise += 1
-        if is_more:
-            self._highest = mark
+
+    @property
+    def rise(self) -> int:
+        """What the last round added to a pile."""
+        return self._rises[-1]
 
     @property
     def growth(self) -> int:

@@ -88,6 +88,7 @@ class Tour:
         self._last_beat = time.monotonic()
         self._thread = threading.get_ident()
         self._has_passed_over = False
+        self._piled = 0, 0  # as in a Mark
         self._steps_since_pass = 0
         replay = torch.cuda.CUDAGraph.replay
 
@@ -102,9 +103,8 @@ class Tour:
         """Where the run stands."""
         work, backward_passes, lines, *requests = self._probe.activity()
         steps = self._steps + self._steps_passed_over
-        return Mark(
-            work, steps, backward_passes, lines, len(self._patterns), self._records, *requests
-        )
+        novelty = len(self._patterns), self._records
+        return Mark(work, steps, backward_passes, lines, *novelty, *requests, *self._piled)
 
     def may_pass_over(self) -> bool:
         """Not within one pass's own loop, as over time steps, nor on ranks that must keep step."""
@@ -121,12 +121,13 @@ class Tour:
             and not torch.cuda.is_current_stream_capturing()
         )
 
-    def passed_over(self, steps: int) -> None:
+    def passed_over(self, steps: int, piled_seen: int, piled_unseen: int) -> None:
         """A loop has been moved on."""
         if not self._has_passed_over:
             launcher.note("passed-over")
         self._has_passed_over = True
         self._steps_passed_over += steps
+        self._piled = self._piled[0] + piled_seen, self._piled[1] + piled_unseen
         if steps:
             self._coverage.add_leap(self._steps, steps)
         self._live = self.mark().live_bytes
