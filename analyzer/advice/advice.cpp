@@ -89,7 +89,10 @@ class Adviser {
         [&, screen = screen_]() mutable { return costly_options(eager, screen); });
     offer_plans(eager);
     offer_harmless(eager);
-    if (!request_.only_plan) offer_costly(costly.get(), eager);
+    if (!request_.only_plan) {
+      offer_costly(costly.get(), eager);
+      offer_blocks();
+    }
     rank();
     blame_boundless_doubt();
     redirect_other_plans();
@@ -314,17 +317,31 @@ class Adviser {
     if (combined && combined->fits()) return offer(simplest(std::move(*combined), 0));
     if (has_passed(request_.deadline) || is_compiled()) return;
 
-    // A second way is offered only where it is clearly faster.
-    constexpr double kClearly = 0.99;
     combined = plan(together_, eager.size());
-    if (!combined ||
-        (advice_.planned && seconds_of(*combined) > kClearly * seconds_of(*advice_.planned)))
-      return;
+    if (!combined || !beats_plan(*combined)) return;
     if (!advice_.planned || combined->remedies.size() <= advice_.planned->remedies.size()) {
       std::erase_if(advice_.options, [](const Option& one) { return one.has_plan(); });
       advice_.planned = combined;
     }
     offer(std::move(combined));
+  }
+
+  // A second way to recompute is offered only where it is clearly faster.
+  [[nodiscard]] bool beats_plan(const Option& option) const {
+    constexpr double kClearly = 0.99;
+    return !advice_.planned || seconds_of(option) <= kClearly * seconds_of(*advice_.planned);
+  }
+
+  // It reaches every model of the program, and takes less of the host than a plan of many layers.
+  void offer_blocks() {
+    const std::optional<Remedy> blocks = checkpointed_blocks(now_);
+    if (!blocks || is_compiled() || has_passed(request_.deadline)) return;
+    try {
+      const auto [engine, job] = screen_.stand_in_for(with({*blocks}));
+      if (beats_plan({{}, job, engine.predict(job)})) offer(if_it_fits({*blocks}, screen_));
+    } catch (const InputError&) {
+      // It has no blocks.
+    }
   }
 
   // For each kind of remedy, the least that fits.

@@ -258,6 +258,14 @@ Remedy following(const FoundPlan& found) {
           .layers = found.runs};
 }
 
+std::optional<Remedy> checkpointed_blocks(const Analysis& now) {
+  if (!is_full_trace(now) || !now.job.changes.checkpoint.empty()) return std::nullopt;
+  return by_flags(
+      "Call each block through `torch.utils.checkpoint.checkpoint`, with `use_reentrant=False`.",
+      "what a block updates as it runs, such as batch norm's statistics",
+      [](Job& one) { one.changes.checkpoint = {"every:1"}; });
+}
+
 std::optional<Remedy> mixed_precision(const Analysis& now) {
   const bool has_autocast = std::ranges::any_of(
       now.program.calls(), [](const Call& call) { return call.begin->autocast_type() != 0; });

@@ -68,5 +68,6 @@ std::vector<std::vector<Remedy>> costly_remedies(const Analysis& now, const Job&
 
 // Nothing if autocast is on already.
 std::optional<Remedy> mixed_precision(const Analysis& now);
+std::optional<Remedy> checkpointed_blocks(const Analysis& now);
 
 }  // namespace vramcast

@@ -232,3 +232,25 @@ def test_no_operators_are_planned_in_code_that_has_functions_which_a_plan_cannot
         )
         plans.append([one["plan"] for one in advice["options"] if one["plan"]])
     assert [bool(one) for one in plans] == [True, False]
+
+
+def test_blocks_are_offered_where_no_plan_reaches_both_models(script):
+    source = """
+    class Writer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = blocks(12)
+        def forward(self, x): return self.body(x)
+    writer, judge = Writer(), blocks(12)
+    optimizer = torch.optim.SGD([*writer.parameters(), *judge.parameters()])
+    for _ in range(3):
+        writer(torch.empty(16384, 512)).sum().backward()
+        judge(torch.empty(16384, 512)).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+"""
+    program = script(HEAD + source)
+    program.run("--gpu", "a100-40gb")
+    options = answer("advise", program.trace, "--memory", "2.5GiB")["options"]
+    (blocks,) = (one for one in options if one["changes"] == ["--checkpoint every:1"])
+    assert blocks["fits"]
