@@ -103,8 +103,8 @@ class Tour:
         """Where the run stands."""
         work, backward_passes, lines, *requests = self._probe.activity()
         steps = self._steps + self._steps_passed_over
-        novelty = len(self._patterns), self._records
-        return Mark(work, steps, backward_passes, lines, *novelty, *requests, *self._piled)
+        counts = work, steps, backward_passes, lines, len(self._patterns), self._records
+        return Mark._make((*counts, *requests, *self._piled))
 
     def may_pass_over(self) -> bool:
         """Not within one pass's own loop, as over time steps, nor on ranks that must keep step."""
